@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock --editable
+
+.PHONY: demo test lint bench lock
+
+demo: .venv/demo.stamp  ## Run the demo; ARGS=--keep leaves its cluster up
+	$(BIN)/muster demo $(ARGS)
+
+test: .venv/dev.stamp  ## Run every test; ARGS goes to pytest
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	"$$($(BIN)/python -m tests.support.which helm)" lint --strict charts/muster
+
+bench: .venv/dev.stamp  ## Race kube-scheduler and a loop that only binds
+	$(BIN)/python -m tests.bench.throughput $(ARGS)
+
+lock:  ## Pin every dependency anew; needs uv
+	uv pip compile --quiet --universal --all-extras --python-version 3.11 --no-header \
+		--output-file requirements.lock pyproject.toml
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/demo.stamp: pyproject.toml requirements.lock | $(BIN)/pip
+	@echo "Installing Muster into .venv"
+	$(INSTALL) '.[demo]'
+	@touch $@
+
+.venv/dev.stamp: pyproject.toml requirements.lock | $(BIN)/pip
+	@echo "Installing Muster and its test tools into .venv"
+	$(INSTALL) '.[demo,dev]'
+	@touch $@ .venv/demo.stamp

@@ -1,0 +1,1 @@
+"""Muster: a Kubernetes gang scheduler for shared GPU clusters."""

@@ -1,0 +1,1 @@
+"""Everything that knows Kubernetes' wire format or talks to its API server."""

@@ -1,0 +1,1 @@
+"""The service: the actor, its workers, and what it serves and exports."""

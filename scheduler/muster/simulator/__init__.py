@@ -1,0 +1,1 @@
+"""The offline driver: the same core, on a virtual clock."""

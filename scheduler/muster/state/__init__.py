@@ -1,0 +1,1 @@
+"""What is true now: events go in, effects come out."""

@@ -1,0 +1,92 @@
+"""Resource quantities, as exact integers: millicores for CPU, whole units for all else."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from functools import lru_cache
+from typing import TypeAlias
+
+from muster.model.errors import InputError, quoted
+
+CPU = "cpu"
+MEMORY = "memory"
+PODS = "pods"
+GPU = "nvidia.com/gpu"
+
+Resources: TypeAlias = Mapping[str, int]
+
+# Half of int64's range, so that the difference of two amounts fits in an array.
+LARGEST_AMOUNT = 2**62 - 1
+
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", start=1)}
+_DECIMAL = {
+    suffix: Fraction(1000) ** power
+    for power, suffix in enumerate(["n", "u", "m", "", "k", "M", "G", "T", "P", "E"], start=-3)
+}
+_QUANTITY = re.compile(
+    r"\+?(?P<number>[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})"
+    r"(?:[eE](?P<exponent>[+-]?[0-9]{1,3})|(?P<suffix>[KMGTPE]i|[numkMGTPE]?))"
+)
+_GPU_NAME = re.compile(r"[^/]+/gpu.*|gpu\.intel\.com/.+|nvidia\.com/mig-.+")
+
+
+@lru_cache(maxsize=4096)
+def parse_milli(text: str) -> int:
+    """Thousandths in a Kubernetes quantity, rounded up as the API server stores it."""
+    match = _QUANTITY.fullmatch(text.strip())
+    if match is None:
+        raise InputError(f"{quoted(text)} is not a quantity such as 2, 500m or 16Gi")
+    if match["exponent"]:
+        scale = Fraction(10) ** int(match["exponent"])
+    else:
+        scale = Fraction(_BINARY.get(match["suffix"]) or _DECIMAL[match["suffix"]])
+    return math.ceil(Fraction(match["number"]) * scale * 1000)
+
+
+def from_milli(amounts: Mapping[str, int]) -> dict[str, int]:
+    """Round thousandths up to each resource's unit, and leave out the zeros."""
+    return {
+        name: min(milli if name == CPU else -(-milli // 1000), LARGEST_AMOUNT)
+        for name, milli in amounts.items()
+        if milli
+    }
+
+
+def format_amount(resource: str, amount: int) -> str:
+    """An amount as a person would write it in a manifest."""
+    if resource == CPU:
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    if "/" not in resource and resource != PODS:
+        for suffix, size in reversed(_BINARY.items()):
+            if amount >= size:
+                return f"{amount / size:.4g}{suffix}"
+    return str(amount)
+
+
+@lru_cache(maxsize=1024)
+def is_gpu(resource: str) -> bool:
+    """Whether the resource is some vendor's GPU, or a part of one."""
+    return _GPU_NAME.fullmatch(resource) is not None
+
+
+def total(amounts: Iterable[Resources]) -> dict[str, int]:
+    result: dict[str, int] = {}
+    for resources in amounts:
+        for name, amount in resources.items():
+            result[name] = result.get(name, 0) + amount
+    return result
+
+
+def largest(amounts: Iterable[Resources]) -> dict[str, int]:
+    """The most that any of them has, resource by resource."""
+    result: dict[str, int] = {}
+    for resources in amounts:
+        for name, amount in resources.items():
+            result[name] = max(result.get(name, 0), amount)
+    return result
+
+
+def excess(amounts: Resources, over: Resources) -> dict[str, int]:
+    """What is left of `amounts` once `over` is taken away. Nothing goes below zero."""
+    return {name: left for name in amounts if (left := amounts[name] - over.get(name, 0)) > 0}

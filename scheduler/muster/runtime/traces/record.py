@@ -1,0 +1,64 @@
+"""The plain timings of one cycle, from which spans and waterfalls are both drawn.
+
+These are also the JSON that the service sends to `muster trace`. Times are epoch nanoseconds.
+"""
+
+import heapq
+
+import msgspec
+
+QUEUE_WAIT = "queue wait"
+
+
+class Stage(msgspec.Struct, frozen=True, gc=False):
+    name: str
+    start_ns: int
+    end_ns: int
+
+
+class Bind(msgspec.Struct, frozen=True, gc=False):
+    pod: str
+    node: str
+    start_ns: int
+    end_ns: int
+    error: str | None = None
+
+
+class CycleRecord(msgspec.Struct, frozen=True, gc=False):
+    trace_id: str  # 32 hex digits
+    gang: str  # namespace/name
+    members: int  # 1 for a lone pod
+    stages: tuple[Stage, ...]
+    binds: tuple[Bind, ...]
+    outcome: str  # bound, held, waiting, conflict or error
+    reason: str
+    message: str
+    plugin_seconds: dict[str, float]
+
+    @property
+    def whole(self) -> Stage:
+        """From entering the queue to the end of the last stage or bind."""
+        return _covering("schedule", (*self.stages, *self.binds))
+
+    @property
+    def binding(self) -> Stage:
+        """From the start of the first bind to the end of the last."""
+        return _covering("bind", self.binds)
+
+    @property
+    def failed_binds(self) -> int:
+        return sum(bind.error is not None for bind in self.binds)
+
+    def notable_binds(self, limit: int) -> list[Bind]:
+        """The binds worth a look, failed ones before slow ones, in the order they started."""
+        notable = heapq.nlargest(
+            limit,
+            self.binds,
+            key=lambda bind: (bind.error is not None, bind.end_ns - bind.start_ns),
+        )
+        return sorted(notable, key=lambda bind: bind.start_ns)
+
+
+def _covering(name: str, parts: tuple[Stage | Bind, ...]) -> Stage:
+    start_ns = min((part.start_ns for part in parts), default=0)
+    return Stage(name, start_ns, max((part.end_ns for part in parts), default=start_ns))

@@ -1,0 +1,93 @@
+"""Turns a cycle's record into OpenTelemetry spans, of which there are never many.
+
+The spans are already over when they are built, so they are made in their finished form. Replaying
+them through the SDK's `Tracer` would give the same result at several times the cost.
+"""
+
+from importlib.metadata import version
+
+from opentelemetry.sdk.resources import SERVICE_NAME, SERVICE_VERSION, Resource
+from opentelemetry.sdk.resources import OTELResourceDetector as EnvironmentDetector
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
+
+from muster.runtime.traces.record import Bind, CycleRecord, Stage
+
+MOST_BIND_SPANS = 16
+LONGEST_TEXT = 1024
+
+_SAMPLED = TraceFlags(TraceFlags.SAMPLED)
+_UNSET = Status(StatusCode.UNSET)
+
+_Attributes = dict[str, str | int | float]
+
+
+class SpanBuilder:
+    def __init__(self) -> None:
+        release = version("muster-scheduler")
+        defaults = Resource.create({SERVICE_NAME: "muster", SERVICE_VERSION: release})
+        self._resource = defaults.merge(EnvironmentDetector().detect())
+        self._scope = InstrumentationScope("muster", release)
+        self._ids = RandomIdGenerator()
+
+    def build(self, cycle: CycleRecord) -> list[ReadableSpan]:
+        trace_id = int(cycle.trace_id, 16)
+        spans: list[ReadableSpan] = []
+
+        def add(
+            name: str,
+            times: Stage | Bind,
+            parent: SpanContext | None,
+            attributes: _Attributes | None = None,
+            error: str | None = None,
+        ) -> SpanContext:
+            context = SpanContext(trace_id, self._ids.generate_span_id(), False, _SAMPLED)
+            span = ReadableSpan(
+                name,
+                context,
+                parent,
+                self._resource,
+                attributes,
+                status=_UNSET if error is None else Status(StatusCode.ERROR, _clipped(error)),
+                start_time=times.start_ns,
+                end_time=times.end_ns,
+                instrumentation_scope=self._scope,
+            )
+            spans.append(span)
+            return context
+
+        error = cycle.message if cycle.outcome == "error" else None
+        root = add("schedule", cycle.whole, None, _cycle_attributes(cycle), error)
+        for stage in cycle.stages:
+            add(stage.name, stage, root)
+        if cycle.binds:
+            total, failed = len(cycle.binds), cycle.failed_binds
+            counts: _Attributes = {"muster.binds.total": total, "muster.binds.failed": failed}
+            error = f"{failed} of {total} binds failed" if failed else None
+            binding = add("bind", cycle.binding, root, counts, error)
+            for bind in cycle.notable_binds(MOST_BIND_SPANS):
+                place: _Attributes = {"muster.pod": bind.pod, "muster.node": bind.node}
+                add("bind pod", bind, binding, place, bind.error)
+        return spans
+
+
+def _cycle_attributes(cycle: CycleRecord) -> _Attributes:
+    attributes: _Attributes = {
+        "muster.gang": cycle.gang,
+        "muster.members": cycle.members,
+        "muster.outcome": cycle.outcome,
+    }
+    if cycle.reason:
+        attributes["muster.reason"] = cycle.reason
+    if cycle.message:
+        attributes["muster.message"] = _clipped(cycle.message)
+    for plugin, seconds in cycle.plugin_seconds.items():
+        attributes[f"muster.plugin.{plugin}.seconds"] = seconds
+    return attributes
+
+
+def _clipped(text: str) -> str:
+    # One lone surrogate, say from a plugin's exception, would make protobuf refuse the whole batch.
+    return text[:LONGEST_TEXT].encode(errors="replace").decode()

@@ -1,0 +1,45 @@
+"""What the service sees of tracing: it hands in finished cycles, and asks for recent ones."""
+
+import random
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from muster.runtime.traces.export import Export
+from muster.runtime.traces.history import History
+from muster.runtime.traces.record import CycleRecord
+from muster.runtime.traces.settings import read_settings
+
+
+class Tracer:
+    """Use it from one thread. No method blocks."""
+
+    def __init__(self, export: Export | None = None) -> None:
+        self._export = export
+        self._history = History()
+        self._random = random.Random()  # Its own, in case a plugin seeds the global one.
+
+    def new_trace_id(self) -> str:
+        return self._random.randbytes(16).hex()
+
+    def record(self, cycle: CycleRecord) -> None:
+        self._history.add(cycle)
+        if self._export is not None:
+            self._export.offer(cycle)
+
+    def recent(self, gang: str) -> list[CycleRecord]:
+        """The last few cycles of the gang `namespace/name`, oldest first."""
+        return self._history.recent(gang)
+
+
+@contextmanager
+def open_tracer() -> Iterator[Tracer]:
+    """A tracer that exports as the OTEL_* variables say; a bad one raises `InputError`.
+
+    Leaving the block sends what is left, and can take `export.FLUSH_SECONDS`.
+    """
+    settings = read_settings()
+    if settings is None:
+        yield Tracer()
+    else:
+        with closing(Export(settings)) as export:
+            yield Tracer(export)

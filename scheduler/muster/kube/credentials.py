@@ -1,0 +1,154 @@
+"""Where the API server is and who we are to it, from a kubeconfig or a pod's service account.
+
+The token is reloaded as it ages. The address and the certificates are read once.
+"""
+
+import binascii
+import ipaddress
+import os
+import ssl
+import time
+import urllib.request
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import anyio
+import structlog
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
+from kubernetes_asyncio.config.incluster_config import (
+    SERVICE_HOST_ENV_NAME,
+    SERVICE_TOKEN_FILENAME,
+    load_incluster_config,
+)
+from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+
+from muster.kube.kubeconfig import select_context
+from muster.model.errors import InputError, quoted
+
+log = structlog.get_logger()
+
+_TOKEN_LIFE_SECONDS = 60
+
+_Load = Callable[[Configuration], Awaitable[None]]
+
+
+class Credentials:
+    """One identity at one API server, shared by any number of clients."""
+
+    def __init__(self, configuration: Configuration, namespace: str, load: _Load) -> None:
+        self.configuration = configuration
+        self.server = str(configuration.host)
+        self.namespace = namespace
+        self.authorization = _authorization(configuration)
+        self._load = load
+        self._reloaded_at = time.monotonic()
+        self._reloading = anyio.Lock()
+
+    @property
+    def stale(self) -> bool:
+        """True for the one caller that should reload. The others go on with the old token."""
+        aged = time.monotonic() - self._reloaded_at > _TOKEN_LIFE_SECONDS
+        return aged and not self._reloading.locked()
+
+    async def reload(self) -> None:
+        """Fetch the token anew. If that fails, the old one stays, as it may still be good."""
+        asked_at = time.monotonic()
+        async with self._reloading:
+            if self._reloaded_at > asked_at:
+                return
+            try:
+                configuration = Configuration()
+                await self._load(configuration)
+                self.authorization = _authorization(configuration)
+            except Exception as error:
+                log.warning("cannot reload the API token", error=_describe(error))
+            finally:
+                self._reloaded_at = time.monotonic()
+
+
+async def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Credentials:
+    """Use the given file, else the pod's service account, else the files that kubectl would."""
+    if kubeconfig is None and context is None and os.environ.get(SERVICE_HOST_ENV_NAME):
+        with _blaming("the pod's service account"):
+            return await _from_service_account()
+    paths = [kubeconfig] if kubeconfig else _ambient_kubeconfigs()
+    with _blaming(f"kubeconfig {os.pathsep.join(map(str, paths))}"):
+        return await _from_kubeconfig(paths, context)
+
+
+async def _from_service_account() -> Credentials:
+    async def load(configuration: Configuration) -> None:
+        load_incluster_config(configuration, try_refresh_token=False)
+
+    configuration = await _configure(load)
+    namespace = await anyio.Path(SERVICE_TOKEN_FILENAME).with_name("namespace").read_text()
+    return Credentials(configuration, namespace.strip(), load)
+
+
+async def _from_kubeconfig(paths: list[Path], context: str | None) -> Credentials:
+    # Chosen once, so that a later `kubectl config use-context` cannot send another cluster's
+    # token to this one.
+    config, namespace = select_context(paths, context)
+
+    async def load(configuration: Configuration) -> None:
+        await KubeConfigLoader(config, config_base_path=None).load_and_set(configuration)
+
+    return Credentials(await _configure(load), namespace, load)
+
+
+def _ambient_kubeconfigs() -> list[Path]:
+    names = os.environ.get("KUBECONFIG", "").split(os.pathsep)
+    paths = [Path(name).expanduser() for name in [n for n in names if n] or ["~/.kube/config"]]
+    return [path for path in paths if path.exists()] or paths
+
+
+async def _configure(load: _Load) -> Configuration:
+    configuration = Configuration()
+    await load(configuration)
+    url = urlsplit(str(configuration.host))
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+        raise InputError(f"server {quoted(configuration.host)} is not an http or https URL")
+
+    # Left to aiohttp, the proxy variables would be read on a thread for every request.
+    configuration.trust_env = False
+    configuration.proxy = configuration.proxy or _ambient_proxy(url.scheme, url.hostname)
+    # Python 3.13 refuses cluster CAs that Go, and so every other client, accepts.
+    configuration.disable_strict_ssl_verification = True
+    # Opening a session parses the certificates, so a bad one is reported now.
+    await RESTClientObject(configuration).close()
+    return configuration
+
+
+def _ambient_proxy(scheme: str, host: str) -> str | None:
+    """The proxy that kubectl would use: none for loopback, and NO_PROXY may hold CIDRs."""
+    proxies = urllib.request.getproxies()
+    if host == "localhost" or urllib.request.proxy_bypass(host):
+        return None
+    for network in ("127.0.0.0/8", "::1", *proxies.get("no", "").split(",")):
+        with suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(network.strip(), strict=False):
+                return None
+    return proxies.get(scheme)
+
+
+def _authorization(configuration: Configuration) -> str | None:
+    # A token file usually ends in a newline, which a header may not hold.
+    return configuration.api_key.get("BearerToken", "").strip() or None
+
+
+@contextmanager
+def _blaming(source: str) -> Iterator[None]:
+    """The library validates little, so bad input can surface as any kind of exception."""
+    try:
+        yield
+    except Exception as error:
+        raise InputError(f"{source}: {_describe(error)}") from error
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, ssl.SSLError | binascii.Error):
+        return "a certificate or key in it is not valid"
+    return " ".join(str(error).split()) or type(error).__name__

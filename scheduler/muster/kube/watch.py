@@ -1,0 +1,218 @@
+"""Follows one collection for ever: list, watch, resume, and list again when history has gone.
+
+Whatever the network does, the changes delivered add up to the collection's true contents.
+Deliveries never overlap, and only cancelling `run` interrupts one.
+"""
+
+import random
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+
+import anyio
+import msgspec
+import structlog
+
+from muster.kube.changes import Change, Inventory, LineBuffer, Removed, Updated
+from muster.kube.client import ApiError, Client, KubeError
+
+__all__ = ["Change", "Removed", "Updated", "Watch"]
+
+log = structlog.get_logger()
+
+_PAGE_SIZE = 500
+_PAGE_TIMEOUT_SECONDS = 60
+_SHORTEST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 15.0
+# 504 is the answer to a version from the future, as after etcd is restored from a backup.
+_CANNOT_RESUME = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
+_REFUSALS: dict[int, str] = {
+    HTTPStatus.UNAUTHORIZED: "the API server does not accept our credentials",
+    HTTPStatus.FORBIDDEN: "RBAC does not let us list and watch this collection",
+}
+
+
+class _ListMetadata(msgspec.Struct, rename="camel"):
+    resource_version: str
+    continue_token: str = msgspec.field(default="", name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: _ListMetadata
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+class _Failure(msgspec.Struct):
+    code: int = HTTPStatus.INTERNAL_SERVER_ERROR
+    reason: str = ""
+    message: str = ""
+
+
+_decode_page = msgspec.json.Decoder(_Page).decode
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+class Watch:
+    """Delivers the changes under `path`. A connection silent for `silence_seconds` is replaced."""
+
+    def __init__(
+        self,
+        client: Client,
+        path: str,
+        deliver: Callable[[list[Change]], Awaitable[None]],
+        *,
+        silence_seconds: float = 60,
+    ) -> None:
+        self.synced = anyio.Event()
+        self._client = client
+        self._path = path
+        self._deliver = deliver
+        self._silence_seconds = silence_seconds
+        self._inventory = Inventory()
+        self._version: str | None = None  # None: the next step is a list
+        self._listed = anyio.Event()
+        self._served = True
+        self._pause_seconds = _SHORTEST_PAUSE_SECONDS
+        self._attempt = anyio.CancelScope()
+        self._delivering = anyio.Lock(fast_acquire=True)
+
+    async def run(self) -> None:
+        """Return only if the server stops serving the collection, with everything removed."""
+        self._served = True
+        while self._served:
+            with anyio.CancelScope() as self._attempt:
+                await self._follow()
+
+    async def resync(self) -> None:
+        """Return once a list that began after this call has been delivered."""
+        async with self._delivering:
+            if not self._served:
+                return
+            if self._listed.is_set():
+                self._listed = anyio.Event()
+            self._version = None
+            self._attempt.cancel()
+        await self._listed.wait()
+
+    async def _follow(self) -> None:
+        """One connection's worth of work, and the pause before the next."""
+        retry_after = 0.0
+        try:
+            await self._watch(self._version or await self._list())
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                await self._withdraw()
+                return
+            retry_after = error.retry_after_seconds or 0.0
+            self._note_refusal(error)
+        except KubeError as error:
+            log.warning("watch interrupted", path=self._path, error=str(error))
+        except _GarbledError as error:
+            log.warning("watch garbled; listing again", path=self._path, error=str(error))
+            self._version = None
+        pause = self._pause_seconds
+        self._pause_seconds = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        await anyio.sleep(retry_after + random.uniform(pause / 2, pause))
+
+    def _note_refusal(self, error: ApiError) -> None:
+        if error.status in _CANNOT_RESUME:
+            log.info("watch cannot resume; listing again", path=self._path, error=str(error))
+            self._version = None
+        elif error.status in _REFUSALS:
+            log.error(_REFUSALS[error.status], path=self._path, error=str(error))
+        else:
+            log.warning("watch refused", path=self._path, error=str(error))
+
+    async def _list(self) -> str:
+        self._inventory.begin_list()
+        # With no resourceVersion the read is consistent, and the limit is honoured.
+        params: dict[str, str | int] = {"limit": _PAGE_SIZE}
+        while True:
+            body = await self._client.request(
+                "GET", self._path, params=params, timeout_seconds=_PAGE_TIMEOUT_SECONDS
+            )
+            async with self._delivering:
+                with _decoding():
+                    page = _decode_page(body)
+                    changes = self._inventory.listed(page.items or ())
+                if not page.metadata.continue_token:
+                    await self._end_list(changes, page.metadata.resource_version)
+                    return page.metadata.resource_version
+                await self._deliver_any(changes)
+            params["continue"] = page.metadata.continue_token
+
+    async def _withdraw(self) -> None:
+        log.info("collection is not served", path=self._path)
+        async with self._delivering:
+            self._inventory.begin_list()
+            await self._end_list([], version=None)
+            self._served = False
+
+    async def _end_list(self, changes: list[Change], version: str | None) -> None:
+        # Removals go first, so that they free capacity before the page's objects take it.
+        await self._deliver_any(self._inventory.end_list() + changes)
+        self._version = version
+        self._listed.set()
+        self.synced.set()
+
+    async def _watch(self, version: str) -> None:
+        # Bookmarks are not guaranteed, so we ask the server to hang up well within our deadline.
+        # Silence for longer than that can then only be a dead connection.
+        seconds = max(1, int(self._silence_seconds * random.uniform(0.5, 0.75)))
+        params: dict[str, str | int] = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": seconds,
+        }
+        opened_at = anyio.current_time()
+        buffer = LineBuffer()
+        async with self._client.stream(
+            self._path, params=params, silence_seconds=self._silence_seconds
+        ) as chunks:
+            async for chunk in chunks:
+                async with self._delivering:
+                    await self._consume(buffer.feed(chunk))
+        if anyio.current_time() - opened_at >= seconds:
+            self._pause_seconds = _SHORTEST_PAUSE_SECONDS
+
+    async def _consume(self, lines: list[bytes]) -> None:
+        changes: list[Change] = []
+        try:
+            with _decoding():
+                for line in lines:
+                    changes += self._apply(_decode_event(line))
+        except (ApiError, _GarbledError):
+            # The lines before a bad one are already in the inventory, so no relist would show them.
+            await self._deliver_any(changes)
+            raise
+        await self._deliver_any(changes)
+
+    def _apply(self, event: _Event) -> list[Change]:
+        if event.type == "ERROR":
+            failure = msgspec.json.decode(event.object, type=_Failure)
+            raise ApiError(failure.code, failure.reason, failure.message)
+        changes, self._version = self._inventory.watched(event.type, event.object)
+        self._pause_seconds = _SHORTEST_PAUSE_SECONDS
+        return changes
+
+    async def _deliver_any(self, changes: list[Change]) -> None:
+        if changes:
+            await self._deliver(changes)
+
+
+class _GarbledError(Exception):
+    """The server sent something unreadable. Unlike a `DecodeError`, it cannot be `deliver`'s."""
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise _GarbledError(error) from error

@@ -1,0 +1,127 @@
+"""Plays the kubelet of every pretend node: starts bound pods, ends them, and confirms deletions.
+
+Each version of a pod calls for at most one step. A step names that version as a precondition, so it
+cannot undo what someone else has written since.
+"""
+
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+import anyio
+import msgspec
+import structlog
+from anyio.abc import TaskGroup
+
+from muster.kube.client import STRATEGIC_PATCH, ApiError, Client, KubeError
+from muster.kube.credentials import Credentials
+from muster.kube.watch import Change, Removed, Watch
+from muster.model.durations import parse_duration
+from muster.model.errors import InputError
+
+log = structlog.get_logger()
+
+_RUNTIME = "muster.dev/simulated-runtime"
+_WRITERS = 8
+_RETRY_SECONDS = 0.5
+_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    namespace: str
+    name: str
+    uid: str
+    resource_version: str
+    annotations: dict[str, str] = {}
+    deletion_grace_period_seconds: int | None = None
+
+
+class _Spec(msgspec.Struct, rename="camel"):
+    node_name: str = ""
+
+
+class _Status(msgspec.Struct):
+    phase: str = "Pending"
+
+
+class _Pod(msgspec.Struct):
+    metadata: _Metadata
+    spec: _Spec
+    status: _Status
+
+    @property
+    def path(self) -> str:
+        return f"/api/v1/namespaces/{self.metadata.namespace}/pods/{self.metadata.name}"
+
+
+async def run_kubelet(credentials: Credentials) -> None:
+    """Run until cancelled."""
+    async with (
+        Client(credentials, connections=_WRITERS + 1) as client,
+        anyio.create_task_group() as tasks,
+    ):
+        await Watch(client, "/api/v1/pods", _Kubelet(client, tasks).observe).run()
+
+
+class _Kubelet:
+    def __init__(self, client: Client, tasks: TaskGroup) -> None:
+        self._client = client
+        self._tasks = tasks
+        self._writers = anyio.Semaphore(_WRITERS)
+        self._pods: dict[str, _Pod] = {}
+        self._running_since: dict[str, float] = {}
+
+    async def observe(self, changes: list[Change]) -> None:
+        for change in changes:
+            if isinstance(change, Removed):
+                self._pods.pop(change.uid, None)
+                self._running_since.pop(change.uid, None)
+            elif (pod := msgspec.json.decode(change.raw, type=_Pod)).spec.node_name:
+                self._pods[pod.metadata.uid] = pod
+                self._tasks.start_soon(self._tend, pod)
+
+    async def _tend(self, pod: _Pod) -> None:
+        while self._is_latest(pod):
+            try:
+                await self._step(pod)
+                return
+            except KubeError as error:
+                if isinstance(error, ApiError) and error.status in _OVERTAKEN:
+                    return
+                log.warning("the pretend kubelet will retry", pod=pod.path, error=str(error))
+            await anyio.sleep(_RETRY_SECONDS)
+
+    def _is_latest(self, pod: _Pod) -> bool:
+        return self._pods.get(pod.metadata.uid) is pod
+
+    async def _step(self, pod: _Pod) -> None:
+        if pod.metadata.deletion_grace_period_seconds:
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
+            async with self._writers:
+                await self._client.request("DELETE", pod.path, options)
+        elif pod.status.phase == "Pending":
+            now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+            await self._report(pod, ready=True, phase="Running", startTime=now)
+        elif pod.status.phase == "Running" and (runtime := _runtime_seconds(pod)) is not None:
+            since = self._running_since.setdefault(pod.metadata.uid, anyio.current_time())
+            await anyio.sleep_until(since + runtime)
+            if self._is_latest(pod):
+                await self._report(pod, ready=False, phase="Succeeded")
+
+    async def _report(self, pod: _Pod, *, ready: bool, **status: str) -> None:
+        patch = {
+            "metadata": {"resourceVersion": pod.metadata.resource_version},
+            "status": {**status, "conditions": [{"type": "Ready", "status": str(ready)}]},
+        }
+        async with self._writers:
+            await self._client.request(
+                "PATCH", f"{pod.path}/status", patch, content_type=STRATEGIC_PATCH
+            )
+
+
+def _runtime_seconds(pod: _Pod) -> float | None:
+    text = pod.metadata.annotations.get(_RUNTIME)
+    try:
+        return None if text is None else parse_duration(text)
+    except InputError as error:
+        log.warning("the pod will run for ever", pod=pod.path, key=_RUNTIME, error=str(error))
+        return None

@@ -1,0 +1,56 @@
+"""Fixtures for tests against a real API server."""
+
+import os
+import platform
+
+import pytest
+
+from muster.sandbox.binaries import BinariesUnavailableError, find_binary
+from muster.sandbox.control_plane import control_plane
+from tests.support.cluster import open_cluster
+
+_MUST_RUN = os.environ.get("CI") and (platform.system(), platform.machine()) == ("Linux", "x86_64")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if _MUST_RUN and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"cluster tests may not be skipped in CI. {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def binaries():
+    try:
+        for name in ("kube-apiserver", "kube-controller-manager", "etcd", "kubectl", "helm"):
+            find_binary(name)
+    except BinariesUnavailableError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def plane():
+    with control_plane() as plane:
+        yield plane
+
+
+@pytest.fixture
+async def cluster(plane):
+    """The shared control plane, emptied after each test, with a namespace of the test's own."""
+    async with open_cluster(plane) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def pristine_plane():
+    with control_plane() as plane:
+        yield plane
+
+
+@pytest.fixture
+async def pristine_cluster(pristine_plane):
+    """A control plane of the test's own, for when no definition or release may be there yet."""
+    async with open_cluster(pristine_plane) as cluster:
+        yield cluster

@@ -1,0 +1,10 @@
+"""Keeps every test, and every process a test starts, away from real clusters and collectors."""
+
+import os
+
+_AMBIENT_PREFIXES = ("KUBERNETES_", "OTEL_", "HELM_")
+
+# Done on import, as some libraries read these when they are imported.
+for name in [name for name in os.environ if name.startswith(_AMBIENT_PREFIXES)]:
+    del os.environ[name]
+os.environ["KUBECONFIG"] = os.devnull  # if unset, it would mean ~/.kube/config

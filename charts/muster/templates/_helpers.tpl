@@ -1,0 +1,36 @@
+{{/* The name of the release's objects, and of its Lease. */}}
+{{- define "muster.name" -}}
+{{ contains "muster" .Release.Name | ternary .Release.Name (print .Release.Name "-muster") }}
+{{- end }}
+
+{{/* Release names are unique only within a namespace, so cluster-scoped objects carry both. */}}
+{{- define "muster.clusterName" -}}
+{{ include "muster.name" . }}.{{ .Release.Namespace }}
+{{- end }}
+
+{{- define "muster.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{- define "muster.selectorLabels" -}}
+app.kubernetes.io/name: muster
+app.kubernetes.io/component: scheduler
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "muster.labels" -}}
+{{ include "muster.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "muster.metadata" -}}
+name: {{ include "muster.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "muster.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "muster.serviceAccount" -}}
+name: {{ include "muster.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+{{- end }}

@@ -1,0 +1,83 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "muster.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "muster.clusterName" . }}
+  labels: {{- include "muster.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, namespaces]
+    verbs: [list, watch]
+  # Muster reads a pod back when a bind's outcome is unknown, and deletes pods to release a gang.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, get, delete]
+  - apiGroups: [""]
+    resources: [pods/binding, events]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  # Every dialect, whatever `crds` says: another project may install its CRD at any time.
+  - apiGroups: &dialects
+      - scheduling.godel.kubewharf.io
+      - scheduling.sigs.k8s.io
+      - scheduling.volcano.sh
+      - scheduling.x-k8s.io
+    resources: [podgroups]
+    verbs: [list, watch, patch]
+  - apiGroups: *dialects
+    resources: [podgroups/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "muster.clusterName" . }}
+  labels: {{- include "muster.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "muster.clusterName" . }}
+subjects:
+  - kind: ServiceAccount
+    {{- include "muster.serviceAccount" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "muster.metadata" . | nindent 2 }}
+rules:
+  # RBAC cannot limit a create to one name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ include "muster.name" . }}]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "muster.metadata" . | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "muster.name" . }}
+subjects:
+  - kind: ServiceAccount
+    {{- include "muster.serviceAccount" . | nindent 4 }}

@@ -1,0 +1,44 @@
+# No image is published. Build the Containerfile, push it, and name it here.
+image:
+  repository: muster
+  tag: ""  # The chart's appVersion, if empty.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Muster schedules the pods whose spec.schedulerName is one of these.
+schedulerNames: [muster]
+
+# The scheduler's configuration: actions, tiers and configurations. Omitted keys keep their defaults.
+config: {}
+
+# Which PodGroup definitions to create. Helm never changes or deletes one that exists.
+crds:
+  godel: true  # scheduling.godel.kubewharf.io
+  schedulerPlugins: true  # scheduling.x-k8s.io
+  koordinator: false  # scheduling.sigs.k8s.io
+  volcano: false  # scheduling.volcano.sh
+
+# Where traces go. With no endpoint, none leaves the process.
+otlp:
+  endpoint: ""
+  protocol: http/protobuf  # Or grpc.
+
+logLevel: info
+
+# Gives Muster's requests the priority that the API server gives kube-scheduler's.
+flowSchema: true
+
+# One replica leads. The others keep their watches warm, ready to take over.
+replicas: 2
+
+resources:
+  requests:
+    cpu: 500m
+    memory: 512Mi
+
+env: []  # For example, further OTEL_* variables.
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

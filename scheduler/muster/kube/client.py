@@ -4,6 +4,7 @@ Every failure is a `KubeError`. Only a 401 is retried, once, with a reloaded tok
 anything else is safe to repeat is for the caller to say.
 """
 
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from functools import lru_cache
@@ -117,11 +118,12 @@ class Client:
     ) -> aiohttp.ClientResponse:
         credentials = self._credentials
         configuration = credentials.configuration
+        began_at = time.monotonic()
         refused = False
         while True:
             if refused or credentials.stale:
                 with anyio.move_on_after(limits.total or limits.connect):
-                    await credentials.reload()
+                    await credentials.reload(used_at=began_at)
             headers = {"Content-Type": content_type}
             if credentials.authorization:
                 headers["Authorization"] = credentials.authorization

@@ -5,6 +5,7 @@ The token is reloaded as it ages. The address and the certificates are read once
 
 import binascii
 import ipaddress
+import logging
 import os
 import ssl
 import time
@@ -18,18 +19,17 @@ import anyio
 import structlog
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
-from kubernetes_asyncio.config.incluster_config import (
-    SERVICE_HOST_ENV_NAME,
-    SERVICE_TOKEN_FILENAME,
-    load_incluster_config,
-)
+from kubernetes_asyncio.config.incluster_config import SERVICE_HOST_ENV_NAME, InClusterConfigLoader
 from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
 from muster.kube.kubeconfig import select_context
-from muster.model.errors import InputError, quoted
+from muster.model.errors import InputError
 
 log = structlog.get_logger()
+# It logs what it then raises, and we report that ourselves.
+logging.getLogger(KubeConfigLoader.__module__).disabled = True
 
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TOKEN_LIFE_SECONDS = 60
 
 _Load = Callable[[Configuration], Awaitable[None]]
@@ -53,11 +53,13 @@ class Credentials:
         aged = time.monotonic() - self._reloaded_at > _TOKEN_LIFE_SECONDS
         return aged and not self._reloading.locked()
 
-    async def reload(self) -> None:
-        """Fetch the token anew. If that fails, the old one stays, as it may still be good."""
-        asked_at = time.monotonic()
+    async def reload(self, used_at: float) -> None:
+        """Fetch the token anew, unless someone has since the monotonic time `used_at`.
+
+        If that fails, the old token stays, as it may still be good.
+        """
         async with self._reloading:
-            if self._reloaded_at > asked_at:
+            if self._reloaded_at > used_at:
                 return
             try:
                 configuration = Configuration()
@@ -81,10 +83,12 @@ async def load_credentials(kubeconfig: Path | None, context: str | None = None) 
 
 async def _from_service_account() -> Credentials:
     async def load(configuration: Configuration) -> None:
-        load_incluster_config(configuration, try_refresh_token=False)
+        token, certificate = str(_SERVICE_ACCOUNT / "token"), str(_SERVICE_ACCOUNT / "ca.crt")
+        loader = InClusterConfigLoader(token, certificate, try_refresh_token=False)
+        loader.load_and_set(configuration)
 
     configuration = await _configure(load)
-    namespace = await anyio.Path(SERVICE_TOKEN_FILENAME).with_name("namespace").read_text()
+    namespace = await anyio.Path(_SERVICE_ACCOUNT, "namespace").read_text()
     return Credentials(configuration, namespace.strip(), load)
 
 
@@ -109,12 +113,10 @@ async def _configure(load: _Load) -> Configuration:
     configuration = Configuration()
     await load(configuration)
     url = urlsplit(str(configuration.host))
-    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
-        raise InputError(f"server {quoted(configuration.host)} is not an http or https URL")
 
     # Left to aiohttp, the proxy variables would be read on a thread for every request.
     configuration.trust_env = False
-    configuration.proxy = configuration.proxy or _ambient_proxy(url.scheme, url.hostname)
+    configuration.proxy = configuration.proxy or _ambient_proxy(url.scheme, url.hostname or "")
     # Python 3.13 refuses cluster CAs that Go, and so every other client, accepts.
     configuration.disable_strict_ssl_verification = True
     # Opening a session parses the certificates, so a bad one is reported now.
@@ -136,7 +138,10 @@ def _ambient_proxy(scheme: str, host: str) -> str | None:
 
 def _authorization(configuration: Configuration) -> str | None:
     # A token file usually ends in a newline, which a header may not hold.
-    return configuration.api_key.get("BearerToken", "").strip() or None
+    value = configuration.api_key.get("BearerToken", "").strip()
+    if not value.isprintable():
+        raise InputError("the token holds a line break or a control character")
+    return value or None
 
 
 @contextmanager

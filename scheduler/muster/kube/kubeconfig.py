@@ -7,6 +7,7 @@ quotes whole entries, tokens included, in its errors. So it is given only the ch
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 import yaml
@@ -44,8 +45,10 @@ def select_context(paths: Sequence[Path], name: str | None) -> tuple[dict[str, A
 
     context = _find(files, "context", name)[1].context or _Context()
     cluster_path, cluster = _find(files, "cluster", context.cluster)
-    if not (cluster.cluster or {}).get("server"):
+    if not (server := (cluster.cluster or {}).get("server")):
         raise InputError(f"cluster {quoted(cluster.name)} has no server")
+    if not _is_url(str(server)):
+        raise InputError(f"server {quoted(server)} is not an http or https URL")
     config = {
         "current-context": name,
         "contexts": [{"name": name, "context": msgspec.to_builtins(context)}],
@@ -53,6 +56,9 @@ def select_context(paths: Sequence[Path], name: str | None) -> tuple[dict[str, A
     }
     if context.user:
         user_path, user = _find(files, "user", context.user)
+        if (user.user or {}).get("as"):
+            # The library would ignore it, and act with the wider rights of the real user.
+            raise InputError(f"user {quoted(user.name)} needs impersonation, which Muster lacks")
         config["users"] = [_located(user_path, user.name, "user", user.user)]
     return config, context.namespace or "default"
 
@@ -68,6 +74,14 @@ def _read(path: Path) -> _File:
         raise InputError(f"not YAML (line {mark.line + 1})" if mark else "not YAML") from error
     except msgspec.ValidationError as error:
         raise InputError(f"not a kubeconfig ({error})") from error
+
+
+def _is_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False
 
 
 def _find(files: dict[Path, _File], kind: str, name: str) -> tuple[Path, _Entry]:

@@ -5,9 +5,12 @@ import platform
 
 import pytest
 
+from muster.kube.client import Client
+from muster.kube.credentials import load_credentials
 from muster.sandbox.binaries import BinariesUnavailableError, find_binary
 from muster.sandbox.control_plane import control_plane
 from tests.support.cluster import open_cluster
+from tests.support.proxy import open_proxy
 
 _MUST_RUN = os.environ.get("CI") and (platform.system(), platform.machine()) == ("Linux", "x86_64")
 
@@ -54,3 +57,15 @@ async def pristine_cluster(pristine_plane):
     """A control plane of the test's own, for when no definition or release may be there yet."""
     async with open_cluster(pristine_plane) as cluster:
         yield cluster
+
+
+@pytest.fixture
+async def proxy(cluster):
+    async with open_proxy(cluster.plane, cluster.kubeconfig) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def proxied_client(proxy):
+    async with Client(await load_credentials(proxy.kubeconfig), connections=4) as client:
+        yield client

@@ -1,1 +1,67 @@
-"""The public plugin API."""
+"""The public plugin API. Import from this package, never from its modules."""
+
+from muster.framework.columns import Counts, Mask, Scores
+from muster.framework.framework import Framework
+from muster.framework.hints import Change, Depends, Scope
+from muster.framework.plans import (
+    BindContext,
+    Demand,
+    Plan,
+    QueuedGang,
+    Refusal,
+    SchedulingContext,
+)
+from muster.framework.plugin import (
+    Action,
+    Arguments,
+    BindContextHandler,
+    CycleState,
+    Options,
+    Plugin,
+    PluginBuilder,
+    get_action,
+    get_plugin_builder,
+    parse_arguments,
+    register_action,
+    register_plugin_builder,
+)
+from muster.framework.rows import NodeRow
+from muster.framework.snapshot import Catalog, Groups, Nodes, Snapshot
+from muster.model.causes import Cause, Reason
+from muster.model.pods import Pod
+
+__all__ = [
+    "Action",
+    "Arguments",
+    "BindContext",
+    "BindContextHandler",
+    "Catalog",
+    "Cause",
+    "Change",
+    "Counts",
+    "CycleState",
+    "Demand",
+    "Depends",
+    "Framework",
+    "Groups",
+    "Mask",
+    "NodeRow",
+    "Nodes",
+    "Options",
+    "Plan",
+    "Plugin",
+    "PluginBuilder",
+    "Pod",
+    "QueuedGang",
+    "Reason",
+    "Refusal",
+    "SchedulingContext",
+    "Scope",
+    "Scores",
+    "Snapshot",
+    "get_action",
+    "get_plugin_builder",
+    "parse_arguments",
+    "register_action",
+    "register_plugin_builder",
+]

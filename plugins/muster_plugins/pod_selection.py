@@ -1,0 +1,38 @@
+"""Counting the pods that a selector picks, by node and by topology domain."""
+
+from msgspec import Struct
+
+from muster.framework import Counts, Mask, NodeRow, Nodes, Pod
+from muster.model.selectors import LabelSelector
+
+
+class PodFilter(Struct, frozen=True, cache_hash=True):
+    selector: LabelSelector | None  # None matches no pod.
+    namespaces: frozenset[str]
+    counts_terminating: bool = True
+
+    def matches(self, pod: Pod) -> bool:
+        return (
+            pod.namespace in self.namespaces
+            and self.selector is not None
+            and (self.counts_terminating or not pod.terminating)
+            and self.selector.matches(pod.labels)
+        )
+
+
+def matching_pods(nodes: Nodes, *filters: PodFilter) -> Counts:
+    """For each node, how many of its pods pass all the filters."""
+    return nodes.measure(_count, filters)
+
+
+def has_label(nodes: Nodes, key: str) -> Mask:
+    return ~nodes.label(key).among([None])
+
+
+def in_domain(nodes: Nodes, key: str, counts: Counts) -> Counts:
+    """For each node, the sum over the nodes that share its value of a label; 0 if it has none."""
+    return nodes.label(key).total(counts) * has_label(nodes, key)
+
+
+def _count(row: NodeRow, filters: tuple[PodFilter, ...]) -> int:
+    return sum(all(each.matches(pod) for each in filters) for pod in row.pods)

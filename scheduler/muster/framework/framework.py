@@ -1,0 +1,174 @@
+"""The framework: the configured actions and plugins, and the state of the cycle in progress."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from muster.framework.columns import Column, Recent
+from muster.framework.config import Config
+from muster.framework.guard import Stopwatch
+from muster.framework.hints import Change
+from muster.framework.hooks import GangOrderFn, Hooks
+from muster.framework.judge import Judge
+from muster.framework.plans import BindContext, QueuedGang, Refusal, SchedulingContext
+from muster.framework.plugin import (
+    Action,
+    BindContextHandler,
+    CycleState,
+    Plugin,
+    get_action,
+    get_plugin_builder,
+)
+from muster.framework.snapshot import Catalog, Snapshot
+from muster.model.causes import Cause
+from muster.model.errors import InputError
+from muster.model.pods import Pod
+
+_CACHED_RESULTS = 512
+
+
+class Framework(Hooks):
+    def __init__(self, config: Config, clock: Callable[[], int] = lambda: 0) -> None:
+        """`clock` gives nanoseconds. It only times stages and plugins; no decision reads it."""
+        super().__init__()
+        self.stopwatch = Stopwatch(clock)
+        self.cycle_state: CycleState = {}
+        self.pre_predicate_failed_fns: set[str] = set()
+        self.predicate_failed_fns: set[str] = set()
+        self.plugins: dict[str, Plugin] = {}
+        self.actions: dict[str, Action] = {}
+        self._context: SchedulingContext | None = None
+        self._draft: Snapshot | None = None
+        self._results = Recent(Column, _CACHED_RESULTS)
+
+        for option in config.plugins:
+            with _starting(f"plugin {option.name}"):
+                self._adding = option
+                self.plugins[option.name] = get_plugin_builder(option.name)(option.arguments)
+                self.plugins[option.name].on_plugin_init(self)
+        arguments = {each.name: each.arguments for each in config.configurations}
+        for name in config.action_names:
+            with _starting(f"action {name}"):
+                self.actions[name] = get_action(name)()
+                self.actions[name].on_action_init(arguments.get(name, {}))
+
+        self._cycle_start_fns = self._overridden(Plugin.on_cycle_start)
+        self._cycle_end_fns = self._overridden(Plugin.on_cycle_end)
+        self._bind_handlers = {
+            name: plugin
+            for name, plugin in self.plugins.items()
+            if isinstance(plugin, BindContextHandler)
+        }
+
+    @property
+    def context(self) -> SchedulingContext:
+        """The attempt that the current cycle works on."""
+        if self._context is None:
+            raise RuntimeError("no cycle is in progress")
+        return self._context
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """The cluster at the start of the cycle or, once there is a plan, with its pods placed."""
+        return self.context.snapshot if self._draft is None else self._draft
+
+    @contextmanager
+    def cycle(self, context: SchedulingContext) -> Iterator[None]:
+        """Tell plugins that a cycle starts and ends, and clear its state afterwards."""
+        self._context = context
+        self.stopwatch.reset()
+        with ExitStack() as ending:
+            ending.callback(self._clear_cycle_state)
+            for name, on_end in reversed(self._cycle_end_fns):
+                ending.callback(self.stopwatch.call, name, on_end, self)
+            for name, on_start in self._cycle_start_fns:
+                self.stopwatch.call(name, on_start, self)
+            yield
+
+    def gang_order(self, gang: QueuedGang) -> tuple[tuple[float, ...], ...]:
+        call = self.stopwatch.call
+        return tuple(call(name, _sort_key, fn, gang) for name, fn in self._gang_order_fns)
+
+    def pre_predicate(self, pod: Pod) -> Cause | None:
+        for name, fn in self._pre_predicate_fns:
+            if cause := self.stopwatch.call(name, _ask, fn, pod):
+                self.pre_predicate_failed_fns.add(name)
+                return cause
+        return None
+
+    def judge(self, pod: Pod) -> Judge:
+        """The predicates and scores for a pod, valid for the current cycle."""
+        return Judge(
+            pod, self._predicates, self._scorers, self._reduce_fns, self._results, self.stopwatch
+        )
+
+    def refusal(self, cause: Cause) -> Refusal:
+        """A refusal that ends with the changes that the plugins behind it care about."""
+        failed = self.pre_predicate_failed_fns | self.predicate_failed_fns
+        wake_on = Change.NODE_ADDED if self.predicate_failed_fns or not failed else Change.NONE
+        for name in failed:
+            wake_on |= self._wake_hints.get(name, ~Change.NONE)
+        unhinted = not failed <= self._wake_hints.keys()
+        return Refusal(cause, wake_on, back_off=unhinted, retry=unhinted)
+
+    def bind_contexts(self, draft: Snapshot) -> tuple[BindContext, ...]:
+        """One for each pod placed on the draft that a plan is made of."""
+        self._draft = draft
+        contexts = tuple(BindContext(pod, draft.row(at).node.name) for pod, at in draft.placed)
+        for name, handler in self._bind_handlers.items():
+            self.stopwatch.call(name, _extend, handler, self.cycle_state, contexts)
+        return contexts
+
+    def pre_bind(self, context: BindContext, catalog: Catalog) -> Cause | None:
+        """What the pod still waits for before it may be bound."""
+        for name, fn in self._pre_bind_fns.items():
+            if name in context.extensions and (
+                cause := self.stopwatch.call(name, _ask, fn, context, catalog)
+            ):
+                return cause
+        return None
+
+    def _overridden(
+        self, method: Callable[[Plugin, "Framework"], None]
+    ) -> list[tuple[str, Callable[["Framework"], None]]]:
+        return [
+            (name, getattr(plugin, method.__name__))
+            for name, plugin in self.plugins.items()
+            if getattr(type(plugin), method.__name__, method) is not method
+        ]
+
+    def _clear_cycle_state(self) -> None:
+        self._context = self._draft = None
+        self.cycle_state = {}
+        self.pre_predicate_failed_fns = set()
+        self.predicate_failed_fns = set()
+
+
+@contextmanager
+def _starting(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise InputError(f"cannot start {what}: {error}") from error
+
+
+# These check what a plugin returned while still inside the guard, so that it gets the blame.
+
+
+def _sort_key(fn: GangOrderFn, gang: QueuedGang) -> tuple[float, ...]:
+    return tuple(map(float, fn(gang)))
+
+
+def _ask(fn: Callable[..., Cause | None], *arguments: object) -> Cause | None:
+    cause = fn(*arguments)
+    if cause is not None and not isinstance(cause, Cause):
+        raise TypeError(f"expected a Cause or None, not {cause!r}")
+    return cause
+
+
+def _extend(
+    handler: BindContextHandler, state: CycleState, contexts: tuple[BindContext, ...]
+) -> None:
+    for context in contexts:
+        handler.setup_bind_context_extension(state, context)
+        if not all(isinstance(text, str) for pair in context.annotations.items() for text in pair):
+            raise TypeError("annotations must be strings")

@@ -1,0 +1,49 @@
+"""The border to plugin code: every call across it is timed, and its failure gets a name."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar, TypeVarTuple
+
+from muster.model.causes import Cause, Reason
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+
+class PluginError(Exception):
+    """A plugin or action raised. That costs one cycle, and never the process."""
+
+    def __init__(self, culprit: str, error: BaseException) -> None:
+        super().__init__(f"{culprit} failed: {type(error).__name__}: {error}")
+        self.cause = Cause(Reason.ERROR, str(self), topic=f"{culprit} failed")
+
+
+class Stopwatch:
+    """Plain timings of the current cycle, by an injected clock that counts nanoseconds."""
+
+    def __init__(self, clock: Callable[[], int]) -> None:
+        self._clock = clock
+        self.stages: dict[str, tuple[int, int]] = {}
+        self.plugin_ns: dict[str, int] = defaultdict(int)
+
+    def reset(self) -> None:
+        self.stages, self.plugin_ns = {}, defaultdict(int)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """A stage that is entered again lasts from its first start to its last end."""
+        start = self.stages[name][0] if name in self.stages else self._clock()
+        try:
+            yield
+        finally:
+            self.stages[name] = start, self._clock()
+
+    def call(self, plugin: str, fn: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        start = self._clock()
+        try:
+            return fn(*arguments)
+        except (Exception, SystemExit) as error:
+            raise PluginError(f"Plugin {plugin}", error) from error
+        finally:
+            self.plugin_ns[plugin] += self._clock() - start

@@ -1,0 +1,43 @@
+"""What a plugin declares so that Muster can skip work: what a result depends on, what may wake."""
+
+from collections.abc import Hashable
+from enum import Flag, IntEnum, auto
+
+from msgspec import Struct
+
+
+class Change(Flag):
+    """Things that happen in a cluster, which may let a parked gang start."""
+
+    NONE = 0
+    NODE_ADDED = auto()
+    NODE_REMOVED = auto()
+    NODE_LABELS = auto()
+    NODE_TAINTS = auto()  # A cordon counts as a taint.
+    NODE_CAPACITY = auto()
+    POD_PLACED = auto()
+    POD_RELEASED = auto()  # A pod or a hold gave up some or all of its room.
+    POD_CHANGED = auto()  # A placed pod was relabelled, or began to terminate.
+    NAMESPACE = auto()
+    STORAGE = auto()
+
+
+class Scope(IntEnum):
+    """How much of the cluster a hook reads to judge one node."""
+
+    NODE = auto()  # The Node object alone.
+    ROOM = auto()  # That, and how much of each resource is free on it.
+    ROW = auto()  # That, and its pods.
+    DOMAIN = auto()  # The rows that share its value of one label.
+    CLUSTER = auto()  # Every row.
+
+
+class Depends(Struct, frozen=True):
+    """All that a hook's result for one pod depends on. Only what has changed is computed again."""
+
+    scope: Scope
+    key: Hashable = None  # What it reads from the pod. Pods with equal keys share results.
+    domain: str = ""  # The node label, for Scope.DOMAIN.
+    epoch: Hashable = None  # Stands for all else that it reads. A new value discards every result.
+    # Whether placing another member can make a predicate accept a node that it refuses now.
+    relaxes: bool = False

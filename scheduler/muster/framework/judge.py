@@ -1,0 +1,166 @@
+"""All the predicates and scores that apply to one pod, run over arrays and cached as declared."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from muster.framework.columns import Column, Mask, Recent, Rows, Scores
+from muster.framework.guard import Stopwatch
+from muster.framework.hints import Depends, Scope
+from muster.framework.hooks import Hook, NodeReduceFn
+from muster.framework.snapshot import Nodes, Snapshot
+from muster.model.pods import Pod
+
+Evaluate = Callable[[Hook, Pod, Nodes], NDArray[Any]]
+
+
+class Judge:
+    """Judges nodes for a pod, and so for every pod with an equal `signature`."""
+
+    def __init__(
+        self,
+        pod: Pod,
+        predicates: list[Hook],
+        scorers: list[Hook],
+        reduce_fns: Mapping[str, NodeReduceFn],
+        results: Recent[Column],
+        stopwatch: Stopwatch,
+    ) -> None:
+        self.pod = pod
+        self._reduce_fns = reduce_fns
+        self._results = results
+        self._call = stopwatch.call
+        self._predicates = self._applicable(predicates)
+        self._scorers = self._applicable(scorers)
+        declared = [depends for _, depends in self._predicates if depends]
+        opaque = len(declared) < len(self._predicates)
+        # How far its predicates look. One that declares nothing might look anywhere.
+        self.scope = Scope.CLUSTER if opaque else max(each.scope for each in declared)
+        self.relaxes = any(each.relaxes for each in declared)
+        # Equal for pods that the predicates cannot tell apart.
+        self.signature: Hashable = pod.uid if opaque else tuple(self._predicates)
+
+    def feasible(self, snapshot: Snapshot, within: Scope = Scope.CLUSTER) -> Mask:
+        """The nodes that pass every predicate, or just those that look no further than `within`."""
+        mask = np.ones(len(snapshot), np.bool_)
+        for hook, depends in self._predicates:
+            if depends is None:
+                if within is Scope.CLUSTER and (rows := mask.nonzero()[0]).size:
+                    mask[rows] = self._call(
+                        hook.plugin, _passes, hook, self.pod, Nodes(snapshot, rows)
+                    )
+            elif depends.scope <= within:
+                mask &= self._cached(hook, depends, snapshot, _passes)
+        return mask
+
+    def scores(self, snapshot: Snapshot, rows: Rows) -> Scores:
+        result = np.zeros(len(rows))
+        for hook, depends in self._scorers:
+            if depends is None:
+                scores = self._call(hook.plugin, _scores, hook, self.pod, Nodes(snapshot, rows))
+            else:
+                scores = self._cached(hook, depends, snapshot, _scores)[rows]
+            if hook.mapped and hook.plugin in self._reduce_fns:
+                scores = self._call(hook.plugin, self._reduce, hook.plugin, scores)
+            result += scores
+        return result
+
+    def refusals(self, snapshot: Snapshot) -> tuple[Counter[str], set[str]]:
+        """How many nodes are refused for each reason, and by which plugins.
+
+        A node counts for the first predicate that refuses it, as it does in kube-scheduler.
+        """
+        reasons: Counter[str] = Counter()
+        plugins = set()
+        rows = np.arange(len(snapshot))
+        for hook, _ in self._predicates:
+            if not rows.size:
+                break
+            refused = self._call(hook.plugin, _refused, hook, self.pod, Nodes(snapshot, rows))
+            passed = _none_of(refused, len(rows))
+            if not passed.all():
+                plugins.add(hook.plugin)
+                reasons += Counter({reason: int(mask.sum()) for reason, mask in refused.items()})
+                rows = rows[passed]
+        return reasons, plugins
+
+    def load_sensitive_plugins(self) -> set[str]:
+        """The plugins whose verdict on a node can change as pods are placed."""
+        return {
+            hook.plugin
+            for hook, depends in self._predicates
+            if depends is None or depends.scope > Scope.NODE
+        }
+
+    def _applicable(self, hooks: list[Hook]) -> list[tuple[Hook, Depends | None]]:
+        result: list[tuple[Hook, Depends | None]] = []
+        for hook in hooks:
+            if hook.depends is None:
+                result.append((hook, None))
+            elif depends := self._call(hook.plugin, _declared, hook.depends, self.pod):
+                result.append((hook, depends))
+        return result
+
+    def _reduce(self, plugin: str, raw: Scores) -> Scores:
+        return _checked_scores(self._reduce_fns[plugin](self.pod, raw), len(raw))
+
+    def _cached(
+        self, hook: Hook, depends: Depends, snapshot: Snapshot, evaluate: Evaluate
+    ) -> NDArray[Any]:
+        def compute(rows: Rows) -> NDArray[Any]:
+            return self._call(hook.plugin, evaluate, hook, self.pod, Nodes(snapshot, rows))
+
+        def widen(stale: Rows) -> Rows:
+            if depends.scope is Scope.CLUSTER:
+                return np.arange(len(snapshot))
+            domains = snapshot.nodes.label(depends.domain).codes
+            return np.isin(domains, domains[stale]).nonzero()[0]
+
+        column = self._results[hook, depends.key, depends.scope, depends.domain]
+        if depends.scope is Scope.NODE:
+            return column.read(snapshot.table.node_stamps, compute, depends.epoch)
+        if depends.scope <= Scope.ROW:
+            return column.read(snapshot.stamps, compute, depends.epoch)
+        # A node that left a domain affects rows that its stamp no longer leads to.
+        version = depends.epoch, snapshot.table.node_epoch
+        return column.read(snapshot.stamps, compute, version, widen)
+
+
+def _declared(fn: Callable[[Pod], Depends | None], pod: Pod) -> Depends | None:
+    depends = fn(pod)
+    if depends is not None:
+        hash((depends.key, depends.epoch))  # Fail here, where the plugin gets the blame.
+    return depends
+
+
+def _refused(hook: Hook, pod: Pod, nodes: Nodes) -> Mapping[str, Mask]:
+    refused: Mapping[str, Mask] = hook.fn(pod, nodes)
+    for mask in refused.values():
+        if mask.shape != nodes.rows.shape or mask.dtype != np.bool_:
+            raise TypeError("a predicate's masks must have one boolean for each node")
+    return refused
+
+
+def _none_of(masks: Mapping[str, Mask], size: int) -> Mask:
+    refused = np.zeros(size, np.bool_)
+    for mask in masks.values():
+        refused |= mask
+    return ~refused
+
+
+def _passes(hook: Hook, pod: Pod, nodes: Nodes) -> Mask:
+    return _none_of(_refused(hook, pod, nodes), len(nodes))
+
+
+def _scores(hook: Hook, pod: Pod, nodes: Nodes) -> Scores:
+    return _checked_scores(hook.fn(pod, nodes), len(nodes))
+
+
+def _checked_scores(result: object, size: int) -> Scores:
+    scores = np.array(result, np.float64)
+    if scores.shape != (size,):
+        raise TypeError("scores must have one number for each node")
+    return scores

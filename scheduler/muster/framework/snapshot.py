@@ -1,0 +1,163 @@
+"""The cluster as a cycle sees it, and its nodes as arrays.
+
+A snapshot never changes. Placing a pod gives a new one, a draft, that overlays the touched rows
+on the same table. Keeping an earlier draft is a checkpoint, and dropping one is a rollback.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from itertools import compress
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from msgspec import Struct, structs
+
+from muster.framework.columns import Column, Counts, Mask, Rows, Stamps
+from muster.framework.rows import NodeRow, NodeTable
+from muster.model.catalog import Entry
+from muster.model.nodes import Node
+from muster.model.pods import Pod
+
+E = TypeVar("E", bound=Entry)
+
+# Up to this many rows, reading them directly is cheaper than checking a whole column.
+_FEW_ROWS = 4
+
+
+class Catalog(Protocol):
+    def of(self, kind: type[E]) -> Mapping[str, E]:
+        """Every object of a kind, by its key."""
+
+    def epoch(self, kind: type[Entry]) -> int:
+        """A number that changes whenever an object of this kind, or of a subclass, does."""
+
+
+class Snapshot(Struct, frozen=True, eq=False):
+    table: NodeTable
+    catalog: Catalog
+    stamps: Stamps
+    overlay: Mapping[int, NodeRow] = {}
+    placed: tuple[tuple[Pod, int], ...] = ()  # What this draft added, in order, with the rows.
+
+    def __len__(self) -> int:
+        return len(self.stamps)
+
+    @property
+    def nodes(self) -> "Nodes":
+        return Nodes(self, np.arange(len(self)))
+
+    def row(self, at: int) -> NodeRow:
+        return self.overlay.get(at) or self.table.rows[at]
+
+    def locate(self, node_name: str) -> int | None:
+        return self.table.index.get(node_name)
+
+    def with_pod(self, pod: Pod, at: int) -> "Snapshot":
+        overlay = {**self.overlay, at: self.row(at).with_pod(pod)}
+        stamps = self.table.restamp(self.stamps, at)
+        return Snapshot(self.table, self.catalog, stamps, overlay, (*self.placed, (pod, at)))
+
+    def without(self, pods: Iterable[tuple[Pod, str]]) -> "Snapshot":
+        """A draft that lacks these pods, each given with its node's name."""
+        overlay, stamps = dict(self.overlay), self.stamps
+        for pod, node_name in pods:
+            at = self.table.index[node_name]
+            overlay[at] = (overlay.get(at) or self.table.rows[at]).without_pod(pod.uid)
+            stamps = self.table.restamp(stamps, at)
+        return structs.replace(self, overlay=overlay, stamps=stamps)
+
+
+class Groups(Struct, frozen=True, eq=False):
+    """Nodes grouped by some value of theirs, such as that of a label."""
+
+    codes: Counts  # For each node, a small integer that it shares with the rest of its group.
+    code_of: Mapping[Any, int]
+
+    def values(self) -> list[Any]:
+        """The distinct values that these nodes have."""
+        present = np.bincount(self.codes, minlength=len(self.code_of))
+        return list(compress(self.code_of, present.tolist()))
+
+    def among(self, values: Iterable[Hashable]) -> Mask:
+        """The nodes whose value is one of these."""
+        wanted = np.zeros(len(self.code_of), np.bool_)
+        wanted[[self.code_of[value] for value in values if value in self.code_of]] = True
+        return wanted[self.codes]
+
+    def where(self, test: Callable[[Any], bool]) -> Mask:
+        """The nodes whose value passes a test, which runs once for each distinct value."""
+        return self.map(test).astype(np.bool_)
+
+    def map(self, measure: Callable[[Any], int]) -> Counts:
+        return np.fromiter(map(measure, self.code_of), np.int64)[self.codes]
+
+    def total(self, amounts: Counts | Mask) -> Counts:
+        """For each node, the sum of `amounts` over the nodes of its group."""
+        sums = np.bincount(self.codes, amounts, len(self.code_of))
+        return sums.astype(np.int64)[self.codes]
+
+
+class Nodes:
+    """Some of a snapshot's nodes. Every array has one entry for each, in the order of `rows`."""
+
+    __slots__ = ("rows", "snapshot")
+
+    def __init__(self, snapshot: Snapshot, rows: Rows) -> None:
+        self.snapshot = snapshot
+        self.rows = rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[NodeRow]:
+        return map(self.snapshot.row, self.rows.tolist())
+
+    def allocatable(self, resource: str) -> Counts:
+        return self.measure(_allocatable, resource)
+
+    def free(self, resource: str) -> Counts:
+        return self.measure(NodeRow.free, resource)
+
+    def label(self, key: str) -> Groups:
+        """Nodes by the value of a label, which is None where they lack it."""
+        return self.group(_label, key)
+
+    def measure(self, fn: Callable[..., int], *arguments: Hashable) -> Counts:
+        """`fn(row, *arguments)` for each node, computed again only for rows that have changed."""
+
+        def compute(rows: Rows) -> Counts:
+            row = self.snapshot.row
+            return np.array([fn(row(at), *arguments) for at in rows.tolist()], np.int64)
+
+        if len(self.rows) <= _FEW_ROWS:
+            return compute(self.rows)
+        column = self.snapshot.table.columns[fn, arguments]
+        return column.read(self.snapshot.stamps, compute)[self.rows]
+
+    def group(self, fn: Callable[..., Hashable], *arguments: Hashable) -> Groups:
+        """Nodes by `fn(node, *arguments)`, computed again only for nodes that have changed."""
+        stamps = self.snapshot.table.node_stamps
+        return self._group((fn, arguments), stamps, lambda row: fn(row.node, *arguments))
+
+    def group_rows(self, fn: Callable[[NodeRow], Hashable]) -> Groups:
+        """Nodes by a value that depends on their pods too."""
+        return self._group(fn, self.snapshot.stamps, fn)
+
+    def _group(self, key: Hashable, stamps: Stamps, fn: Callable[[NodeRow], Hashable]) -> Groups:
+        vocabulary = self.snapshot.table.vocabularies[key]
+        if len(vocabulary.codes) > 2 * len(stamps):  # Mostly values that no node has any more.
+            vocabulary.codes, vocabulary.column = {}, Column()
+        codes = vocabulary.codes
+
+        def compute(rows: Rows) -> Counts:
+            values = map(fn, Nodes(self.snapshot, rows))
+            return np.array([codes.setdefault(value, len(codes)) for value in values], np.int64)
+
+        return Groups(vocabulary.column.read(stamps, compute)[self.rows], codes)
+
+
+def _allocatable(row: NodeRow, resource: str) -> int:
+    return row.node.allocatable.get(resource, 0)
+
+
+def _label(node: Node, key: str) -> str | None:
+    return node.labels.get(key)

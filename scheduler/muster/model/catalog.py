@@ -1,0 +1,23 @@
+"""The objects, other than pods, nodes and PodGroups, that placement looks things up in."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+
+class Entry(Struct, frozen=True):
+    key: str  # "namespace/name", or the name alone for a cluster-scoped kind.
+
+
+class Namespace(Entry, frozen=True):
+    labels: Mapping[str, str]
+
+
+class PriorityClass(Entry, frozen=True):
+    value: int
+
+
+class Job(Entry, frozen=True):
+    uid: str
+    concurrency: int  # How many pods it runs at once.
+    succeeded: int

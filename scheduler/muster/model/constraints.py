@@ -1,0 +1,74 @@
+"""What a pod asks of its place. Every value here is hashable, so that it can key a cache."""
+
+from msgspec import Struct
+
+from muster.model.nodes import Taint
+from muster.model.selectors import LabelSelector, NodeTerm
+
+ANY_ADDRESS = "0.0.0.0"
+
+
+class Toleration(Struct, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("", "Equal"):
+            return self.value == taint.value
+        return self.operator == "Exists"
+
+
+class HostPort(Struct, frozen=True):
+    number: int
+    protocol: str
+    address: str
+
+    def clashes(self, other: "HostPort") -> bool:
+        return (self.number, self.protocol) == (other.number, other.protocol) and (
+            self.address == other.address or ANY_ADDRESS in (self.address, other.address)
+        )
+
+
+class PodTerm(Struct, frozen=True, cache_hash=True):
+    """An inter-pod affinity term, with its default namespace and label keys filled in."""
+
+    topology_key: str
+    selector: LabelSelector | None  # None matches no pod.
+    namespaces: frozenset[str]
+    namespace_selector: LabelSelector | None = None
+
+
+class SpreadConstraint(Struct, frozen=True, cache_hash=True):
+    topology_key: str
+    selector: LabelSelector | None
+    max_skew: int
+    required: bool
+    min_domains: int = 1
+    honours_node_affinity: bool = True
+    honours_taints: bool = False
+
+
+class ClaimReference(Struct, frozen=True):
+    name: str
+    ephemeral: bool = False  # Made for this pod, which must own it.
+
+
+class Shape(Struct, frozen=True, cache_hash=True):
+    """All that a pod's spec says about its place. Pods from one template share one Shape."""
+
+    requests: tuple[tuple[str, int], ...]
+    node_selector: LabelSelector = LabelSelector()
+    required_nodes: tuple[NodeTerm, ...] | None = None  # Any one term will do.
+    preferred_nodes: tuple[tuple[int, NodeTerm], ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    preferred_pods: tuple[tuple[int, PodTerm], ...] = ()  # Anti-affinity has negative weights.
+    spread: tuple[SpreadConstraint, ...] = ()
+    claims: tuple[ClaimReference, ...] = ()
+    unsupported: tuple[str, ...] = ()  # What Muster cannot honour, each named for the user.

@@ -1,0 +1,107 @@
+"""The one gang model that every dialect is translated into."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from msgspec import Struct, structs
+
+from muster.model.causes import Cause
+
+DEFAULT_WAIT_SECONDS = 600.0
+
+
+class Dialect(StrEnum):
+    """How a pod names its gang."""
+
+    NONE = "none"  # A plain pod: a gang of one, under the pod's own name.
+    MUSTER = "muster"
+    GODEL = "godel"
+    KOORDINATOR = "koordinator"
+    SCHEDULER_PLUGINS = "scheduler-plugins"
+    VOLCANO = "volcano"
+
+
+class Mode(StrEnum):
+    STRICT = "Strict"
+    NON_STRICT = "NonStrict"
+
+
+class MatchPolicy(StrEnum):
+    """Koordinator's rules for who counts toward the quorum."""
+
+    ONCE_SATISFIED = "once-satisfied"
+    ONLY_WAITING = "only-waiting"
+    WAITING_AND_RUNNING = "waiting-and-running"
+
+
+class GangKey(NamedTuple):
+    namespace: str
+    name: str
+    dialect: Dialect
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class GangSpec(Struct, frozen=True, cache_hash=True):
+    """A gang's settings as one pod or PodGroup states them. None means not stated."""
+
+    min_member: int | None = None
+    total_members: int | None = None
+    role_minimums: tuple[tuple[str, int], ...] | None = None
+    min_resources: tuple[tuple[str, int], ...] | None = None
+    mode: Mode | None = None
+    match_policy: MatchPolicy | None = None
+    wait_seconds: float | None = None
+    repair_seconds: float | None = None
+    gang_group: tuple[str, ...] | None = None  # Each as "namespace/name".
+    priority_class: str | None = None
+    size_problem: Cause | None = None  # Matters only if nothing else gives the size.
+    problem: Cause | None = None
+
+    def over(self, base: "GangSpec") -> "GangSpec":
+        """These settings, with `base` supplying the ones that are not stated."""
+        pairs = zip(structs.astuple(self), structs.astuple(base), strict=True)
+        return GangSpec(*(theirs if ours is None else ours for ours, theirs in pairs))
+
+
+class Membership(Struct, frozen=True):
+    """What a pod says about its gang."""
+
+    dialect: Dialect
+    name: str
+    spec: GangSpec = GangSpec()
+    role: str = ""
+    needs_pod_group: bool = False
+
+
+class PodGroup(Struct, frozen=True):
+    key: GangKey
+    uid: str
+    resource_version: str
+    created: float
+    spec: GangSpec
+    status: Mapping[str, Any] = {}  # As stored; only the dialect reads it.
+    usual_schedulers: tuple[str, ...] = ()
+    names_muster: bool = False
+    # Gödel alone has the rest: a deadline to start by, and a lock that settles its race with binds.
+    deadline: float | None = None
+    timed_out: bool = False
+    needs_lock: bool = False
+
+
+class Progress(Struct, frozen=True):
+    """How far a gang has come: all that any dialect's PodGroup status is made from."""
+
+    min_member: int
+    unbound: int = 0
+    bound: int = 0  # Alive on a node, whether or not it runs yet.
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    terminating: int = 0  # Still on a node.
+    owners: tuple[tuple[str, str], ...] = ()  # One member's, as (kind, name).
+    timed_out: bool = False
+    problem: Cause | None = None  # What is wrong with the gang's settings.
+    cause: Cause | None = None  # Why its unbound members wait.

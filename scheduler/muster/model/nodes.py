@@ -1,0 +1,23 @@
+"""A node, reduced to what placement reads."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from muster.model.resources import Resources
+
+
+class Taint(Struct, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class Node(Struct, frozen=True):
+    """Heartbeats and conditions are left out, so that a node changes only when it matters."""
+
+    name: str
+    allocatable: Resources
+    labels: Mapping[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False

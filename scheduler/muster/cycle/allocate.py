@@ -1,0 +1,116 @@
+"""The `allocate` action: place a gang in the room that is free, or held by a worse rank."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from msgspec import Meta, structs
+
+from muster.cycle.explanation import explain
+from muster.cycle.greedy import fill
+from muster.cycle.puzzle import Layout, Puzzle, Sliced
+from muster.cycle.reserving import reserve
+from muster.cycle.search import Failure, search
+from muster.framework import (
+    Action,
+    Arguments,
+    BindContext,
+    Cause,
+    Change,
+    Framework,
+    Options,
+    Plan,
+    Refusal,
+    SchedulingContext,
+    Scope,
+    Snapshot,
+    parse_arguments,
+)
+from muster.model.durations import parse_duration
+from muster.model.errors import InputError
+
+_MORE_ROOM = Change.POD_RELEASED | Change.NODE_ADDED | Change.NODE_CAPACITY | Change.NODE_TAINTS
+
+
+class _Options(Options, frozen=True):
+    search_budget: Annotated[int, Meta(ge=0)] = 10_000
+    max_hold_time: str = "1h"
+
+
+class Allocate(Action):
+    def on_action_init(self, arguments: Arguments) -> None:
+        options = parse_arguments(arguments, _Options)
+        self._search_budget = options.search_budget
+        self._max_hold_seconds = parse_duration(options.max_hold_time)
+        if self._max_hold_seconds <= 0:
+            raise InputError("maxHoldTime must be above zero")
+
+    def execute(self, framework: Framework, context: SchedulingContext) -> Iterator[None]:
+        puzzle = Puzzle(framework, context)
+        with framework.stopwatch.stage("pre-predicate"):
+            yield from puzzle.sort_members()
+
+        outcome = yield from self._plan(framework, puzzle, context.snapshot)
+        if isinstance(outcome, Refusal) and context.yielding:
+            cleared = context.snapshot.without(context.yielding)
+            bolder = yield from self._plan(framework, puzzle, cleared)
+            if isinstance(bolder, Plan):
+                outcome = structs.replace(bolder, displaces=True)
+            else:
+                outcome = structs.replace(outcome, wake_on=outcome.wake_on | bolder.wake_on)
+        if isinstance(outcome, Refusal) and context.gathers:
+            outcome = yield from _gather(puzzle, context.snapshot, outcome)
+        if isinstance(outcome, Plan):
+            outcome = structs.replace(outcome, max_hold_seconds=self._max_hold_seconds)
+        context.outcome = outcome
+
+    def _plan(
+        self, framework: Framework, puzzle: Puzzle, snapshot: Snapshot
+    ) -> Sliced[Plan | Refusal]:
+        stage = framework.stopwatch.stage
+        with stage("place"):
+            layout = yield from fill(puzzle, puzzle.start(snapshot), puzzle.sizes)
+        if puzzle.unmet(layout.counts):
+            found = yield from self._try_harder(framework, puzzle, snapshot)
+            if isinstance(found, Failure):
+                return explain(framework, puzzle, layout, gave_up=found is Failure.OUT_OF_BUDGET)
+            layout = yield from fill(puzzle, found, puzzle.sizes)
+
+        demands = framework.context.demands
+        rest = None
+        if puzzle.barred or layout.counts != puzzle.sizes:
+            rest = explain(framework, puzzle, layout)
+            if not layout.draft.placed and not any(demand.reserve for demand in demands):
+                return rest
+        reservations = []
+        if any(demand.reserve for demand in demands):
+            with stage("reserve"):
+                reserved = reserve(framework, demands, layout.draft)
+            if isinstance(reserved, Cause):
+                return Refusal(reserved, _MORE_ROOM)
+            reservations = reserved
+        placements = framework.bind_contexts(layout.draft)
+        return Plan(placements, tuple(reservations), rest)
+
+    def _try_harder(
+        self, framework: Framework, puzzle: Puzzle, snapshot: Snapshot
+    ) -> Sliced[Layout | Failure]:
+        greedy_is_optimal = len(puzzle.lots) == 1 and puzzle.scope <= Scope.ROW
+        if greedy_is_optimal or puzzle.unmet(puzzle.sizes):
+            return Failure.NO_ROOM
+        with framework.stopwatch.stage("search"):
+            start, quorum = puzzle.start(snapshot), puzzle.lightest_quorum()
+            if quorum != puzzle.sizes:
+                layout = yield from fill(puzzle, start, quorum)
+                if puzzle.unmet(layout.counts) is None:
+                    return layout
+            return (yield from search(puzzle, start, self._search_budget))
+
+
+def _gather(puzzle: Puzzle, snapshot: Snapshot, refusal: Refusal) -> Sliced[Plan | Refusal]:
+    """Hold what there is of the quorum, if only room keeps it from being complete."""
+    if puzzle.unmet(puzzle.sizes):
+        return refusal
+    layout = yield from fill(puzzle, puzzle.start(snapshot), puzzle.lightest_quorum())
+    draft = layout.draft
+    places = tuple(BindContext(pod, draft.row(row).node.name) for pod, row in draft.placed)
+    return Plan(places, rest=refusal, complete=False) if places else refusal

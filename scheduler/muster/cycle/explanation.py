@@ -1,0 +1,75 @@
+"""Why members found no place, from the same predicates and the same draft that refused them."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+from msgspec import structs
+
+from muster.cycle.puzzle import Layout, Puzzle, Quota
+from muster.framework import Framework, Refusal, Scope
+from muster.model.causes import Cause, Reason
+from muster.model.gangs import Dialect
+
+
+def explain(
+    framework: Framework, puzzle: Puzzle, layout: Layout, *, gave_up: bool = False
+) -> Refusal:
+    """Explain what `layout` leaves out, and say which changes could alter that."""
+    quota = puzzle.unmet(layout.counts)
+    stuck = [at for at, size in enumerate(puzzle.sizes) if layout.counts[at] < size]
+    if quota is not None and quota.filled(puzzle.sizes) < quota.count:
+        stuck = []  # No amount of room would make up for the barred members.
+    if not stuck:
+        return framework.refusal(puzzle.barred[0][1])
+
+    reasons: dict[int, Counter[str]] = {}
+    for at in stuck:
+        reasons[at], plugins = puzzle.next_member(layout, at).refusals(layout.draft)
+        framework.predicate_failed_fns |= plugins
+    if len(puzzle.lots) > 1 or puzzle.scope > Scope.ROW:
+        # With other nodes open to the members that were placed, the rest might have fitted.
+        for lot in puzzle.lots:
+            framework.predicate_failed_fns |= lot.judge.refusals(layout.draft)[1]
+            framework.predicate_failed_fns |= lot.judge.load_sensitive_plugins()
+
+    blocked = next((at for at in stuck if quota is not None and at in quota.lots), stuck[0])
+    message = _nodes_message(len(layout.draft), reasons[blocked])
+    topic = sorted(reasons[blocked])
+    if quota is not None and quota.demand.gang.dialect is not Dialect.NONE:
+        pod = puzzle.next_member(layout, blocked).pod
+        message = f"{_gang_message(quota, layout, gave_up)} For the next, {pod.name}: {message}"
+        topic += ["gave up" if gave_up else "quorum", quota.role]
+    cause = Cause(Reason.UNSCHEDULABLE, message, topic=f"nodes: {', '.join(topic)}")
+    refusal = framework.refusal(cause)
+    return structs.replace(
+        refusal, back_off=refusal.back_off or gave_up, signature=_signature(puzzle)
+    )
+
+
+def _nodes_message(node_count: int, reasons: Counter[str]) -> str:
+    """In kube-scheduler's words, which people and their tools know."""
+    if not node_count:
+        return "no nodes available to schedule pods."
+    counted = sorted(f"{count} {reason}" for reason, count in reasons.items())
+    return f"0/{node_count} nodes are available: {', '.join(counted)}."
+
+
+def _gang_message(quota: Quota, layout: Layout, gave_up: bool) -> str:
+    more = "more " if quota.demand.started else ""
+    members = "member" if quota.count == 1 else "members"
+    role = f" in the role {quota.role}" if quota.role else ""
+    need = f"Gang {quota.demand.gang} needs {quota.count} {more}{members}{role}"
+    placed = quota.filled(layout.counts)
+    if gave_up:
+        return (
+            f"{need}, and the search for places ran out of budget; they may fit in some way "
+            f"that it did not reach. The first try placed {placed}."
+        )
+    return f"{need}, and room was found for {placed}."
+
+
+def _signature(puzzle: Puzzle) -> Hashable:
+    if puzzle.barred or puzzle.scope > Scope.ROW:
+        return None
+    lots = tuple((lot.judge.signature, len(lot.judges)) for lot in puzzle.lots)
+    return lots, tuple((quota.lots, quota.count) for quota in puzzle.quotas)

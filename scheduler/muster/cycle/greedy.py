@@ -1,0 +1,24 @@
+"""The fast path: each member in turn takes its best node."""
+
+from collections.abc import Sequence
+
+from muster.cycle.puzzle import Layout, Puzzle, Sliced
+
+
+def fill(puzzle: Puzzle, layout: Layout, limits: Sequence[int]) -> Sliced[Layout]:
+    """Add members for as long as they fit, up to a limit for each lot."""
+    may_open = any(lot.judge.relaxes for lot in puzzle.lots)
+    while True:
+        before = layout
+        for lot, limit in enumerate(limits):
+            while layout.counts[lot] < limit:
+                yield from puzzle.spend(1)
+                judge = puzzle.next_member(layout, lot)
+                rows = judge.feasible(layout.draft).nonzero()[0]
+                if not rows.size:
+                    break
+                best = rows[puzzle.merit(judge, layout.draft, rows).argmax()]
+                layout = puzzle.place(layout, lot, int(best))
+        # A member that fitted nowhere may fit now that those it must be near are placed.
+        if layout is before or not may_open:
+            return layout

@@ -1,0 +1,161 @@
+"""Backtracking, for the gangs that greedy placement fails although they might fit.
+
+Three things keep it short. Bounds drop a branch as soon as the members left cannot fit even in
+theory. Of nodes that are alike, only the best is tried. And an arrangement that has failed is
+not tried again in another order.
+"""
+
+from collections.abc import Hashable, Iterator
+from enum import Enum, auto
+
+import numpy as np
+from msgspec import Struct
+
+from muster.cycle.puzzle import Layout, Puzzle, Sliced
+from muster.framework import Counts, Mask, Scope
+from muster.model.resources import total
+
+# Sums of resources are taken in floating point, which must never prune a fit that is exact.
+_ROUNDING = 1 + 1e-9
+
+
+class Failure(Enum):
+    NO_ROOM = auto()
+    OUT_OF_BUDGET = auto()
+
+
+class _Branch(Struct, frozen=True):
+    layout: Layout
+    left: tuple[int, ...]  # Of each lot, the members that are neither placed nor given up.
+    loads: dict[int, tuple[int, ...]]  # For each row in use, the lots of the members on it.
+
+
+def search(puzzle: Puzzle, start: Layout, budget: int) -> Sliced[Layout | Failure]:
+    """Find places that fill every quota, spending at most about `budget` units of work."""
+    last_unit = puzzle.units + budget
+    root = _Branch(start, puzzle.sizes, {})
+    masks = _masks(puzzle, root)
+    if not _promising(puzzle, root, masks):
+        return Failure.NO_ROOM
+    result = yield from _Search(puzzle, _kinds(puzzle, start, masks), exact=False).run(
+        root, last_unit
+    )
+    if result is Failure.NO_ROOM and puzzle.scope > Scope.ROOM:
+        # Some predicate may tell apart nodes that looked alike, so that was no proof.
+        rows = np.arange(len(start.draft))
+        result = yield from _Search(puzzle, rows, exact=True).run(root, last_unit)
+    return result
+
+
+class _Search:
+    def __init__(self, puzzle: Puzzle, kinds: Counts, *, exact: bool) -> None:
+        self._puzzle = puzzle
+        self._kinds = kinds
+        self._exact = exact
+        self._states: dict[Hashable, int] = {}
+        self._state_of: dict[tuple[int, tuple[int, ...]], int] = {}
+
+    def run(self, root: _Branch, last_unit: int) -> Sliced[Layout | Failure]:
+        puzzle = self._puzzle
+        seen: set[Hashable] = set()
+        stack: list[Iterator[_Branch]] = [iter([root])]
+        while stack:
+            branch = next(stack[-1], None)
+            if branch is None:
+                stack.pop()
+                continue
+            if puzzle.unmet(branch.layout.counts) is None:
+                return branch.layout
+            if puzzle.units >= last_unit:
+                return Failure.OUT_OF_BUDGET
+            states = sorted(self._state(row, lots) for row, lots in branch.loads.items())
+            key = branch.layout.counts, branch.left, tuple(states)
+            masks = {} if key in seen else _masks(puzzle, branch)
+            seen.add(key)
+            if masks and _promising(puzzle, branch, masks):
+                stack.append(self._children(branch, masks))
+            yield from puzzle.spend(1 + len(masks))
+        return Failure.NO_ROOM
+
+    def _children(self, branch: _Branch, masks: dict[int, Mask]) -> Iterator[_Branch]:
+        """The next member on each distinct node, best first; then no more of its lot at all."""
+        lot = next((lot for lot, mask in masks.items() if mask.any()), None)
+        if lot is None:
+            return
+        layout, left, loads = branch.layout, branch.left, branch.loads
+        rows = masks[lot].nonzero()[0]
+        merit = self._puzzle.merit(self._puzzle.next_member(layout, lot), layout.draft, rows)
+        rows = rows[np.argsort(-merit, kind="stable")]
+        states = self._kinds.copy()
+        states[list(loads)] = [self._state(row, lots) for row, lots in loads.items()]
+        _, firsts = np.unique(states[rows], return_index=True)
+        for row in rows[np.sort(firsts)].tolist():
+            yield _Branch(
+                self._puzzle.place(layout, lot, row),
+                (*left[:lot], left[lot] - 1, *left[lot + 1 :]),
+                {**loads, row: (*loads.get(row, ()), lot)},
+            )
+        yield _Branch(layout, (*left[:lot], 0, *left[lot + 1 :]), loads)
+
+    def _state(self, row: int, lots: tuple[int, ...]) -> int:
+        """A negative number shared by the nodes of one kind that carry the same load."""
+        kind = int(self._kinds[row])
+        if (kind, lots) not in self._state_of:
+            used = total(self._puzzle.lots[lot].requests for lot in lots)
+            load = tuple(sorted(lots)) if self._exact else frozenset(used.items())
+            self._state_of[kind, lots] = self._states.setdefault(
+                (kind, load), -1 - len(self._states)
+            )
+        return self._state_of[kind, lots]
+
+
+def _masks(puzzle: Puzzle, branch: _Branch) -> dict[int, Mask]:
+    draft = branch.layout.draft
+    return {
+        lot: puzzle.next_member(branch.layout, lot).feasible(draft)
+        for lot, left in enumerate(branch.left)
+        if left
+    }
+
+
+def _kinds(puzzle: Puzzle, start: Layout, masks: dict[int, Mask]) -> Counts:
+    """Number nodes so that two are equal if they have the same room and admit the same lots."""
+    nodes = start.draft.nodes
+    resources = total(lot.requests for lot in puzzle.lots)
+    # Room beyond what the whole gang asks for makes no difference.
+    columns = [np.minimum(nodes.free(name), min(most, 2**62)) for name, most in resources.items()]
+    _, kinds = np.unique(np.column_stack([*columns, *masks.values()]), axis=0, return_inverse=True)
+    return kinds.reshape(-1).astype(np.int64)
+
+
+def _promising(puzzle: Puzzle, branch: _Branch, masks: dict[int, Mask]) -> bool:
+    """False only if the quotas cannot be filled from here."""
+    draft, counts = branch.layout.draft, branch.layout.counts
+    reach = list(counts)
+    hopes = {}
+    for at, mask in masks.items():
+        lot = puzzle.lots[at]
+        hopes[at] = lot.judge.feasible(draft, Scope.ROOM) if lot.judge.relaxes else mask
+        reach[at] += min(branch.left[at], lot.room(draft, hopes[at]))
+    if puzzle.unmet(reach):
+        return False
+
+    # The members that cannot be spared must fit, in sum, on the nodes that any of them can use.
+    spare = list(reach)
+    for quota in puzzle.quotas:
+        slack = quota.filled(reach) - quota.count
+        for at in quota.lots:
+            spare[at] = min(spare[at], slack)
+    nodes = draft.nodes
+    usable = np.zeros(len(draft), np.bool_)
+    wanted: dict[str, int] = {}
+    for at, mask in hopes.items():
+        essential = reach[at] - counts[at] - spare[at]
+        if essential > 0:
+            usable |= mask
+            for name, amount in puzzle.lots[at].requests.items():
+                wanted[name] = wanted.get(name, 0) + essential * amount
+                free = np.maximum(nodes.free(name)[usable], 0).sum(dtype=np.float64)
+                if wanted[name] > free * _ROUNDING:
+                    return False
+    return True

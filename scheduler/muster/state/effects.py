@@ -1,0 +1,65 @@
+"""All that the state asks its driver to do."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from muster.model.causes import Cause
+from muster.model.gangs import GangKey, PodGroup, Progress
+from muster.model.pods import Pod
+from muster.model.steps import Step
+
+
+class BindPod(Struct, frozen=True):
+    """Answer with `BindSucceeded` or `BindFailed`."""
+
+    plan_id: str
+    pod: Pod
+    node: str
+    annotations: Mapping[str, str]
+
+
+class RunStep(Struct, frozen=True):
+    """Answer with `StepFinished`."""
+
+    plan_id: str
+    step: Step
+
+
+class AbandonPlan(Struct, frozen=True):
+    """The plan's binds that have not been sent yet must never be."""
+
+    plan_id: str
+    cause: Cause
+
+
+class ReleasePod(Struct, frozen=True):
+    """Delete a bound member of a gang that cannot be made whole."""
+
+    pod: Pod
+    message: str
+
+
+class ReportPod(Struct, frozen=True):
+    """Show on a pod why it waits. `State.waiting` gives the cause at the time of writing."""
+
+    uid: str
+
+
+class ReportProgress(Struct, frozen=True):
+    group: PodGroup
+    progress: Progress
+
+
+class RecordWait(Struct, frozen=True):
+    """A gang was held back for a new reason before it reached the queue."""
+
+    gang: GangKey
+    members: int
+    cause: Cause
+
+
+Effect: TypeAlias = (
+    BindPod | RunStep | AbandonPlan | ReleasePod | ReportPod | ReportProgress | RecordWait
+)

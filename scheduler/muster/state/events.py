@@ -1,0 +1,94 @@
+"""All that can happen to the state. The result of each piece of I/O comes back as one of these."""
+
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from muster.model.catalog import Entry
+from muster.model.gangs import GangKey, PodGroup
+from muster.model.nodes import Node
+from muster.model.pods import Pod
+
+
+class PodUpdated(Struct, frozen=True):
+    pod: Pod
+
+
+class PodDeleted(Struct, frozen=True):
+    uid: str
+
+
+class NodeUpdated(Struct, frozen=True):
+    node: Node
+
+
+class NodeDeleted(Struct, frozen=True):
+    name: str
+
+
+class PodGroupUpdated(Struct, frozen=True):
+    group: PodGroup
+
+
+class PodGroupDeleted(Struct, frozen=True):
+    key: GangKey
+
+
+class EntryUpdated(Struct, frozen=True):
+    entry: Entry
+
+
+class EntryDeleted(Struct, frozen=True):
+    kind: type[Entry]
+    key: str
+
+
+class BindSucceeded(Struct, frozen=True):
+    plan_id: str
+    uid: str
+    node: str  # Where the pod really is, which differs from the plan if someone else was first.
+
+
+class BindFailed(Struct, frozen=True):
+    """The pod is certainly not bound."""
+
+    plan_id: str
+    uid: str
+    error: str
+
+
+class StepFinished(Struct, frozen=True):
+    plan_id: str
+    error: str | None = None
+
+
+class ReportsLost(Struct, frozen=True):
+    """The way to write PodGroup status has changed, so earlier writes may have gone astray."""
+
+
+class LeadershipGained(Struct, frozen=True):
+    """Every list is in, and this replica may decide. Until then the state only follows."""
+
+    epoch: int
+
+
+class LeadershipLost(Struct, frozen=True):
+    pass
+
+
+Event: TypeAlias = (
+    PodUpdated
+    | PodDeleted
+    | NodeUpdated
+    | NodeDeleted
+    | PodGroupUpdated
+    | PodGroupDeleted
+    | EntryUpdated
+    | EntryDeleted
+    | BindSucceeded
+    | BindFailed
+    | StepFinished
+    | ReportsLost
+    | LeadershipGained
+    | LeadershipLost
+)

@@ -1,0 +1,83 @@
+"""Room that is taken but not bound. Every hold is charged to the ledger, and expires."""
+
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from muster.model.gangs import GangKey
+from muster.model.pods import Pod
+from muster.state.ledger import Ledger
+
+# Lower is better: urgency, then the plugins' order, then the order of arrival.
+Rank: TypeAlias = tuple[int, tuple[Any, ...], int]
+
+
+class Purpose(Enum):
+    BINDING = auto()  # A pod of a committed plan. This kind alone never yields.
+    GATHERING = auto()  # A member that waits for room for the rest of its quorum.
+    RESERVED = auto()  # A placeholder for members that `minResources` announces.
+
+
+class Hold(Struct, frozen=True):
+    owner: GangKey
+    purpose: Purpose
+    pod: Pod
+    node: str
+    expires: float
+    rank: Rank
+
+
+class Holds:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._by_uid: dict[str, Hold] = {}
+        self._by_purpose: dict[Purpose, dict[GangKey, dict[str, Hold]]] = {
+            purpose: {} for purpose in Purpose
+        }
+
+    def get(self, uid: str) -> Hold | None:
+        return self._by_uid.get(uid)
+
+    def all(self) -> list[Hold]:
+        return list(self._by_uid.values())
+
+    def of(self, owner: GangKey, *purposes: Purpose) -> list[Hold]:
+        tables = (self._by_purpose[purpose].get(owner, {}) for purpose in purposes)
+        return [hold for table in tables for hold in table.values()]
+
+    def on(self, node_name: str) -> list[Hold]:
+        row = self._ledger.row(node_name)
+        return [hold for pod in row.pods if (hold := self.get(pod.uid))] if row else []
+
+    def yielding_to(self, rank: Rank) -> list[Hold]:
+        """The holds that a gang of this rank may take, the worst-ranked first."""
+        holds = [
+            hold
+            for purpose in (Purpose.GATHERING, Purpose.RESERVED)
+            for table in self._by_purpose[purpose].values()
+            if next(iter(table.values())).rank > rank
+            for hold in table.values()
+        ]
+        return sorted(holds, key=lambda hold: hold.rank, reverse=True)
+
+    def take(self, hold: Hold) -> None:
+        """This replaces any hold that the same pod has."""
+        self.forget(hold.pod.uid)
+        self._by_uid[hold.pod.uid] = hold
+        self._by_purpose[hold.purpose].setdefault(hold.owner, {})[hold.pod.uid] = hold
+        self._ledger.charge(hold.pod, hold.node)
+
+    def release(self, holds: Iterable[Hold]) -> None:
+        for hold in holds:
+            self.forget(hold.pod.uid)
+            self._ledger.release(hold.pod.uid)
+
+    def forget(self, uid: str) -> None:
+        """End a pod's hold, if it has one, and leave its charge to the caller."""
+        if hold := self._by_uid.pop(uid, None):
+            owners = self._by_purpose[hold.purpose]
+            del owners[hold.owner][uid]
+            if not owners[hold.owner]:
+                del owners[hold.owner]

@@ -1,0 +1,175 @@
+"""How changes to pods, nodes, PodGroups and other objects enter the books."""
+
+from msgspec import structs
+
+from muster.framework import Change
+from muster.model.catalog import Entry, Namespace
+from muster.model.causes import Cause, Reason
+from muster.model.gangs import Dialect, GangKey, PodGroup
+from muster.model.nodes import Node
+from muster.model.pods import Pod
+from muster.model.storage import StorageEntry
+from muster.state import launches
+from muster.state.books import Books
+from muster.state.gang import Conduct, Gang
+from muster.state.holds import Hold, Purpose
+from muster.state.members import Stage, stage_of
+
+_OUTDATED = Cause(Reason.WAITING_FOR_MEMBERS, "The gang or its nodes changed before it was bound.")
+
+
+def put_pod(books: Books, uid: str, pod: Pod | None, now: float) -> None:
+    """Take in a new version of a pod, or None if it is gone."""
+    old = books.pods.pop(uid, None)
+    if pod and old and old.node and not pod.node:
+        # The reply to a bind can overtake the watch, and a pod never loses its node.
+        pod = structs.replace(pod, node=old.node, placement=old.placement)
+    if pod and (pod.membership or not pod.finished):
+        books.pods[uid] = pod
+    else:
+        pod = None
+
+    hold = books.holds.get(uid)
+    as_planned = bool(hold and hold.purpose is Purpose.BINDING and pod and pod.node)
+    before, after = _gang_of(books, old), _gang_of(books, pod)
+    if before and before is not after:
+        _put_member(books, before, old, None, as_planned, now)
+    if after:
+        _put_member(books, after, old if before is after else None, pod, as_planned, now)
+    if hold and not (pod and before is after and stage_of(pod) is Stage.PENDING):
+        _end_hold(books, hold, pod, now)
+
+    if pod and pod.node and not pod.finished:
+        books.ledger.charge(pod, pod.node)
+    elif not books.holds.get(uid):
+        books.ledger.release(uid)
+
+
+def put_node(books: Books, node: Node, now: float) -> None:
+    old = books.ledger.row(node.name)
+    change = books.ledger.put_node(node)
+    shrunk = old and any(node.allocatable.get(k, 0) < v for k, v in old.node.allocatable.items())
+    if shrunk or change & (Change.NODE_LABELS | Change.NODE_TAINTS):
+        _vacate(books, node.name, now)
+
+
+def remove_node(books: Books, name: str, now: float) -> None:
+    _vacate(books, name, now)
+    books.ledger.remove_node(name)
+
+
+def put_pod_group(books: Books, key: GangKey, group: PodGroup | None, now: float) -> None:
+    owner = books.gangs[key]
+    old, owner.pod_group = owner.pod_group, group
+    replaced = old is not None and (group is None or group.uid != old.uid)
+    if replaced:
+        owner.claimed = False
+    changed = _terms(old) != _terms(group)
+    for gang in books.gangs.namesakes(key.namespace, key.name):
+        if gang is owner or gang.key.dialect is Dialect.MUSTER:
+            books.gangs.touch(gang)
+            if changed:
+                _unsettle(books, gang, now)
+            if replaced:
+                gang.conduct.started = False
+
+
+def put_entry(books: Books, kind: type[Entry], key: str, entry: Entry | None, now: float) -> None:
+    if not books.catalog.store(kind, key, entry):
+        return
+    books.gangs.activate_followers((kind, key))
+    if issubclass(kind, StorageEntry | Namespace):
+        books.ledger.changes |= Change.NAMESPACE if kind is Namespace else Change.STORAGE
+    for launch in [each for each in books.launches.values() if not each.permitted]:
+        launches.permit(books, launch, now)
+
+
+def change_leadership(books: Books, epoch: int | None) -> None:
+    """Drop every decision. What a leader needs, it works out again from the objects."""
+    books.epoch = epoch
+    books.holds.release(books.holds.all())
+    books.launches.clear()
+    books.effects.clear()
+    for gang in books.gangs:
+        gang.conduct = Conduct()
+        books.queue.remove(gang.key)
+        books.timers.set(gang.key, None)
+        books.gangs.touch(gang)
+
+
+def _gang_of(books: Books, pod: Pod | None) -> Gang | None:
+    if pod is None:
+        return None
+    if pod.membership or (not pod.node and pod.scheduler_name in books.scheduler_names):
+        return books.gangs[pod.gang_key]
+    return None
+
+
+def _put_member(
+    books: Books, gang: Gang, old: Pod | None, new: Pod | None, as_planned: bool, now: float
+) -> None:
+    pod = new or old
+    assert pod is not None
+    if pod.scheduler_name in books.scheduler_names:
+        gang.members.replace(old, new)
+    elif new:
+        gang.foreign.add(pod.uid)
+    else:
+        gang.foreign.discard(pod.uid)
+
+    conduct = gang.conduct
+    if new is None:
+        conduct.rounds.pop(pod.uid, None)
+    elif new.rejected and not (old and old.rejected):
+        launches.shun(gang, new.node, now)
+    if pod.uid not in gang.members.pending:
+        conduct.untold.discard(pod.uid)
+    elif old is None or old.gated:
+        conduct.untold.add(pod.uid)
+
+    books.gangs.touch(gang)
+    if old is None:
+        books.gangs.activate(gang)
+    elif not as_planned and (new is None or _asks(old) != _asks(new)):
+        _unsettle(books, gang, now)
+    if (old is None or new is None) and pod.membership:
+        for namesake in books.gangs.namesakes(gang.key.namespace, gang.key.name):
+            books.gangs.touch(namesake)  # Whose the PodGroup is depends on who has pods.
+
+
+def _unsettle(books: Books, gang: Gang, now: float) -> None:
+    """A gang has changed in a way that may spoil a plan that is not being bound yet."""
+    books.gangs.activate(gang)
+    if (launch := gang.conduct.launch) and not launch.permitted:
+        launches.abandon(books, launch, _OUTDATED, now)
+
+
+def _end_hold(books: Books, hold: Hold, pod: Pod | None, now: float) -> None:
+    uid = hold.pod.uid
+    launch = books.gangs[hold.owner].conduct.launch
+    if launch and uid in launch.unbound:
+        if pod and pod.node:
+            launches.post_bind(books, launch, uid)
+        else:
+            launches.unreserve(books, launch, uid, "it was deleted or left its gang", now)
+    books.holds.forget(uid)
+
+
+def _vacate(books: Books, node_name: str, now: float) -> None:
+    """A node may no longer suit what is held on it. Only binds already handed out go ahead."""
+    holds = books.holds.on(node_name)
+    books.holds.release(hold for hold in holds if hold.purpose is not Purpose.BINDING)
+    for hold in holds:
+        _unsettle(books, books.gangs[hold.owner], now)
+
+
+def _asks(pod: Pod) -> tuple[object, ...]:
+    """What an attempt depends on. Above all, writing a pod's condition must not wake its gang."""
+    stage = stage_of(pod)
+    if stage is not Stage.PENDING:
+        return stage, pod.membership
+    return stage, pod.membership, pod.shape, pod.labels, pod.annotations, pod.owners
+
+
+def _terms(group: PodGroup | None) -> tuple[object, ...] | None:
+    return (group.uid, group.spec, group.deadline, group.timed_out) if group else None

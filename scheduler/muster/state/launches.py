@@ -1,0 +1,198 @@
+"""From commit to bound. No pod of a plan is bound until all of them are ready to be."""
+
+from msgspec import structs
+
+from muster.framework import BindContext, Plan
+from muster.framework.guard import PluginError
+from muster.model.causes import Cause, Reason
+from muster.model.gangs import Dialect
+from muster.model.placements import PLACEMENT, SAFE_TO_EVICT, TRACE_ID, Placement, fingerprint
+from muster.model.steps import LockPodGroup
+from muster.state.attempts import Urgency, back_off
+from muster.state.books import Books
+from muster.state.effects import AbandonPlan, BindPod, RunStep
+from muster.state.gang import Gang, Launch
+from muster.state.holds import Purpose
+from muster.state.quorum import Standing, standing_of
+
+# kube-scheduler waits this long for volumes.
+_LONGEST_LAUNCH_SECONDS = 600.0
+_SHUN_SECONDS = 60.0
+_PEERS = 8
+
+
+def launch_expiry(plan: Plan, now: float) -> float:
+    return now + min(_LONGEST_LAUNCH_SECONDS, plan.max_hold_seconds)
+
+
+def launch(
+    books: Books, circle: dict[Gang, Standing], plan: Plan, plan_id: str, now: float
+) -> None:
+    """Begin to carry out a plan whose places are held."""
+    groups = (standing.pod_group for standing in circle.values())
+    steps = [
+        *(LockPodGroup(group.key, group.uid) for group in groups if group and group.needs_lock),
+        *dict.fromkeys(step for context in plan.placements for step in context.steps),
+    ]
+    books.launches[plan_id] = started = Launch(
+        plan_id,
+        list(circle),
+        {context.pod.uid: context for context in plan.placements},
+        _records(books, circle, plan, plan_id, now),
+        launch_expiry(plan, now),
+        len(steps),
+    )
+    for gang in circle:
+        gang.conduct.launch, gang.conduct.due = started, False
+        gang.wait_for(None)
+        books.queue.remove(gang.key)
+    books.effects += (RunStep(plan_id, step) for step in steps)
+    permit(books, started, now)
+
+
+def permit(books: Books, launch: Launch, now: float) -> None:
+    """Hand out every bind of a plan, if nothing is left to wait for."""
+    if launch.permitted:
+        return
+    waiting = None
+    for context in launch.unbound.values():
+        try:
+            cause = books.framework.pre_bind(context, books.catalog)
+        except PluginError as error:
+            cause = error.cause
+        if cause and cause.reason is Reason.ERROR:
+            shun(books.gangs[context.pod.gang_key], context.node, now)
+            abandon(books, launch, cause, now)
+            return
+        waiting = waiting or cause
+    for gang in launch.gangs:
+        if waiting and gang.wait_for(waiting):
+            books.gangs.touch(gang)
+    if not waiting and not launch.steps_left:
+        launch.permitted = True
+        books.effects += (_bind(launch, context) for context in launch.unbound.values())
+
+
+def finish_step(books: Books, launch: Launch, error: str | None, now: float) -> None:
+    launch.steps_left -= 1
+    if error is not None:
+        abandon(books, launch, Cause(Reason.ERROR, error, topic="pre-bind"), now)
+    elif not launch.steps_left:
+        permit(books, launch, now)
+
+
+def post_bind(books: Books, launch: Launch, uid: str) -> None:
+    """A pod is bound, and its hold has become its charge."""
+    books.holds.forget(uid)
+    _resolve(books, launch, uid)
+
+
+def unreserve(books: Books, launch: Launch, uid: str, error: str, now: float) -> None:
+    """A pod of a permitted plan will not be bound by it."""
+    context = launch.unbound[uid]
+    gang = books.gangs[context.pod.gang_key]
+    launch.failures[gang] = f"Binding {context.pod.name} to node {context.node} failed: {error}"
+    shun(gang, context.node, now)
+    hold = books.holds.get(uid)
+    assert hold is not None
+    if launch.records[uid].peers:
+        gang.conduct.stranded_by = gang.conduct.stranded_by or launch.id
+    if gang.conduct.stranded_by and books.ledger.row(hold.node):
+        # Keep the place, or another gang would take it during the back-off.
+        rank = (Urgency.HALF_BOUND, *hold.rank[1:])
+        books.holds.take(structs.replace(hold, purpose=Purpose.GATHERING, rank=rank))
+    else:
+        books.holds.release([hold])
+    if now >= gang.conduct.not_before:
+        back_off(gang, now)
+    _resolve(books, launch, uid)
+
+
+def abandon(books: Books, launch: Launch, cause: Cause, now: float) -> None:
+    """Give up what is left of a plan."""
+    books.effects.append(AbandonPlan(launch.id, cause))
+    for uid, context in launch.unbound.items():
+        if launch.permitted and launch.records[uid].peers:
+            conduct = books.gangs[context.pod.gang_key].conduct
+            conduct.stranded_by = conduct.stranded_by or launch.id
+    for gang in launch.gangs:
+        books.holds.release(books.holds.of(gang.key, Purpose.BINDING))
+        if cause.reason is Reason.ERROR:
+            gang.wait_for(cause)
+            back_off(gang, now)
+        books.gangs.activate(gang)
+    _end(books, launch)
+
+
+def shun(gang: Gang, node: str, now: float) -> None:
+    """Make a node that has failed this gang its last choice for a while."""
+    shunned = {name: until for name, until in gang.conduct.shunned.items() if now < until}
+    gang.conduct.shunned = shunned | {node: now + _SHUN_SECONDS}
+
+
+def _resolve(books: Books, launch: Launch, uid: str) -> None:
+    del launch.unbound[uid]
+    if launch.unbound:
+        return
+    _end(books, launch)
+    for gang in launch.gangs:
+        if gang not in launch.failures:
+            gang.conduct.failures = 0
+            continue
+        message = launch.failures[gang]
+        if gang.key.dialect is not Dialect.NONE:
+            standing = standing_of(books, gang)
+            bound = f"{standing.counted} of {standing.minimum} members bound"
+            message = f"Gang {gang.key} has {bound}. {message}"
+        gang.wait_for(Cause(Reason.ERROR, message, topic="bind"))
+        books.gangs.activate(gang)
+
+
+def _end(books: Books, launch: Launch) -> None:
+    del books.launches[launch.id]
+    for gang in launch.gangs:
+        gang.conduct.launch = None
+        books.gangs.touch(gang)
+        books.gangs.activate_followers(str(gang.key))
+
+
+def _records(
+    books: Books, circle: dict[Gang, Standing], plan: Plan, plan_id: str, now: float
+) -> dict[str, Placement]:
+    assert books.epoch is not None
+    members: dict[Gang, list[str]] = {gang: [] for gang in circle}
+    for context in plan.placements:
+        members[books.gangs[context.pod.gang_key]].append(context.pod.uid)
+    ring = [
+        uid
+        for gang, standing in circle.items()
+        if gang.key.dialect is not Dialect.NONE and not gang.conduct.started
+        for uid in members[gang][: max(standing.needed, sum(standing.roles_needed.values()))]
+    ]
+    prints = [fingerprint(uid) for uid in ring] * 2
+    places = {uid: at for at, uid in enumerate(ring)}
+    records = {}
+    for gang, standing in circle.items():
+        for uid in members[gang]:
+            # A member above the quorum is outside the ring, but names a part of it all the same.
+            after = places.get(uid, -1) + 1
+            records[uid] = Placement.new(
+                plan=plan_id,
+                epoch=books.epoch,
+                at=gang.record.at if gang.record else now,
+                run="" if gang.key.dialect is Dialect.NONE else standing.run or plan_id,
+                quorum=standing.minimum or 1,
+                peers=tuple(prints[after : after + min(len(ring), _PEERS)]),
+            )
+    return records
+
+
+def _bind(launch: Launch, context: BindContext) -> BindPod:
+    pod = context.pod
+    annotations = context.annotations | {
+        TRACE_ID: launch.id,
+        PLACEMENT: launch.records[pod.uid].dump(),
+    }
+    if pod.membership and SAFE_TO_EVICT not in pod.annotations:
+        annotations[SAFE_TO_EVICT] = "false"
+    return BindPod(launch.id, pod, context.node, annotations)

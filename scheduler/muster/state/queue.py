@@ -1,0 +1,118 @@
+"""The priority queue: the gangs to try next, one heap for each tenant, and the parked ones.
+
+Gangs that were refused for the same request are parked together in a cohort. A change wakes only
+the best of them, as a scout. The next follows when the scout leaves the queue, and is called back
+if the scout is refused again. So an event costs one attempt for each kind of waiting gang, and not
+one for each gang.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from sortedcontainers import SortedList
+
+from muster.framework import Change, Refusal
+from muster.model.gangs import GangKey
+from muster.state.holds import Rank
+
+Item: TypeAlias = tuple[Rank, GangKey]
+Heap: TypeAlias = "SortedList[Item]"
+# Chooses whose turn it is among the tenants that have a gang to try.
+Picker: TypeAlias = Callable[[Mapping[str, Heap]], str]
+
+
+def best_ranked(heaps: Mapping[str, Heap]) -> str:
+    return min(heaps, key=lambda tenant: heaps[tenant][0])
+
+
+@dataclass(eq=False, slots=True)
+class _Cohort:
+    signature: Hashable
+    wake_on: Change
+    parked: Heap = field(default_factory=SortedList)
+    scout: GangKey | None = None
+
+
+@dataclass(slots=True)
+class _Entry:
+    item: Item
+    tenant: str
+    since: float
+    cohort: _Cohort | None = None
+
+
+class PriorityQueue:
+    def __init__(self, picker: Picker = best_ranked) -> None:
+        self._picker = picker
+        self._entries: dict[GangKey, _Entry] = {}
+        self._heaps: dict[str, Heap] = {}
+        self._cohorts: dict[Hashable, _Cohort] = {}
+        self._asleep: dict[Change, dict[_Cohort, None]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._heaps)
+
+    def activate(self, key: GangKey, tenant: str, rank: Rank, now: float) -> None:
+        since = self._entries[key].since if key in self._entries else now
+        self.remove(key)
+        self._entries[key] = entry = _Entry((rank, key), tenant, since)
+        self._push(entry)
+
+    def park(self, key: GangKey, tenant: str, rank: Rank, refusal: Refusal, now: float) -> None:
+        self.remove(key)
+        asks = key if refusal.signature is None else refusal.signature
+        signature = tenant, asks, refusal.cause.key, refusal.wake_on
+        if signature not in self._cohorts:
+            self._cohorts[signature] = _Cohort(signature, refusal.wake_on)
+        cohort = self._cohorts[signature]
+        if cohort.scout is not None:
+            scout, cohort.scout = self._entries[cohort.scout], None
+            self._pull(scout)
+            cohort.parked.add(scout.item)
+        self._entries[key] = _Entry((rank, key), tenant, now, cohort)
+        cohort.parked.add((rank, key))
+        self._asleep.setdefault(cohort.wake_on, {})[cohort] = None
+
+    def wake(self, changes: Change) -> None:
+        for wake_on in [flags for flags in self._asleep if flags & changes]:
+            for cohort in self._asleep.pop(wake_on):
+                self._send_scout(cohort)
+
+    def pop(self) -> tuple[GangKey, Rank, float]:
+        """The next gang, its rank, and since when it has been waiting for this attempt."""
+        rank, key = self._heaps[self._picker(self._heaps)][0]
+        since = self._entries[key].since
+        self.remove(key)
+        return key, rank, since
+
+    def remove(self, key: GangKey) -> None:
+        entry = self._entries.pop(key, None)
+        if entry is None:
+            return
+        cohort = entry.cohort
+        if cohort is None or cohort.scout == key:
+            self._pull(entry)
+            if cohort is not None:
+                self._send_scout(cohort)
+            return
+        cohort.parked.remove(entry.item)
+        if not cohort.parked and cohort.scout is None:
+            del self._cohorts[cohort.signature], self._asleep[cohort.wake_on][cohort]
+
+    def _send_scout(self, cohort: _Cohort) -> None:
+        if cohort.parked:
+            _, cohort.scout = cohort.parked.pop(0)
+            self._push(self._entries[cohort.scout])
+        else:
+            del self._cohorts[cohort.signature]
+
+    def _push(self, entry: _Entry) -> None:
+        if entry.tenant not in self._heaps:
+            self._heaps[entry.tenant] = SortedList()
+        self._heaps[entry.tenant].add(entry.item)
+
+    def _pull(self, entry: _Entry) -> None:
+        self._heaps[entry.tenant].remove(entry.item)
+        if not self._heaps[entry.tenant]:
+            del self._heaps[entry.tenant]

@@ -1,0 +1,44 @@
+"""The `muster` command. Each command imports its heavy parts only when it runs."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from muster.cli.demo import demo
+from muster.cli.run import run
+from muster.cli.simulate import simulate
+from muster.cli.terminal import plain
+from muster.cli.trace import trace
+from muster.model.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(run)
+app.command()(demo)
+app.command()(simulate)
+app.command()(trace)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(version("muster-scheduler"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    show_version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """A Kubernetes gang scheduler for shared GPU clusters."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="muster")
+    except InputError as error:
+        Console(stderr=True).print(plain(f"muster: {error}"), soft_wrap=True)
+        sys.exit(1)

@@ -1,0 +1,46 @@
+"""Options that several commands share."""
+
+import re
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from muster.model.errors import InputError, quoted
+
+if TYPE_CHECKING:
+    from muster.framework import Framework
+
+
+class Output(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+ConfigOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Actions and plugins, in Volcano's form.")
+]
+OutputOption = Annotated[Output, typer.Option("--output", "-o", help="The form of the output.")]
+
+
+def load_framework(path: Path | None, clock: Callable[[], int] = lambda: 0) -> "Framework":
+    from muster.framework import Framework
+    from muster.framework.config import Config
+    from muster.kube.documents import read_documents
+
+    documents = read_documents(path) if path else []
+    try:
+        if len(documents) > 1:
+            raise InputError(f"a config is one document, and this file has {len(documents)}")
+        return Framework(Config.parse(documents[0] if documents else {}), clock)
+    except InputError as error:
+        raise InputError(f"{path or 'the default config'}: {error}") from error
+
+
+def checked_scheduler_names(names: list[str]) -> list[str]:
+    for name in names:
+        if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,200}[a-z0-9])?", name):
+            raise InputError(f"--scheduler-name {quoted(name)} is not a name that a pod can use")
+    return names

@@ -1,0 +1,52 @@
+"""`muster run`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from muster.cli.options import ConfigOption, checked_scheduler_names, load_framework
+from muster.model.errors import InputError, quoted
+
+
+def run(
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Default: the pod's own account, else kubectl's file."),
+    ] = None,
+    config: ConfigOption = None,
+    scheduler_name: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A schedulerName to answer to. [default: muster]"),
+    ] = None,
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Serves every route; these name users' pods.")
+    ] = "127.0.0.1:10251",
+    probe_listen: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Serves only /healthz, /readyz and /metrics."),
+    ] = None,
+    no_leader_elect: Annotated[
+        bool, typer.Option("--no-leader-elect", help="Schedule at once, without a Lease.")
+    ] = False,
+) -> None:
+    """Run the scheduler."""
+    from muster.runtime import clock, service
+    from muster.runtime.routes import Address
+
+    settings = service.Settings(
+        kubeconfig,
+        checked_scheduler_names(scheduler_name or ["muster"]),
+        Address(*_address("--listen", listen)),
+        Address(*_address("--probe-listen", probe_listen)) if probe_listen else None,
+        leader_elect=not no_leader_elect,
+    )
+    service.run(settings, load_framework(config, clock.now_ns))
+
+
+def _address(flag: str, text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([-\w.]*)):([0-9]{1,5})", text, re.ASCII)
+    if match is None or int(match[3]) > 65535:
+        raise InputError(f"{flag} is {quoted(text)}, but must be HOST:PORT")
+    return match[1] or match[2], int(match[3])

@@ -1,0 +1,123 @@
+"""What a dialect must supply, and the parts of a PodGroup that all dialects share."""
+
+from abc import ABC, abstractmethod
+from typing import Any, TypeAlias
+
+import msgspec
+
+from muster.kube.dialects.settings import PREFIX, invalid, read_settings
+from muster.kube.wire.common import Metadata, Quantities, Wire, read_resources
+from muster.model.errors import InputError
+from muster.model.gangs import Dialect, GangKey, GangSpec, Membership, PodGroup, Progress
+
+Status: TypeAlias = dict[str, Any]
+
+
+class Report(msgspec.Struct, frozen=True):
+    """What a PodGroup should show."""
+
+    status: Status  # The fields that Muster owns. A zero, or anything else empty, is left out.
+    annotations: dict[str, str] = {}  # To be written before the status.
+    events: tuple[tuple[str, str], ...] = ()  # As (reason, message), once the status is written.
+
+
+class CommonSpec(Wire, frozen=True):
+    min_member: int = 0
+    min_resources: Quantities = {}
+    schedule_timeout_seconds: int = 0
+    priority_class_name: str = ""
+
+    @property
+    def quorum(self) -> int:
+        if self.min_member < 0:
+            raise InputError(f"minMember is {self.min_member}")
+        return self.min_member
+
+    @property
+    def resources(self) -> tuple[tuple[str, int], ...] | None:
+        """Operators add ResourceQuota's spellings, such as `limits.cpu`, which no node offers."""
+        amounts = read_resources(self.min_resources)
+        return (
+            tuple(
+                {
+                    name.removeprefix("requests."): amount
+                    for name, amount in sorted(amounts.items())
+                    if not name.startswith(("limits.", "count/"))
+                }.items()
+            )
+            or None
+        )
+
+
+class _PodGroup(Wire, frozen=True):
+    metadata: Metadata
+    spec: Any = None
+    status: Any = None
+
+
+class Adapter(ABC):
+    dialect: Dialect
+    api_version: str
+    usual_schedulers: tuple[str, ...]
+
+    @abstractmethod
+    def membership(self, pod: Metadata) -> Membership | None:
+        """The gang that a pod names in this dialect."""
+
+    @abstractmethod
+    def settings(self, metadata: Metadata, spec: object) -> GangSpec:
+        """What a PodGroup states in this dialect. May raise a validation or input error."""
+
+    @abstractmethod
+    def report(self, group: PodGroup, progress: Progress, now: float) -> Report:
+        """The status that this dialect's users expect, given what the PodGroup shows now."""
+
+    def read_pod_group(self, raw: bytes | msgspec.Raw) -> PodGroup:
+        """A PodGroup with a malformed spec is read too, so that its pods can say what is wrong."""
+        wire = msgspec.json.decode(raw, type=_PodGroup)
+        metadata, spec = wire.metadata, wire.spec or {}
+        try:
+            settings = self.settings(metadata, spec)
+        except (msgspec.ValidationError, InputError) as error:
+            settings, spec = GangSpec(problem=invalid("The spec of its PodGroup", error)), {}
+        group = PodGroup(
+            GangKey(metadata.namespace, metadata.name, self.dialect),
+            metadata.uid,
+            metadata.resource_version,
+            metadata.created,
+            read_settings(metadata).over(settings),
+            status=wire.status if isinstance(wire.status, dict) else {},
+            usual_schedulers=self.usual_schedulers,
+            names_muster=any(
+                key.startswith(PREFIX) for key in (*metadata.annotations, *metadata.labels)
+            ),
+        )
+        return self.finish(group, metadata, spec)
+
+    def finish(self, group: PodGroup, metadata: Metadata, spec: object) -> PodGroup:
+        """Add what only this dialect's PodGroups have."""
+        return group
+
+
+def conditions_of(group: PodGroup) -> list[Status]:
+    """A copy of a PodGroup's conditions, less anything that is not one."""
+    conditions = group.status.get("conditions")
+    listed = conditions if isinstance(conditions, list) else []
+    return [each for each in listed if isinstance(each, dict)]
+
+
+def put_condition(conditions: list[Status], condition: Status, identity: str) -> None:
+    """Replace the entry that has the same value of `identity`, in place, or else append."""
+    for at, each in enumerate(conditions):
+        if each.get(identity) == condition[identity]:
+            conditions[at] = condition
+            return
+    conditions.append(condition)
+
+
+def pods_in(progress: Progress) -> int:
+    return progress.unbound + placed_in(progress)
+
+
+def placed_in(progress: Progress) -> int:
+    return progress.bound + progress.succeeded + progress.failed + progress.terminating

@@ -1,0 +1,109 @@
+"""Gödel: its PodGroup shows the same phases, conditions, messages and lock as under Gödel."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from muster.kube.dialects.adapter import (
+    Adapter,
+    CommonSpec,
+    Report,
+    conditions_of,
+    placed_in,
+    pods_in,
+    put_condition,
+)
+from muster.kube.dialects.settings import unsupported
+from muster.kube.wire.common import Metadata, timestamp
+from muster.model.errors import InputError
+from muster.model.gangs import Dialect, GangSpec, Membership, PodGroup, Progress
+
+LOCK = "godel.bytedance.com/podgroup-final-op-lock"
+LOCKED_FOR_BINDING = "binder"
+
+_LOCKED_FOR_TIMEOUT = "pg-controller"
+_GROUP_NAME = "godel.bytedance.com/pod-group-name"
+
+
+class _Spec(CommonSpec, frozen=True):
+    affinity: dict[str, Any] = {}
+
+
+class Godel(Adapter):
+    dialect = Dialect.GODEL
+    api_version = "scheduling.godel.kubewharf.io/v1alpha1"
+    usual_schedulers = ("godel-scheduler",)
+
+    def membership(self, pod: Metadata) -> Membership | None:
+        name = pod.annotations.get(_GROUP_NAME) or pod.labels.get(_GROUP_NAME)
+        return Membership(self.dialect, name, needs_pod_group=True) if name else None
+
+    def settings(self, metadata: Metadata, spec: object) -> GangSpec:
+        wire = msgspec.convert(spec, _Spec)
+        if wire.min_member < 1:
+            raise InputError(f"minMember is {wire.min_member}, and must be at least 1")
+        return GangSpec(
+            min_member=wire.min_member,
+            priority_class=wire.priority_class_name or None,
+            problem=unsupported("spec.affinity of a PodGroup")
+            if any(wire.affinity.values())
+            else None,
+        )
+
+    def finish(self, group: PodGroup, metadata: Metadata, spec: object) -> PodGroup:
+        timeout = msgspec.convert(spec, _Spec).schedule_timeout_seconds
+        lock, phase = metadata.annotations.get(LOCK), group.status.get("phase")
+        return msgspec.structs.replace(
+            group,
+            deadline=group.created + timeout if timeout > 0 and phase != "Scheduled" else None,
+            timed_out=phase == "Timeout" or lock == _LOCKED_FOR_TIMEOUT,
+            needs_lock=lock is None,
+        )
+
+    def report(self, group: PodGroup, progress: Progress, now: float) -> Report:
+        transitions = list(_transitions(group, progress))
+        if not transitions:
+            return Report({})
+        conditions = conditions_of(group)
+        status: dict[str, Any] = {"phase": transitions[-1][0], "conditions": conditions}
+        for phase, message in transitions:
+            condition = {"phase": phase, "status": "True", "reason": phase}
+            condition["lastTransitionTime"] = timestamp(now)
+            put_condition(
+                conditions, condition | ({"message": message} if message else {}), "phase"
+            )
+            if phase == "PreScheduling":
+                status["scheduleStartTime"] = timestamp(now)
+        if progress.owners:
+            owners = (f"{kind}/{group.key.namespace}/{name}" for kind, name in progress.owners)
+            status["occupiedBy"] = ",".join(sorted(owners))
+        locks = status["phase"] == "Timeout" and group.needs_lock
+        return Report(
+            status,
+            annotations={LOCK: _LOCKED_FOR_TIMEOUT} if locks else {},
+            events=tuple(("PGController", message or phase) for phase, message in transitions),
+        )
+
+
+def _transitions(group: PodGroup, progress: Progress) -> Iterator[tuple[str, str]]:
+    """Each phase on the way, since reports are coalesced. The wording is Gödel's, grammar too."""
+    phase, quorum = group.status.get("phase"), progress.min_member
+    if phase in ("Scheduled", "Timeout"):
+        return
+    if phase in ("Running", "Finished", "Failed"):
+        yield "Scheduled", f"Change {phase} to scheduled for compatibility"
+        return
+    if phase not in ("Pending", "PreScheduling"):
+        yield (phase := "Pending"), ""
+    created = pods_in(progress) >= max(quorum, 1)
+    if phase == "Pending" and created:
+        yield "PreScheduling", f"More than {quorum} pods has been created but not fully scheduled"
+    begun = progress.running or progress.succeeded or progress.failed
+    if (begun or placed_in(progress) >= max(quorum, 1)) and not group.timed_out:
+        yield "Scheduled", f"More than {quorum} pods has been scheduled"
+        return
+    if phase == "PreScheduling" and not created:
+        yield "Pending", f"Less than {quorum} pods has been created"
+    if progress.timed_out:
+        yield "Timeout", f"Can't schedule pods for {group.key} before timeout"

@@ -1,0 +1,101 @@
+"""Koordinator: its annotations, the lightweight labels, and `scheduling.sigs.k8s.io`.
+
+Koordinator replaces a malformed optional value with the default, and so does this.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+
+from muster.kube.dialects import settings
+from muster.kube.dialects.adapter import Adapter, CommonSpec, Report, placed_in, pods_in
+from muster.kube.dialects.scheduler_plugins import FINAL_PHASES, late_phase, status_with
+from muster.kube.wire.common import Metadata
+from muster.model.causes import Cause, Reason
+from muster.model.errors import InputError
+from muster.model.gangs import Dialect, GangSpec, MatchPolicy, Membership, PodGroup, Progress
+
+T = TypeVar("T")
+
+_OWN = "gang.scheduling.koordinator.sh"
+_SIG = "pod-group.scheduling.sigs.k8s.io"
+_UNSIZED = Cause(Reason.WAITING_FOR_POD_GROUP, f"No member has {_OWN}/min-available.")
+
+
+class Koordinator(Adapter):
+    dialect = Dialect.KOORDINATOR
+    api_version = "scheduling.sigs.k8s.io/v1alpha1"
+    usual_schedulers = ("koord-scheduler",)
+
+    def membership(self, pod: Metadata) -> Membership | None:
+        if name := pod.labels.get(_SIG):
+            return Membership(self.dialect, name, needs_pod_group=True)
+        name = pod.labels.get(f"{_SIG}/name") or pod.annotations.get(f"{_OWN}/name")
+        if not name:
+            return None
+        wait = _optional(pod, "waiting-time", settings.positive_seconds)
+        spec = _size(pod).over(GangSpec(wait_seconds=wait)).over(_shared_settings(pod))
+        return Membership(self.dialect, name, spec)
+
+    def settings(self, metadata: Metadata, spec: object) -> GangSpec:
+        wire = msgspec.convert(spec, CommonSpec)
+        return GangSpec(
+            min_member=wire.quorum,
+            min_resources=wire.resources,
+            wait_seconds=max(wire.schedule_timeout_seconds, 0) or None,
+        ).over(_shared_settings(metadata))
+
+    def report(self, group: PodGroup, progress: Progress, now: float) -> Report:
+        before = group.status.get("phase") or "Pending"
+        if before in FINAL_PHASES:
+            return Report({})
+        quorum, placed = max(progress.min_member, 1), placed_in(progress)
+        if placed >= quorum:
+            phase = late_phase(progress) or "Scheduled"
+        elif placed:
+            phase = "Scheduling"
+        elif pods_in(progress) >= (quorum if before == "Pending" else 1):
+            phase = "PreScheduling"
+        else:
+            phase = "Pending"
+        return Report(status_with(phase, group, progress, now) | {"scheduled": placed})
+
+
+def _size(pod: Metadata) -> GangSpec:
+    for key, table in (
+        (f"{_SIG}/min-available", pod.labels),
+        (f"{_OWN}/min-available", pod.annotations),
+    ):
+        if key in table:
+            try:
+                return GangSpec(min_member=settings.whole_number(table[key], least=0))
+            except InputError as error:
+                return GangSpec(size_problem=settings.invalid(key, error))
+    return GangSpec(size_problem=_UNSIZED)
+
+
+def _shared_settings(metadata: Metadata) -> GangSpec:
+    """The annotations that work on a pod and on a PodGroup alike."""
+    annotations = metadata.annotations
+    policy = annotations.get(f"{_OWN}/match-policy") or annotations.get(f"{_SIG}/match-policy", "")
+    return GangSpec(
+        total_members=_optional(metadata, "total-number", settings.whole_number),
+        mode=_optional(metadata, "mode", settings.mode),
+        gang_group=_optional(
+            metadata,
+            "groups",
+            lambda text: settings.gang_ids(settings.json_names(text), metadata.namespace) or None,
+        ),
+        match_policy=MatchPolicy(policy)
+        if policy in tuple(MatchPolicy)
+        else MatchPolicy.ONCE_SATISFIED,
+    )
+
+
+def _optional(metadata: Metadata, name: str, read: Callable[[str], T]) -> T | None:
+    text = metadata.annotations.get(f"{_OWN}/{name}")
+    try:
+        return None if text is None else read(text)
+    except InputError:
+        return None

@@ -1,0 +1,126 @@
+"""The `muster.dev/` keys, which work on the pods and PodGroups of every dialect."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from muster.kube.wire.common import Metadata
+from muster.model.causes import Cause, Reason
+from muster.model.durations import parse_duration
+from muster.model.errors import InputError, quoted
+from muster.model.gangs import GangSpec, Mode
+from muster.model.placements import PLACEMENT, TRACE_ID
+
+PREFIX = "muster.dev/"
+POD_GROUP = "muster.dev/pod-group"
+SIMULATED_RUNTIME = "muster.dev/simulated-runtime"
+
+_NOT_SETTINGS = frozenset({POD_GROUP, SIMULATED_RUNTIME, PLACEMENT, TRACE_ID})
+# Other systems' gang keys. To bind while ignoring one would break what its author relies on.
+_UNREAD = frozenset(
+    {
+        "gang.scheduling.koordinator.sh/network-topology-spec",
+        "kueue.x-k8s.io/podset-preferred-topology",
+        "kueue.x-k8s.io/podset-required-topology",
+        "pod-group-name",
+        "scheduling.volcano.sh/group-min-member",
+    }
+)
+_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,251}[A-Za-z0-9])?")
+
+
+def read_settings(metadata: Metadata) -> GangSpec:
+    stated = tuple(
+        (key, value)
+        for key, value in metadata.annotations.items()
+        if (key.startswith(PREFIX) and key not in _NOT_SETTINGS) or key in _UNREAD
+    )
+    labelled = tuple(key for key in metadata.labels if key in _READERS or key == f"{PREFIX}queue")
+    return _read(metadata.namespace, stated, labelled)
+
+
+def invalid(key: str, problem: object) -> Cause:
+    return Cause(Reason.INVALID, f"{key} is invalid: {problem}.")
+
+
+def unsupported(what: str) -> Cause:
+    return Cause(Reason.UNSUPPORTED, f"Muster does not support {what}.")
+
+
+def gang_name(text: str) -> str:
+    if not _NAME.fullmatch(text):
+        raise InputError(f"{quoted(text)} is not a name of letters, digits, '-', '_' and '.'")
+    return text
+
+
+def whole_number(text: str, least: int = 1) -> int:
+    if not re.fullmatch(r"\+?[0-9]{1,10}", text.strip()) or not least <= int(text) < 2**31:
+        raise InputError(f"{quoted(text)} is not a whole number of at least {least}")
+    return int(text)
+
+
+def positive_seconds(text: str) -> float:
+    seconds = parse_duration(text.strip())
+    if seconds <= 0:
+        raise InputError(f"{quoted(text)} is not above zero")
+    return seconds
+
+
+def mode(text: str) -> Mode:
+    if text not in tuple(Mode):
+        raise InputError(f"{quoted(text)} is neither Strict nor NonStrict")
+    return Mode(text)
+
+
+def json_names(text: str) -> list[str]:
+    try:
+        return msgspec.json.decode(text, type=list[str])
+    except (msgspec.MsgspecError, UnicodeError) as error:
+        raise InputError(f"{quoted(text)} is not a JSON array of names") from error
+
+
+def gang_ids(names: list[str], namespace: str) -> tuple[str, ...]:
+    """Each name as "namespace/name"."""
+    parts = (name.strip().split("/", 1) for name in names)
+    return tuple(sorted({"/".join(map(gang_name, [namespace, *each][-2:])) for each in parts}))
+
+
+def _names(text: str) -> list[str]:
+    return json_names(text) if text.lstrip().startswith("[") else text.split(",")
+
+
+_READERS: dict[str, tuple[str, Callable[[str, str], Any]]] = {
+    f"{PREFIX}min-member": ("min_member", lambda text, _: whole_number(text)),
+    f"{PREFIX}mode": ("mode", lambda text, _: mode(text)),
+    f"{PREFIX}wait-time": ("wait_seconds", lambda text, _: positive_seconds(text)),
+    f"{PREFIX}repair-timeout": ("repair_seconds", lambda text, _: positive_seconds(text)),
+    f"{PREFIX}gang-group": (
+        "gang_group",
+        lambda text, namespace: gang_ids(_names(text), namespace),
+    ),
+}
+
+
+@lru_cache(maxsize=1024)
+def _read(
+    namespace: str, stated: tuple[tuple[str, str], ...], labelled: tuple[str, ...]
+) -> GangSpec:
+    fields: dict[str, Any] = {}
+    for key in labelled:
+        if key not in _READERS:
+            fields["problem"] = unsupported(f"the label {key}")
+        elif key not in dict(stated):
+            fields["problem"] = invalid(key, "it must be an annotation, not a label")
+    for key, text in stated:
+        if key not in _READERS:
+            fields["problem"] = unsupported(f"the annotation {key} (here {quoted(text)})")
+            continue
+        name, read = _READERS[key]
+        try:
+            fields[name] = read(text, namespace)
+        except InputError as error:
+            fields["problem"] = invalid(key, error)
+    return GangSpec(**fields)

@@ -1,0 +1,118 @@
+"""Volcano.
+
+Kubeflow's and Volcano's own operators create no pods while a PodGroup is `Pending`. So a sound one
+is `Inqueue` before it has any pods, and one that was admitted never goes back.
+"""
+
+from typing import Any
+
+import msgspec
+
+from muster.kube.dialects.adapter import (
+    Adapter,
+    CommonSpec,
+    Report,
+    Status,
+    conditions_of,
+    placed_in,
+    pods_in,
+    put_condition,
+)
+from muster.kube.dialects.settings import unsupported
+from muster.kube.wire.common import Metadata, timestamp
+from muster.model.causes import Cause, Reason
+from muster.model.errors import quoted
+from muster.model.gangs import Dialect, GangSpec, Membership, PodGroup, Progress
+
+_GROUP_NAME = "scheduling.k8s.io/group-name"
+_ROLE = "volcano.sh/task-spec"
+
+
+class _Spec(CommonSpec, frozen=True):
+    min_task_member: dict[str, int] = {}
+    queue: str = ""
+    network_topology: Any = None
+    sub_group_policy: Any = None
+
+
+class Volcano(Adapter):
+    dialect = Dialect.VOLCANO
+    api_version = "scheduling.volcano.sh/v1beta1"
+    usual_schedulers = ("volcano",)
+
+    def membership(self, pod: Metadata) -> Membership | None:
+        name = pod.annotations.get(_GROUP_NAME)
+        return Membership(self.dialect, name, needs_pod_group=True) if name else None
+
+    def settings(self, metadata: Metadata, spec: object) -> GangSpec:
+        wire = msgspec.convert(spec, _Spec)
+        roles = {role: least for role, least in wire.min_task_member.items() if role and least > 0}
+        # Volcano ignores role minimums that add up to more than the quorum.
+        applies = roles and sum(roles.values()) <= wire.quorum
+        return GangSpec(
+            min_member=wire.quorum,
+            role_minimums=tuple(sorted(roles.items())) if applies else None,
+            min_resources=wire.resources,
+            priority_class=wire.priority_class_name or None,
+            problem=_problem(wire),
+        )
+
+    def report(self, group: PodGroup, progress: Progress, now: float) -> Report:
+        status: Status = {
+            "phase": _phase(group, progress),
+            "running": progress.running,
+            "succeeded": progress.succeeded,
+            "failed": progress.failed,
+        }
+        conditions = conditions_of(group)
+        if (condition := _condition(progress)) and not _is_newest(condition, conditions):
+            stamp = {"lastTransitionTime": timestamp(now), "transitionID": group.resource_version}
+            put_condition(conditions, condition | stamp, "type")
+            status["conditions"] = conditions
+        return Report(status)
+
+
+def role_of(pod: Metadata) -> str:
+    return pod.annotations.get(_ROLE) or pod.labels.get(_ROLE, "")
+
+
+def _problem(spec: _Spec) -> Cause | None:
+    if spec.queue not in ("", "default"):
+        return unsupported(f"queues, and the PodGroup names the queue {quoted(spec.queue)}")
+    if spec.network_topology:
+        return unsupported("spec.networkTopology of a PodGroup")
+    return unsupported("spec.subGroupPolicy of a PodGroup") if spec.sub_group_policy else None
+
+
+def _phase(group: PodGroup, progress: Progress) -> str:
+    placed = placed_in(progress)
+    if placed >= max(progress.min_member, 1):
+        return "Completed" if placed == progress.succeeded + progress.failed else "Running"
+    if progress.running and progress.cause and progress.cause.reason is Reason.UNSCHEDULABLE:
+        return "Unknown"
+    admitted = group.status.get("phase") not in (None, "", "Pending")
+    return "Inqueue" if admitted or not progress.problem else "Pending"
+
+
+def _condition(progress: Progress) -> Status | None:
+    missing = max(progress.min_member, 1) - placed_in(progress)
+    if missing <= 0:
+        reason = "tasks in gang are ready to be scheduled"
+        return {"type": "Scheduled", "status": "True", "reason": reason}
+    cause = progress.cause or progress.problem
+    if cause is None:
+        return None
+    reason = "NotEnoughResources"
+    if cause.reason is Reason.WAITING_FOR_MEMBERS:
+        reason = "NotEnoughPodsOfTask" if cause.topic.startswith("role ") else "NotEnoughTasks"
+    message = f"{missing}/{pods_in(progress)} tasks in gang unschedulable: {cause.message}"
+    return {"type": "Unschedulable", "status": "True", "reason": reason, "message": message}
+
+
+def _is_newest(condition: Status, conditions: list[Status]) -> bool:
+    """An outdated condition stays in the list, and readers take the newest."""
+    times = [str(each.get("lastTransitionTime")) for each in conditions]
+    return any(
+        condition.items() <= each.items() and time == max(times)
+        for each, time in zip(conditions, times, strict=True)
+    )

@@ -1,0 +1,94 @@
+"""Every kind of object that Muster follows, and how a change to one becomes an event."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+
+from muster.kube.dialects.adapter import Adapter
+from muster.kube.dialects.membership import ADAPTERS
+from muster.kube.wire.catalog import read_job, read_namespace, read_priority_class
+from muster.kube.wire.common import object_key
+from muster.kube.wire.nodes import read_node
+from muster.kube.wire.pods import read_pod
+from muster.model.catalog import Entry, Job, Namespace, PriorityClass
+from muster.model.gangs import GangKey
+from muster.state import events
+
+E = TypeVar("E", bound=Entry)
+Raw = bytes | msgspec.Raw
+
+
+class Kind(msgspec.Struct, frozen=True, eq=False):
+    api_version: str
+    name: str
+    plural: str
+    namespaced: bool
+    updated: Callable[[Raw], events.Event]
+    removed: Callable[[str, str, str], events.Event]  # From a namespace, a name and a UID.
+
+
+def _catalog(
+    api_version: str,
+    name: str,
+    plural: str,
+    entry: type[E],
+    read: Callable[[Raw], E],
+    *,
+    namespaced: bool = False,
+) -> Kind:
+    return Kind(
+        api_version,
+        name,
+        plural,
+        namespaced,
+        lambda raw: events.EntryUpdated(read(raw)),
+        lambda namespace, name, _: events.EntryDeleted(entry, object_key(namespace, name)),
+    )
+
+
+def _pod_groups(adapter: Adapter) -> Kind:
+    return Kind(
+        adapter.api_version,
+        "PodGroup",
+        "podgroups",
+        True,
+        lambda raw: events.PodGroupUpdated(adapter.read_pod_group(raw)),
+        lambda namespace, name, _: events.PodGroupDeleted(
+            GangKey(namespace, name, adapter.dialect)
+        ),
+    )
+
+
+POD = Kind(
+    "v1",
+    "Pod",
+    "pods",
+    True,
+    lambda raw: events.PodUpdated(read_pod(raw)),
+    lambda _namespace, _name, uid: events.PodDeleted(uid),
+)
+NODE = Kind(
+    "v1",
+    "Node",
+    "nodes",
+    False,
+    lambda raw: events.NodeUpdated(read_node(raw)),
+    lambda _namespace, name, _uid: events.NodeDeleted(name),
+)
+NAMESPACE = _catalog("v1", "Namespace", "namespaces", Namespace, read_namespace)
+BUILT_IN = (
+    NODE,
+    POD,
+    NAMESPACE,
+    _catalog("batch/v1", "Job", "jobs", Job, read_job, namespaced=True),
+    _catalog(
+        "scheduling.k8s.io/v1",
+        "PriorityClass",
+        "priorityclasses",
+        PriorityClass,
+        read_priority_class,
+    ),
+)
+# These are served only where someone has installed their definitions.
+POD_GROUPS = {dialect: _pod_groups(adapter) for dialect, adapter in ADAPTERS.items()}

@@ -1,0 +1,72 @@
+"""What all kinds of object share on the wire."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import TypeAlias
+
+import msgspec
+
+from muster.model.pods import Owner
+from muster.model.resources import from_milli, parse_milli
+from muster.model.selectors import LabelSelector, NodeTerm, Requirement
+
+# The API server sends strings, but people write numbers in manifests.
+Quantities: TypeAlias = dict[str, str | int | float]
+
+
+class Wire(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    """Fields that a struct does not name are skipped without being built."""
+
+
+class Metadata(Wire, frozen=True):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[Owner, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return object_key(self.namespace, self.name)
+
+    @property
+    def created(self) -> float:
+        moment = self.creation_timestamp
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else 0.0
+
+
+class Selector(Wire, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def read(self, *more: Requirement) -> LabelSelector:
+        requirements = (*equalities(self.match_labels), *self.match_expressions, *more)
+        return LabelSelector(tuple(dict.fromkeys(requirements)))
+
+
+class NodeSelector(Wire, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...] | None = None
+
+
+def object_key(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}" if namespace else name
+
+
+def equalities(labels: Mapping[str, str]) -> tuple[Requirement, ...]:
+    return tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
+
+
+def read_milli(quantities: Quantities) -> dict[str, int]:
+    return {name: parse_milli(str(quantity)) for name, quantity in quantities.items()}
+
+
+def read_resources(quantities: Quantities) -> dict[str, int]:
+    return from_milli(read_milli(quantities))
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

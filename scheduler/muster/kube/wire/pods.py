@@ -1,0 +1,200 @@
+"""Pods. This is the hot path: each pod is read here at least twice before it runs."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from muster.kube.dialects.membership import read_membership
+from muster.kube.wire.affinity import Affinity, Spread
+from muster.kube.wire.common import Metadata, Quantities, Wire, equalities
+from muster.kube.wire.requests import Container, ContainerStatus, Requirements, effective_requests
+from muster.model.causes import Cause, Reason
+from muster.model.constraints import ANY_ADDRESS, ClaimReference, HostPort, Shape, Toleration
+from muster.model.errors import InputError
+from muster.model.placements import PLACEMENT, Placement
+from muster.model.pods import Pod
+from muster.model.resources import PODS, Resources
+from muster.model.selectors import LabelSelector
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# Attached disks that kube-scheduler has rules for. Through a claim, they are like any other.
+_INLINE_DISKS = frozenset(
+    {
+        "awsElasticBlockStore",
+        "azureDisk",
+        "cinder",
+        "gcePersistentDisk",
+        "iscsi",
+        "portworxVolume",
+        "rbd",
+        "vsphereVolume",
+    }
+)
+_KUBELET_REFUSALS = (
+    "OutOf",
+    "NodeAffinity",
+    "NodePorts",
+    "PodOS",
+    "SupplementalGroupsPolicy",
+    "TaintToleration",
+    "TopologyAffinityError",
+    "UnexpectedAdmissionError",
+)
+
+
+class _ClaimSource(Wire, frozen=True):
+    claim_name: str
+
+
+class _Spec(Wire, frozen=True):
+    containers: tuple[Container, ...]
+    init_containers: tuple[Container, ...] = ()
+    resources: Requirements | None = None
+    overhead: Quantities = {}
+    scheduler_name: str = "default-scheduler"
+    node_name: str = ""
+    priority: int = 0
+    host_network: bool = False
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[Spread, ...] = ()
+    volumes: tuple[dict[str, msgspec.Raw], ...] = ()
+    scheduling_gates: tuple[Any, ...] = ()
+    resource_claims: tuple[Any, ...] = ()
+    workload_ref: Any = None
+    scheduling_group: Any = None
+
+
+class _Condition(Wire, frozen=True):
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str | None = None
+
+
+class _Status(Wire, frozen=True):
+    phase: str = "Pending"
+    reason: str = ""
+    conditions: tuple[_Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class _Pod(Wire, frozen=True):
+    metadata: Metadata
+    spec: _Spec
+    status: _Status = _Status()
+
+
+_decode = msgspec.json.Decoder(_Pod).decode
+
+
+def read_pod(raw: bytes | msgspec.Raw) -> Pod:
+    wire = _decode(raw)
+    metadata, spec, status = wire.metadata, wire.spec, wire.status
+    annotations = metadata.annotations
+    annotations.pop(_LAST_APPLIED, None)  # Often larger than all the rest of the pod.
+    membership, problem = read_membership(metadata, spec.scheduler_name)
+    try:
+        requests = _requests(spec, status)
+    except InputError as error:
+        requests = {PODS: 1}
+        problem = Cause(Reason.INVALID, f"Pod {metadata.key} has a bad request: {error}.")
+    shape, shared_requests = _shared(_shape(metadata, spec, requests))
+    scheduled = next((each for each in status.conditions if each.type == "PodScheduled"), None)
+    record = annotations.get(PLACEMENT) if spec.node_name else None
+    return Pod(
+        metadata.uid,
+        metadata.namespace,
+        metadata.name,
+        shared_requests,
+        shape,
+        created=metadata.created,
+        resource_version=metadata.resource_version,
+        labels=metadata.labels,
+        annotations=annotations,
+        owners=tuple(sorted(metadata.owner_references, key=lambda owner: not owner.controller)),
+        scheduler_name=spec.scheduler_name,
+        priority=spec.priority,
+        gated=bool(spec.scheduling_gates),
+        membership=membership,
+        node=spec.node_name,
+        phase=status.phase,
+        terminating=metadata.deletion_timestamp is not None,
+        rejected=status.phase == "Failed" and status.reason.startswith(_KUBELET_REFUSALS),
+        placement=Placement.parse(record) if record else None,
+        problem=problem,
+        unscheduled=(scheduled.reason, scheduled.message, scheduled.last_transition_time or "")
+        if scheduled and scheduled.status == "False"
+        else None,
+    )
+
+
+@lru_cache(maxsize=4096)
+def _shared(shape: Shape) -> tuple[Shape, Resources]:
+    """One copy for all the pods of a template, which saves memory and makes comparing quick."""
+    return shape, dict(shape.requests)
+
+
+def _requests(spec: _Spec, status: _Status) -> dict[str, int]:
+    return effective_requests(
+        spec.containers,
+        spec.init_containers,
+        pod_level=spec.resources,
+        overhead=spec.overhead,
+        statuses=status.container_statuses + status.init_container_statuses,
+        resize_is_infeasible=any(
+            each.type == "PodResizePending" and each.reason == "Infeasible"
+            for each in status.conditions
+        ),
+    )
+
+
+def _shape(metadata: Metadata, spec: _Spec, requests: Resources) -> Shape:
+    affinity = spec.affinity
+    return Shape(
+        tuple(sorted(requests.items())),
+        LabelSelector(equalities(spec.node_selector)),
+        required_nodes=affinity.required_nodes() if affinity else None,
+        preferred_nodes=affinity.preferred_nodes() if affinity else (),
+        tolerations=spec.tolerations,
+        host_ports=tuple(_host_ports(spec)),
+        affinity=affinity.attracting(metadata) if affinity else (),
+        anti_affinity=affinity.repelling(metadata) if affinity else (),
+        preferred_pods=affinity.preferred_pods(metadata) if affinity else (),
+        spread=tuple(each.read(metadata) for each in spec.topology_spread_constraints),
+        claims=tuple(dict.fromkeys(_claims(metadata, spec))),
+        unsupported=tuple(_unsupported(spec)),
+    )
+
+
+def _host_ports(spec: _Spec) -> Iterator[HostPort]:
+    sidecars = (each for each in spec.init_containers if each.is_sidecar)
+    for container in (*spec.containers, *sidecars):
+        for port in container.ports:
+            if number := port.host_port or (port.container_port if spec.host_network else 0):
+                yield HostPort(number, port.protocol or "TCP", port.host_ip or ANY_ADDRESS)
+
+
+def _claims(metadata: Metadata, spec: _Spec) -> Iterator[ClaimReference]:
+    for volume in spec.volumes:
+        if source := volume.get("persistentVolumeClaim"):
+            yield ClaimReference(msgspec.json.decode(source, type=_ClaimSource).claim_name)
+        elif "ephemeral" in volume:
+            name = msgspec.json.decode(volume.get("name", b'""'), type=str)
+            yield ClaimReference(f"{metadata.name}-{name}", ephemeral=True)
+
+
+def _unsupported(spec: _Spec) -> Iterator[str]:
+    if any("persistentVolumeClaim" in each or "ephemeral" in each for each in spec.volumes):
+        yield "persistent volume claims"
+    if spec.resource_claims:
+        yield "dynamic resource allocation (spec.resourceClaims)"
+    if spec.workload_ref or spec.scheduling_group:
+        yield "Kubernetes' own pod groups (spec.workloadRef, spec.schedulingGroup)"
+    for disk in sorted(_INLINE_DISKS.intersection(key for each in spec.volumes for key in each)):
+        yield f"inline {disk} volumes"

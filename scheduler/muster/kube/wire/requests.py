@@ -1,0 +1,85 @@
+"""A pod's effective requests: what the kubelet will count against the node."""
+
+from collections.abc import Iterable
+
+from msgspec import field
+
+from muster.kube.wire.common import Quantities, Wire, read_milli
+from muster.model.resources import CPU, MEMORY, PODS, from_milli, largest, total
+
+
+class Requirements(Wire, frozen=True):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+
+class Port(Wire, frozen=True):
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = ""
+    host_ip: str = field(default="", name="hostIP")
+
+
+class Container(Wire, frozen=True):
+    name: str = ""
+    resources: Requirements | None = None
+    restart_policy: str = ""
+    ports: tuple[Port, ...] = ()
+
+    @property
+    def is_sidecar(self) -> bool:
+        """Meaningful for init containers only."""
+        return self.restart_policy == "Always"
+
+
+class ContainerStatus(Wire, frozen=True):
+    name: str = ""
+    resources: Requirements | None = None
+    allocated_resources: Quantities = {}
+
+
+def effective_requests(
+    containers: Iterable[Container],
+    init_containers: Iterable[Container],
+    *,
+    pod_level: Requirements | None,
+    overhead: Quantities,
+    statuses: Iterable[ContainerStatus],
+    resize_is_infeasible: bool,
+) -> dict[str, int]:
+    resized = {status.name: status for status in statuses if status.resources is not None}
+
+    def running(container: Container) -> dict[str, int]:
+        """During a resize, the larger of what it asks for and what it has."""
+        status = resized.get(container.name)
+        if status is None or status.resources is None:
+            return _asked(container)
+        asked = {} if resize_is_infeasible else _asked(container)
+        actual = (status.resources.requests, status.allocated_resources)
+        return largest([asked, *map(read_milli, actual)])
+
+    sidecars: dict[str, int] = {}
+    peaks = []
+    for container in init_containers:
+        if container.is_sidecar:
+            sidecars = total([sidecars, running(container)])
+        else:
+            peaks.append(total([sidecars, _asked(container)]))
+    milli = total([sidecars, *map(running, containers)])
+    if peaks:
+        milli = largest([milli, *peaks])
+
+    if pod_level is not None:
+        defaults = {name: limit for name, limit in pod_level.limits.items() if name not in milli}
+        for name, amount in read_milli(defaults | pod_level.requests).items():
+            if name in (CPU, MEMORY) or name.startswith("hugepages-"):
+                milli[name] = amount
+    if overhead:
+        milli = total([milli, read_milli(overhead)])
+    return from_milli(milli) | {PODS: 1}
+
+
+def _asked(container: Container) -> dict[str, int]:
+    # A limit stands in for a missing request. The API server sees to that, but a file does not.
+    resources = container.resources
+    return read_milli(resources.limits | resources.requests) if resources else {}

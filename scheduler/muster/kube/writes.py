@@ -1,0 +1,177 @@
+"""Every write that the scheduler makes. Each names a UID or a version, so none hits a namesake."""
+
+import secrets
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+
+from muster.kube.client import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client
+from muster.kube.dialects import godel
+from muster.kube.dialects.adapter import Report
+from muster.kube.dialects.membership import ADAPTERS
+from muster.kube.wire.common import Metadata, Wire, timestamp
+from muster.kube.wire.pods import read_pod
+from muster.model.causes import Cause
+from muster.model.gangs import GangKey, PodGroup
+from muster.model.pods import Pod
+from muster.model.steps import LockPodGroup, Step
+from muster.state.effects import BindPod
+
+_LONGEST_NOTE_BYTES = 1024
+_LONGEST_NAME = 253
+
+
+class Note(msgspec.Struct, frozen=True):
+    """A Kubernetes Event."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    type: str
+    reason: str
+    message: str
+    at: float
+
+    @classmethod
+    def on_pod(cls, pod: Pod, type: str, reason: str, message: str, at: float) -> "Note":
+        return cls("v1", "Pod", pod.namespace, pod.name, pod.uid, type, reason, message, at)
+
+    @classmethod
+    def on_group(cls, group: PodGroup, reason: str, message: str, at: float) -> "Note":
+        namespace, name, dialect = group.key
+        api_version = ADAPTERS[dialect].api_version
+        return cls(
+            api_version, "PodGroup", namespace, name, group.uid, "Normal", reason, message, at
+        )
+
+
+class _Written(Wire, frozen=True):
+    metadata: Metadata
+
+
+async def bind(client: Client, effect: BindPod) -> None:
+    pod = effect.pod
+    binding = {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": pod.name, "uid": pod.uid, "annotations": effect.annotations},
+        "target": {"kind": "Node", "name": effect.node},
+    }
+    await client.request("POST", f"{_pod_path(pod)}/binding", binding)
+
+
+async def read_back(client: Client, pod: Pod) -> Pod | None:
+    """The pod as it is stored now, or None if it is gone."""
+    try:
+        stored = read_pod(await client.request("GET", _pod_path(pod)))
+    except ApiError as error:
+        if error.status == HTTPStatus.NOT_FOUND:
+            return None
+        raise
+    return stored if stored.uid == pod.uid else None
+
+
+async def mark_waiting(client: Client, pod: Pod, cause: Cause, now: float) -> None:
+    """The version makes this fail with a conflict, rather than land after the pod's bind."""
+    condition = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": cause.reason,
+        "message": clipped(cause.message),
+        "lastTransitionTime": (pod.unscheduled and pod.unscheduled[2]) or timestamp(now),
+    }
+    await _put_condition(client, pod, condition, {"resourceVersion": pod.resource_version})
+
+
+async def release(client: Client, pod: Pod, message: str, now: float) -> None:
+    """Delete a pod. The condition lets a Job's podFailurePolicy tell this from a crash."""
+    condition = {
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": "GangReleased",
+        "message": message,
+        "lastTransitionTime": timestamp(now),
+    }
+    await _put_condition(client, pod, condition, {"uid": pod.uid})
+    await client.request("DELETE", _pod_path(pod), {"preconditions": {"uid": pod.uid}})
+
+
+async def post_note(client: Client, note: Note) -> None:
+    suffix = f".{secrets.token_hex(8)}"
+    event = {
+        "metadata": {"name": note.name[: _LONGEST_NAME - len(suffix)].rstrip("-.") + suffix},
+        "involvedObject": {
+            "apiVersion": note.api_version,
+            "kind": note.kind,
+            "namespace": note.namespace,
+            "name": note.name,
+            "uid": note.uid,
+        },
+        "type": note.type,
+        "reason": note.reason,
+        "message": clipped(note.message),
+        "source": {"component": "muster"},
+        "firstTimestamp": timestamp(note.at),
+        "lastTimestamp": timestamp(note.at),
+        "count": 1,
+    }
+    await client.request("POST", f"/api/v1/namespaces/{note.namespace}/events", event)
+
+
+async def run_step(client: Client, step: Step) -> None:
+    match step:
+        case LockPodGroup(group, uid):
+            metadata = {"uid": uid, "annotations": {godel.LOCK: godel.LOCKED_FOR_BINDING}}
+            await _merge(client, _group_path(group), {"metadata": metadata})
+        case _:
+            raise TypeError(f"no way to carry out {step}")
+
+
+async def report(client: Client, group: PodGroup, wanted: Report, *, has_status: bool) -> bool:
+    """Write what differs, if the PodGroup is still as it was seen. Returns whether anything did."""
+    changes = {
+        field: value or None
+        for field, value in wanted.status.items()
+        if (value or None) != (group.status.get(field) or None)
+    }
+    if not changes:
+        return False
+    path, version = _group_path(group.key), group.resource_version
+    if wanted.annotations:
+        metadata = {"resourceVersion": version, "annotations": wanted.annotations}
+        written = await _merge(client, path, {"metadata": metadata})
+        version = msgspec.json.decode(written, type=_Written).metadata.resource_version
+    patch = {"metadata": {"resourceVersion": version}, "status": changes}
+    await _merge(client, f"{path}/status" if has_status else path, patch)
+    return True
+
+
+def clipped(message: str) -> str:
+    """A message within the limit that Kubernetes sets for an Event's."""
+    encoded = message.encode(errors="replace")
+    if len(encoded) <= _LONGEST_NOTE_BYTES:
+        return encoded.decode()
+    return encoded[: _LONGEST_NOTE_BYTES - 3].decode(errors="ignore") + "..."
+
+
+async def _put_condition(
+    client: Client, pod: Pod, condition: dict[str, str], precondition: dict[str, str]
+) -> None:
+    patch = {"metadata": precondition, "status": {"conditions": [condition]}}
+    await client.request("PATCH", f"{_pod_path(pod)}/status", patch, content_type=STRATEGIC_PATCH)
+
+
+async def _merge(client: Client, path: str, patch: dict[str, Any]) -> bytes:
+    return await client.request("PATCH", path, patch, content_type=MERGE_PATCH)
+
+
+def _pod_path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def _group_path(key: GangKey) -> str:
+    api_version = ADAPTERS[key.dialect].api_version
+    return f"/apis/{api_version}/namespaces/{key.namespace}/podgroups/{key.name}"

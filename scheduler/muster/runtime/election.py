@@ -1,0 +1,60 @@
+"""Tells the actor when this replica leads. One that loses the Lease becomes a standby again."""
+
+import anyio
+import structlog
+
+from muster.kube.lease import Lease
+from muster.runtime.actor import Actor
+from muster.runtime.feeds import Feeds
+from muster.state.events import LeadershipGained, LeadershipLost
+
+log = structlog.get_logger()
+
+
+class Election:
+    def __init__(self, lease: Lease | None, identity: str, actor: Actor, feeds: Feeds) -> None:
+        """With no Lease, this replica always leads."""
+        self._lease = lease
+        self._identity = identity
+        self._actor = actor
+        self._feeds = feeds
+        self._ready = False
+
+    @property
+    def leader(self) -> str | None:
+        return self._lease.holder if self._lease else self._identity
+
+    @property
+    def ready(self) -> bool:
+        """The lists are in, and this replica leads or knows who does."""
+        follows = self.leader not in (None, self._identity)
+        self._ready = self._ready or follows or self._actor.state.leading
+        return self._ready
+
+    def may_write(self) -> bool:
+        return self._lease is None or self._lease.held
+
+    async def run(self) -> None:
+        await self._feeds.synced()
+        if self._lease is None:
+            await self._lead(epoch=0)
+            return
+        try:
+            while True:
+                await self._lease.acquire()
+                async with anyio.create_task_group() as term:
+                    term.start_soon(self._take_over, self._lease.epoch)
+                    await self._lease.keep()
+                    term.cancel_scope.cancel()
+                log.warning("lost the Lease")
+                await self._actor.submit([LeadershipLost()])
+        finally:
+            await self._lease.release()
+
+    async def _take_over(self, epoch: int) -> None:
+        await self._feeds.catch_up()
+        await self._lead(epoch)
+
+    async def _lead(self, epoch: int) -> None:
+        await self._actor.submit([LeadershipGained(epoch)])
+        log.info("leading", identity=self._identity, epoch=epoch)

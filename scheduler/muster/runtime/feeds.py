@@ -1,0 +1,103 @@
+"""The watches that feed the actor. Those of PodGroups come and go with their definitions."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+import anyio
+import msgspec
+import structlog
+
+from muster.kube import kinds
+from muster.kube.client import Client, KubeError
+from muster.kube.discovery import Served, api_path, served
+from muster.kube.watch import Change, Removed, Watch
+from muster.model.errors import InputError
+from muster.model.gangs import Dialect
+from muster.state.events import Event, ReportsLost
+
+log = structlog.get_logger()
+
+# One for each watch, and one for discovery.
+CONNECTIONS = len(kinds.BUILT_IN) + 2 * len(kinds.POD_GROUPS)
+
+_DISCOVERY_SECONDS = 3
+
+
+class Feeds:
+    def __init__(
+        self, client: Client, submit: Callable[[Sequence[Event]], Awaitable[None]]
+    ) -> None:
+        self.served: dict[Dialect, Served] = {}
+        self._client = client
+        self._submit = submit
+        self._watches = {kind: self._watch(kind) for kind in kinds.BUILT_IN}
+        self._first_lists = {dialect: anyio.Event() for dialect in kinds.POD_GROUPS}
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            for watch in self._watches.values():
+                tasks.start_soon(watch.run)
+            for dialect in kinds.POD_GROUPS:
+                tasks.start_soon(self._follow_definition, dialect)
+
+    async def synced(self) -> None:
+        """Return once everything that is served has been listed."""
+        for event in (
+            *(each.synced for each in self._watches.values()),
+            *self._first_lists.values(),
+        ):
+            await event.wait()
+
+    async def catch_up(self) -> None:
+        """A watch can lag, so make sure of every bind that the last leader made."""
+        await self._watches[kinds.POD].resync()
+
+    async def _follow_definition(self, dialect: Dialect) -> None:
+        watching = anyio.Lock()
+        async with anyio.create_task_group() as tasks:
+
+            async def follow() -> None:
+                async with watching, anyio.create_task_group() as listing:
+                    watch = self._watch(kinds.POD_GROUPS[dialect])
+                    listing.start_soon(watch.run)
+                    await watch.synced.wait()
+                    self._first_lists[dialect].set()
+
+            while True:
+                await self._discover(dialect)
+                if dialect in self.served and not watching.locked():
+                    tasks.start_soon(follow)
+                await anyio.sleep(_DISCOVERY_SECONDS)
+
+    async def _discover(self, dialect: Dialect) -> None:
+        kind = kinds.POD_GROUPS[dialect]
+        try:
+            answer = await served(self._client, kind.api_version, kind.plural)
+        except KubeError as error:
+            log.warning("discovery failed", api=kind.api_version, error=str(error))
+            return
+        before = self.served.pop(dialect, None)
+        if answer is None:
+            self._first_lists[dialect].set()
+        else:
+            self.served[dialect] = answer
+        if answer != before:
+            log.info("PodGroup API", api=kind.api_version, served=answer is not None)
+            await self._submit([ReportsLost()])
+
+    def _watch(self, kind: kinds.Kind) -> Watch:
+        async def deliver(changes: list[Change]) -> None:
+            await self._submit([event for each in changes if (event := _translate(kind, each))])
+
+        return Watch(self._client, f"{api_path(kind.api_version)}/{kind.plural}", deliver)
+
+
+def _translate(kind: kinds.Kind, change: Change) -> Event | None:
+    if isinstance(change, Removed):
+        return kind.removed(change.namespace, change.name, change.uid)
+    try:
+        return kind.updated(change.raw)
+    except (msgspec.MsgspecError, InputError) as error:
+        metadata = msgspec.json.decode(change.raw)["metadata"]
+        where = {"namespace": metadata.get("namespace"), "name": metadata.get("name")}
+        log.error("cannot read an object", kind=kind.name, **where, error=str(error))
+        return None

@@ -1,0 +1,128 @@
+"""Turns what happens in each cycle into its trace, its metrics and its log line."""
+
+from dataclasses import dataclass, field
+
+import structlog
+from msgspec import structs
+
+from muster.framework import Plan, Refusal
+from muster.framework.guard import PluginError, Stopwatch
+from muster.model.causes import Cause, Reason
+from muster.runtime import clock
+from muster.runtime.metrics import Metrics
+from muster.runtime.traces.record import QUEUE_WAIT, Bind, CycleRecord, Stage
+from muster.runtime.traces.tracer import Tracer
+from muster.state.attempts import Attempt
+from muster.state.effects import BindPod, RecordWait
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class _Unfinished:
+    """A committed cycle whose binds are not all in."""
+
+    record: CycleRecord
+    expected: int
+    prepares: bool
+    binds: list[Bind] = field(default_factory=list)
+
+
+class Journal:
+    def __init__(self, tracer: Tracer, metrics: Metrics, stopwatch: Stopwatch) -> None:
+        self._tracer = tracer
+        self._metrics = metrics
+        self._stopwatch = stopwatch
+        self._unfinished: dict[str, _Unfinished] = {}
+
+    def new_plan_id(self) -> str:
+        """A plan is known by the id of its cycle's trace."""
+        return self._tracer.new_trace_id()
+
+    def gang_held_back(self, wait: RecordWait) -> None:
+        now_ns = clock.now_ns()
+        stages = (Stage("pre-filter", now_ns, now_ns),)
+        record = CycleRecord(
+            self.new_plan_id(), str(wait.gang), wait.members, stages, (), "", "", "", {}
+        )
+        self._finish(record, "waiting", wait.cause)
+
+    def plugin_failed(self, error: PluginError) -> None:
+        log.error("cycle failed", error=str(error), exc_info=error.__cause__)
+
+    def cycle_closed(
+        self,
+        plan_id: str,
+        attempt: Attempt,
+        outcome: Plan | Refusal,
+        opened_ns: int,
+        closing_ns: int,
+        *,
+        overruled: bool,
+    ) -> None:
+        closed_ns = clock.now_ns()
+        self._metrics.cycle_seconds.observe((closed_ns - opened_ns) / 1e9)
+        record = CycleRecord(
+            plan_id,
+            str(attempt.gang),
+            sum(len(demand.pods) for demand in attempt.context.demands),
+            (
+                Stage(QUEUE_WAIT, min(int(attempt.queued_at * 1e9), opened_ns), opened_ns),
+                *(Stage(name, *times) for name, times in self._stopwatch.stages.items()),
+                Stage("commit", closing_ns, closed_ns),
+            ),
+            binds=(),
+            outcome="",
+            reason="",
+            message="",
+            plugin_seconds={name: ns / 1e9 for name, ns in self._stopwatch.plugin_ns.items()},
+        )
+        if isinstance(outcome, Refusal):
+            self._finish(record, "conflict" if overruled else "waiting", outcome.cause)
+        elif outcome.complete and outcome.placements:
+            prepares = any(each.steps or each.extensions for each in outcome.placements) or any(
+                each.pod_group and each.pod_group.needs_lock for each in attempt.circle.values()
+            )
+            self._unfinished[plan_id] = _Unfinished(record, len(outcome.placements), prepares)
+        else:
+            self._finish(record, "held", outcome.rest.cause if outcome.rest else None)
+
+    def bind_ended(self, effect: BindPod, start_ns: int, error: str | None) -> None:
+        end_ns = clock.now_ns()
+        self._metrics.bind_ended((end_ns - start_ns) / 1e9, failed=error is not None)
+        if error is not None:
+            log.warning("bind failed", pod=str(effect.pod), node=effect.node, error=error)
+        if unfinished := self._unfinished.get(effect.plan_id):
+            unfinished.binds.append(Bind(effect.pod.name, effect.node, start_ns, end_ns, error))
+            if len(unfinished.binds) == unfinished.expected:
+                failure = next(filter(None, (each.error for each in unfinished.binds)), None)
+                self._end(effect.plan_id, Cause(Reason.ERROR, failure) if failure else None)
+
+    def plan_abandoned(self, plan_id: str, cause: Cause) -> None:
+        if plan_id in self._unfinished:
+            self._end(plan_id, cause)
+
+    def leadership_lost(self) -> None:
+        for plan_id in list(self._unfinished):
+            self._end(plan_id, Cause(Reason.ERROR, "This replica lost the Lease."))
+
+    def _end(self, plan_id: str, cause: Cause | None) -> None:
+        unfinished = self._unfinished.pop(plan_id)
+        stages, binds = unfinished.record.stages, tuple(unfinished.binds)
+        if unfinished.prepares:
+            ready_ns = min((bind.start_ns for bind in binds), default=clock.now_ns())
+            stages += (Stage("pre-bind", stages[-1].end_ns, ready_ns),)
+        record = structs.replace(unfinished.record, stages=stages, binds=binds)
+        self._finish(record, "conflict" if cause else "bound", cause)
+
+    def _finish(self, record: CycleRecord, outcome: str, cause: Cause | None) -> None:
+        if cause and cause.reason is Reason.ERROR and cause.topic != "conflict":
+            outcome = "error"
+        reason, message = (cause.reason.value, cause.message) if cause else ("", "")
+        self._tracer.record(
+            structs.replace(record, outcome=outcome, reason=reason, message=message)
+        )
+        self._metrics.cycle_ended(outcome)
+        write = log.debug if outcome == "waiting" else log.info
+        why = {"reason": reason, "message": message} if cause else {}
+        write("cycle", gang=record.gang, outcome=outcome, trace_id=record.trace_id, **why)

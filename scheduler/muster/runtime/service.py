@@ -1,0 +1,117 @@
+"""`muster run`: puts the parts together, and takes them down in order when told to stop."""
+
+import gc
+import os
+import secrets
+import signal
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import anyio
+import structlog
+from msgspec import Struct
+
+from muster.framework import Framework
+from muster.kube.client import Client, KubeError
+from muster.kube.credentials import load_credentials
+from muster.kube.lease import Lease
+from muster.model.errors import InputError
+from muster.runtime import feeds, reporter, workers
+from muster.runtime.actor import Actor
+from muster.runtime.election import Election
+from muster.runtime.journal import Journal
+from muster.runtime.logs import configure_logging
+from muster.runtime.metrics import Metrics
+from muster.runtime.outbox import Outbox
+from muster.runtime.routes import Address, Routes, serving
+from muster.runtime.traces.tracer import Tracer, open_tracer
+from muster.state.state import State
+
+log = structlog.get_logger()
+
+# With the release of the Lease and the last traces, a stop takes at most ten seconds.
+_BIND_DRAIN_SECONDS = 4.0
+_STATUS_DRAIN_SECONDS = 1.0
+
+
+class Settings(Struct, frozen=True):
+    kubeconfig: Path | None
+    scheduler_names: list[str]
+    listen: Address
+    probe_listen: Address | None
+    leader_elect: bool
+
+
+def run(settings: Settings, framework: Framework) -> None:
+    configure_logging()
+    # Nearly all that is allocated is freed by reference counts, so collecting often only costs.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+    with open_tracer() as tracer:
+        anyio.run(_serve, settings, framework, tracer, backend_options={"use_uvloop": True})
+
+
+async def _serve(settings: Settings, framework: Framework, tracer: Tracer) -> None:
+    credentials = await load_credentials(settings.kubeconfig)
+    async with AsyncExitStack() as stack:
+        # Separate pools, so that neither a renewal nor a watch ever queues behind binds.
+        sizes = (feeds.CONNECTIONS, workers.WORKERS + reporter.WRITERS, 2)
+        watch_client, write_client, lease_client = [
+            await stack.enter_async_context(Client(credentials, connections=size)) for size in sizes
+        ]
+        await _check_access(lease_client)
+
+        state, outbox = State(framework, settings.scheduler_names), Outbox()
+        metrics = Metrics(state)
+        journal = Journal(tracer, metrics, framework.stopwatch)
+        actor = Actor(state, outbox, journal)
+        sources = feeds.Feeds(watch_client, actor.submit)
+        identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        lease = Lease(lease_client, credentials.namespace, _lease_name(settings), identity)
+        election = Election(lease if settings.leader_elect else None, identity, actor, sources)
+        pool = workers.Workers(actor, outbox, journal, write_client, election.may_write)
+        lane = reporter.Reporter(state, outbox, write_client, sources.served, election.may_write)
+
+        signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
+        routes = Routes(state, election, metrics, tracer)
+        await stack.enter_async_context(serving(settings.listen, routes.everything()))
+        if settings.probe_listen:
+            await stack.enter_async_context(serving(settings.probe_listen, routes.probes()))
+
+        log.info("started", server=credentials.server, scheduler_names=settings.scheduler_names)
+        async with anyio.create_task_group() as tasks:
+            for part in (actor, sources, election, pool, lane):
+                tasks.start_soon(part.run)
+            await _drain_on_signal(signals, pool, outbox)
+            tasks.cancel_scope.cancel()
+    log.info("stopped")
+
+
+async def _check_access(client: Client) -> None:
+    try:
+        await client.request("GET", "/api", timeout_seconds=10)
+    except KubeError as error:
+        raise InputError(f"cannot use the API server: {error}") from error
+
+
+def _lease_name(settings: Settings) -> str:
+    """Replicas that answer to the same names compete for one Lease."""
+    names = settings.scheduler_names
+    default = "muster" if "muster" in names else f"muster-{min(names)}"
+    return os.environ.get("MUSTER_LEASE_NAME") or default
+
+
+async def _drain_on_signal(
+    signals: AsyncIterator[signal.Signals], pool: workers.Workers, outbox: Outbox
+) -> None:
+    """Finish the binds that are under way, so that a stop leaves no gang half-bound."""
+    log.info("stopping", signal=(await anext(signals)).name)
+    pool.planning = False
+    with anyio.move_on_after(_BIND_DRAIN_SECONDS):
+        while outbox.binding:  # noqa: ASYNC110
+            await anyio.sleep(0.05)
+    with anyio.move_on_after(_STATUS_DRAIN_SECONDS):
+        while outbox.binding or outbox.next_due is not None:  # noqa: ASYNC110
+            await anyio.sleep(0.05)

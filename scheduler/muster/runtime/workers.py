@@ -1,0 +1,122 @@
+"""Worker coroutines. Each sends a bind if one is waiting, and otherwise plans the next gang.
+
+So there are never more binds in flight than workers, and planning runs only just ahead of them.
+"""
+
+from collections.abc import Callable
+from http import HTTPStatus
+
+import anyio
+
+from muster.cycle.puzzle import Sliced
+from muster.cycle.run import run_cycle
+from muster.framework import Plan, Refusal, SchedulingContext
+from muster.kube import writes
+from muster.kube.client import ApiError, Client, KubeError
+from muster.runtime import clock
+from muster.runtime.actor import Actor
+from muster.runtime.journal import Journal
+from muster.runtime.outbox import Outbox
+from muster.state.effects import BindPod, RunStep
+from muster.state.events import BindFailed, BindSucceeded, StepFinished
+
+WORKERS = 32
+
+_RETRY_SECONDS = 1.0
+
+
+class Workers:
+    def __init__(
+        self,
+        actor: Actor,
+        outbox: Outbox,
+        journal: Journal,
+        client: Client,
+        may_write: Callable[[], bool],
+    ) -> None:
+        self.planning = True
+        self._actor = actor
+        self._outbox = outbox
+        self._journal = journal
+        self._client = client
+        self._may_write = may_write
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            for _ in range(WORKERS):
+                tasks.start_soon(self._work)
+
+    async def _work(self) -> None:
+        outbox = self._outbox
+        while True:
+            if outbox.urgent:
+                effect = outbox.urgent.popleft()
+                outbox.urgent_in_flight += 1
+                await (self._bind(effect) if isinstance(effect, BindPod) else self._step(effect))
+                outbox.urgent_in_flight -= 1
+            elif self.planning and self._actor.state.has_work:
+                await self._actor.lend_attempt(self._cycle)
+                if not outbox.urgent:
+                    await anyio.lowlevel.checkpoint()
+            else:
+                await outbox.workers.wait()
+
+    def _cycle(self, context: SchedulingContext) -> Sliced[Plan | Refusal]:
+        return run_cycle(self._actor.state.books.framework, context, self._journal.plugin_failed)
+
+    async def _step(self, effect: RunStep) -> None:
+        error = None
+        try:
+            if not self._may_write():
+                error = "This replica lost the Lease."
+            elif effect.plan_id in self._actor.state.books.launches:
+                await writes.run_step(self._client, effect.step)
+        except KubeError as failure:
+            error = f"Preparing to bind failed: {failure}"
+        await self._actor.submit([StepFinished(effect.plan_id, error)])
+
+    async def _bind(self, effect: BindPod) -> None:
+        start_ns, pod = clock.now_ns(), effect.pod
+        result = await self._bind_for_certain(effect)
+        await self._actor.submit([result])
+        error = result.error if isinstance(result, BindFailed) else None
+        self._journal.bind_ended(effect, start_ns, error)
+        if isinstance(result, BindSucceeded) and result.node == effect.node:
+            message = f"Successfully assigned {pod} to {effect.node}"
+            note = writes.Note.on_pod(pod, "Normal", "Scheduled", message, clock.now())
+            self._outbox.put_background(note)
+
+    async def _bind_for_certain(self, effect: BindPod) -> BindSucceeded | BindFailed:
+        """Go on until it is known whether the pod is bound. Its room stays held meanwhile."""
+        plan_id, uid = effect.plan_id, effect.pod.uid
+        while self._may_write() and self._actor.state.wants_bind(plan_id, uid):
+            try:
+                await writes.bind(self._client, effect)
+                return BindSucceeded(plan_id, uid, effect.node)
+            except KubeError as error:
+                if result := await self._look_into(effect, error):
+                    return result
+                pause = error.retry_after_seconds if isinstance(error, ApiError) else None
+            await anyio.sleep(pause or _RETRY_SECONDS)
+        # The watch may have settled it while we waited.
+        known = self._actor.state.books.pods.get(uid)
+        if known and known.node:
+            return BindSucceeded(plan_id, uid, known.node)
+        return BindFailed(plan_id, uid, "the plan was given up")
+
+    async def _look_into(
+        self, effect: BindPod, error: KubeError
+    ) -> BindSucceeded | BindFailed | None:
+        """What came of a bind that was not confirmed, or None if it should be sent again."""
+        status = error.status if isinstance(error, ApiError) else HTTPStatus.GATEWAY_TIMEOUT
+        if status == HTTPStatus.TOO_MANY_REQUESTS:
+            return None
+        try:
+            stored = await writes.read_back(self._client, effect.pod)
+        except KubeError:
+            return None
+        if stored and stored.node:
+            return BindSucceeded(effect.plan_id, stored.uid, stored.node)
+        if stored and status == HTTPStatus.GATEWAY_TIMEOUT:
+            return None  # The request may still land.
+        return BindFailed(effect.plan_id, effect.pod.uid, str(error))

@@ -1,0 +1,156 @@
+"""Drives the core on a virtual clock, and plays the API server and the kubelets for it."""
+
+import heapq
+import itertools
+import math
+from collections.abc import Iterable
+
+from msgspec import Struct, structs
+
+from muster.cycle.run import run_to_end
+from muster.framework import Framework
+from muster.kube.dialects.settings import SIMULATED_RUNTIME, invalid, positive_seconds
+from muster.model.errors import InputError
+from muster.model.placements import PLACEMENT, Placement
+from muster.model.pods import Pod
+from muster.model.steps import LockPodGroup, Step
+from muster.state import effects, events
+from muster.state.state import State
+
+# Once nothing more arrives or ends, wait times may still free room. Retries go on for ever, though.
+_QUIET_SECONDS = 3 * 3600
+
+
+class Fate(Struct, rename="camel"):
+    """What became of one pod."""
+
+    namespace: str
+    name: str
+    node: str | None = None
+    gpu: str | None = None
+    bound_at_seconds: float | None = None
+    reason: str | None = None
+
+
+class Simulation:
+    def __init__(self, framework: Framework, scheduler_names: Iterable[str]) -> None:
+        self.state = State(framework, scheduler_names)
+        self.cycles = 0
+        self._start = self._now = self._last_event = 0.0
+        self._agenda: list[tuple[float, int, events.Event]] = []
+        self._order = itertools.count()
+        self._fates: dict[str, Fate] = {}
+
+    @property
+    def seconds(self) -> float:
+        return self._last_event - self._start
+
+    def run(self, objects: list[events.Event]) -> list[Fate]:
+        pods = [event.pod for event in objects if isinstance(event, events.PodUpdated)]
+        self._start = self._now = min((pod.created for pod in pods if pod.created), default=0.0)
+        for event in objects:
+            self._introduce(event)
+        self._schedule(self._start, events.LeadershipGained(epoch=0))
+        while True:
+            self._work()
+            next_event = self._agenda[0][0] if self._agenda else math.inf
+            self._now = min(next_event, self.state.next_deadline or math.inf)
+            if not self._agenda and self._now > self._last_event + _QUIET_SECONDS:
+                break
+        for pod in pods:
+            self._explain(pod)
+        return list(self._fates.values())
+
+    def _introduce(self, event: events.Event) -> None:
+        match event:
+            case events.PodUpdated(pod):
+                pod = structs.replace(pod, created=pod.created or self._start)
+                self._fates[pod.uid] = Fate(pod.namespace, pod.name, pod.node or None)
+                # A pod that has a node is a fact, which older pending pods must not undo.
+                self._schedule(
+                    self._start if pod.node else pod.created, events.PodUpdated(_checked(pod))
+                )
+                if pod.node and not pod.finished:
+                    self._plan_end(pod, pod.created)
+            case events.PodGroupUpdated(group):
+                shift = 0.0 if group.created else self._start
+                deadline = None if group.deadline is None else group.deadline + shift
+                group = structs.replace(group, created=group.created + shift, deadline=deadline)
+                self._schedule(max(group.created, self._start), events.PodGroupUpdated(group))
+            case _:
+                self._schedule(self._start, event)
+
+    def _work(self) -> None:
+        """Do all that can be done without time passing."""
+        state = self.state
+        while True:
+            while self._agenda and self._agenda[0][0] <= self._now:
+                self._last_event = self._now
+                self._apply(heapq.heappop(self._agenda)[2])
+            if pending := state.settle(self._now):
+                for effect in pending:
+                    self._perform(effect)
+            elif not state.has_work:
+                return
+            elif attempt := state.open_attempt(self._now):
+                self.cycles += 1
+                outcome = run_to_end(state.books.framework, attempt.context)
+                state.close_attempt(outcome, f"{self.cycles:032x}", self._now)
+
+    def _apply(self, event: events.Event) -> None:
+        released = isinstance(event, events.PodUpdated) and self._fates[event.pod.uid].reason
+        if not released:
+            self.state.apply(event, self._now)
+
+    def _perform(self, effect: effects.Effect) -> None:
+        match effect:
+            case effects.BindPod(_, pod, node, annotations):
+                fate = self._fates[pod.uid]
+                fate.node, fate.bound_at_seconds = node, self._now - self._start
+                placement = Placement.parse(annotations[PLACEMENT])
+                running = structs.replace(pod, node=node, phase="Running", placement=placement)
+                self._schedule(self._now, events.PodUpdated(running))
+                self._plan_end(running, self._now)
+            case effects.RunStep(plan_id, step):
+                for event in (*self._results_of(step), events.StepFinished(plan_id)):
+                    self._schedule(self._now, event)
+            case effects.ReleasePod(pod, message):
+                self._fates[pod.uid].reason = f"GangReleased: {message}"
+                self._schedule(self._now, events.PodDeleted(pod.uid))
+
+    def _results_of(self, step: Step) -> list[events.Event]:
+        """What the watches would show once the step is done."""
+        if isinstance(step, LockPodGroup) and (
+            group := self.state.books.gangs[step.group].pod_group
+        ):
+            return [events.PodGroupUpdated(structs.replace(group, needs_lock=False))]
+        return []
+
+    def _plan_end(self, pod: Pod, started: float) -> None:
+        if not _checked(pod).problem and (text := pod.annotations.get(SIMULATED_RUNTIME)):
+            ended = structs.replace(pod, phase="Succeeded")
+            self._schedule(started + positive_seconds(text), events.PodUpdated(ended))
+
+    def _schedule(self, when: float, event: events.Event) -> None:
+        heapq.heappush(self._agenda, (when, next(self._order), event))
+
+    def _explain(self, pod: Pod) -> None:
+        fate = self._fates[pod.uid]
+        if fate.node:
+            return
+        if waiting := self.state.waiting(pod.uid):
+            fate.reason = f"{waiting[1].reason}: {waiting[1].message}"
+        elif pod.scheduler_name not in self.state.books.scheduler_names:
+            fate.reason = f"OtherScheduler: Its schedulerName is {pod.scheduler_name}."
+        elif pod.gated:
+            fate.reason = "SchedulingGated: It has scheduling gates."
+        else:
+            fate.reason = "Ended: It was deleted, or ended, before it had a node."
+
+
+def _checked(pod: Pod) -> Pod:
+    try:
+        positive_seconds(pod.annotations.get(SIMULATED_RUNTIME, "1s"))
+    except InputError as error:
+        return structs.replace(pod, problem=invalid(SIMULATED_RUNTIME, error))
+    return pod

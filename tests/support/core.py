@@ -1,0 +1,197 @@
+"""Drives the I/O-free core with manifests, in place of an API server, and audits it as it goes."""
+
+import copy
+import itertools
+from collections import Counter
+
+import msgspec
+
+from muster.cycle.run import run_to_end
+from muster.framework import Framework
+from muster.framework.config import Config
+from muster.kube import kinds
+from muster.kube.wire.common import timestamp
+from muster.model.resources import total
+from muster.state import effects, events
+from muster.state.state import State
+
+_KINDS = {(k.api_version, k.name): k for k in (*kinds.BUILT_IN, *kinds.POD_GROUPS.values())}
+_MOST_CYCLES_AT_ONCE = 100_000
+
+
+class Core:
+    """Objects are known by kind and name. Outside `default`, a name is "namespace/name"."""
+
+    def __init__(self, *manifests, config=None, scheduler_names=("muster",)):
+        self.now = 1_700_000_000.0
+        self.objects = {}
+        self.effects = []
+        self.tried = []  # The gang of each cycle, by name.
+        self.unbindable = set()  # Pods whose binds fail.
+        self.answers = True  # If not, binds and steps pile up in `unanswered`.
+        self.unanswered = []
+        self._config = config or {}
+        self._scheduler_names = scheduler_names
+        self._serial = itertools.count(1)
+        self.restart()
+        self.add(*manifests)
+
+    def restart(self):
+        """A new leader, which knows only what the objects say."""
+        self.framework = Framework(Config.parse(self._config))
+        self.state = State(self.framework, self._scheduler_names)
+        self.unanswered = []
+        for manifest in self.objects.values():
+            self._announce(manifest)
+        self.state.apply(events.LeadershipGained(next(self._serial)), self.now)
+        self.run()
+
+    def add(self, *manifests, run=True):
+        for manifest in map(copy.deepcopy, manifests):
+            metadata = manifest["metadata"]
+            if _kind(manifest).namespaced:
+                metadata.setdefault("namespace", "default")
+            metadata.setdefault("uid", f"uid-{next(self._serial)}")
+            metadata.setdefault("creationTimestamp", timestamp(self.now))
+            key = manifest["kind"], _name(metadata.get("namespace"), metadata["name"])
+            assert key not in self.objects, f"{key} exists"
+            self.objects[key] = manifest
+            self._announce(manifest)
+        if run:
+            self.run()
+
+    def add_in_turn(self, *manifests):
+        for manifest in manifests:
+            self.add(manifest)
+
+    def patch(self, kind, name, patch, *, run=True):
+        _merge(self.objects[kind, name], patch)
+        self._announce(self.objects[kind, name])
+        if run:
+            self.run()
+
+    def delete(self, kind, *names, run=True):
+        for name in names:
+            manifest = self.objects.pop((kind, name))
+            metadata = manifest["metadata"]
+            identity = metadata.get("namespace", ""), metadata["name"], metadata["uid"]
+            self.state.apply(_kind(manifest).removed(*identity), self.now)
+        if run:
+            self.run()
+
+    def set_phase(self, phase, *names):
+        for name in names:
+            self.patch("Pod", name, {"status": {"phase": phase}})
+
+    def terminate(self, name):
+        self.patch("Pod", name, {"metadata": {"deletionTimestamp": timestamp(self.now)}})
+
+    def wait(self, seconds):
+        end = self.now + seconds
+        while (deadline := self.state.next_deadline) is not None and deadline <= end:
+            self.now = deadline
+            self.run()
+        self.now = end
+        self.run()
+
+    @property
+    def bound(self):
+        """The node of each pod that has one."""
+        pods = ((name, each) for (kind, name), each in self.objects.items() if kind == "Pod")
+        return {name: each["spec"]["nodeName"] for name, each in pods if "nodeName" in each["spec"]}
+
+    def cause(self, name):
+        waiting = self.state.waiting(self.objects["Pod", name]["metadata"]["uid"])
+        return waiting and waiting[1]
+
+    def emitted(self, kind):
+        return [effect for effect in self.effects if isinstance(effect, kind)]
+
+    @property
+    def released(self):
+        return [effect.pod.name for effect in self.emitted(effects.ReleasePod)]
+
+    def run(self):
+        """Do all that can be done without time passing."""
+        for _ in range(_MOST_CYCLES_AT_ONCE):
+            if not self.step():
+                self.audit()
+                return
+        raise AssertionError("the core never comes to rest")
+
+    def step(self):
+        if produced := self.state.settle(self.now):
+            self.effects += produced
+            for effect in produced:
+                self._perform(effect)
+        elif not self.state.has_work:
+            return False
+        elif attempt := self.state.open_attempt(self.now):
+            self.tried.append(attempt.gang.name)
+            outcome = run_to_end(self.framework, attempt.context)
+            self.state.close_attempt(outcome, f"plan-{next(self._serial)}", self.now)
+        return True
+
+    def answer(self, effect, *, run=True):
+        """Play the API server's part for a bind or a step."""
+        if isinstance(effect, effects.RunStep):
+            self.state.apply(events.StepFinished(effect.plan_id), self.now)
+        elif self.state.wants_bind(effect.plan_id, effect.pod.uid):
+            self._bind(effect)
+        if run:
+            self.run()
+
+    def audit(self):
+        """The ledger is what the objects and the holds add up to."""
+        books = self.state.books
+        charges = [(pod, pod.node) for pod in books.pods.values() if pod.node and not pod.finished]
+        charges += [(hold.pod, hold.node) for hold in books.holds.all()]
+        for row in books.ledger.rows:
+            expected = [pod for pod, node in charges if node == row.node.name]
+            assert Counter(pod.uid for pod in row.pods) == Counter(pod.uid for pod in expected)
+            assert row.requested == total(pod.requests for pod in expected)
+        assert all(hold.expires > self.now for hold in books.holds.all())
+
+    def _perform(self, effect):
+        if isinstance(effect, effects.ReleasePod):
+            self.delete("Pod", _name(effect.pod.namespace, effect.pod.name), run=False)
+        elif isinstance(effect, effects.BindPod | effects.RunStep):
+            if self.answers:
+                self.answer(effect, run=False)
+            else:
+                self.unanswered.append(effect)
+
+    def _bind(self, effect):
+        pod = effect.pod
+        name = _name(pod.namespace, pod.name)
+        if name in self.unbindable:
+            self.state.apply(events.BindFailed(effect.plan_id, pod.uid, "500 broken"), self.now)
+        else:
+            self.state.apply(events.BindSucceeded(effect.plan_id, pod.uid, effect.node), self.now)
+            bound = {
+                "metadata": {"annotations": effect.annotations},
+                "spec": {"nodeName": effect.node},
+            }
+            self.patch("Pod", name, bound, run=False)
+
+    def _announce(self, manifest):
+        manifest["metadata"]["resourceVersion"] = str(next(self._serial))
+        self.state.apply(_kind(manifest).updated(msgspec.json.encode(manifest)), self.now)
+
+
+def _kind(manifest):
+    return _KINDS[manifest["apiVersion"], manifest["kind"]]
+
+
+def _name(namespace, name):
+    return name if namespace in (None, "", "default") else f"{namespace}/{name}"
+
+
+def _merge(target, patch):
+    for key, value in patch.items():
+        if value is None:
+            target.pop(key, None)
+        elif isinstance(value, dict):
+            _merge(target.setdefault(key, {}), value)
+        else:
+            target[key] = value

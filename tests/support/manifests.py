@@ -1,0 +1,82 @@
+"""Builders with valid defaults, so that a test shows only what matters to it."""
+
+from muster.sandbox.nodes import node_manifest as node
+
+__all__ = ["APIS", "gang", "member_of", "node", "nodes", "owned_by", "pod", "pod_group"]
+
+APIS = {
+    "godel": "scheduling.godel.kubewharf.io/v1alpha1",
+    "koordinator": "scheduling.sigs.k8s.io/v1alpha1",
+    "scheduler-plugins": "scheduling.x-k8s.io/v1alpha1",
+    "volcano": "scheduling.volcano.sh/v1beta1",
+}
+
+
+def nodes(count, gpus, **options):
+    """n1, n2, and so on."""
+    return [node(f"n{number}", gpus=gpus, **options) for number in range(1, count + 1)]
+
+
+def pod(
+    name,
+    gpus=0,
+    *,
+    requests=None,
+    labels=None,
+    annotations=None,
+    metadata=None,
+    scheduler="muster",
+    **spec,
+):
+    """Further keywords are fields of the pod's spec, as Kubernetes spells them."""
+    amounts = {key: str(value) for key, value in (requests or {}).items()}
+    amounts |= {"nvidia.com/gpu": str(gpus)} if gpus else {}
+    container = {"name": "main", "image": "main", "resources": {"limits": amounts}}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": name,
+            "labels": dict(labels or {}),
+            "annotations": dict(annotations or {}),
+            **(metadata or {}),
+        },
+        "spec": {"schedulerName": scheduler, "containers": [container], **spec},
+    }
+
+
+def gang(name, gpus, *, quorum=None, first=0, settings=None, annotations=None, **options):
+    """A pod for each entry of `gpus`, called name-0 and so on. `settings` are muster.dev keys."""
+    keys = {"pod-group": name, "min-member": str(quorum or len(gpus)), **(settings or {})}
+    annotations = {f"muster.dev/{key}": value for key, value in keys.items()} | (annotations or {})
+    return [
+        pod(f"{name}-{index}", count, annotations=annotations, **options)
+        for index, count in enumerate(gpus, start=first)
+    ]
+
+
+def pod_group(dialect, name, min_member, *, annotations=None, metadata=None, **spec):
+    return {
+        "apiVersion": APIS[dialect],
+        "kind": "PodGroup",
+        "metadata": {"name": name, "annotations": dict(annotations or {}), **(metadata or {})},
+        "spec": {"minMember": min_member, **spec},
+    }
+
+
+def member_of(dialect, name):
+    """The keywords for `pod` by which it names a PodGroup."""
+    godel = {"godel.bytedance.com/pod-group-name": name}
+    return {
+        "muster": {"annotations": {"muster.dev/pod-group": name}},
+        "godel": {"annotations": godel, "labels": godel},
+        "koordinator": {"labels": {"pod-group.scheduling.sigs.k8s.io": name}},
+        "scheduler-plugins": {"labels": {"scheduling.x-k8s.io/pod-group": name}},
+        "volcano": {"annotations": {"scheduling.k8s.io/group-name": name}},
+    }[dialect]
+
+
+def owned_by(kind, name, uid=None):
+    """The `metadata` of a pod that has this controller."""
+    owner = {"apiVersion": "v1", "kind": kind, "name": name, "uid": uid or name, "controller": True}
+    return {"ownerReferences": [owner]}

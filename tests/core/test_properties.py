@@ -1,0 +1,203 @@
+"""Random events, in random orders, with binds answered late, wrongly or never."""
+
+import itertools
+from collections import Counter, defaultdict
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from muster.model.causes import Reason
+from muster.state.effects import BindPod
+from tests.support.core import Core
+from tests.support.manifests import member_of, node, pod, pod_group
+
+# Each gang's quorum and further settings. c and d form a group; e and f have PodGroups.
+GANGS = {
+    "a": (2, {}),
+    "b": (3, {"mode": "NonStrict", "wait-time": "30s"}),
+    "c": (2, {"gang-group": "d", "wait-time": "30s"}),
+    "d": (1, {"gang-group": "c", "wait-time": "30s"}),
+    "e": (2, {"repair-timeout": "45s"}),
+    "f": (2, {"mode": "NonStrict"}),
+}
+POD_GROUPS = {
+    "e": pod_group("godel", "e", 2),
+    "f": pod_group("volcano", "f", 2, minResources={"nvidia.com/gpu": "5"}),
+}
+NODES = {"n1": 4, "n2": 4, "n3": 2}
+
+
+class CheckedCore(Core):
+    """Holds each batch of binds to the promises, from the manifests alone."""
+
+    def step(self):
+        before = len(self.effects)
+        more = super().step()
+        plans = defaultdict(list)
+        for effect in self.effects[before:]:
+            if isinstance(effect, BindPod):
+                plans[effect.plan_id].append(effect.pod.name)
+        for names in plans.values():
+            self.check_quorums(names)
+        return more
+
+    def check_quorums(self, names):
+        sent = Counter(name.split("-")[0] for name in names)
+        for gang in sent.keys() & GANGS.keys():
+            assert sent[gang] + self.standing(gang, names) >= GANGS[gang][0], f"{gang} is split"
+        for gang, partner in ("cd", "dc"):
+            if sent[gang] and not self.standing(gang, names):
+                assert sent[partner] or self.standing(partner, names), (
+                    f"{gang} left {partner} behind"
+                )
+
+    def standing(self, gang, excluded):
+        """Members that run, or that once succeeded."""
+        alive = [
+            name
+            for name, each in self.live().items()
+            if "deletionTimestamp" not in each["metadata"]
+        ]
+        counted = {*alive, *self.successes} - set(excluded)
+        return sum(name.startswith(f"{gang}-") for name in counted)
+
+    def live(self):
+        pods = {name: self.objects["Pod", name] for name in self.bound}
+        return {name: each for name, each in pods.items() if "status" not in each}
+
+
+class Cluster(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.core = CheckedCore(*(node(name, gpus=gpus) for name, gpus in NODES.items()))
+        self.core.successes = set()
+        self.core.add(*POD_GROUPS.values())
+        self.numbers = itertools.count()
+
+    def pods(self):
+        return sorted(name for kind, name in self.core.objects if kind == "Pod")
+
+    @rule(
+        gang=st.sampled_from([*GANGS, "lone"]),
+        sizes=st.lists(st.integers(1, 3), min_size=1, max_size=3),
+        priority=st.integers(0, 1),
+        at_once=st.booleans(),
+    )
+    def submit(self, gang, sizes, priority, at_once):
+        quorum, settings = GANGS.get(gang, (None, {}))
+        keys = {f"muster.dev/{key}": value for key, value in settings.items()}
+        if quorum:
+            keys |= member_of("muster", gang)["annotations"]
+        if quorum and gang not in POD_GROUPS:
+            keys["muster.dev/min-member"] = str(quorum)
+        for gpus in sizes:
+            name = f"{gang}-{next(self.numbers)}"
+            self.core.add(pod(name, gpus, annotations=keys, priority=priority), run=not at_once)
+        self.core.run()
+
+    @precondition(pods)
+    @rule(
+        data=st.data(), fate=st.sampled_from(["Succeeded", "Failed", "terminate", "delete", "jinx"])
+    )
+    def befall(self, data, fate):
+        core, name = self.core, data.draw(st.sampled_from(self.pods()))
+        if fate == "delete":
+            core.delete("Pod", name)
+        elif fate == "terminate":
+            core.terminate(name)
+        elif fate == "jinx":
+            core.unbindable ^= {name}
+        elif name in core.live():
+            core.successes |= {name} if fate == "Succeeded" else set()
+            core.set_phase(fate, name)
+
+    @rule(name=st.sampled_from(sorted(NODES)), cordons=st.booleans())
+    def change_node(self, name, cordons):
+        if (manifest := self.core.objects.get(("Node", name))) is None:
+            self.core.add(node(name, gpus=NODES[name]))
+        elif cordons:
+            self.core.patch(
+                "Node", name, {"spec": {"unschedulable": not manifest["spec"]["unschedulable"]}}
+            )
+        else:
+            self.core.delete("Node", name)
+
+    @rule(name=st.sampled_from(sorted(POD_GROUPS)))
+    def toggle_pod_group(self, name):
+        if ("PodGroup", name) in self.core.objects:
+            self.core.delete("PodGroup", name)
+        else:
+            self.core.add(POD_GROUPS[name])
+
+    @rule(promptly=st.booleans())
+    def set_pace(self, promptly):
+        self.core.answers = promptly
+
+    @precondition(lambda self: self.core.unanswered)
+    @rule(data=st.data())
+    def answer_one(self, data):
+        at = data.draw(st.integers(0, len(self.core.unanswered) - 1))
+        self.core.answer(self.core.unanswered.pop(at))
+
+    @rule(seconds=st.sampled_from([1, 20, 100, 700]))
+    def wait(self, seconds):
+        self.core.wait(seconds)
+
+    @rule()
+    def restart(self):
+        self.core.restart()
+
+    @invariant()
+    def no_node_is_overfull(self):
+        used = Counter()
+        for each in self.core.live().values():
+            used[each["spec"]["nodeName"]] += gpus_of(each)
+        for hold in self.core.state.books.holds.all():
+            used[hold.node] += hold.pod.requests.get("nvidia.com/gpu", 0)
+        assert all(used[name] <= gpus for name, gpus in NODES.items()), used
+
+    @invariant()
+    def only_gangs_are_released(self):
+        assert not any(name.startswith("lone") for name in self.core.released)
+
+    def teardown(self):
+        """Once faults stop, nothing waits that a new leader would start, and nothing leaks."""
+        core = self.core
+        core.answers = True
+        core.unbindable.clear()
+        while core.unanswered:
+            core.answer(core.unanswered.pop())
+        core.wait(1300)
+        for name in self.pods():
+            waits = (
+                name not in core.bound
+                and "deletionTimestamp" not in core.objects["Pod", name]["metadata"]
+            )
+            assert not waits or core.cause(name).reason is not Reason.ERROR
+        if not core.state.books.holds.all():
+            for gang in core.state.books.gangs:
+                core.state.books.gangs.activate(gang)
+            before = core.bound
+            core.run()
+            assert core.bound == before, "a wake-up was missed"
+        for kind, name in list(core.objects):
+            core.delete(kind, name)
+        books = core.state.books
+        assert (list(books.gangs), books.pods, books.holds.all(), books.launches) == (
+            [],
+            {},
+            [],
+            {},
+        )
+        assert (bool(books.queue), core.state.next_deadline) == (False, None)
+
+
+def gpus_of(manifest):
+    return int(manifest["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"])
+
+
+TestCluster = Cluster.TestCase
+TestCluster.settings = settings(
+    max_examples=250, stateful_step_count=60, derandomize=True, deadline=None, database=None
+)

@@ -9,6 +9,7 @@ from muster.kube.dialects.settings import PREFIX, invalid, read_settings
 from muster.kube.wire.common import Metadata, Quantities, Wire, read_resources
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangKey, GangSpec, Membership, PodGroup, Progress
+from muster.model.resources import largest
 
 Status: TypeAlias = dict[str, Any]
 
@@ -36,17 +37,16 @@ class CommonSpec(Wire, frozen=True):
     @property
     def resources(self) -> tuple[tuple[str, int], ...] | None:
         """Operators add ResourceQuota's spellings, such as `limits.cpu`, which no node offers."""
-        amounts = read_resources(self.min_resources)
-        return (
-            tuple(
-                {
-                    name.removeprefix("requests."): amount
-                    for name, amount in sorted(amounts.items())
-                    if not name.startswith(("limits.", "count/"))
-                }.items()
-            )
-            or None
+        amounts = largest(
+            read_resources({name.removeprefix("requests."): quantity})
+            for name, quantity in self.min_resources.items()
+            if not name.startswith(("limits.", "count/"))
         )
+        return tuple(sorted(amounts.items())) or None
+
+    @property
+    def timeout_seconds(self) -> int | None:
+        return self.schedule_timeout_seconds if self.schedule_timeout_seconds > 0 else None
 
 
 class _PodGroup(Wire, frozen=True):
@@ -76,6 +76,8 @@ class Adapter(ABC):
         """A PodGroup with a malformed spec is read too, so that its pods can say what is wrong."""
         wire = msgspec.json.decode(raw, type=_PodGroup)
         metadata, spec = wire.metadata, wire.spec or {}
+        if isinstance(spec, dict):  # To Kubernetes, a null is a field that is not set.
+            spec = {field: value for field, value in spec.items() if value is not None}
         try:
             settings = self.settings(metadata, spec)
         except (msgspec.ValidationError, InputError) as error:

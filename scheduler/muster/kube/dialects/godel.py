@@ -16,6 +16,7 @@ from muster.kube.dialects.adapter import (
 )
 from muster.kube.dialects.settings import unsupported
 from muster.kube.wire.common import Metadata, timestamp
+from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangSpec, Membership, PodGroup, Progress
 
@@ -46,17 +47,15 @@ class Godel(Adapter):
         return GangSpec(
             min_member=wire.min_member,
             priority_class=wire.priority_class_name or None,
-            problem=unsupported("spec.affinity of a PodGroup")
-            if any(wire.affinity.values())
-            else None,
+            problem=_problem(metadata, wire),
         )
 
     def finish(self, group: PodGroup, metadata: Metadata, spec: object) -> PodGroup:
-        timeout = msgspec.convert(spec, _Spec).schedule_timeout_seconds
+        timeout = msgspec.convert(spec, _Spec).timeout_seconds
         lock, phase = metadata.annotations.get(LOCK), group.status.get("phase")
         return msgspec.structs.replace(
             group,
-            deadline=group.created + timeout if timeout > 0 and phase != "Scheduled" else None,
+            deadline=group.created + timeout if timeout and phase != "Scheduled" else None,
             timed_out=phase == "Timeout" or lock == _LOCKED_FOR_TIMEOUT,
             needs_lock=lock is None,
         )
@@ -84,6 +83,12 @@ class Godel(Adapter):
             annotations={LOCK: _LOCKED_FOR_TIMEOUT} if locks else {},
             events=tuple(("PGController", message or phase) for phase, message in transitions),
         )
+
+
+def _problem(metadata: Metadata, spec: _Spec) -> Cause | None:
+    if metadata.deletion_timestamp:
+        return Cause(Reason.WAITING_FOR_POD_GROUP, "Its PodGroup is being deleted.")
+    return unsupported("spec.affinity of a PodGroup") if any(spec.affinity.values()) else None
 
 
 def _transitions(group: PodGroup, progress: Progress) -> Iterator[tuple[str, str]]:

@@ -43,7 +43,7 @@ class Koordinator(Adapter):
         return GangSpec(
             min_member=wire.quorum,
             min_resources=wire.resources,
-            wait_seconds=max(wire.schedule_timeout_seconds, 0) or None,
+            wait_seconds=wire.timeout_seconds,
         ).over(_shared_settings(metadata))
 
     def report(self, group: PodGroup, progress: Progress, now: float) -> Report:
@@ -82,15 +82,17 @@ def _shared_settings(metadata: Metadata) -> GangSpec:
     return GangSpec(
         total_members=_optional(metadata, "total-number", settings.whole_number),
         mode=_optional(metadata, "mode", settings.mode),
-        gang_group=_optional(
-            metadata,
-            "groups",
-            lambda text: settings.gang_ids(settings.json_names(text), metadata.namespace) or None,
-        ),
+        gang_group=_optional(metadata, "groups", lambda text: _gang_ids(text, metadata.namespace)),
         match_policy=MatchPolicy(policy)
         if policy in tuple(MatchPolicy)
         else MatchPolicy.ONCE_SATISFIED,
     )
+
+
+def _gang_ids(text: str, namespace: str) -> tuple[str, ...] | None:
+    """Any text may name a gang here. To drop the list for an odd one would split the group."""
+    ids = {name if "/" in name else f"{namespace}/{name}" for name in settings.json_names(text)}
+    return tuple(sorted(ids)) or None
 
 
 def _optional(metadata: Metadata, name: str, read: Callable[[str], T]) -> T | None:

@@ -9,7 +9,8 @@ from muster.model.gangs import Dialect, GangSpec, Membership, PodGroup, Progress
 FINAL_PHASES = ("Finished", "Failed")
 
 _GROUP_NAME = "scheduling.x-k8s.io/pod-group"
-_DEFAULT_WAIT_SECONDS = 60
+# These go with the pods, so that anything that a pod or its PodGroup states comes first.
+_DEFAULTS = GangSpec(wait_seconds=60)
 
 
 class SchedulerPlugins(Adapter):
@@ -19,14 +20,14 @@ class SchedulerPlugins(Adapter):
 
     def membership(self, pod: Metadata) -> Membership | None:
         name = pod.labels.get(_GROUP_NAME)
-        return Membership(self.dialect, name, needs_pod_group=True) if name else None
+        return Membership(self.dialect, name, _DEFAULTS, needs_pod_group=True) if name else None
 
     def settings(self, metadata: Metadata, spec: object) -> GangSpec:
         wire = msgspec.convert(spec, CommonSpec)
         return GangSpec(
             min_member=wire.quorum,
             min_resources=wire.resources,
-            wait_seconds=max(wire.schedule_timeout_seconds, 0) or _DEFAULT_WAIT_SECONDS,
+            wait_seconds=wire.timeout_seconds,
         )
 
     def report(self, group: PodGroup, progress: Progress, now: float) -> Report:

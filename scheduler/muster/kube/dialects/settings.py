@@ -23,12 +23,11 @@ _NOT_SETTINGS = frozenset({POD_GROUP, SIMULATED_RUNTIME, PLACEMENT, TRACE_ID})
 _UNREAD = frozenset(
     {
         "gang.scheduling.koordinator.sh/network-topology-spec",
-        "kueue.x-k8s.io/podset-preferred-topology",
-        "kueue.x-k8s.io/podset-required-topology",
         "pod-group-name",
         "scheduling.volcano.sh/group-min-member",
     }
 )
+_VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,251}[A-Za-z0-9])?")
 
 
@@ -36,9 +35,9 @@ def read_settings(metadata: Metadata) -> GangSpec:
     stated = tuple(
         (key, value)
         for key, value in metadata.annotations.items()
-        if (key.startswith(PREFIX) and key not in _NOT_SETTINGS) or key in _UNREAD
+        if _is_setting(key) or key in _UNREAD or (key == _VOLCANO_QUEUE and value != "default")
     )
-    labelled = tuple(key for key in metadata.labels if key in _READERS or key == f"{PREFIX}queue")
+    labelled = tuple(filter(_is_setting, metadata.labels))
     return _read(metadata.namespace, stated, labelled)
 
 
@@ -82,14 +81,16 @@ def json_names(text: str) -> list[str]:
         raise InputError(f"{quoted(text)} is not a JSON array of names") from error
 
 
-def gang_ids(names: list[str], namespace: str) -> tuple[str, ...]:
-    """Each name as "namespace/name"."""
+def _is_setting(key: str) -> bool:
+    """Keys that Muster does not know count too, since one may be a misspelt gang key."""
+    return key.startswith(PREFIX) and key not in _NOT_SETTINGS
+
+
+def _gang_ids(text: str, namespace: str) -> tuple[str, ...]:
+    """Each name in a JSON array, or between commas, as "namespace/name"."""
+    names = json_names(text) if text.lstrip().startswith("[") else text.split(",")
     parts = (name.strip().split("/", 1) for name in names)
     return tuple(sorted({"/".join(map(gang_name, [namespace, *each][-2:])) for each in parts}))
-
-
-def _names(text: str) -> list[str]:
-    return json_names(text) if text.lstrip().startswith("[") else text.split(",")
 
 
 _READERS: dict[str, tuple[str, Callable[[str, str], Any]]] = {
@@ -97,10 +98,7 @@ _READERS: dict[str, tuple[str, Callable[[str, str], Any]]] = {
     f"{PREFIX}mode": ("mode", lambda text, _: mode(text)),
     f"{PREFIX}wait-time": ("wait_seconds", lambda text, _: positive_seconds(text)),
     f"{PREFIX}repair-timeout": ("repair_seconds", lambda text, _: positive_seconds(text)),
-    f"{PREFIX}gang-group": (
-        "gang_group",
-        lambda text, namespace: gang_ids(_names(text), namespace),
-    ),
+    f"{PREFIX}gang-group": ("gang_group", _gang_ids),
 }
 
 

@@ -4,6 +4,7 @@ Kubeflow's and Volcano's own operators create no pods while a PodGroup is `Pendi
 is `Inqueue` before it has any pods, and one that was admitted never goes back.
 """
 
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -26,6 +27,7 @@ from muster.model.gangs import Dialect, GangSpec, Membership, PodGroup, Progress
 
 _GROUP_NAME = "scheduling.k8s.io/group-name"
 _ROLE = "volcano.sh/task-spec"
+_CLOCK_SKEW_SECONDS = 60
 
 
 class _Spec(CommonSpec, frozen=True):
@@ -65,8 +67,8 @@ class Volcano(Adapter):
             "failed": progress.failed,
         }
         conditions = conditions_of(group)
-        if (condition := _condition(progress)) and not _is_newest(condition, conditions):
-            stamp = {"lastTransitionTime": timestamp(now), "transitionID": group.resource_version}
+        if (condition := _condition(progress)) and (time := _due_stamp(condition, conditions, now)):
+            stamp = {"lastTransitionTime": time, "transitionID": group.resource_version}
             put_condition(conditions, condition | stamp, "type")
             status["conditions"] = conditions
         return Report(status)
@@ -109,10 +111,20 @@ def _condition(progress: Progress) -> Status | None:
     return {"type": "Unschedulable", "status": "True", "reason": reason, "message": message}
 
 
-def _is_newest(condition: Status, conditions: list[Status]) -> bool:
-    """An outdated condition stays in the list, and readers take the newest."""
-    times = [str(each.get("lastTransitionTime")) for each in conditions]
-    return any(
-        condition.items() <= each.items() and time == max(times)
-        for each, time in zip(conditions, times, strict=True)
-    )
+def _due_stamp(condition: Status, conditions: list[Status], now: float) -> str | None:
+    """The time to write a condition with, or None if it is there and is the newest.
+
+    An outdated condition stays in the list and readers take the newest, so no two may tie.
+    """
+    others = (_time_of(each) for each in conditions if each.get("type") != condition["type"])
+    latest = max((time for time in others if time <= now + _CLOCK_SKEW_SECONDS), default=0.0)
+    if any(condition.items() <= each.items() and _time_of(each) > latest for each in conditions):
+        return None
+    return timestamp(max(now, latest + 1))
+
+
+def _time_of(condition: Status) -> float:
+    try:
+        return msgspec.convert(condition.get("lastTransitionTime"), datetime).timestamp()
+    except (msgspec.ValidationError, ValueError):
+        return 0.0

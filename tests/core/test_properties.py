@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from muster.model.causes import Reason
-from muster.state.effects import BindPod
+from muster.state.effects import BindPod, RunStep
 from tests.support.core import Core
 from tests.support.manifests import member_of, node, pod, pod_group
 
@@ -161,8 +161,20 @@ class Cluster(RuleBasedStateMachine):
     def only_gangs_are_released(self):
         assert not any(name.startswith("lone") for name in self.core.released)
 
+    @invariant()
+    def no_wake_up_is_missed(self):
+        """Trying every gang again starts none."""
+        core, books = self.core, self.core.state.books
+        if books.holds.all() or any(gang.conduct.not_before > core.now for gang in books.gangs):
+            return
+        for gang in books.gangs:
+            books.gangs.activate(gang)
+        before = len(core.emitted(BindPod | RunStep))
+        core.run()
+        assert len(core.emitted(BindPod | RunStep)) == before
+
     def teardown(self):
-        """Once faults stop, nothing waits that a new leader would start, and nothing leaks."""
+        """Once faults stop no error remains, and once all objects are gone nothing does."""
         core = self.core
         core.answers = True
         core.unbindable.clear()
@@ -175,12 +187,6 @@ class Cluster(RuleBasedStateMachine):
                 and "deletionTimestamp" not in core.objects["Pod", name]["metadata"]
             )
             assert not waits or core.cause(name).reason is not Reason.ERROR
-        if not core.state.books.holds.all():
-            for gang in core.state.books.gangs:
-                core.state.books.gangs.activate(gang)
-            before = core.bound
-            core.run()
-            assert core.bound == before, "a wake-up was missed"
         for kind, name in list(core.objects):
             core.delete(kind, name)
         books = core.state.books

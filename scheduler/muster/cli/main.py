@@ -1,16 +1,16 @@
 """The `muster` command. Each command imports its heavy parts only when it runs."""
 
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 from muster.cli.demo import demo
 from muster.cli.run import run
 from muster.cli.simulate import simulate
-from muster.cli.terminal import plain
+from muster.cli.terminal import warn
 from muster.cli.trace import trace
 from muster.model.errors import InputError
 
@@ -37,8 +37,10 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a name's letters.
     try:
         app(prog_name="muster")
     except InputError as error:
-        Console(stderr=True).print(plain(f"muster: {error}"), soft_wrap=True)
+        warn(str(error))
         sys.exit(1)

@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import typer
-from rich.console import Console
 
 from muster.cli.options import (
     ConfigOption,
@@ -16,10 +16,11 @@ from muster.cli.options import (
     checked_scheduler_names,
     load_framework,
 )
-from muster.cli.terminal import plain, print_table
+from muster.cli.terminal import print_table, warn
 
 if TYPE_CHECKING:
     from muster.simulator.simulation import Fate
+    from muster.state.events import Event
 
 
 def simulate(
@@ -42,21 +43,13 @@ def simulate(
 ) -> None:
     """Place the pods in manifests on the nodes in them, on a virtual clock."""
     from muster.kube.dialects.membership import ADAPTERS
-    from muster.simulator.admission import admit
-    from muster.simulator.manifests import read_manifests
     from muster.simulator.simulation import Simulation
 
     usual = ["muster", *(name for each in ADAPTERS.values() for name in each.usual_schedulers)]
-    simulation = Simulation(
-        load_framework(config), checked_scheduler_names(scheduler_name or usual)
-    )
-    admitted = admit(read_manifests([*filename, *(more or ())]))
-    for kind, count in admitted.ignored.items():
-        Console(stderr=True).print(
-            plain(f"muster: ignoring {count} of kind {kind}"), soft_wrap=True
-        )
-
-    fates = simulation.run(admitted.events)
+    names = checked_scheduler_names(scheduler_name or usual)
+    with redirect_stdout(sys.stderr):  # What a plugin prints or logs must not spoil the output.
+        simulation = Simulation(load_framework(config), names)
+        fates = simulation.run(_read([*filename, *(more or ())]))
     summary = {
         "nodes": len(simulation.state.books.ledger.rows),
         "pods": len(fates),
@@ -70,6 +63,21 @@ def simulate(
     else:
         print_fates(fates)
         print(f"\n{summary['bound']} of {len(fates)} pods bound; nodes: {summary['nodes']}")
+
+
+def _read(paths: list[Path]) -> list["Event"]:
+    from muster.simulator.admission import admit
+    from muster.simulator.manifests import read_manifests
+
+    manifests = read_manifests(paths)
+    admitted = admit(manifests)
+    sources = {each.source for each in manifests}
+    for path in paths:
+        if not any(Path(source).is_relative_to(path) for source in sources):
+            warn(f"there are no objects in {path}")
+    for kind, count in admitted.ignored.items():
+        warn(f"ignoring {count} of kind {kind}")
+    return admitted.events
 
 
 def print_fates(fates: Iterable["Fate"]) -> None:

@@ -1,6 +1,5 @@
 """The demo's story, told on a real control plane if there can be one, or else in the simulator."""
 
-import os
 import shlex
 import signal
 import sys
@@ -18,7 +17,7 @@ from muster.cli.simulate import print_fates
 from muster.cli.terminal import plain, print_table
 from muster.cli.trace import fetch_cycles
 from muster.cli.waterfall import waterfall
-from muster.kube.client import Client
+from muster.kube.client import Client, KubeError
 from muster.kube.credentials import load_credentials
 from muster.kube.wire.pods import read_pod
 from muster.model.errors import InputError
@@ -32,6 +31,7 @@ from muster.simulator.admission import admit
 from muster.simulator.manifests import Manifest
 from muster.simulator.simulation import Simulation
 
+_MUSTER = (sys.executable, "-m", "muster")
 _PODS = "/api/v1/namespaces/default/pods"
 _PATIENCE_SECONDS = 60
 _PREMISE = (
@@ -43,7 +43,8 @@ _console = Console(highlight=False)
 
 
 def tell(*, keep: bool) -> None:
-    # So that the same clean-up runs as after Ctrl-C.
+    # SIGTERM gets the same clean-up as Ctrl-C, which a shell disables in its background jobs.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         _say("Starting etcd and kube-apiserver on loopback.")
@@ -52,7 +53,7 @@ def tell(*, keep: bool) -> None:
     except BinariesUnavailableError as error:
         _say(f"There is no real control plane here: {error}")
         _tell_simulated()
-    except ControlPlaneError as error:
+    except (ControlPlaneError, KubeError) as error:
         raise InputError(str(error)) from error
     except KeyboardInterrupt:
         _say("Stopped. Nothing is left running.")
@@ -95,7 +96,7 @@ def _tell_simulated() -> None:
 async def _tell_live(plane: ControlPlane, *, keep: bool) -> None:
     url = f"http://{LOOPBACK}:{free_ports(1)[0]}"
     flags = ["--kubeconfig", str(plane.kubeconfig), "--listen", url.removeprefix("http://")]
-    service = plane.workspace.start("muster", [sys.executable, "-m", "muster", "run", *flags])
+    service = plane.workspace.start("muster", [*_MUSTER, "run", *flags])
     credentials = await load_credentials(plane.kubeconfig)
     async with Client(credentials, connections=2) as client:
         for node in _nodes():
@@ -108,7 +109,7 @@ async def _tell_live(plane: ControlPlane, *, keep: bool) -> None:
                 await _compete(client, service, url)
                 if keep:
                     await _linger(plane, url)
-            except (InputError, BinariesUnavailableError) as error:
+            except (InputError, KubeError, BinariesUnavailableError) as error:
                 failure = InputError(str(error))
             tasks.cancel_scope.cancel()
         if failure:
@@ -140,11 +141,10 @@ async def _compete(client: Client, service: Program, url: str) -> None:
 
 async def _linger(plane: ControlPlane, url: str) -> None:
     kubectl = await anyio.to_thread.run_sync(find_binary, "kubectl")
-    muster = os.path.abspath(sys.argv[0])  # noqa: ASYNC240, PTH100
     _say("The cluster stays up until you press Ctrl-C. In another terminal:")
     print(f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
     print(f"  {shlex.quote(str(kubectl))} get pods -o wide")
-    print(f"  {shlex.quote(muster)} trace beta --server {url}", flush=True)
+    print(f"  {shlex.join(_MUSTER)} trace beta --server {url}", flush=True)
     await anyio.sleep_forever()
 
 

@@ -3,6 +3,7 @@
 Names and messages come from whoever can create a pod, and are read by whoever runs the cluster.
 """
 
+import sys
 from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len, set_cell_size
@@ -12,6 +13,10 @@ from rich.text import Text
 def plain(text: str) -> Text:
     """The text on one line, with no markup applied and every control character spelled out."""
     return Text("".join(char if char.isprintable() else ascii(char)[1:-1] for char in text))
+
+
+def warn(text: str) -> None:
+    print(plain(f"muster: {text}").plain, file=sys.stderr)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -72,7 +72,7 @@ class Feeds:
         kind = kinds.POD_GROUPS[dialect]
         try:
             answer = await served(self._client, kind.api_version, kind.plural)
-        except KubeError as error:
+        except (KubeError, msgspec.DecodeError) as error:
             log.warning("discovery failed", api=kind.api_version, error=str(error))
             return
         before = self.served.pop(dialect, None)

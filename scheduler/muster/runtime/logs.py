@@ -4,7 +4,6 @@ import logging
 import os
 import sys
 
-import msgspec
 import structlog
 from structlog.typing import Processor
 
@@ -22,18 +21,14 @@ def configure_logging() -> None:
         structlog.processors.TimeStamper(fmt="iso", key="time"),
         structlog.processors.format_exc_info,
     ]
-    encode = msgspec.json.Encoder(enc_hook=str).encode
+    render = structlog.processors.JSONRenderer(default=str, separators=(",", ":"))
     structlog.configure(
-        processors=[*common, structlog.processors.JSONRenderer(lambda line, **_: encode(line))],
+        processors=[*common, render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.BytesLoggerFactory(sys.stderr.buffer),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )
     handler = logging.StreamHandler()
-    handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(
-            structlog.processors.JSONRenderer(), foreign_pre_chain=common
-        )
-    )
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(render, foreign_pre_chain=common))
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.captureWarnings(True)

@@ -26,6 +26,7 @@ WRITERS = 4
 _PATIENCE_SECONDS = 0.25
 _POLL_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
+_PASSING = (HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
 class Reporter:
@@ -72,7 +73,7 @@ class Reporter:
                 self._outbox.put_background(effect)
             elif error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
                 # For the others, the watch brings the news, and with it a new effect if need be.
-                lasting = error.status < 500 and error.status != HTTPStatus.TOO_MANY_REQUESTS
+                lasting = error.status < 500 and error.status not in _PASSING
                 await self._failed(effect, error, error.retry_after_seconds, lasting=lasting)
         except KubeError as error:
             await self._failed(effect, error, None, lasting=False)

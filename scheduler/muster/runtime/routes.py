@@ -91,7 +91,7 @@ async def serving(address: Address, routes: list[web.RouteDef]) -> AsyncIterator
     try:
         try:
             await web.TCPSite(runner, *address).start()
-        except OSError as error:
+        except (OSError, UnicodeError) as error:
             raise InputError(f"cannot listen on {address.host}:{address.port}: {error}") from error
         yield
     finally:

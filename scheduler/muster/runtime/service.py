@@ -10,8 +10,8 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 import anyio
+import msgspec
 import structlog
-from msgspec import Struct
 
 from muster.framework import Framework
 from muster.kube.client import Client, KubeError
@@ -36,7 +36,7 @@ _BIND_DRAIN_SECONDS = 4.0
 _STATUS_DRAIN_SECONDS = 1.0
 
 
-class Settings(Struct, frozen=True):
+class Settings(msgspec.Struct, frozen=True):
     kubeconfig: Path | None
     scheduler_names: list[str]
     listen: Address
@@ -61,7 +61,7 @@ async def _serve(settings: Settings, framework: Framework, tracer: Tracer) -> No
         watch_client, write_client, lease_client = [
             await stack.enter_async_context(Client(credentials, connections=size)) for size in sizes
         ]
-        await _check_access(lease_client)
+        await _check_access(lease_client, credentials.server)
 
         state, outbox = State(framework, settings.scheduler_names), Outbox()
         metrics = Metrics(state)
@@ -89,11 +89,17 @@ async def _serve(settings: Settings, framework: Framework, tracer: Tracer) -> No
     log.info("stopped")
 
 
-async def _check_access(client: Client) -> None:
+class _Versions(msgspec.Struct):
+    versions: list[str]
+
+
+async def _check_access(client: Client, server: str) -> None:
     try:
-        await client.request("GET", "/api", timeout_seconds=10)
+        msgspec.json.decode(await client.request("GET", "/api", timeout_seconds=10), type=_Versions)
     except KubeError as error:
         raise InputError(f"cannot use the API server: {error}") from error
+    except ValueError as error:
+        raise InputError(f"{server} answers, but not as a Kubernetes API server") from error
 
 
 def _lease_name(settings: Settings) -> str:

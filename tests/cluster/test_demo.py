@@ -1,0 +1,69 @@
+"""`muster demo` on its real control plane."""
+
+import os
+import re
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from tests.support.command import muster
+from tests.support.service import MUSTER
+
+
+def working_in(folder):
+    """The processes that name a file in the folder, as each one of the demo's does."""
+    commands = (each.info["cmdline"] or () for each in psutil.process_iter(["cmdline"]))
+    return [command for command in commands if any(str(folder) in word for word in command)]
+
+
+def test_the_story_is_told_and_nothing_is_left(tmp_path):
+    result = muster("demo", env={"TMPDIR": str(tmp_path)})
+    assert (result.returncode, result.stderr) == (0, "")
+    assert re.search(r"beta-3 +Running +gpu-", result.stdout)
+    assert "default/beta  bound  4 pods" in result.stdout
+    assert working_in(tmp_path) == list(tmp_path.iterdir()) == []
+
+
+@pytest.fixture
+def keeper(tmp_path):
+    # With SIGINT ignored, as a shell starts its background jobs.
+    command = ["sh", "-c", 'trap "" INT; exec "$0" demo --keep', MUSTER]
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(
+        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as process:
+        yield process
+        process.kill()
+
+
+def read_through(process, marker):
+    lines = []
+    for line in process.stdout:
+        lines.append(line)
+        if marker in line:
+            return lines
+    pytest.fail(f"the demo ended before {marker!r}:\n{''.join(lines)}")
+
+
+def assert_stops(process, stop, folder):
+    assert working_in(folder)
+    process.send_signal(stop)
+    rest, _ = process.communicate(timeout=60)
+    assert (process.returncode, "Traceback" in rest) == (0, False), rest
+    assert working_in(folder) == list(folder.iterdir()) == []
+
+
+def test_keep_prints_commands_that_work_until_ctrl_c(keeper, tmp_path):
+    advice = "".join(read_through(keeper, "--server")[-3:])
+    env = os.environ | {"KUBECACHEDIR": str(tmp_path.with_name("kubectl-cache"))}
+    shown = subprocess.check_output(["sh", "-ec", advice], env=env, text=True, timeout=60)
+    assert "alpha-0" in shown
+    assert "default/beta  bound" in shown
+    assert_stops(keeper, signal.SIGINT, tmp_path)
+
+
+def test_sigterm_in_mid_story_cleans_up_too(keeper, tmp_path):
+    read_through(keeper, "Muster is running")
+    assert_stops(keeper, signal.SIGTERM, tmp_path)

@@ -1,0 +1,39 @@
+"""The `muster` command as a process, and packages installed the way a user installs them."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.service import MUSTER
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "docs" / "examples"
+
+
+def muster(*args, stdin="", env=None):
+    """A `CompletedProcess` with text output."""
+    return subprocess.run(
+        [MUSTER, *args],
+        input=stdin,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=180,
+    )
+
+
+def complaint(result):
+    """The one line of a command that refused its input."""
+    assert (result.returncode, result.stdout) == (1, ""), result.stderr
+    assert len(result.stderr.splitlines()) == 1, result.stderr
+    assert result.stderr.startswith("muster: ")
+    return result.stderr
+
+
+def install(project, target):
+    """Build a project's wheel and install it alone into a folder, with no network."""
+    offline = ["--isolated", "--no-index", "--no-deps", "--no-build-isolation", "--no-compile"]
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*pip, *offline, "--target", target, project], check=True, timeout=180)
+    return target

@@ -1,0 +1,12 @@
+apiVersion: v1
+kind: Pod
+metadata:
+  name: worker-1
+  labels: {godel.bytedance.com/pod-group-name: render}
+  annotations: {godel.bytedance.com/pod-group-name: render}
+spec:
+  schedulerName: godel-scheduler
+  containers:
+    - name: worker
+      image: busybox
+      command: [sleep, infinity]

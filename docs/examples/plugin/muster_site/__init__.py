@@ -1,0 +1,1 @@
+"""One data centre's own rules for Muster."""

@@ -39,7 +39,11 @@ def _depends(pod: Pod, *, required: bool) -> Depends | None:
     if not pod.shape.spread or not (constraints := _constraints(pod, required=required)):
         return None
     counts_itself = tuple(_counts_itself(pod, each) for each in constraints)
-    return Depends(Scope.CLUSTER, (pod.namespace, pod.shape, counts_itself), relaxes=True)
+    # Not the whole shape: the names of its claims would set each member apart.
+    shape = pod.shape
+    eligibility = shape.node_selector, shape.required_nodes, shape.tolerations
+    key = pod.namespace, tuple(constraints), counts_itself, eligibility
+    return Depends(Scope.CLUSTER, key, relaxes=True)
 
 
 def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:

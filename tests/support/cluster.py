@@ -49,9 +49,9 @@ class Cluster(Api):
     def start_kubelet(self):
         return self.background(run_kubelet(self.credentials))
 
-    def start_controllers(self):
-        """Run the Job controller and the garbage collector until the test ends."""
-        self.programs.append(self.plane.start_controllers())
+    def start_controllers(self, names=("job", "garbagecollector")):
+        """Run these controllers of the real kube-controller-manager until the test ends."""
+        self.programs.append(self.plane.start_controllers(names))
 
     async def start_muster(self, *args, kubeconfig=None, config=None, env=None, wait=True):
         """`config` is a dict for --config. Unless `wait` is false, return once it is ready."""

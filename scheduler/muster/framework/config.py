@@ -16,6 +16,7 @@ CONSTRAINT_PLUGINS = (
     "nodeaffinity",
     "hostports",
     "resources",
+    "volumes",
     "topologyspread",
     "podaffinity",
 )

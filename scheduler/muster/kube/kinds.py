@@ -7,16 +7,28 @@ import msgspec
 
 from muster.kube.dialects.adapter import Adapter
 from muster.kube.dialects.membership import ADAPTERS
+from muster.kube.wire import storage
 from muster.kube.wire.catalog import read_job, read_namespace, read_priority_class
 from muster.kube.wire.common import object_key
 from muster.kube.wire.nodes import read_node
 from muster.kube.wire.pods import read_pod
 from muster.model.catalog import Entry, Job, Namespace, PriorityClass
 from muster.model.gangs import GangKey
+from muster.model.storage import (
+    Attachment,
+    Capacity,
+    Claim,
+    CsiDriver,
+    CsiNode,
+    StorageClass,
+    Volume,
+)
 from muster.state import events
 
 E = TypeVar("E", bound=Entry)
 Raw = bytes | msgspec.Raw
+
+_STORAGE = "storage.k8s.io/v1"
 
 
 class Kind(msgspec.Struct, frozen=True, eq=False):
@@ -77,6 +89,14 @@ NODE = Kind(
     lambda _namespace, name, _uid: events.NodeDeleted(name),
 )
 NAMESPACE = _catalog("v1", "Namespace", "namespaces", Namespace, read_namespace)
+CLAIM = _catalog(
+    "v1",
+    "PersistentVolumeClaim",
+    "persistentvolumeclaims",
+    Claim,
+    storage.read_claim,
+    namespaced=True,
+)
 BUILT_IN = (
     NODE,
     POD,
@@ -88,6 +108,22 @@ BUILT_IN = (
         "priorityclasses",
         PriorityClass,
         read_priority_class,
+    ),
+    CLAIM,
+    _catalog("v1", "PersistentVolume", "persistentvolumes", Volume, storage.read_volume),
+    _catalog(_STORAGE, "StorageClass", "storageclasses", StorageClass, storage.read_storage_class),
+    _catalog(_STORAGE, "CSIDriver", "csidrivers", CsiDriver, storage.read_csi_driver),
+    _catalog(_STORAGE, "CSINode", "csinodes", CsiNode, storage.read_csi_node),
+    _catalog(
+        _STORAGE,
+        "CSIStorageCapacity",
+        "csistoragecapacities",
+        Capacity,
+        storage.read_capacity,
+        namespaced=True,
+    ),
+    _catalog(
+        _STORAGE, "VolumeAttachment", "volumeattachments", Attachment, storage.read_attachment
     ),
 )
 # These are served only where someone has installed their definitions.

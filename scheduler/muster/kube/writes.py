@@ -12,10 +12,11 @@ from muster.kube.dialects.adapter import Report
 from muster.kube.dialects.membership import ADAPTERS
 from muster.kube.wire.common import Metadata, Wire, timestamp
 from muster.kube.wire.pods import read_pod
+from muster.kube.wire.storage import BOUND_BY_CONTROLLER, SELECTED_NODE
 from muster.model.causes import Cause
 from muster.model.gangs import GangKey, PodGroup
 from muster.model.pods import Pod
-from muster.model.steps import LockPodGroup, Step
+from muster.model.steps import LockPodGroup, ReserveVolume, SelectNode, Step
 from muster.state.effects import BindPod
 
 _LONGEST_NOTE_BYTES = 1024
@@ -126,6 +127,31 @@ async def run_step(client: Client, step: Step) -> None:
         case LockPodGroup(group, uid):
             metadata = {"uid": uid, "annotations": {godel.LOCK: godel.LOCKED_FOR_BINDING}}
             await _merge(client, _group_path(group), {"metadata": metadata})
+        case ReserveVolume(volume, uid, version, claim, claim_uid):
+            namespace, name = claim.split("/")
+            reference = {
+                "apiVersion": "v1",
+                "kind": "PersistentVolumeClaim",
+                "namespace": namespace,
+                "name": name,
+                "uid": claim_uid,
+            }
+            metadata = {
+                "uid": uid,
+                "resourceVersion": version,
+                "annotations": {BOUND_BY_CONTROLLER: "yes"},
+            }
+            patch = {"metadata": metadata, "spec": {"claimRef": reference}}
+            await _merge(client, f"/api/v1/persistentvolumes/{volume}", patch)
+        case SelectNode(claim, uid, version, node):
+            namespace, name = claim.split("/")
+            path = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}"
+            metadata = {
+                "uid": uid,
+                "resourceVersion": version,
+                "annotations": {SELECTED_NODE: node},
+            }
+            await _merge(client, path, {"metadata": metadata})
         case _:
             raise TypeError(f"no way to carry out {step}")
 

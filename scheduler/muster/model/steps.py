@@ -14,3 +14,22 @@ class LockPodGroup(Step, frozen=True):
 
     group: GangKey
     uid: str
+
+
+class ReserveVolume(Step, frozen=True):
+    """Set a volume aside for a claim. The volume controller then binds the two."""
+
+    volume: str
+    uid: str
+    resource_version: str
+    claim: str
+    claim_uid: str
+
+
+class SelectNode(Step, frozen=True):
+    """Ask a claim's provisioner for a volume that this node can use."""
+
+    claim: str
+    uid: str
+    resource_version: str
+    node: str

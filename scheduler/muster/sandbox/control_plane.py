@@ -7,7 +7,7 @@ import http.client
 import secrets
 import ssl
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -54,8 +54,8 @@ class ControlPlane:
         path.write_text(yaml.safe_dump(config), encoding="utf-8")
         return path
 
-    def start_controllers(self) -> Program:
-        """Run the Job controller and the garbage collector.
+    def start_controllers(self, names: Iterable[str]) -> Program:
+        """Run these controllers of the real kube-controller-manager.
 
         The others stay off: the node lifecycle controller would evict pods from pretend nodes.
         """
@@ -64,7 +64,7 @@ class ControlPlane:
             [
                 find_binary("kube-controller-manager"),
                 f"--kubeconfig={self.kubeconfig}",
-                "--controllers=job,garbagecollector",
+                f"--controllers={','.join(names)}",
                 "--leader-elect=false",
                 "--secure-port=0",
                 "--kube-api-qps=200",

@@ -190,8 +190,6 @@ def _claims(metadata: Metadata, spec: _Spec) -> Iterator[ClaimReference]:
 
 
 def _unsupported(spec: _Spec) -> Iterator[str]:
-    if any("persistentVolumeClaim" in each or "ephemeral" in each for each in spec.volumes):
-        yield "persistent volume claims"
     if spec.resource_claims:
         yield "dynamic resource allocation (spec.resourceClaims)"
     if spec.workload_ref or spec.scheduling_group:

@@ -10,6 +10,7 @@ from muster.kube.credentials import load_credentials
 from muster.sandbox.binaries import BinariesUnavailableError, find_binary
 from muster.sandbox.control_plane import control_plane
 from tests.support.cluster import open_cluster
+from tests.support.gangs import Gangs, Scheduler
 from tests.support.proxy import open_proxy
 
 _MUST_RUN = os.environ.get("CI") and (platform.system(), platform.machine()) == ("Linux", "x86_64")
@@ -69,3 +70,24 @@ async def proxy(cluster):
 async def proxied_client(proxy):
     async with Client(await load_credentials(proxy.kubeconfig), connections=4) as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def scheduler(plane):
+    """It answers to Volcano's name too, so Volcano PodGroups with no pods are its own."""
+    scheduler = Scheduler(plane, ["muster", "volcano"])
+    yield scheduler
+    scheduler.kill()
+
+
+@pytest.fixture
+async def gangs(cluster, scheduler):
+    """The gangs in `cluster`, with the module's scheduler running and every dialect served."""
+    await scheduler.start(cluster)
+    earlier = scheduler.service.log
+    yield Gangs(cluster)
+    if service := scheduler.service:
+        print(f"--- log of the shared muster ---\n{service.log.removeprefix(earlier)}")
+        if service.exit_code is not None:
+            scheduler.kill()
+            pytest.fail("the shared muster crashed")

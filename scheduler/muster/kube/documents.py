@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from muster.model.errors import InputError
+from muster.model.errors import InputError, quoted
 
 _DEEPEST_NESTING = 100
 _MOST_ALIASED_VALUES = 5_000_000
@@ -22,10 +22,17 @@ _BYTE_ORDER_MARKS = {
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """As in Kubernetes, a date stays the text that it was written as."""
+    """What is text to Kubernetes stays text: a date, 12:30, or a hash that starts with 0x."""
+
+    def construct_integer(self, node: yaml.ScalarNode) -> int | str:
+        with suppress(ValueError):
+            if ":" not in node.value and abs(number := self.construct_yaml_int(node)) < 2**64:
+                return int(number)
+        return str(node.value)
 
 
-for _tag in ("timestamp", "value"):
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_integer)
+for _tag in ("timestamp", "value", "merge"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
 
 
@@ -37,9 +44,6 @@ def read_documents(path: Path) -> list[Any]:
         return [_without_nulls(each, 0) for each in documents if each is not None]
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
-    except yaml.MarkedYAMLError as error:
-        where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise InputError(f"{path}: {where}{error.problem or error.context}") from error
     except (InputError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}") from error
 
@@ -61,8 +65,16 @@ def _parse(text: str) -> list[Any]:
         # What is not JSON may still be YAML, whose parser also gives the better message.
         with suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.Decoder().decode_lines(text)
-    _check_structure(text)
-    return list(yaml.load_all(text, _Loader))
+    try:
+        _check_structure(text)
+        return list(yaml.load_all(text, _Loader))
+    except yaml.MarkedYAMLError as error:
+        at = error.problem_mark.line if error.problem_mark else 0
+        # Quoting the line shows up a tab or a non-breaking space.
+        shown = "".join(f", in {quoted(line)}" for line in text.splitlines()[at : at + 1])
+        raise InputError(f"line {at + 1}: {error.problem or error.context}{shown}") from error
+    except (LookupError, TypeError) as error:
+        raise InputError("a value does not suit its !!tag") from error
 
 
 def _check_structure(text: str) -> None:

@@ -7,8 +7,10 @@ from collections.abc import Iterator
 import msgspec
 
 from muster.kube import kinds
+from muster.kube.wire.common import Metadata
 from muster.model.catalog import Job
 from muster.model.errors import InputError, quoted
+from muster.simulator import volumes
 from muster.simulator.manifests import Manifest
 from muster.state.events import EntryUpdated, Event, PodUpdated
 
@@ -20,6 +22,9 @@ _SYSTEM_PRIORITIES = {
     "system-node-critical": 2_000_001_000,
 }
 _MOST_PODS_OF_A_JOB = 100_000
+_CREATED = "creationTimestamp"
+
+_Objects = dict[tuple[kinds.Kind, str, str], Manifest]  # By kind, namespace and name.
 
 
 class Admitted(msgspec.Struct, frozen=True):
@@ -28,7 +33,7 @@ class Admitted(msgspec.Struct, frozen=True):
 
 
 def admit(manifests: list[Manifest]) -> Admitted:
-    objects: dict[tuple[kinds.Kind, str, str], Manifest] = {}
+    objects: _Objects = {}
     ignored: Counter[str] = Counter()
     for number, manifest in enumerate(manifests):
         if kind := _KINDS.get((manifest.body["apiVersion"], manifest.kind)):
@@ -36,8 +41,14 @@ def admit(manifests: list[Manifest]) -> Admitted:
         else:
             ignored[f"{manifest.kind} ({manifest.body['apiVersion']})"] += 1
 
+    _assign_uids(objects)
+    _assign_times(list(objects.values()))
     priorities = _priorities(manifests)
-    events = [(each, _event(kind, each, priorities)) for (kind, *_), each in objects.items()]
+    events = [
+        (each, _event(kind, each, priorities))
+        for (kind, *_), each in objects.items()
+        if kind is not kinds.CLAIM
+    ]
     pods = [event.pod for _, event in events if isinstance(event, PodUpdated)]
     owners = {(pod.namespace, owner.kind, owner.name) for pod in pods for owner in pod.owners}
     for manifest, event in list(events):
@@ -48,6 +59,7 @@ def admit(manifests: list[Manifest]) -> Admitted:
             ):
                 _store(objects, kinds.POD, pod, 0)
                 events.append((pod, _event(kinds.POD, pod, priorities)))
+    events += [(each, _event(kinds.CLAIM, each, priorities)) for each in _claims(objects)]
     for namespace in sorted({key[1] for key in objects} - {""}):
         if (kinds.NAMESPACE, "", namespace) not in objects:
             implied = Manifest("", {"kind": "Namespace", "metadata": {"name": namespace}})
@@ -55,12 +67,7 @@ def admit(manifests: list[Manifest]) -> Admitted:
     return Admitted([event for _, event in events], ignored)
 
 
-def _store(
-    objects: dict[tuple[kinds.Kind, str, str], Manifest],
-    kind: kinds.Kind,
-    manifest: Manifest,
-    number: int,
-) -> None:
+def _store(objects: _Objects, kind: kinds.Kind, manifest: Manifest, number: int) -> None:
     metadata = manifest.metadata
     if "generateName" in metadata:
         metadata.setdefault("name", f"{metadata['generateName']}{number}")
@@ -68,10 +75,51 @@ def _store(
         raise manifest.error("it has no metadata.name")
     metadata["namespace"] = (metadata.get("namespace") or "default") if kind.namespaced else ""
     key = kind, str(metadata["namespace"]), str(metadata["name"])
-    metadata.setdefault("uid", f"{kind.api_version}/{kind.name}/{key[1]}/{key[2]}")
     first = objects.setdefault(key, manifest)
     if first.body != manifest.body:
         raise manifest.error(f"it differs from an object of the same name in {first.source}")
+
+
+def _assign_uids(objects: _Objects) -> None:
+    """Also to an object that was copied from another and renamed, or the two would be one."""
+    taken = {""}
+    for (kind, namespace, name), manifest in objects.items():
+        if str(manifest.metadata.get("uid", "")) in taken:
+            manifest.metadata["uid"] = f"{kind.api_version}/{kind.name}/{namespace}/{name}"
+        taken.add(str(manifest.metadata["uid"]))
+
+
+def _assign_times(manifests: list[Manifest]) -> None:
+    """What has no creationTimestamp is created with the first pod, or else the first PodGroup."""
+    for wanted in (("Pod", "Job"), ("PodGroup",)):
+        dated = [each for each in manifests if each.kind in wanted and _CREATED in each.metadata]
+        if dated:
+            start = min(dated, key=_created).metadata[_CREATED]
+            for each in manifests:
+                each.metadata.setdefault(_CREATED, start)
+            return
+
+
+def _created(manifest: Manifest) -> float:
+    stated = manifest.metadata[_CREATED]
+    try:
+        return msgspec.convert({"name": "", _CREATED: stated}, Metadata).created
+    except msgspec.ValidationError as error:
+        problem = f"its {_CREATED} {quoted(stated)} is not a time such as 2030-01-31T09:00:00Z"
+        raise manifest.error(problem) from error
+
+
+def _claims(objects: _Objects) -> list[Manifest]:
+    """Those that are given and those of ephemeral volumes, each with a storage class."""
+    claims = {key[1:]: each for key, each in objects.items() if key[0] is kinds.CLAIM}
+    for pod in (each for key, each in objects.items() if key[0] is kinds.POD):
+        for claim in volumes.ephemeral_claims(pod):
+            claims.setdefault((claim.metadata["namespace"], claim.metadata["name"]), claim)
+    default = volumes.default_class(objects.values())
+    for claim in claims.values():
+        if isinstance(spec := claim.body.get("spec"), dict):
+            spec.setdefault("storageClassName", default)
+    return list(claims.values())
 
 
 def _priorities(manifests: list[Manifest]) -> dict[str, object]:
@@ -120,6 +168,7 @@ def _pods_of(manifest: Manifest, job: Job) -> Iterator[Manifest]:
         pod.metadata.update(
             name=f"{name}-{index}",
             namespace=manifest.metadata["namespace"],
+            uid=f"{job.uid}/{index}",
             creationTimestamp=manifest.metadata.get("creationTimestamp"),
             ownerReferences=[{"kind": "Job", "name": name, "uid": job.uid, "controller": True}],
         )

@@ -43,15 +43,18 @@ def read_manifests(paths: Iterable[Path]) -> list[Manifest]:
 
 
 def _files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    files = [
-        each
-        for each in sorted(path.rglob("*"))
-        if each.suffix.lower() in _SUFFIXES
-        and each.is_file()
-        and not any(part.startswith(".") for part in each.relative_to(path).parts)
-    ]
+    try:
+        if not path.is_dir():
+            return [path]
+        files = [
+            each
+            for each in sorted(path.rglob("*"))
+            if each.suffix.lower() in _SUFFIXES
+            and not any(part.startswith(".") for part in each.relative_to(path).parts)
+            and each.is_file()
+        ]
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}") from error
     if not files:
         raise InputError(f"{path}: this folder has no .yaml, .yml or .json file")
     return files

@@ -13,7 +13,8 @@ from muster.kube.dialects.settings import SIMULATED_RUNTIME, invalid, positive_s
 from muster.model.errors import InputError
 from muster.model.placements import PLACEMENT, Placement
 from muster.model.pods import Pod
-from muster.model.steps import LockPodGroup, Step
+from muster.model.steps import LockPodGroup, ReserveVolume, SelectNode, Step
+from muster.simulator import volumes
 from muster.state import effects, events
 from muster.state.state import State
 
@@ -47,24 +48,28 @@ class Simulation:
 
     def run(self, objects: list[events.Event]) -> list[Fate]:
         pods = [event.pod for event in objects if isinstance(event, events.PodUpdated)]
-        self._start = self._now = min((pod.created for pod in pods if pod.created), default=0.0)
-        for event in objects:
+        self._start = self._now = min((pod.created for pod in pods), default=0.0)
+        for event in (*objects, *volumes.bind_at_start(objects)):
             self._introduce(event)
         self._schedule(self._start, events.LeadershipGained(epoch=0))
         while True:
             self._work()
-            next_event = self._agenda[0][0] if self._agenda else math.inf
-            self._now = min(next_event, self.state.next_deadline or math.inf)
+            self._now = self._next_moment()
             if not self._agenda and self._now > self._last_event + _QUIET_SECONDS:
                 break
         for pod in pods:
             self._explain(pod)
         return list(self._fates.values())
 
+    def _next_moment(self) -> float:
+        # A cluster's pods can be years apart, so in a long lull the steps between retries grow.
+        lull = max(self._now - self._last_event - _QUIET_SECONDS, 0.0)
+        deadline = max(self.state.next_deadline or math.inf, self._now + lull / 100)
+        return min(deadline, self._agenda[0][0] if self._agenda else math.inf)
+
     def _introduce(self, event: events.Event) -> None:
         match event:
             case events.PodUpdated(pod):
-                pod = structs.replace(pod, created=pod.created or self._start)
                 self._fates[pod.uid] = Fate(pod.namespace, pod.name, pod.node or None)
                 # A pod that has a node is a fact, which older pending pods must not undo.
                 self._schedule(
@@ -73,10 +78,7 @@ class Simulation:
                 if pod.node and not pod.finished:
                     self._plan_end(pod, pod.created)
             case events.PodGroupUpdated(group):
-                shift = 0.0 if group.created else self._start
-                deadline = None if group.deadline is None else group.deadline + shift
-                group = structs.replace(group, created=group.created + shift, deadline=deadline)
-                self._schedule(max(group.created, self._start), events.PodGroupUpdated(group))
+                self._schedule(max(group.created, self._start), event)
             case _:
                 self._schedule(self._start, event)
 
@@ -120,10 +122,14 @@ class Simulation:
 
     def _results_of(self, step: Step) -> list[events.Event]:
         """What the watches would show once the step is done."""
-        if isinstance(step, LockPodGroup) and (
-            group := self.state.books.gangs[step.group].pod_group
-        ):
-            return [events.PodGroupUpdated(structs.replace(group, needs_lock=False))]
+        books = self.state.books
+        match step:
+            case LockPodGroup(key) if group := books.gangs[key].pod_group:
+                return [events.PodGroupUpdated(structs.replace(group, needs_lock=False))]
+            case ReserveVolume():
+                return volumes.bind_reserved(step, books.catalog)
+            case SelectNode(claim=claim, node=node) if row := books.ledger.row(node):
+                return volumes.provision_for(claim, row.node, books.catalog)
         return []
 
     def _plan_end(self, pod: Pod, started: float) -> None:

@@ -12,6 +12,7 @@ from muster.framework.config import Config
 from muster.kube import kinds
 from muster.kube.wire.common import timestamp
 from muster.model.resources import total
+from muster.model.steps import AdvertiseSlices
 from muster.state import effects, events
 from muster.state.state import State
 
@@ -30,6 +31,7 @@ class Core:
         self.unbindable = set()  # Pods whose binds fail.
         self.answers = True  # If not, binds and steps pile up in `unanswered`.
         self.unanswered = []
+        self.agents_run = self.kubelets_run = True
         self._config = config or {}
         self._scheduler_names = scheduler_names
         self._serial = itertools.count(1)
@@ -100,6 +102,9 @@ class Core:
         pods = ((name, each) for (kind, name), each in self.objects.items() if kind == "Pod")
         return {name: each["spec"]["nodeName"] for name, each in pods if "nodeName" in each["spec"]}
 
+    def cards(self, name):
+        return self.objects["Pod", name]["metadata"]["annotations"].get("muster.dev/gpu")
+
     def cause(self, name):
         waiting = self.state.waiting(self.objects["Pod", name]["metadata"]["uid"])
         return waiting and waiting[1]
@@ -135,6 +140,9 @@ class Core:
     def answer(self, effect, *, run=True):
         """Play the API server's part for a bind or a step."""
         if isinstance(effect, effects.RunStep):
+            if isinstance(step := effect.step, AdvertiseSlices) and self.agents_run:
+                offer = {"status": {"allocatable": {step.resource: "48"}}}
+                self.patch("Node", step.node, offer, run=False)
             self.state.apply(events.StepFinished(effect.plan_id), self.now)
         elif self.state.wants_bind(effect.plan_id, effect.pod.uid):
             self._bind(effect)
@@ -173,6 +181,8 @@ class Core:
                 "spec": {"nodeName": effect.node},
             }
             self.patch("Pod", name, bound, run=False)
+            if self.kubelets_run and pod.cards:
+                self.patch("Pod", name, {"status": {"startTime": timestamp(self.now)}}, run=False)
 
     def _announce(self, manifest):
         manifest["metadata"]["resourceVersion"] = str(next(self._serial))

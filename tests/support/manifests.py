@@ -2,7 +2,18 @@
 
 from muster.sandbox.nodes import node_manifest as node
 
-__all__ = ["APIS", "gang", "member_of", "node", "nodes", "owned_by", "pod", "pod_group"]
+__all__ = [
+    "APIS",
+    "gang",
+    "member_of",
+    "node",
+    "nodes",
+    "owned_by",
+    "pod",
+    "pod_group",
+    "slice_of",
+    "sliced_node",
+]
 
 APIS = {
     "godel": "scheduling.godel.kubewharf.io/v1alpha1",
@@ -15,6 +26,22 @@ APIS = {
 def nodes(count, gpus, **options):
     """n1, n2, and so on."""
     return [node(f"n{number}", gpus=gpus, **options) for number in range(1, count + 1)]
+
+
+def sliced_node(name, cards=1, *, gb=16, **options):
+    """A node that slices its GPUs, which only its labels describe."""
+    labels = {
+        "muster.dev/gpu-slicing": "mps",
+        "nvidia.com/gpu.count": str(cards),
+        "nvidia.com/gpu.memory": str(gb * 1000),
+        "nvidia.com/gpu.product": "Pretend",
+    }
+    return node(name, gpus=cards, labels=labels | options.pop("labels", {}), **options)
+
+
+def slice_of(gb, count=1):
+    """The `requests` of a pod that wants a slice."""
+    return {f"nvidia.com/gpu-{gb}gb": count}
 
 
 def pod(

@@ -17,8 +17,8 @@ def fill(puzzle: Puzzle, layout: Layout, limits: Sequence[int]) -> Sliced[Layout
                 rows = judge.feasible(layout.draft).nonzero()[0]
                 if not rows.size:
                     break
-                best = rows[puzzle.merit(judge, layout.draft, rows).argmax()]
-                layout = puzzle.place(layout, lot, int(best))
+                best = int(rows[puzzle.merit(judge, layout.draft, rows).argmax()])
+                layout = puzzle.place(layout, lot, best, judge.cards(layout.draft.row(best))[0])
         # A member that fitted nowhere may fit now that those it must be near are placed.
         if layout is before or not may_open:
             return layout

@@ -5,13 +5,14 @@ from collections.abc import Generator, Hashable, Sequence
 from typing import TypeAlias, TypeVar
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from muster.framework import Demand, Framework, Mask, SchedulingContext, Scope, Scores, Snapshot
 from muster.framework.columns import Rows
 from muster.framework.judge import Judge
 from muster.framework.snapshot import Nodes
 from muster.model.causes import Cause
+from muster.model.gpus import Cards
 from muster.model.pods import Pod
 from muster.model.resources import Resources
 
@@ -136,9 +137,9 @@ class Puzzle:
             scores[np.isin(rows, self._shunned_rows)] = -np.inf
         return scores
 
-    def place(self, layout: Layout, lot: int, row: int) -> Layout:
-        counts = layout.counts
-        draft = layout.draft.with_pod(self.next_member(layout, lot).pod, row)
+    def place(self, layout: Layout, lot: int, row: int, cards: Cards) -> Layout:
+        counts, pod = layout.counts, self.next_member(layout, lot).pod
+        draft = layout.draft.with_pod(structs.replace(pod, cards=cards) if cards else pod, row)
         return Layout(draft, (*counts[:lot], counts[lot] + 1, *counts[lot + 1 :]))
 
     def spend(self, units: int) -> Sliced[None]:

@@ -6,9 +6,11 @@ gang's leading member may run if possible, and on the roomiest nodes, where big 
 
 import numpy as np
 
-from muster.framework import Demand, Framework, Scope, Snapshot
+from muster.framework import Demand, Framework, NodeRow, Scope, Snapshot
+from muster.framework.columns import Rows
 from muster.framework.plans import Reservation
 from muster.model.causes import Cause, Reason
+from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
 from muster.model.resources import Resources, excess, format_amount, total
 
@@ -17,48 +19,50 @@ def reserve(
     framework: Framework, demands: tuple[Demand, ...], draft: Snapshot
 ) -> list[Reservation] | Cause:
     """A gang that has started takes what it can get. Any other needs all of it."""
-    reservations: list[Reservation] = []
+    reservations = []
     placed = draft.placed
     for demand in demands:
         own = total(pod.requests for pod, _ in placed if pod.gang_key == demand.gang)
         wanted = excess(demand.reserve, own)
-        if not wanted:
-            continue
-        shares = _share_out(framework, demand, wanted, draft)
-        found = total(shares.values())
-        if not demand.started and (short := excess(wanted, found)):
-            return _shortage(demand, min(short), wanted, found)
-        for row, share in shares.items():
-            reservations.append(Reservation(demand.gang, draft.row(row).node.name, share))
-            draft = draft.with_pod(reservations[-1].placeholder(), row)
+        order = _best_nodes(framework, demand, wanted, draft) if wanted else np.empty(0, np.intp)
+        for resource, left in wanted.items():
+            for row in order[draft.nodes.free(resource)[order] > 0].tolist():
+                while left and (piece := _piece(demand, draft.row(row), resource, left)):
+                    reservations.append(piece)
+                    draft = draft.with_pod(piece.placeholder(demand.lead.queue), row)
+                    left -= piece.amount
+                if not left:
+                    break
+            if left and not demand.started:
+                return _shortage(demand, resource, wanted[resource], wanted[resource] - left)
     return reservations
 
 
-def _share_out(
-    framework: Framework, demand: Demand, wanted: Resources, draft: Snapshot
-) -> dict[int, dict[str, int]]:
+def _best_nodes(framework: Framework, demand: Demand, wanted: Resources, draft: Snapshot) -> Rows:
     nodes = draft.nodes
-    schedulable = nodes.group(_cordoned).among([False])
-    free = {name: np.clip(nodes.free(name), 0, wanted[name]) * schedulable for name in wanted}
-    coverage = np.minimum.reduce([free[name] / wanted[name] for name in wanted])
+    coverage = np.minimum.reduce([np.clip(nodes.free(k) / v, 0, 1) for k, v in wanted.items()])
     permitted = framework.judge(demand.lead).feasible(draft, within=Scope.NODE)
     order = np.lexsort((-coverage, ~permitted, coverage == 0))
-    shares: dict[int, dict[str, int]] = {}
-    for name, left in wanted.items():
-        for row in order[free[name][order] > 0].tolist():
-            shares.setdefault(row, {})[name] = min(left, int(free[name][row]))
-            left -= shares[row][name]
-            if not left:
-                break
-    return shares
+    return order[nodes.group(_cordoned).among([False])[order]]
 
 
-def _shortage(demand: Demand, resource: str, wanted: Resources, found: Resources) -> Cause:
-    needed, free = (format_amount(resource, each.get(resource, 0)) for each in (wanted, found))
+def _piece(demand: Demand, row: NodeRow, resource: str, wanted: int) -> Reservation | None:
+    """As much as one node has, or for slices, one card."""
+    amount = min(wanted, row.free(resource))
+    if amount > 0 and (row.cards is None or not takes_cards(resource)):
+        return Reservation(demand.gang, row.node.name, resource, amount)
+    for fewer in range(amount, 0, -1):
+        if row.cards and (options := row.cards.options({resource: fewer})):
+            return Reservation(demand.gang, row.node.name, resource, fewer, options[0])
+    return None
+
+
+def _shortage(demand: Demand, resource: str, wanted: int, found: int) -> Cause:
     return Cause(
         Reason.UNSCHEDULABLE,
-        f"The minResources of gang {demand.gang} needs {needed} {resource} beyond what its "
-        f"present members take, and only {free} is free.",
+        f"The minResources of gang {demand.gang} needs {format_amount(resource, wanted)} "
+        f"{resource} beyond what its present members take, and only "
+        f"{format_amount(resource, found)} is free.",
         topic=f"minResources {resource}",
     )
 

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Struct
 
 from muster.cycle.puzzle import Layout, Puzzle, Sliced
-from muster.framework import Counts, Mask, Scope
+from muster.framework import Counts, Mask, NodeRow, Scope
 from muster.model.resources import total
 
 # Sums of resources are taken in floating point, which must never prune a fit that is exact.
@@ -27,13 +27,14 @@ class Failure(Enum):
 class _Branch(Struct, frozen=True):
     layout: Layout
     left: tuple[int, ...]  # Of each lot, the members that are neither placed nor given up.
-    loads: dict[int, tuple[int, ...]]  # For each row in use, the lots of the members on it.
+    loads: dict[int, tuple[int, ...]]  # For each row in use, the lots of the members on it,
+    states: dict[int, int]  # and a negative number that it shares with the rows that are like it.
 
 
 def search(puzzle: Puzzle, start: Layout, budget: int) -> Sliced[Layout | Failure]:
     """Find places that fill every quota, spending at most about `budget` units of work."""
     last_unit = puzzle.units + budget
-    root = _Branch(start, puzzle.sizes, {})
+    root = _Branch(start, puzzle.sizes, {}, {})
     masks = _masks(puzzle, root)
     if not _promising(puzzle, root, masks):
         return Failure.NO_ROOM
@@ -53,7 +54,6 @@ class _Search:
         self._kinds = kinds
         self._exact = exact
         self._states: dict[Hashable, int] = {}
-        self._state_of: dict[tuple[int, tuple[int, ...]], int] = {}
 
     def run(self, root: _Branch, last_unit: int) -> Sliced[Layout | Failure]:
         puzzle = self._puzzle
@@ -68,8 +68,7 @@ class _Search:
                 return branch.layout
             if puzzle.units >= last_unit:
                 return Failure.OUT_OF_BUDGET
-            states = sorted(self._state(row, lots) for row, lots in branch.loads.items())
-            key = branch.layout.counts, branch.left, tuple(states)
+            key = branch.layout.counts, branch.left, tuple(sorted(branch.states.values()))
             masks = {} if key in seen else _masks(puzzle, branch)
             seen.add(key)
             if masks and _promising(puzzle, branch, masks):
@@ -82,31 +81,44 @@ class _Search:
         lot = next((lot for lot, mask in masks.items() if mask.any()), None)
         if lot is None:
             return
-        layout, left, loads = branch.layout, branch.left, branch.loads
-        rows = masks[lot].nonzero()[0]
-        merit = self._puzzle.merit(self._puzzle.next_member(layout, lot), layout.draft, rows)
-        rows = rows[np.argsort(-merit, kind="stable")]
+        layout, left = branch.layout, branch.left
+        judge, rows = self._puzzle.next_member(layout, lot), masks[lot].nonzero()[0]
+        rows = rows[np.argsort(-self._puzzle.merit(judge, layout.draft, rows), kind="stable")]
         states = self._kinds.copy()
-        states[list(loads)] = [self._state(row, lots) for row, lots in loads.items()]
+        states[list(branch.states)] = list(branch.states.values())
         _, firsts = np.unique(states[rows], return_index=True)
         for row in rows[np.sort(firsts)].tolist():
-            yield _Branch(
-                self._puzzle.place(layout, lot, row),
-                (*left[:lot], left[lot] - 1, *left[lot + 1 :]),
-                {**loads, row: (*loads.get(row, ()), lot)},
-            )
-        yield _Branch(layout, (*left[:lot], 0, *left[lot + 1 :]), loads)
+            lots = (*branch.loads.get(row, ()), lot)
+            for cards in judge.cards(layout.draft.row(row)):
+                placed = self._puzzle.place(layout, lot, row, cards)
+                yield _Branch(
+                    placed,
+                    (*left[:lot], left[lot] - 1, *left[lot + 1 :]),
+                    branch.loads | {row: lots},
+                    branch.states | {row: self._state(row, lots, placed.draft.row(row))},
+                )
+        yield _Branch(layout, (*left[:lot], 0, *left[lot + 1 :]), branch.loads, branch.states)
 
-    def _state(self, row: int, lots: tuple[int, ...]) -> int:
-        """A negative number shared by the nodes of one kind that carry the same load."""
-        kind = int(self._kinds[row])
-        if (kind, lots) not in self._state_of:
-            used = total(self._puzzle.lots[lot].requests for lot in lots)
-            load = tuple(sorted(lots)) if self._exact else frozenset(used.items())
-            self._state_of[kind, lots] = self._states.setdefault(
-                (kind, load), -1 - len(self._states)
+    def _state(self, at: int, lots: tuple[int, ...], row: NodeRow) -> int:
+        used = total(self._puzzle.lots[lot].requests for lot in lots)
+        load = tuple(sorted(lots)) if self._exact else frozenset(used.items())
+        state = int(self._kinds[at]), load, _room_on_cards(row)
+        return self._states.setdefault(state, -1 - len(self._states))
+
+
+def _room_on_cards(row: NodeRow) -> Hashable:
+    """Cards with the same room and the same tenants are alike, whichever they are."""
+    return tuple(
+        sorted(
+            (
+                gpu.available_gb,
+                gpu.available_clients,
+                gpu.idle,
+                *{p.queue for p in row.pods_on(gpu)},
             )
-        return self._state_of[kind, lots]
+            for gpu in (row.cards.gpus if row.cards else ())
+        )
+    )
 
 
 def _masks(puzzle: Puzzle, branch: _Branch) -> dict[int, Mask]:
@@ -124,6 +136,7 @@ def _kinds(puzzle: Puzzle, start: Layout, masks: dict[int, Mask]) -> Counts:
     resources = total(lot.requests for lot in puzzle.lots)
     # Room beyond what the whole gang asks for makes no difference.
     columns = [np.minimum(nodes.free(name), min(most, 2**62)) for name, most in resources.items()]
+    columns.append(nodes.group_rows(_room_on_cards).codes)
     _, kinds = np.unique(np.column_stack([*columns, *masks.values()]), axis=0, return_inverse=True)
     return kinds.reshape(-1).astype(np.int64)
 

@@ -15,6 +15,7 @@ CONSTRAINT_PLUGINS = (
     "taints",
     "nodeaffinity",
     "hostports",
+    "cards",
     "resources",
     "volumes",
     "topologyspread",

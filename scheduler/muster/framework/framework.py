@@ -97,9 +97,7 @@ class Framework(Hooks):
 
     def judge(self, pod: Pod) -> Judge:
         """The predicates and scores for a pod, valid for the current cycle."""
-        return Judge(
-            pod, self._predicates, self._scorers, self._reduce_fns, self._results, self.stopwatch
-        )
+        return Judge(pod, self._judging, self._results, self.stopwatch)
 
     def refusal(self, cause: Cause) -> Refusal:
         """A refusal that ends with the changes that the plugins behind it care about."""

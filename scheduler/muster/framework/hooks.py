@@ -1,7 +1,7 @@
 """The functions that a plugin can add. Per-node forms are turned into array forms here."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,12 +9,14 @@ from msgspec import Struct
 
 from muster.framework.columns import Mask, Scores
 from muster.framework.config import PluginOption
-from muster.framework.hints import Change, Depends
+from muster.framework.hints import Change, Depends, Scope
 from muster.framework.plans import BindContext, QueuedGang
 from muster.framework.rows import NodeRow
 from muster.framework.snapshot import Catalog, Nodes
 from muster.model.causes import Cause
+from muster.model.gpus import GPU
 from muster.model.pods import Pod
+from muster.model.profiles import requested_profiles
 
 GangOrderFn: TypeAlias = Callable[[QueuedGang], tuple[float, ...]]
 PrePredicateFn: TypeAlias = Callable[[Pod], Cause | None]
@@ -23,6 +25,8 @@ BatchPredicateFn: TypeAlias = Callable[[Pod, Nodes], Mapping[str, Mask]]
 NodeOrderFn: TypeAlias = Callable[[Pod, NodeRow], float]
 BatchNodeOrderFn: TypeAlias = Callable[[Pod, Nodes], Scores]
 NodeReduceFn: TypeAlias = Callable[[Pod, Scores], Scores]
+CardPredicateFn: TypeAlias = Callable[[Pod, NodeRow, GPU], str | None]
+CardOrderFn: TypeAlias = Callable[[Pod, NodeRow, list[GPU]], Scores]
 PreBindFn: TypeAlias = Callable[[BindContext, Catalog], Cause | None]
 # Returns None where the hook has nothing to say about the pod, and is then not called.
 DependsFn: TypeAlias = Callable[[Pod], Depends | None]
@@ -37,6 +41,22 @@ class Hook(Struct, frozen=True, eq=False):
     mapped: bool = False  # Its scores pass through its plugin's reduce function.
 
 
+class CardPredicate(Struct, frozen=True):
+    plugin: str
+    fn: CardPredicateFn
+    key: Callable[[Pod], Hashable]
+
+
+class Judging(Struct, frozen=True):
+    """The functions that judge nodes and cards, with the name of the plugin behind each."""
+
+    predicates: list[Hook] = []
+    scorers: list[Hook] = []
+    reduce_fns: dict[str, NodeReduceFn] = {}
+    card_predicates: list[CardPredicate] = []
+    card_order_fns: list[tuple[str, CardOrderFn]] = []
+
+
 class Hooks:
     """What plugins have added. Each function belongs to the plugin being initialised."""
 
@@ -44,9 +64,7 @@ class Hooks:
         self._adding = PluginOption("")
         self._gang_order_fns: list[tuple[str, GangOrderFn]] = []
         self._pre_predicate_fns: list[tuple[str, PrePredicateFn]] = []
-        self._predicates: list[Hook] = []
-        self._scorers: list[Hook] = []
-        self._reduce_fns: dict[str, NodeReduceFn] = {}
+        self._judging = Judging()
         self._pre_bind_fns: dict[str, PreBindFn] = {}
         self._wake_hints: dict[str, Change] = {}
 
@@ -86,7 +104,7 @@ class Hooks:
     ) -> None:
         """`fn` gives, for each of its reasons, a mask of the nodes that it refuses for it."""
         if self._adding.enable_predicate:
-            self._predicates.append(Hook(self._adding.name, fn, depends))
+            self._judging.predicates.append(Hook(self._adding.name, fn, depends))
 
     def add_node_order_fn(self, fn: NodeOrderFn, depends: DependsFn | None = None) -> None:
         """`fn` scores one node. The node with the highest sum of all scores wins."""
@@ -97,16 +115,48 @@ class Hooks:
     ) -> None:
         """`fn` scores many nodes. With no `depends`, it gets exactly those that the pod fits."""
         if self._adding.enable_node_order:
-            self._scorers.append(Hook(self._adding.name, fn, depends))
+            self._judging.scorers.append(Hook(self._adding.name, fn, depends))
 
     def add_node_map_fn(self, fn: NodeOrderFn, depends: DependsFn | None = None) -> None:
         """`fn` gives one node a raw score, for this plugin's reduce function."""
         if self._adding.enable_node_order:
-            self._scorers.append(Hook(self._adding.name, _for_each_node(fn), depends, mapped=True))
+            self._judging.scorers.append(
+                Hook(self._adding.name, _for_each_node(fn), depends, mapped=True)
+            )
 
     def add_node_reduce_fn(self, fn: NodeReduceFn) -> None:
         """`fn` turns the raw scores of the nodes that a pod fits into final ones."""
-        self._reduce_fns[self._adding.name] = fn
+        self._judging.reduce_fns[self._adding.name] = fn
+
+    def add_card_predicate_fn(self, fn: CardPredicateFn, key: Callable[[Pod], Hashable]) -> None:
+        """`fn` gives the reason why a pod's slices may not go on a card that has room, or None.
+
+        It may read the row, and from the pod only its slices and what `key` returns.
+        """
+        if not self._adding.enable_predicate:
+            return
+        self._judging.card_predicates.append(CardPredicate(self._adding.name, fn, key))
+        so_far = list(self._judging.card_predicates)  # One and the same card must pass them all.
+
+        def no_card_passes(pod: Pod, row: NodeRow) -> str | None:
+            reason = None
+            for gpu in cards_with_room(pod, row):
+                reason = next(filter(None, (each.fn(pod, row, gpu) for each in so_far)), None)
+                if reason is None:
+                    break
+            return reason
+
+        def depends(pod: Pod) -> Depends | None:
+            if slices := requested_profiles(pod.requests):
+                return Depends(Scope.ROW, (*slices.items(), *(each.key(pod) for each in so_far)))
+            return None
+
+        self.add_predicate_fn(no_card_passes, depends)
+
+    def add_card_order_fn(self, fn: CardOrderFn) -> None:
+        """`fn` scores the cards of the chosen node that a pod's slices could go on."""
+        if self._adding.enable_node_order:
+            self._judging.card_order_fns.append((self._adding.name, fn))
 
     def add_pre_bind_fn(self, fn: PreBindFn) -> None:
         """`fn` gets each bind context that this plugin extended, until it returns None.
@@ -115,6 +165,14 @@ class Hooks:
         changes. A cause with the reason `SchedulerError` abandons the plan.
         """
         self._pre_bind_fns[self._adding.name] = fn
+
+
+def cards_with_room(pod: Pod, row: NodeRow) -> list[GPU]:
+    """The cards of a node that could each hold all of a pod's slices."""
+    if row.cards is None:
+        return []
+    options = row.cards.options(pod.requests)
+    return [gpu for gpu in row.cards.gpus if (gpu.id,) in options]
 
 
 def _for_each_node(fn: NodeOrderFn) -> BatchNodeOrderFn:

@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 from muster.framework.columns import Column, Mask, Recent, Rows, Scores
 from muster.framework.guard import Stopwatch
 from muster.framework.hints import Depends, Scope
-from muster.framework.hooks import Hook, NodeReduceFn
+from muster.framework.hooks import CardOrderFn, Hook, Judging, cards_with_room
+from muster.framework.rows import NodeRow
 from muster.framework.snapshot import Nodes, Snapshot
+from muster.model.gpus import GPU, Cards
 from muster.model.pods import Pod
+from muster.model.profiles import requested_profiles
 
 Evaluate = Callable[[Hook, Pod, Nodes], NDArray[Any]]
 
@@ -21,20 +24,14 @@ class Judge:
     """Judges nodes for a pod, and so for every pod with an equal `signature`."""
 
     def __init__(
-        self,
-        pod: Pod,
-        predicates: list[Hook],
-        scorers: list[Hook],
-        reduce_fns: Mapping[str, NodeReduceFn],
-        results: Recent[Column],
-        stopwatch: Stopwatch,
+        self, pod: Pod, hooks: Judging, results: Recent[Column], stopwatch: Stopwatch
     ) -> None:
         self.pod = pod
-        self._reduce_fns = reduce_fns
+        self._hooks = hooks
         self._results = results
         self._call = stopwatch.call
-        self._predicates = self._applicable(predicates)
-        self._scorers = self._applicable(scorers)
+        self._predicates = self._applicable(hooks.predicates)
+        self._scorers = self._applicable(hooks.scorers)
         declared = [depends for _, depends in self._predicates if depends]
         opaque = len(declared) < len(self._predicates)
         # How far its predicates look. One that declares nothing might look anywhere.
@@ -63,10 +60,24 @@ class Judge:
                 scores = self._call(hook.plugin, _scores, hook, self.pod, Nodes(snapshot, rows))
             else:
                 scores = self._cached(hook, depends, snapshot, _scores)[rows]
-            if hook.mapped and hook.plugin in self._reduce_fns:
+            if hook.mapped and hook.plugin in self._hooks.reduce_fns:
                 scores = self._call(hook.plugin, self._reduce, hook.plugin, scores)
             result += scores
         return result
+
+    def cards(self, row: NodeRow) -> list[Cards]:
+        """The cards that the pod could get on a node that it fits, the best choice first."""
+        if row.cards is None:
+            return [()]
+        if not requested_profiles(self.pod.requests):
+            return row.cards.options(self.pod.requests)
+        gpus = cards_with_room(self.pod, row)
+        for each in self._hooks.card_predicates:
+            gpus = [gpu for gpu in gpus if not self._call(each.plugin, each.fn, self.pod, row, gpu)]
+        scores = np.zeros(len(gpus))
+        for plugin, fn in self._hooks.card_order_fns if len(gpus) > 1 else ():
+            scores += self._call(plugin, self._card_scores, fn, row, gpus)
+        return [(gpus[at].id,) for at in np.argsort(-scores, kind="stable")]
 
     def refusals(self, snapshot: Snapshot) -> tuple[Counter[str], set[str]]:
         """How many nodes are refused for each reason, and by which plugins.
@@ -104,8 +115,11 @@ class Judge:
                 result.append((hook, depends))
         return result
 
+    def _card_scores(self, fn: CardOrderFn, row: NodeRow, gpus: list[GPU]) -> Scores:
+        return _checked_scores(fn(self.pod, row, gpus), len(gpus))
+
     def _reduce(self, plugin: str, raw: Scores) -> Scores:
-        return _checked_scores(self._reduce_fns[plugin](self.pod, raw), len(raw))
+        return _checked_scores(self._hooks.reduce_fns[plugin](self.pod, raw), len(raw))
 
     def _cached(
         self, hook: Hook, depends: Depends, snapshot: Snapshot, evaluate: Evaluate
@@ -162,5 +176,5 @@ def _scores(hook: Hook, pod: Pod, nodes: Nodes) -> Scores:
 def _checked_scores(result: object, size: int) -> Scores:
     scores = np.array(result, np.float64)
     if scores.shape != (size,):
-        raise TypeError("scores must have one number for each node")
+        raise TypeError("scores must have one number for each node or card")
     return scores

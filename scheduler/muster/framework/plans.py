@@ -10,6 +10,7 @@ from muster.framework.snapshot import Snapshot
 from muster.model.causes import Cause
 from muster.model.constraints import Shape
 from muster.model.gangs import GangKey
+from muster.model.gpus import Cards
 from muster.model.pods import Pod
 from muster.model.resources import Resources
 from muster.model.steps import Step
@@ -53,12 +54,16 @@ class Reservation(Struct, frozen=True):
 
     gang: GangKey
     node: str
-    resources: Resources
+    resource: str
+    amount: int
+    cards: Cards = ()
 
-    def placeholder(self) -> Pod:
+    def placeholder(self, queue: str) -> Pod:
         """Takes the room in a row. It has no namespace, so that selectors pass it by."""
-        uid = f"{self.gang.dialect}/{self.gang}@{self.node}"
-        return Pod(uid, "", self.gang.name, self.resources, Shape(tuple(self.resources.items())))
+        uid = f"{self.gang.dialect}/{self.gang}/{self.resource}@{self.node}{self.cards}"
+        requests = {self.resource: self.amount}
+        shape = Shape(tuple(requests.items()))
+        return Pod(uid, "", self.gang.name, requests, shape, cards=self.cards, queue=queue)
 
 
 class Refusal(Struct, frozen=True):

@@ -7,8 +7,11 @@ import numpy as np
 from msgspec import Struct
 
 from muster.framework.columns import Column, Recent, Stamps
+from muster.model.gpus import GPU, SlicedNode, takes_cards
 from muster.model.nodes import Node
 from muster.model.pods import Pod
+from muster.model.profiles import requested_profiles
+from muster.model.resources import GPU as WHOLE_CARD
 from muster.model.resources import LARGEST_AMOUNT, Resources, excess, total
 
 _CACHED_COLUMNS = 256
@@ -18,24 +21,65 @@ class NodeRow(Struct, frozen=True):
     """A node and every pod that takes room on it: bound, held, or placed on the draft."""
 
     node: Node
-    pods: tuple[Pod, ...] = ()
-    requested: Resources = {}
+    pods: tuple[Pod, ...]
+    requested: Resources
+    cards: SlicedNode | None  # With those pods on them.
+
+    @classmethod
+    def of(cls, node: Node, pods: tuple[Pod, ...]) -> "NodeRow":
+        return cls(node, pods, total(pod.requests for pod in pods), _charged(node.cards, pods))
+
+    def capacity(self, resource: str) -> int:
+        if self.node.cards and takes_cards(resource):
+            return self.node.cards.free(resource)
+        return self.node.allocatable.get(resource, 0)
 
     def free(self, resource: str) -> int:
         """Below zero on a node that others have overfilled."""
         requested = min(self.requested.get(resource, 0), LARGEST_AMOUNT)
-        return self.node.allocatable.get(resource, 0) - requested
+        if self.cards is None or not takes_cards(resource):
+            return self.node.allocatable.get(resource, 0) - requested
+        free = self.cards.free(resource)
+        if all(gpu.healthy and gpu.shareable for gpu in self.cards.gpus):
+            return free
+        # The kubelet counts the pods on a sick card against what the healthy ones offer.
+        return min(free, self.capacity(resource) - requested)
 
     def has_room(self, requests: Resources) -> bool:
         return all(amount <= self.free(name) for name, amount in requests.items())
 
+    def admits(self, pod: Pod) -> bool:
+        """Whether there is room for a pod, on the very cards that it names."""
+        if not self.has_room(pod.requests):
+            return False
+        if self.cards is None or not any(map(takes_cards, pod.requests)):
+            return not pod.cards
+        if requested_profiles(pod.requests):
+            return pod.cards in self.cards.options(pod.requests)
+        idle = {gpu.id for gpu in self.cards.gpus if gpu.idle}
+        return len(idle.intersection(pod.cards)) == len(pod.cards) == pod.requests[WHOLE_CARD]
+
+    def pods_on(self, gpu: GPU) -> list[Pod]:
+        return [pod for pod in self.pods if gpu.id in pod.cards or str(gpu.index) in pod.cards]
+
     def with_pod(self, pod: Pod) -> "NodeRow":
-        return NodeRow(self.node, (*self.pods, pod), total((self.requested, pod.requests)))
+        requested = total((self.requested, pod.requests))
+        return NodeRow(self.node, (*self.pods, pod), requested, _charged(self.cards, (pod,)))
 
     def without_pod(self, uid: str) -> "NodeRow":
         at = [pod.uid for pod in self.pods].index(uid)
-        requested = excess(self.requested, self.pods[at].requests)
-        return NodeRow(self.node, self.pods[:at] + self.pods[at + 1 :], requested)
+        pods = self.pods[:at] + self.pods[at + 1 :]
+        cards = self.cards
+        if cards and any(map(takes_cards, self.pods[at].requests)):
+            cards = _charged(self.node.cards, pods)
+        return NodeRow(self.node, pods, excess(self.requested, self.pods[at].requests), cards)
+
+
+def _charged(cards: SlicedNode | None, pods: tuple[Pod, ...]) -> SlicedNode | None:
+    if cards is not None:
+        for pod in pods:
+            cards = cards.charge(str(pod), pod.requests, pod.cards)
+    return cards
 
 
 class Vocabulary:

@@ -112,7 +112,7 @@ class Nodes:
         return map(self.snapshot.row, self.rows.tolist())
 
     def allocatable(self, resource: str) -> Counts:
-        return self.measure(_allocatable, resource)
+        return self.measure(NodeRow.capacity, resource)
 
     def free(self, resource: str) -> Counts:
         return self.measure(NodeRow.free, resource)
@@ -153,10 +153,6 @@ class Nodes:
             return np.array([codes.setdefault(value, len(codes)) for value in values], np.int64)
 
         return Groups(vocabulary.column.read(stamps, compute)[self.rows], codes)
-
-
-def _allocatable(row: NodeRow, resource: str) -> int:
-    return row.node.allocatable.get(resource, 0)
 
 
 def _label(node: Node, key: str) -> str | None:

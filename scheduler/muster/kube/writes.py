@@ -11,12 +11,14 @@ from muster.kube.dialects import godel
 from muster.kube.dialects.adapter import Report
 from muster.kube.dialects.membership import ADAPTERS
 from muster.kube.wire.common import Metadata, Wire, timestamp
+from muster.kube.wire.inventory import size_annotation
 from muster.kube.wire.pods import read_pod
 from muster.kube.wire.storage import BOUND_BY_CONTROLLER, SELECTED_NODE
 from muster.model.causes import Cause
 from muster.model.gangs import GangKey, PodGroup
 from muster.model.pods import Pod
-from muster.model.steps import LockPodGroup, ReserveVolume, SelectNode, Step
+from muster.model.profiles import extract_profile_name
+from muster.model.steps import AdvertiseSlices, LockPodGroup, ReserveVolume, SelectNode, Step
 from muster.state.effects import BindPod
 
 _LONGEST_NOTE_BYTES = 1024
@@ -39,6 +41,11 @@ class Note(msgspec.Struct, frozen=True):
     @classmethod
     def on_pod(cls, pod: Pod, type: str, reason: str, message: str, at: float) -> "Note":
         return cls("v1", "Pod", pod.namespace, pod.name, pod.uid, type, reason, message, at)
+
+    @classmethod
+    def on_node(cls, name: str, reason: str, message: str, at: float) -> "Note":
+        # As the kubelet does it: `kubectl describe node` looks for the name in place of a UID.
+        return cls("v1", "Node", "", name, name, "Warning", reason, message, at)
 
     @classmethod
     def on_group(cls, group: PodGroup, reason: str, message: str, at: float) -> "Note":
@@ -119,7 +126,7 @@ async def post_note(client: Client, note: Note) -> None:
         "lastTimestamp": timestamp(note.at),
         "count": 1,
     }
-    await client.request("POST", f"/api/v1/namespaces/{note.namespace}/events", event)
+    await client.request("POST", f"/api/v1/namespaces/{note.namespace or 'default'}/events", event)
 
 
 async def run_step(client: Client, step: Step) -> None:
@@ -152,6 +159,11 @@ async def run_step(client: Client, step: Step) -> None:
                 "annotations": {SELECTED_NODE: node},
             }
             await _merge(client, path, {"metadata": metadata})
+        case AdvertiseSlices(node, resource):
+            # Whole cards need no asking: an agent that runs offers them.
+            if profile := extract_profile_name(resource):
+                metadata = {"annotations": {size_annotation(profile): "wanted"}}
+                await _merge(client, f"/api/v1/nodes/{node}", {"metadata": metadata})
         case _:
             raise TypeError(f"no way to carry out {step}")
 

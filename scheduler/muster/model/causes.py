@@ -13,6 +13,7 @@ class Reason(StrEnum):
     WAITING_FOR_MEMBERS = "WaitingForMembers"
     WAITING_FOR_POD_GROUP = "WaitingForPodGroup"
     WAITING_FOR_VOLUMES = "WaitingForVolumes"
+    WAITING_FOR_NODE = "WaitingForNode"
     TIMED_OUT = "TimedOut"
     INVALID = "InvalidSpec"
     UNSUPPORTED = "Unsupported"

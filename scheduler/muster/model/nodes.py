@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from muster.model.gpus import SlicedNode
 from muster.model.resources import Resources
 
 
@@ -21,3 +22,4 @@ class Node(Struct, frozen=True):
     labels: Mapping[str, str] = {}
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
+    cards: SlicedNode | None = None  # With nothing on them. None unless it slices its GPUs.

@@ -4,6 +4,7 @@ from hashlib import blake2b
 
 import msgspec
 
+CARDS = "muster.dev/gpu"
 PLACEMENT = "muster.dev/placement"
 TRACE_ID = "muster.dev/trace-id"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"

@@ -7,6 +7,7 @@ from msgspec import Struct
 from muster.model.causes import Cause
 from muster.model.constraints import Shape
 from muster.model.gangs import Dialect, GangKey, Membership
+from muster.model.gpus import Cards
 from muster.model.placements import Placement
 from muster.model.resources import Resources
 
@@ -34,7 +35,10 @@ class Pod(Struct, frozen=True):
     gated: bool = False
     membership: Membership | None = None
     node: str = ""
+    cards: Cards = ()  # On a sliced node.
+    queue: str = ""  # Empty for the shared default queue.
     phase: str = "Pending"
+    started: bool = False  # Its kubelet has admitted it.
     terminating: bool = False
     rejected: bool = False  # By the kubelet of its node.
     placement: Placement | None = None

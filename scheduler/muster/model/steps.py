@@ -33,3 +33,10 @@ class SelectNode(Step, frozen=True):
     uid: str
     resource_version: str
     node: str
+
+
+class AdvertiseSlices(Step, frozen=True):
+    """Ask a node's agent to offer a resource to its kubelet."""
+
+    node: str
+    resource: str

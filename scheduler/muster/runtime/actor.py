@@ -12,6 +12,7 @@ import anyio
 
 from muster.cycle.puzzle import Sliced
 from muster.framework import Plan, Refusal, SchedulingContext
+from muster.kube.writes import Note
 from muster.runtime import clock
 from muster.runtime.journal import Journal
 from muster.runtime.outbox import Outbox
@@ -89,6 +90,9 @@ class Actor:
                     self._outbox.put_urgent(effect)
                 case effects.ReportPod() | effects.ReportProgress() | effects.ReleasePod():
                     self._outbox.put_background(effect)
+                case effects.WarnNode(name, message):
+                    note = Note.on_node(name, "UnusableGPUs", message, clock.now())
+                    self._outbox.put_background(note)
                 case effects.AbandonPlan(plan_id, cause):
                     self._journal.plan_abandoned(plan_id, cause)
                 case effects.RecordWait():

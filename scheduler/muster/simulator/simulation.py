@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec import Struct, structs
@@ -11,9 +12,9 @@ from muster.cycle.run import run_to_end
 from muster.framework import Framework
 from muster.kube.dialects.settings import SIMULATED_RUNTIME, invalid, positive_seconds
 from muster.model.errors import InputError
-from muster.model.placements import PLACEMENT, Placement
+from muster.model.placements import CARDS, PLACEMENT, Placement
 from muster.model.pods import Pod
-from muster.model.steps import LockPodGroup, ReserveVolume, SelectNode, Step
+from muster.model.steps import AdvertiseSlices, LockPodGroup, ReserveVolume, SelectNode, Step
 from muster.simulator import volumes
 from muster.state import effects, events
 from muster.state.state import State
@@ -40,6 +41,7 @@ class Simulation:
         self._start = self._now = self._last_event = 0.0
         self._agenda: list[tuple[float, int, events.Event]] = []
         self._order = itertools.count()
+        self._advertised: dict[str, dict[str, int]] = defaultdict(dict)
         self._fates: dict[str, Fate] = {}
 
     @property
@@ -70,7 +72,9 @@ class Simulation:
     def _introduce(self, event: events.Event) -> None:
         match event:
             case events.PodUpdated(pod):
-                self._fates[pod.uid] = Fate(pod.namespace, pod.name, pod.node or None)
+                cards = ",".join(pod.cards) or None
+                self._fates[pod.uid] = Fate(pod.namespace, pod.name, pod.node or None, cards)
+                pod = structs.replace(pod, started=bool(pod.node))
                 # A pod that has a node is a fact, which older pending pods must not undo.
                 self._schedule(
                     self._start if pod.node else pod.created, events.PodUpdated(_checked(pod))
@@ -109,8 +113,11 @@ class Simulation:
             case effects.BindPod(_, pod, node, annotations):
                 fate = self._fates[pod.uid]
                 fate.node, fate.bound_at_seconds = node, self._now - self._start
+                fate.gpu = annotations.get(CARDS)
                 placement = Placement.parse(annotations[PLACEMENT])
-                running = structs.replace(pod, node=node, phase="Running", placement=placement)
+                running = structs.replace(
+                    pod, node=node, phase="Running", started=True, placement=placement
+                )
                 self._schedule(self._now, events.PodUpdated(running))
                 self._plan_end(running, self._now)
             case effects.RunStep(plan_id, step):
@@ -130,6 +137,10 @@ class Simulation:
                 return volumes.bind_reserved(step, books.catalog)
             case SelectNode(claim=claim, node=node) if row := books.ledger.row(node):
                 return volumes.provision_for(claim, row.node, books.catalog)
+            case AdvertiseSlices(node, resource) if row := books.ledger.row(node):
+                self._advertised[node][resource] = row.capacity(resource)
+                allocatable = {**row.node.allocatable, **self._advertised[node]}
+                return [events.NodeUpdated(structs.replace(row.node, allocatable=allocatable))]
         return []
 
     def _plan_end(self, pod: Pod, started: float) -> None:

@@ -83,7 +83,7 @@ def open_attempt(books: Books, now: float) -> Attempt | None:
             circle = pre_filter(books, gang, now)
         else:  # It only wants its reservation back.
             circle = {gang: structs.replace(standing_of(books, gang), needed=0, roles_needed={})}
-        if isinstance(circle, Cause) or not may_try(circle, now):
+        if isinstance(circle, Cause) or not may_try(books, circle, now):
             gang.conduct.due = True
             books.gangs.touch(gang)
             continue
@@ -92,9 +92,9 @@ def open_attempt(books: Books, now: float) -> Attempt | None:
     return None
 
 
-def may_try(circle: dict[Gang, Standing], now: float) -> bool:
+def may_try(books: Books, circle: dict[Gang, Standing], now: float) -> bool:
     leader = next(iter(circle))
-    busy = any(gang.conduct.launch or gang.conduct.released for gang in circle)
+    busy = any(gang.conduct.launch or books.is_losing_members(gang) for gang in circle)
     return not busy and now >= leader.conduct.not_before
 
 

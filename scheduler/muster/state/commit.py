@@ -109,7 +109,7 @@ def _check_room(
     yielding = list(attempt.yielding) if displaces else []
     displaced = []
     for hold in holds:
-        while not rows[hold.node].has_room(hold.pod.requests):
+        while not rows[hold.node].admits(hold.pod):
             victim = next((each for each in yielding if each.node == hold.node), None)
             if victim is None:
                 raise _ConflictError(f"node {hold.node} has no room for {hold.pod.name}")
@@ -133,8 +133,9 @@ def _reservations(books: Books, attempt: Attempt, plan: Plan, now: float) -> lis
         since = gang.record.at if gang.record else now
         expires = since + min(standing.wait_seconds, plan.max_hold_seconds)
         rank = reservation_rank(books, gang, standing)
+        queue = next(each.lead.queue for each in attempt.context.demands if each.gang == gang.key)
         holds += [
-            Hold(gang.key, Purpose.RESERVED, each.placeholder(), each.node, expires, rank)
+            Hold(gang.key, Purpose.RESERVED, each.placeholder(queue), each.node, expires, rank)
             for each in plan.reservations
             if each.gang == gang.key and expires > now
         ]

@@ -52,6 +52,11 @@ class ReportProgress(Struct, frozen=True):
     progress: Progress
 
 
+class WarnNode(Struct, frozen=True):
+    name: str
+    message: str
+
+
 class RecordWait(Struct, frozen=True):
     """A gang was held back for a new reason before it reached the queue."""
 
@@ -61,5 +66,12 @@ class RecordWait(Struct, frozen=True):
 
 
 Effect: TypeAlias = (
-    BindPod | RunStep | AbandonPlan | ReleasePod | ReportPod | ReportProgress | RecordWait
+    BindPod
+    | RunStep
+    | AbandonPlan
+    | ReleasePod
+    | ReportPod
+    | ReportProgress
+    | WarnNode
+    | RecordWait
 )

@@ -3,10 +3,13 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from msgspec import structs
+
 from muster.framework import BindContext
 from muster.model.causes import Cause
 from muster.model.gangs import GangKey, PodGroup, Progress
 from muster.model.placements import Placement
+from muster.model.pods import Pod
 from muster.state.members import Members
 
 
@@ -20,8 +23,26 @@ class Launch:
     records: dict[str, Placement]
     expires: float
     steps_left: int
-    permitted: bool = False  # Its binds have been handed out.
+    permitted: bool = False  # From here on it is carried out, whatever changes.
+    # The pods whose binds wait for their turn on a sliced node, and since when.
+    unsent: dict[str, float] = field(default_factory=dict)
     failures: dict["Gang", str] = field(default_factory=dict)
+
+    def as_bound(self, pod: Pod, node: str) -> Pod:
+        """The pod as the watch will show it, unless someone else has bound it elsewhere."""
+        planned = self.unbound[pod.uid]
+        if node != planned.node:
+            return structs.replace(pod, node=node)
+        return structs.replace(
+            pod,
+            node=node,
+            placement=self.records[pod.uid],
+            cards=planned.pod.cards,
+            queue=planned.pod.queue,
+        )
+
+    def has_sent(self, uid: str) -> bool:
+        return self.permitted and uid in self.unbound and uid not in self.unsent
 
 
 @dataclass(eq=False, slots=True)
@@ -37,7 +58,6 @@ class Conduct:
     started: bool = False  # Koordinator's OnceResourceSatisfied.
     stranded_by: str = ""  # The first plan that left it half-bound.
     below_quorum_since: float | None = None
-    released: set[str] = field(default_factory=set)
     cause: Cause | None = None
     untold: set[str] = field(default_factory=set)  # Pending members that do not show the cause.
     reported: tuple[str, Progress] | None = None

@@ -10,7 +10,6 @@ from muster.model.gangs import MatchPolicy
 from muster.model.placements import fingerprint
 from muster.model.pods import Pod
 from muster.state.books import Books
-from muster.state.effects import ReleasePod
 from muster.state.gang import Gang
 from muster.state.holds import Purpose
 from muster.state.members import Stage
@@ -20,7 +19,6 @@ from muster.state.quorum import Standing, standing_of
 def diagnose(books: Books, gang: Gang, standing: Standing, now: float) -> None:
     """Decide whether a gang with no binds in flight is new, whole, half-bound or damaged."""
     conduct = gang.conduct
-    conduct.released &= gang.members.bound.keys()
     if standing.minimum is None:
         conduct.below_quorum_since = None
         return
@@ -55,10 +53,7 @@ def release(books: Books, gang: Gang, standing: Standing) -> None:
         why = "it was not repaired within its muster.dev/repair-timeout"
     message = f"Gang {gang.key} had {standing.counted} of {standing.minimum} members, and {why}."
     for pod in _survivors(books, gang, standing):
-        released = books.gangs[pod.gang_key].conduct.released
-        if pod.uid not in released:
-            released.add(pod.uid)
-            books.effects.append(ReleasePod(pod, message))
+        books.release(pod, message)
     books.holds.release(books.holds.of(gang.key, Purpose.GATHERING, Purpose.RESERVED))
 
 

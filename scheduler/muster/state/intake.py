@@ -6,11 +6,13 @@ from muster.framework import Change
 from muster.model.catalog import Entry, Namespace
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import Dialect, GangKey, PodGroup
+from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.storage import StorageEntry
 from muster.state import launches
 from muster.state.books import Books
+from muster.state.effects import WarnNode
 from muster.state.gang import Conduct, Gang
 from muster.state.holds import Hold, Purpose
 from muster.state.members import Stage, stage_of
@@ -23,11 +25,18 @@ def put_pod(books: Books, uid: str, pod: Pod | None, now: float) -> None:
     old = books.pods.pop(uid, None)
     if pod and old and old.node and not pod.node:
         # The reply to a bind can overtake the watch, and a pod never loses its node.
-        pod = structs.replace(pod, node=old.node, placement=old.placement)
+        pod = structs.replace(
+            pod, node=old.node, placement=old.placement, cards=old.cards, queue=old.queue
+        )
     if pod and (pod.membership or not pod.finished):
         books.pods[uid] = pod
     else:
         pod = None
+
+    if pod is None or pod.terminating or pod.finished:
+        books.released.discard(uid)
+    if old and old.node in books.turns:
+        books.stirred.add(old.node)
 
     hold = books.holds.get(uid)
     as_planned = bool(hold and hold.purpose is Purpose.BINDING and pod and pod.node)
@@ -41,6 +50,8 @@ def put_pod(books: Books, uid: str, pod: Pod | None, now: float) -> None:
 
     if pod and pod.node and not pod.finished:
         books.ledger.charge(pod, pod.node)
+        if not as_planned and not (old and old.node) and any(map(takes_cards, pod.requests)):
+            _recheck_cards(books, pod.node, now)
     elif not books.holds.get(uid):
         books.ledger.release(uid)
 
@@ -49,8 +60,14 @@ def put_node(books: Books, node: Node, now: float) -> None:
     old = books.ledger.row(node.name)
     change = books.ledger.put_node(node)
     shrunk = old and any(node.allocatable.get(k, 0) < v for k, v in old.node.allocatable.items())
-    if shrunk or change & (Change.NODE_LABELS | Change.NODE_TAINTS):
+    recarded = node.cards != (old.node.cards if old else None)
+    if shrunk or recarded or change & (Change.NODE_LABELS | Change.NODE_TAINTS):
         _vacate(books, node.name, now)
+    if recarded:
+        _warn_about(books, node)
+    if node.cards and change:
+        books.stirred.add(node.name)
+        _retry_permits(books, now)
 
 
 def remove_node(books: Books, name: str, now: float) -> None:
@@ -80,8 +97,7 @@ def put_entry(books: Books, kind: type[Entry], key: str, entry: Entry | None, no
     books.gangs.activate_followers((kind, key))
     if issubclass(kind, StorageEntry | Namespace):
         books.ledger.changes |= Change.NAMESPACE if kind is Namespace else Change.STORAGE
-    for launch in [each for each in books.launches.values() if not each.permitted]:
-        launches.permit(books, launch, now)
+    _retry_permits(books, now)
 
 
 def change_leadership(books: Books, epoch: int | None) -> None:
@@ -89,12 +105,33 @@ def change_leadership(books: Books, epoch: int | None) -> None:
     books.epoch = epoch
     books.holds.release(books.holds.all())
     books.launches.clear()
+    books.turns.clear()
+    books.released.clear()
     books.effects.clear()
+    for row in books.ledger.rows:
+        _warn_about(books, row.node)
     for gang in books.gangs:
         gang.conduct = Conduct()
         books.queue.remove(gang.key)
         books.timers.set(gang.key, None)
         books.gangs.touch(gang)
+
+
+def _retry_permits(books: Books, now: float) -> None:
+    for launch in [each for each in books.launches.values() if not each.permitted]:
+        launches.permit(books, launch, now)
+
+
+def _warn_about(books: Books, node: Node) -> None:
+    if node.cards and node.cards.problem and books.epoch is not None:
+        message = f"Muster places no GPU pods here: {node.cards.problem}."
+        books.effects.append(WarnNode(node.name, message))
+
+
+def _recheck_cards(books: Books, node_name: str, now: float) -> None:
+    """Someone else has bound a GPU pod, which may be on a card that we hold."""
+    if (row := books.ledger.row(node_name)) and row.cards:
+        _vacate(books, node_name, now)
 
 
 def _gang_of(books: Books, pod: Pod | None) -> Gang | None:
@@ -160,7 +197,10 @@ def _vacate(books: Books, node_name: str, now: float) -> None:
     holds = books.holds.on(node_name)
     books.holds.release(hold for hold in holds if hold.purpose is not Purpose.BINDING)
     for hold in holds:
-        _unsettle(books, books.gangs[hold.owner], now)
+        gang = books.gangs[hold.owner]
+        _unsettle(books, gang, now)
+        if (launch := gang.conduct.launch) and hold.pod.uid in launch.unsent:
+            launches.unreserve(books, launch, hold.pod.uid, "the node changed", now)
 
 
 def _asks(pod: Pod) -> tuple[object, ...]:

@@ -6,8 +6,17 @@ from muster.framework import BindContext, Plan
 from muster.framework.guard import PluginError
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import Dialect
-from muster.model.placements import PLACEMENT, SAFE_TO_EVICT, TRACE_ID, Placement, fingerprint
+from muster.model.placements import (
+    CARDS,
+    PLACEMENT,
+    SAFE_TO_EVICT,
+    TRACE_ID,
+    Placement,
+    fingerprint,
+)
+from muster.model.profiles import requested_profiles
 from muster.model.steps import LockPodGroup
+from muster.state import delivery
 from muster.state.attempts import Urgency, back_off
 from muster.state.books import Books
 from muster.state.effects import AbandonPlan, BindPod, RunStep
@@ -18,6 +27,7 @@ from muster.state.quorum import Standing, standing_of
 # kube-scheduler waits this long for volumes.
 _LONGEST_LAUNCH_SECONDS = 600.0
 _SHUN_SECONDS = 60.0
+_STALL_SECONDS = 120.0
 _PEERS = 8
 
 
@@ -32,7 +42,11 @@ def launch(
     groups = (standing.pod_group for standing in circle.values())
     steps = [
         *(LockPodGroup(group.key, group.uid) for group in groups if group and group.needs_lock),
-        *dict.fromkeys(step for context in plan.placements for step in context.steps),
+        *dict.fromkeys(
+            step
+            for context in plan.placements
+            for step in (*context.steps, *delivery.advertising_steps(books, context))
+        ),
     ]
     books.launches[plan_id] = started = Launch(
         plan_id,
@@ -64,13 +78,50 @@ def permit(books: Books, launch: Launch, now: float) -> None:
             shun(books.gangs[context.pod.gang_key], context.node, now)
             abandon(books, launch, cause, now)
             return
-        waiting = waiting or cause
+        waiting = waiting or cause or delivery.awaited_advertisement(books, context)
     for gang in launch.gangs:
         if waiting and gang.wait_for(waiting):
             books.gangs.touch(gang)
     if not waiting and not launch.steps_left:
         launch.permitted = True
-        books.effects += (_bind(launch, context) for context in launch.unbound.values())
+        launch.unsent = dict.fromkeys(launch.unbound, now)
+        for uid in launch.unbound:
+            _send(books, launch, uid)
+        if launch.unsent:
+            books.gangs.touch(launch.gangs[0])  # To set its timer.
+
+
+def take_turns(books: Books, node: str) -> None:
+    """Something has happened on a node: hand out the binds that were waiting for it."""
+    for uid, launch in books.turns.pop(node, {}).items():
+        if launch.id in books.launches and uid in launch.unbound:
+            _send(books, launch, uid)
+
+
+def stall_time(launch: Launch) -> float | None:
+    return min(launch.unsent.values()) + _STALL_SECONDS if launch.unsent else None
+
+
+def give_up_stalled(books: Books, launch: Launch, now: float) -> None:
+    """Fail the binds that a node has kept waiting too long.
+
+    The pods in their way are deleted. To bind past one could hand each the other's card.
+    """
+    for uid in [uid for uid, since in launch.unsent.items() if now >= since + _STALL_SECONDS]:
+        context = launch.unbound[uid]
+        for pod in delivery.pods_in_the_way(books, context):
+            if pod.node and pod.scheduler_name in books.scheduler_names and not pod.terminating:
+                books.release(pod, f"The kubelet of node {pod.node} did not admit it in time.")
+        unreserve(books, launch, uid, "the node is not admitting the pods bound before it", now)
+
+
+def _send(books: Books, launch: Launch, uid: str) -> None:
+    context = launch.unbound[uid]
+    if delivery.unadvertised(books, context) or delivery.pods_in_the_way(books, context):
+        books.turns.setdefault(context.node, {})[uid] = launch
+    else:
+        del launch.unsent[uid]
+        books.effects.append(_bind(launch, context))
 
 
 def finish_step(books: Books, launch: Launch, error: str | None, now: float) -> None:
@@ -112,6 +163,9 @@ def abandon(books: Books, launch: Launch, cause: Cause, now: float) -> None:
     """Give up what is left of a plan."""
     books.effects.append(AbandonPlan(launch.id, cause))
     for uid, context in launch.unbound.items():
+        books.stirred.add(context.node)
+        if delivery.unadvertised(books, context):
+            shun(books.gangs[context.pod.gang_key], context.node, now)
         if launch.permitted and launch.records[uid].peers:
             conduct = books.gangs[context.pod.gang_key].conduct
             conduct.stranded_by = conduct.stranded_by or launch.id
@@ -131,7 +185,8 @@ def shun(gang: Gang, node: str, now: float) -> None:
 
 
 def _resolve(books: Books, launch: Launch, uid: str) -> None:
-    del launch.unbound[uid]
+    books.stirred.add(launch.unbound.pop(uid).node)
+    launch.unsent.pop(uid, None)
     if launch.unbound:
         return
     _end(books, launch)
@@ -193,6 +248,11 @@ def _bind(launch: Launch, context: BindContext) -> BindPod:
         TRACE_ID: launch.id,
         PLACEMENT: launch.records[pod.uid].dump(),
     }
-    if pod.membership and SAFE_TO_EVICT not in pod.annotations:
+    if pod.cards:
+        annotations[CARDS] = ",".join(pod.cards)
+    # An autoscaler can move neither a gang nor a slice, since it simulates with the stock rules.
+    if (
+        pod.membership or requested_profiles(pod.requests)
+    ) and SAFE_TO_EVICT not in pod.annotations:
         annotations[SAFE_TO_EVICT] = "false"
     return BindPod(launch.id, pod, context.node, annotations)

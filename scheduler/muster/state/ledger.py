@@ -2,13 +2,11 @@
 
 from collections import defaultdict
 
-from msgspec import structs
-
 from muster.framework import Catalog, Change, NodeRow, Snapshot
 from muster.framework.rows import NodeTable
 from muster.model.nodes import Node
 from muster.model.pods import Pod
-from muster.model.resources import excess, total
+from muster.model.resources import excess
 
 
 class Ledger:
@@ -35,10 +33,10 @@ class Ledger:
         row = self.row(node.name)
         if row is None:
             pods = tuple(self._without_node.pop(node.name, {}).values())
-            self._table.put(NodeRow(node, pods, total(pod.requests for pod in pods)))
+            self._table.put(NodeRow.of(node, pods))
             change = Change.NODE_ADDED
         elif change := _difference(row.node, node):
-            self._table.put(structs.replace(row, node=node))
+            self._table.put(NodeRow.of(node, row.pods))
         self.changes |= change
         return change
 
@@ -56,12 +54,14 @@ class Ledger:
             self.changes |= Change.POD_PLACED
         else:
             relabelled = (old.labels, old.terminating) != (pod.labels, pod.terminating)
-            if not relabelled and (old.shape, old.annotations) == (pod.shape, pod.annotations):
+            moved = (old.cards, old.queue) != (pod.cards, pod.queue)
+            same = (old.shape, old.annotations) == (pod.shape, pod.annotations)
+            if same and not relabelled and not moved:
                 return
             self._uncharge(pod.uid)
             if relabelled:
                 self.changes |= Change.POD_CHANGED
-            if excess(old.requests, pod.requests):
+            if moved or excess(old.requests, pod.requests):
                 self.changes |= Change.POD_RELEASED
         self._charges[pod.uid] = pod, node_name
         if row := self.row(node_name):
@@ -90,6 +90,6 @@ def _difference(old: Node, new: Node) -> Change:
         change |= Change.NODE_LABELS
     if (old.taints, old.cordoned) != (new.taints, new.cordoned):
         change |= Change.NODE_TAINTS
-    if old.allocatable != new.allocatable:
+    if (old.allocatable, old.cards) != (new.allocatable, new.cards):
         change |= Change.NODE_CAPACITY
     return change

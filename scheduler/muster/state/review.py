@@ -22,6 +22,8 @@ def review(books: Books, gangs: list[Gang], now: float) -> None:
     if books.epoch is not None:
         # First for all of them, since a gang's readiness depends on its siblings' health.
         for gang in gangs:
+            if launch := gang.conduct.launch:
+                launches.give_up_stalled(books, launch, now)
             if (launch := gang.conduct.launch) and now >= launch.expires:
                 launches.abandon(books, launch, _OVERDUE, now)
             if gang.key.dialect is not Dialect.NONE and not gang.conduct.launch:
@@ -37,7 +39,7 @@ def _advance(books: Books, gang: Gang, now: float) -> None:
     conduct, standing = gang.conduct, standing_of(books, gang)
     times: list[float | None] = []
     if conduct.launch:
-        times.append(conduct.launch.expires)
+        times += conduct.launch.expires, launches.stall_time(conduct.launch)
     elif gang.key.dialect is Dialect.NONE:
         _queue(books, gang, standing, now)
     else:
@@ -79,7 +81,7 @@ def _queue(books: Books, gang: Gang, standing: Standing, now: float) -> None:
         books.holds.release(books.holds.of(gang.key, Purpose.GATHERING))
         if gang.wait_for(circle):
             books.effects.append(RecordWait(gang.key, len(gang.members.pending), circle))
-    elif conduct.due and attempts.may_try(circle, now):
+    elif conduct.due and attempts.may_try(books, circle, now):
         try:
             attempts.enqueue(books, gang, standing, now)
             conduct.due = False

@@ -7,8 +7,6 @@ and `close_attempt`. It applies nothing while an attempt is open. Time is always
 from collections.abc import Iterable
 from typing import assert_never
 
-from msgspec import structs
-
 from muster.framework import Framework, Plan, Refusal
 from muster.model.causes import Cause
 from muster.model.gangs import Dialect
@@ -49,8 +47,7 @@ class State:
                 intake.put_pod(books, pod.uid, pod, now)
             case events.BindSucceeded(plan_id, uid, node):
                 if launch := self._binding(plan_id, uid):
-                    pod = structs.replace(books.pods[uid], node=node, placement=launch.records[uid])
-                    intake.put_pod(books, uid, pod, now)
+                    intake.put_pod(books, uid, launch.as_bound(books.pods[uid], node), now)
             case events.PodDeleted(uid):
                 intake.put_pod(books, uid, None, now)
             case events.BindFailed(plan_id, uid, error):
@@ -88,8 +85,11 @@ class State:
         books = self.books
         for key in books.timers.take_due(now):
             books.gangs.touch(books.gangs[key])
-        while gangs := books.gangs.take_touched():
+        while (gangs := books.gangs.take_touched()) or books.stirred:
             review(books, gangs, now)
+            stirred, books.stirred = books.stirred, set()
+            for node in sorted(stirred & books.turns.keys()):
+                launches.take_turns(books, node)
         commit.wake_parked(books)
         effects, books.effects = books.effects, []
         return effects
@@ -110,8 +110,7 @@ class State:
         return self._binding(plan_id, uid) is not None
 
     def wants_release(self, pod: Pod) -> bool:
-        gang = self.books.gangs.get(pod.gang_key)
-        return gang is not None and pod.uid in gang.conduct.released
+        return pod.uid in self.books.released
 
     def waiting(self, uid: str) -> tuple[Pod, Cause] | None:
         """A pending pod of ours and why it waits, unless it is about to be bound."""

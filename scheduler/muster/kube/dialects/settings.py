@@ -12,13 +12,13 @@ from muster.model.causes import Cause, Reason
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError, quoted
 from muster.model.gangs import GangSpec, Mode
-from muster.model.placements import PLACEMENT, TRACE_ID
+from muster.model.placements import CARDS, PLACEMENT, TRACE_ID
 
 PREFIX = "muster.dev/"
 POD_GROUP = "muster.dev/pod-group"
 SIMULATED_RUNTIME = "muster.dev/simulated-runtime"
 
-_NOT_SETTINGS = frozenset({POD_GROUP, SIMULATED_RUNTIME, PLACEMENT, TRACE_ID})
+_NOT_SETTINGS = frozenset({POD_GROUP, SIMULATED_RUNTIME, CARDS, PLACEMENT, TRACE_ID})
 # Other systems' gang keys. To bind while ignoring one would break what its author relies on.
 _UNREAD = frozenset(
     {

@@ -1,9 +1,12 @@
 """Nodes."""
 
 import msgspec
+from msgspec.structs import replace
 
 from muster.kube.wire.common import Metadata, Quantities, Wire, read_resources
+from muster.kube.wire.inventory import INVENTORY, read_cards
 from muster.model.nodes import Node, Taint
+from muster.model.resources import GPU
 
 
 class _Spec(Wire, frozen=True):
@@ -29,10 +32,15 @@ def read_node(raw: bytes | msgspec.Raw) -> Node:
     wire = _decode(raw)
     # The API server defaults a missing `allocatable` to the capacity, but a file does not.
     offered = wire.status.capacity if wire.status.allocatable is None else wire.status.allocatable
+    allocatable, cards = read_resources(offered), read_cards(wire.metadata)
+    if cards and INVENTORY in wire.metadata.annotations and not allocatable.get(GPU):
+        # An agent that runs offers its healthy cards whole, so none of these can be had now.
+        cards = replace(cards, gpus=tuple(replace(gpu, healthy=False) for gpu in cards.gpus))
     return Node(
         wire.metadata.name,
-        read_resources(offered),
+        allocatable,
         wire.metadata.labels,
         wire.spec.taints,
         cordoned=wire.spec.unschedulable,
+        cards=cards,
     )

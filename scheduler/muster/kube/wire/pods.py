@@ -9,13 +9,20 @@ import msgspec
 from muster.kube.dialects.membership import read_membership
 from muster.kube.wire.affinity import Affinity, Spread
 from muster.kube.wire.common import Metadata, Quantities, Wire, equalities
-from muster.kube.wire.requests import Container, ContainerStatus, Requirements, effective_requests
+from muster.kube.wire.requests import (
+    Container,
+    ContainerStatus,
+    Requirements,
+    asked_by,
+    effective_requests,
+)
 from muster.model.causes import Cause, Reason
 from muster.model.constraints import ANY_ADDRESS, ClaimReference, HostPort, Shape, Toleration
 from muster.model.errors import InputError
-from muster.model.placements import PLACEMENT, Placement
+from muster.model.placements import CARDS, PLACEMENT, Placement
 from muster.model.pods import Pod
-from muster.model.resources import PODS, Resources
+from muster.model.profiles import check_slice_name, requested_profiles
+from muster.model.resources import GPU, PODS, Resources
 from muster.model.selectors import LabelSelector
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -78,6 +85,7 @@ class _Condition(Wire, frozen=True):
 
 class _Status(Wire, frozen=True):
     phase: str = "Pending"
+    start_time: str | None = None
     reason: str = ""
     conditions: tuple[_Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
@@ -99,10 +107,12 @@ def read_pod(raw: bytes | msgspec.Raw) -> Pod:
     annotations = metadata.annotations
     annotations.pop(_LAST_APPLIED, None)  # Often larger than all the rest of the pod.
     membership, problem = read_membership(metadata, spec.scheduler_name)
+    requests: Resources = {PODS: 1}
     try:
         requests = _requests(spec, status)
+        if not spec.node_name:
+            _check_slices(spec, requests)
     except InputError as error:
-        requests = {PODS: 1}
         problem = Cause(Reason.INVALID, f"Pod {metadata.key} has a bad request: {error}.")
     shape, shared_requests = _shared(_shape(metadata, spec, requests))
     scheduled = next((each for each in status.conditions if each.type == "PodScheduled"), None)
@@ -123,7 +133,11 @@ def read_pod(raw: bytes | msgspec.Raw) -> Pod:
         gated=bool(spec.scheduling_gates),
         membership=membership,
         node=spec.node_name,
+        cards=tuple(annotations[CARDS].split(","))
+        if spec.node_name and CARDS in annotations
+        else (),
         phase=status.phase,
+        started=status.start_time is not None or status.phase != "Pending",
         terminating=metadata.deletion_timestamp is not None,
         rejected=status.phase == "Failed" and status.reason.startswith(_KUBELET_REFUSALS),
         placement=Placement.parse(record) if record else None,
@@ -152,6 +166,19 @@ def _requests(spec: _Spec, status: _Status) -> dict[str, int]:
             for each in status.conditions
         ),
     )
+
+
+def _check_slices(spec: _Spec, requests: Resources) -> None:
+    for name in requests:
+        check_slice_name(name)
+    if not requested_profiles(requests):
+        return
+    if GPU in requests:
+        raise InputError(f"it asks for both {GPU} and slices")
+    for container in (*spec.init_containers, *spec.containers):
+        # The kubelet asks for each size by itself, and a container has only one cap.
+        if len(requested_profiles(asked_by(container))) > 1:
+            raise InputError(f"the container {container.name} asks for several sizes of slice")
 
 
 def _shape(metadata: Metadata, spec: _Spec, requests: Resources) -> Shape:

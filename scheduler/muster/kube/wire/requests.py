@@ -53,8 +53,8 @@ def effective_requests(
         """During a resize, the larger of what it asks for and what it has."""
         status = resized.get(container.name)
         if status is None or status.resources is None:
-            return _asked(container)
-        asked = {} if resize_is_infeasible else _asked(container)
+            return asked_by(container)
+        asked = {} if resize_is_infeasible else asked_by(container)
         actual = (status.resources.requests, status.allocated_resources)
         return largest([asked, *map(read_milli, actual)])
 
@@ -64,7 +64,7 @@ def effective_requests(
         if container.is_sidecar:
             sidecars = total([sidecars, running(container)])
         else:
-            peaks.append(total([sidecars, _asked(container)]))
+            peaks.append(total([sidecars, asked_by(container)]))
     milli = total([sidecars, *map(running, containers)])
     if peaks:
         milli = largest([milli, *peaks])
@@ -79,7 +79,7 @@ def effective_requests(
     return from_milli(milli) | {PODS: 1}
 
 
-def _asked(container: Container) -> dict[str, int]:
+def asked_by(container: Container) -> dict[str, int]:
     # A limit stands in for a missing request. The API server sees to that, but a file does not.
     resources = container.resources
     return read_milli(resources.limits | resources.requests) if resources else {}

@@ -1,0 +1,107 @@
+"""Whether a sliced node has a card for a pod, and whom a card may be shared with."""
+
+from enum import IntEnum
+
+from muster.framework import (
+    Arguments,
+    Change,
+    Depends,
+    Framework,
+    Mask,
+    NodeRow,
+    Nodes,
+    Options,
+    Plugin,
+    Pod,
+    Scope,
+    parse_arguments,
+)
+from muster.model.gpus import GPU, takes_cards
+from muster.model.nodes import Node
+from muster.model.profiles import memory_of, requested_profiles
+
+
+class _Options(Options, frozen=True):
+    # A fault in one MPS client can reach the others on its card.
+    share_across_queues: bool = False
+
+
+class _Verdict(IntEnum):
+    FITS = 0
+    NOT_SLICED = 1
+    UNREADABLE = 2
+    TOO_SMALL = 3
+    UNLOCATED = 4
+    UNHEALTHY = 5
+    FULL = 6
+
+
+class Cards(Plugin):
+    def __init__(self, arguments: Arguments) -> None:
+        self._options = parse_arguments(arguments, _Options)
+
+    def on_plugin_init(self, framework: Framework) -> None:
+        framework.add_batch_predicate_fn(_refusals, _depends)
+        if not self._options.share_across_queues:
+            framework.add_card_predicate_fn(_other_queue, key=lambda pod: pod.queue)
+        framework.wake_on(Change.POD_RELEASED | Change.NODE_CAPACITY)
+
+
+def _card_requests(pod: Pod) -> tuple[tuple[str, int], ...]:
+    return tuple(each for each in pod.shape.requests if takes_cards(each[0]))
+
+
+def _depends(pod: Pod) -> Depends | None:
+    requests = _card_requests(pod)
+    return Depends(Scope.ROOM, requests) if requests else None
+
+
+def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
+    verdicts = nodes.measure(_verdict, _card_requests(pod))
+    if not verdicts.any():
+        return {}
+    slices = requested_profiles(pod.requests)
+    wanted = f"{memory_of(slices)}gb"
+    reasons = {
+        _Verdict.NOT_SLICED: "node(s) do not slice their GPUs",
+        _Verdict.TOO_SMALL: f"node(s) had no card as large as {wanted}",
+        _Verdict.UNLOCATED: "node(s) had another scheduler's pod on an unknown card",
+        _Verdict.UNHEALTHY: "node(s) had room only on unhealthy cards",
+        _Verdict.FULL: f"Insufficient {'+'.join(name for name, _ in _card_requests(pod))}",
+    }
+    refused = {reason: verdicts == verdict for verdict, reason in reasons.items()}
+    if (unreadable := verdicts == _Verdict.UNREADABLE).any():
+        problems = nodes.group(_problem)
+        for problem in filter(None, problems.values()):
+            refused[f"node(s) had unusable GPUs ({problem})"] = unreadable & problems.among(
+                [problem]
+            )
+    return refused
+
+
+def _verdict(row: NodeRow, card_requests: tuple[tuple[str, int], ...]) -> _Verdict:
+    requests, cards = dict(card_requests), row.cards
+    slices = requested_profiles(requests)
+    if cards is None:
+        return _Verdict.NOT_SLICED if slices else _Verdict.FITS
+    if cards.problem:
+        return _Verdict.UNREADABLE
+    if cards.options(requests) and row.has_room(requests):
+        return _Verdict.FITS
+    if slices and all(gpu.memory_gb < memory_of(slices) for gpu in cards.gpus):
+        return _Verdict.TOO_SMALL
+    if cards.unlocated_slices or (slices and cards.unlocated_cards):
+        return _Verdict.UNLOCATED
+    sick = (gpu for gpu in cards.gpus if not (gpu.healthy and (gpu.shareable or not slices)))
+    roomy = (gpu.memory_gb - memory_of(gpu.used) >= memory_of(slices) for gpu in sick)
+    return _Verdict.UNHEALTHY if any(roomy) else _Verdict.FULL
+
+
+def _problem(node: Node) -> str:
+    return node.cards.problem if node.cards else ""
+
+
+def _other_queue(pod: Pod, row: NodeRow, gpu: GPU) -> str | None:
+    if gpu.used and any(other.queue != pod.queue for other in row.pods_on(gpu)):
+        return "node(s) had room only on cards that another queue uses"
+    return None

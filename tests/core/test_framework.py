@@ -231,6 +231,20 @@ def test_a_bad_plan_is_refused_whole_at_commit(places, complaint):
     assert complaint in core.cause("g-0").message
 
 
+@pytest.mark.parametrize("fault", ["exit", "outcome", "surrogate"])
+def test_a_broken_action_fails_one_cycle_by_name(fault):
+    class Broken(Action):
+        def execute(self, framework, context):
+            if fault != "outcome":
+                raise SystemExit if fault == "exit" else ValueError("\ud800")
+            context.outcome = "no"
+
+    register_action("broken", Broken)
+    core = Core(*nodes(1, 1), pod("p", 2), pod("q"), config={"actions": "allocate, broken"})
+    assert core.bound == {"q": "n1"}
+    assert core.cause("p").message.encode().startswith(b"Action broken failed")
+
+
 def test_constraints_are_enforced_whatever_the_tiers_list():
     core = Core(*nodes(1, 1, unschedulable=True), pod("p"), config={"tiers": []})
     assert "unschedulable" in core.cause("p").message

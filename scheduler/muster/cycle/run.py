@@ -45,7 +45,9 @@ def _execute(framework: Framework, name: str, context: SchedulingContext) -> Sli
             yield from action.execute(framework, context) or ()
         finally:
             action.uninitialize()
+        if not isinstance(context.outcome, Plan | Refusal | None):
+            raise TypeError(f"the outcome must be a Plan or a Refusal, not {context.outcome!r}")
     except PluginError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise PluginError(f"Action {name}", error) from error

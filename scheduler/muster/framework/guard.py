@@ -15,7 +15,8 @@ class PluginError(Exception):
     """A plugin or action raised. That costs one cycle, and never the process."""
 
     def __init__(self, culprit: str, error: BaseException) -> None:
-        super().__init__(f"{culprit} failed: {type(error).__name__}: {error}")
+        text = f"{culprit} failed: {type(error).__name__}: {error}"
+        super().__init__(text.encode(errors="backslashreplace").decode())
         self.cause = Cause(Reason.ERROR, str(self), topic=f"{culprit} failed")
 
 

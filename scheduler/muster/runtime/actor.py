@@ -95,6 +95,8 @@ class Actor:
                     self._outbox.put_background(note)
                 case effects.AbandonPlan(plan_id, cause):
                     self._journal.plan_abandoned(plan_id, cause)
+                case effects.RecordFailure(error):
+                    self._journal.plugin_failed(error)
                 case effects.RecordWait():
                     self._journal.gang_held_back(effect)
                 case _:

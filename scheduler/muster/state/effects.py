@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from muster.framework.guard import PluginError
 from muster.model.causes import Cause
 from muster.model.gangs import GangKey, PodGroup, Progress
 from muster.model.pods import Pod
@@ -57,6 +58,12 @@ class WarnNode(Struct, frozen=True):
     message: str
 
 
+class RecordFailure(Struct, frozen=True):
+    """A plugin raised outside a cycle."""
+
+    error: PluginError
+
+
 class RecordWait(Struct, frozen=True):
     """A gang was held back for a new reason before it reached the queue."""
 
@@ -73,5 +80,6 @@ Effect: TypeAlias = (
     | ReportPod
     | ReportProgress
     | WarnNode
+    | RecordFailure
     | RecordWait
 )

@@ -19,7 +19,7 @@ from muster.model.steps import LockPodGroup
 from muster.state import delivery
 from muster.state.attempts import Urgency, back_off
 from muster.state.books import Books
-from muster.state.effects import AbandonPlan, BindPod, RunStep
+from muster.state.effects import AbandonPlan, BindPod, RecordFailure, RunStep
 from muster.state.gang import Gang, Launch
 from muster.state.holds import Purpose
 from muster.state.quorum import Standing, standing_of
@@ -73,6 +73,7 @@ def permit(books: Books, launch: Launch, now: float) -> None:
         try:
             cause = books.framework.pre_bind(context, books.catalog)
         except PluginError as error:
+            books.effects.append(RecordFailure(error))
             cause = error.cause
         if cause and cause.reason is Reason.ERROR:
             shun(books.gangs[context.pod.gang_key], context.node, now)

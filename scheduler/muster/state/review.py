@@ -8,7 +8,7 @@ from muster.model.causes import Cause, Reason
 from muster.model.gangs import Dialect, PodGroup, Progress
 from muster.state import attempts, health, launches
 from muster.state.books import Books
-from muster.state.effects import RecordWait, ReportPod, ReportProgress
+from muster.state.effects import RecordFailure, RecordWait, ReportPod, ReportProgress
 from muster.state.gang import Gang
 from muster.state.holds import Purpose
 from muster.state.members import Stage
@@ -86,6 +86,7 @@ def _queue(books: Books, gang: Gang, standing: Standing, now: float) -> None:
             attempts.enqueue(books, gang, standing, now)
             conduct.due = False
         except PluginError as error:
+            books.effects.append(RecordFailure(error))
             attempts.back_off(gang, now)
             if gang.wait_for(error.cause):
                 books.effects.append(RecordWait(gang.key, len(gang.members.pending), error.cause))

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from muster.cli.demo import demo
+from muster.cli.get import get
 from muster.cli.run import run
 from muster.cli.simulate import simulate
 from muster.cli.terminal import warn
@@ -19,6 +20,7 @@ app.command()(run)
 app.command()(demo)
 app.command()(simulate)
 app.command()(trace)
+app.add_typer(get, name="get")
 
 
 def _show_version(wanted: bool) -> None:

@@ -23,6 +23,19 @@ ConfigOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Actions and plugins, in Volcano's form.")
 ]
 OutputOption = Annotated[Output, typer.Option("--output", "-o", help="The form of the output.")]
+NamespaceOption = Annotated[
+    str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Look in this namespace.")
+]
+AllNamespacesOption = Annotated[
+    bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")
+]
+ContextOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The kubeconfig context to use.")
+]
+KubeconfigOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Default: the pod's own account, else kubectl's file."),
+]
 
 
 def load_framework(path: Path | None, clock: Callable[[], int] = lambda: 0) -> "Framework":

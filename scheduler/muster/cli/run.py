@@ -1,20 +1,21 @@
 """`muster run`."""
 
 import re
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from muster.cli.options import ConfigOption, checked_scheduler_names, load_framework
+from muster.cli.options import (
+    ConfigOption,
+    KubeconfigOption,
+    checked_scheduler_names,
+    load_framework,
+)
 from muster.model.errors import InputError, quoted
 
 
 def run(
-    kubeconfig: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Default: the pod's own account, else kubectl's file."),
-    ] = None,
+    kubeconfig: KubeconfigOption = None,
     config: ConfigOption = None,
     scheduler_name: Annotated[
         list[str] | None,

@@ -6,6 +6,7 @@ Names and messages come from whoever can create a pod, and are read by whoever r
 import sys
 from collections.abc import Iterable, Sequence
 
+import msgspec
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
@@ -17,6 +18,10 @@ def plain(text: str) -> Text:
 
 def warn(text: str) -> None:
     print(plain(f"muster: {text}").plain, file=sys.stderr)
+
+
+def print_json(document: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(document)) + b"\n")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

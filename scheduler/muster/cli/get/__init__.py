@@ -1,0 +1,50 @@
+"""`muster get`. Each command has a module that surveys the cluster and prints the result."""
+
+import typer
+
+from muster.cli.options import (
+    AllNamespacesOption,
+    ContextOption,
+    KubeconfigOption,
+    NamespaceOption,
+    Output,
+    OutputOption,
+)
+
+get = typer.Typer(no_args_is_help=True, help="Show what is in a cluster, read with your rights.")
+
+
+@get.command()
+def gangs(
+    namespace: NamespaceOption = None,
+    all_namespaces: AllNamespacesOption = False,
+    output: OutputOption = Output.TABLE,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+) -> None:
+    """List the gangs of every dialect, and why they wait."""
+    from muster.cli.get.gangs import survey_gangs
+    from muster.cli.get.showing import show
+
+    show(
+        lambda reader: survey_gangs(reader, namespace, all_namespaces=all_namespaces),
+        output,
+        kubeconfig,
+        context,
+    )
+
+
+@get.command()
+def gpus(
+    namespace: NamespaceOption = None,
+    all_namespaces: AllNamespacesOption = False,
+    output: OutputOption = Output.TABLE,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+) -> None:
+    """List each card with its slices and pods. With -n, name only that namespace's pods."""
+    from muster.cli.get.gpus import survey_gpus
+    from muster.cli.get.showing import show
+
+    only = None if all_namespaces else namespace
+    show(lambda reader: survey_gpus(reader, only), output, kubeconfig, context)

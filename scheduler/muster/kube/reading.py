@@ -1,0 +1,141 @@
+"""Reads a cluster once, as the caller, into the events and values that the scheduler would see.
+
+Nothing here writes. A failure is an `InputError`. What is left out of an answer is noted in `gaps`.
+"""
+
+import re
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from pathlib import Path
+
+import msgspec
+
+from muster.kube import kinds
+from muster.kube.client import ApiError, Client, KubeError
+from muster.kube.credentials import load_credentials
+from muster.kube.discovery import api_path, served
+from muster.kube.wire.common import object_key
+from muster.model.errors import InputError, quoted
+from muster.model.nodes import Node
+from muster.model.pods import Pod
+from muster.state.events import Event, NodeUpdated, PodUpdated
+
+EVERYWHERE = ""  # In place of a namespace.
+
+_PAGE_SIZE = 500
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+class ForbiddenError(InputError):
+    """The caller may not list a collection."""
+
+
+class _Metadata(msgspec.Struct):
+    namespace: str = ""
+    name: str = ""
+    continue_token: str = msgspec.field(default="", name="continue")
+
+
+class _Item(msgspec.Struct):
+    metadata: _Metadata
+
+
+class _Page(msgspec.Struct):
+    metadata: _Metadata
+    items: list[msgspec.Raw] | None = None
+
+
+class Reader:
+    def __init__(self, client: Client, namespace: str) -> None:
+        self.namespace = namespace  # The caller's own.
+        self.gaps: list[str] = []
+        self._client = client
+
+    async def events(self, kind: kinds.Kind, namespace: str = EVERYWHERE) -> list[Event]:
+        """One for each object. A custom kind that the cluster does not serve has none."""
+        scope = namespace if kind.namespaced else EVERYWHERE
+        what = _describe(kind, scope)
+        try:
+            # Asked first, since RBAC refuses a list even of a kind that does not exist.
+            if kind in kinds.BUILT_IN or await served(self._client, kind.api_version, kind.plural):
+                return await self._list(kind, scope)
+        except KubeError as error:
+            if isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN:
+                raise ForbiddenError(f"you may not list {what}") from error
+            raise InputError(f"cannot list {what}: {error}") from error
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise InputError(f"cannot list {what}: the answer is not Kubernetes'") from error
+        return []
+
+    async def permitted_events(
+        self, wanted: Iterable[kinds.Kind], namespace: str = EVERYWHERE
+    ) -> list[Event]:
+        """The events of those kinds that the caller may list. The others are one gap."""
+        events: list[Event] = []
+        refused = []
+        for kind in wanted:
+            try:
+                events += await self.events(kind, namespace)
+            except ForbiddenError:
+                refused.append(_resource(kind))
+        if refused:
+            self.gaps.append(f"you may not list {', '.join(refused)}, so this may be incomplete")
+        return events
+
+    async def nodes(self) -> list[Node]:
+        events = await self.events(kinds.NODE)
+        return [event.node for event in events if isinstance(event, NodeUpdated)]
+
+    async def pods(self, namespace: str = EVERYWHERE) -> list[Pod]:
+        events = await self.events(kinds.POD, namespace)
+        return [event.pod for event in events if isinstance(event, PodUpdated)]
+
+    async def _list(self, kind: kinds.Kind, namespace: str) -> list[Event]:
+        path = _path(kind, namespace)
+        params: dict[str, str | int] = {"limit": _PAGE_SIZE}
+        events: list[Event] = []
+        while True:
+            body = await self._client.request("GET", path, params=params)
+            page = msgspec.json.decode(body, type=_Page)
+            events += (event for raw in page.items or () if (event := self._read(kind, raw)))
+            if not page.metadata.continue_token:
+                return events
+            params["continue"] = page.metadata.continue_token
+
+    def _read(self, kind: kinds.Kind, raw: msgspec.Raw) -> Event | None:
+        try:
+            return kind.updated(raw)
+        except (msgspec.MsgspecError, InputError) as error:
+            metadata = msgspec.json.decode(raw, type=_Item).metadata
+            key = object_key(metadata.namespace, metadata.name)
+            self.gaps.append(f"cannot read {kind.name} {key}: {error}")
+            return None
+
+
+@asynccontextmanager
+async def open_reader(kubeconfig: Path | None, context: str | None) -> AsyncIterator[Reader]:
+    credentials = await load_credentials(kubeconfig, context)
+    async with Client(credentials, connections=1) as client:
+        yield Reader(client, credentials.namespace)
+
+
+def _path(kind: kinds.Kind, namespace: str) -> str:
+    if namespace == EVERYWHERE:
+        return f"{api_path(kind.api_version)}/{kind.plural}"
+    if not _NAMESPACE.fullmatch(namespace):
+        raise InputError(f"{quoted(namespace)} is not the name of a namespace")
+    return f"{api_path(kind.api_version)}/namespaces/{namespace}/{kind.plural}"
+
+
+def _resource(kind: kinds.Kind) -> str:
+    """As `kubectl auth can-i` takes it."""
+    group = kind.api_version.rpartition("/")[0]
+    return f"{kind.plural}.{group}" if group else kind.plural
+
+
+def _describe(kind: kinds.Kind, namespace: str) -> str:
+    if not kind.namespaced:
+        return _resource(kind)
+    where = "all namespaces" if namespace == EVERYWHERE else f"the namespace {namespace}"
+    return f"{_resource(kind)} in {where}"

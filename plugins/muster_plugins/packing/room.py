@@ -1,0 +1,103 @@
+"""What a pod needs and what a node has left, reduced to small values that can key a cache."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from muster.framework import NodeRow
+from muster.model.gpus import GPU, takes_cards
+from muster.model.profiles import extract_profile_name, memory_of, requested_profiles
+from muster.model.resources import CPU, MEMORY, is_gpu
+from muster.model.resources import GPU as WHOLE_CARD
+
+
+class Need(NamedTuple):
+    cpu: int
+    memory: int
+    slice_gb: int  # All of its slices together, as they sit on one card.
+    whole_gpus: int
+    gpu_resource: str  # What it calls those whole GPUs.
+
+    @property
+    def wants_gpu(self) -> bool:
+        return bool(self.slice_gb or self.whole_gpus)
+
+
+@lru_cache(maxsize=1024)
+def need_of(requests: tuple[tuple[str, int], ...]) -> Need:
+    amounts = dict(requests)
+    whole = next((name for name in amounts if is_gpu(name) and not extract_profile_name(name)), "")
+    slice_gb = memory_of(requested_profiles(amounts))
+    cpu, memory = amounts.get(CPU, 0), amounts.get(MEMORY, 0)
+    return Need(cpu, memory, slice_gb, amounts.get(whole, 0), whole)
+
+
+class Card(NamedTuple):
+    memory_gb: int
+    free_gb: int
+
+    @classmethod
+    def of(cls, gpu: GPU) -> "Card":
+        return cls(gpu.memory_gb, gpu.available_gb)
+
+    @property
+    def idle(self) -> bool:
+        return self.free_gb == self.memory_gb
+
+    @property
+    def share_free(self) -> float:
+        return self.free_gb / self.memory_gb
+
+
+class Room(NamedTuple):
+    cpu: int
+    memory: int
+    idle_gpus: int  # Those that a pod could take whole, on a sliced node or a plain one.
+    cards: tuple[Card, ...]  # Those open to slices. Sorted, so that like nodes are equal.
+
+    @classmethod
+    def of(cls, row: NodeRow) -> "Room":
+        idle = sum([max(row.free(name), 0) for name in whole_gpu_resources(row)])
+        cards: tuple[Card, ...] = ()
+        if row.cards and row.cards.has_free_capacity:
+            cards = tuple(sorted(card for card in map(Card.of, row.cards.gpus) if card.free_gb))
+        return cls(max(row.free(CPU), 0), max(row.free(MEMORY), 0), idle, cards)
+
+    @property
+    def gpus(self) -> float:
+        """All that is free, with a part of a card as a fraction."""
+        return self.idle_gpus + sum([card.share_free for card in self.cards if not card.idle])
+
+    def outcomes(self, need: Need) -> list["Room"]:
+        """What a pod would leave, for each different way to place it. Empty if it does not fit."""
+        if need.cpu > self.cpu or need.memory > self.memory or need.whole_gpus > self.idle_gpus:
+            return []
+        if need.slice_gb:
+            roomy = {card for card in self.cards if card.free_gb >= need.slice_gb}
+            return [self.after_slice(need, card) for card in roomy]
+        cards = list(self.cards)
+        for card in [card for card in cards if card.idle][: need.whole_gpus]:
+            cards.remove(card)  # The smallest go first, as they do on the ledger.
+        idle = self.idle_gpus - need.whole_gpus
+        return [Room(self.cpu - need.cpu, self.memory - need.memory, idle, tuple(cards))]
+
+    def after_slice(self, need: Need, card: Card) -> "Room":
+        cards = list(self.cards)
+        cards[cards.index(card)] = Card(card.memory_gb, card.free_gb - need.slice_gb)
+        idle = max(self.idle_gpus - card.idle, 0)
+        return Room(self.cpu - need.cpu, self.memory - need.memory, idle, tuple(cards))
+
+
+def whole_gpu_resources(row: NodeRow) -> tuple[str, ...]:
+    """The names under which a node offers GPUs, of any vendor, that are not cut into slices."""
+    return _whole_among(tuple(row.node.allocatable), sliced=row.cards is not None)
+
+
+@lru_cache(maxsize=1024)
+def _whole_among(names: tuple[str, ...], *, sliced: bool) -> tuple[str, ...]:
+    if sliced:
+        return WHOLE_CARD, *(name for name in names if is_gpu(name) and not takes_cards(name))
+    return tuple(name for name in names if is_gpu(name) and not extract_profile_name(name))
+
+
+def gpu_count(row: NodeRow) -> int:
+    return sum(map(row.capacity, whole_gpu_resources(row)))

@@ -30,13 +30,7 @@ def nodes(count, gpus, **options):
 
 def sliced_node(name, cards=1, *, gb=16, **options):
     """A node that slices its GPUs, which only its labels describe."""
-    labels = {
-        "muster.dev/gpu-slicing": "mps",
-        "nvidia.com/gpu.count": str(cards),
-        "nvidia.com/gpu.memory": str(gb * 1000),
-        "nvidia.com/gpu.product": "Pretend",
-    }
-    return node(name, gpus=cards, labels=labels | options.pop("labels", {}), **options)
+    return node(name, gpus=cards, sliced_gb=gb, **options)
 
 
 def slice_of(gb, count=1):

@@ -17,6 +17,7 @@ from muster.kube.credentials import Credentials
 from muster.kube.watch import Change, Removed, Watch
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError
+from muster.sandbox.advertiser import run_advertiser
 
 log = structlog.get_logger()
 
@@ -54,11 +55,12 @@ class _Pod(msgspec.Struct):
 
 
 async def run_kubelet(credentials: Credentials) -> None:
-    """Run until cancelled."""
+    """Run until cancelled, with the GPU agents of the sliced nodes."""
     async with (
-        Client(credentials, connections=_WRITERS + 1) as client,
+        Client(credentials, connections=_WRITERS + 3) as client,
         anyio.create_task_group() as tasks,
     ):
+        tasks.start_soon(run_advertiser, client)
         await Watch(client, "/api/v1/pods", _Kubelet(client, tasks).observe).run()
 
 

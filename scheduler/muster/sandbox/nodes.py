@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from muster.model.profiles import MIB_PER_GB
+
 
 def node_manifest(
     name: str,
     *,
     gpus: int = 8,
+    sliced_gb: int | None = None,
     cpu: str = "64",
     memory: str = "512Gi",
     pods: int = 110,
@@ -16,11 +19,21 @@ def node_manifest(
     taints: Sequence[Mapping[str, str]] = (),
     unschedulable: bool = False,
 ) -> dict[str, Any]:
-    """A Ready node. `resources` adds extended resources beside its GPUs."""
+    """A Ready node. `resources` adds extended resources beside its GPUs.
+
+    With `sliced_gb`, the memory of each card, it opts in to slicing and its labels list its cards.
+    """
     capacity = {"cpu": cpu, "memory": memory, "pods": str(pods), **(resources or {})}
     if gpus:
         capacity["nvidia.com/gpu"] = str(gpus)
     standard_labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
+    if sliced_gb is not None:
+        standard_labels |= {
+            "muster.dev/gpu-slicing": "mps",
+            "nvidia.com/gpu.count": str(gpus),
+            "nvidia.com/gpu.memory": str(sliced_gb * MIB_PER_GB),
+            "nvidia.com/gpu.product": "Pretend",
+        }
     return {
         "apiVersion": "v1",
         "kind": "Node",

@@ -44,7 +44,7 @@ def test_run_names_a_server_that_does_not_answer(tmp_path):
 def test_any_text_and_any_librarys_warning_is_logged_as_json():
     script = """
 import logging, structlog
-from muster.runtime.logs import configure_logging
+from muster.logs import configure_logging
 configure_logging()
 structlog.get_logger().error("a file name that is not UTF-8: \\udce9")
 logging.getLogger("library").warning("two\\nlines")
@@ -67,6 +67,8 @@ def test_with_no_control_plane_the_demo_says_so_and_uses_the_simulator(tmp_path)
     assert "There is no real control plane here" in result.stdout
     starts = re.findall(r"(alpha|beta)-\d +gpu-\d +(\d+s)", result.stdout)
     assert starts == [("alpha", "0s")] * 4 + [("beta", "4s")] * 4
+    cards = dict(re.findall(r"(chat|tune|embed|lab) +gpu-3 +(\d) +0s", result.stdout))
+    assert (len(cards), {cards["chat"], cards["tune"]}) == (4, {"0", "1"})
 
 
 def test_a_wheel_works_outside_the_checkout(tmp_path):
@@ -82,3 +84,8 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
         text=True,
     )
     assert "4 of 4 pods bound" in shown
+
+
+def test_the_command_line_loads_no_heavy_module_until_a_command_runs():
+    script = "import sys, muster.cli.main; print(*{'numpy', 'aiohttp'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

@@ -10,7 +10,7 @@ def demo(
         bool, typer.Option("--keep", help="Leave the cluster up for kubectl, until Ctrl-C.")
     ] = False,
 ) -> None:
-    """Watch two gangs compete on a real local control plane with pretend GPU nodes."""
-    from muster.cli.story import tell
+    """Watch gangs compete and share GPUs, on a real local control plane with pretend nodes."""
+    from muster.cli.story.telling import tell
 
     tell(keep=keep)

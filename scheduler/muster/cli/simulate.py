@@ -1,12 +1,11 @@
 """`muster simulate`."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import msgspec
 import typer
 
 from muster.cli.options import (
@@ -16,7 +15,7 @@ from muster.cli.options import (
     checked_scheduler_names,
     load_framework,
 )
-from muster.cli.terminal import print_table, warn
+from muster.cli.terminal import print_json, print_table, warn
 
 if TYPE_CHECKING:
     from muster.simulator.simulation import Fate
@@ -58,8 +57,7 @@ def simulate(
         "seconds": simulation.seconds,
     }
     if output is Output.JSON:
-        document = msgspec.json.encode({"pods": fates, "summary": summary})
-        sys.stdout.buffer.write(msgspec.json.format(document) + b"\n")
+        print_json({"pods": fates, "summary": summary})
     else:
         print_fates(fates)
         print(f"\n{summary['bound']} of {len(fates)} pods bound; nodes: {summary['nodes']}")
@@ -80,15 +78,19 @@ def _read(paths: list[Path]) -> list["Event"]:
     return admitted.events
 
 
-def print_fates(fates: Iterable["Fate"]) -> None:
+def print_fates(fates: Sequence["Fate"]) -> None:
+    sliced = any(fate.gpu for fate in fates)
     rows = [
         (
             fate.namespace,
             fate.name,
             fate.node or "-",
+            *([fate.gpu or "-"] if sliced else []),
             "-" if fate.bound_at_seconds is None else f"{fate.bound_at_seconds:.10g}s",
             fate.reason or "",
         )
         for fate in fates
     ]
-    print_table(("NAMESPACE", "NAME", "NODE", "BOUND AT", "REASON"), rows)
+    print_table(
+        ("NAMESPACE", "NAME", "NODE", *(["CARD"] if sliced else []), "BOUND AT", "REASON"), rows
+    )

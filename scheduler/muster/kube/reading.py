@@ -54,12 +54,11 @@ class Reader:
 
     async def events(self, kind: kinds.Kind, namespace: str = EVERYWHERE) -> list[Event]:
         """One for each object. A custom kind that the cluster does not serve has none."""
-        scope = namespace if kind.namespaced else EVERYWHERE
-        what = _describe(kind, scope)
+        what = _describe(kind, namespace)
         try:
             # Asked first, since RBAC refuses a list even of a kind that does not exist.
             if kind in kinds.BUILT_IN or await served(self._client, kind.api_version, kind.plural):
-                return await self._list(kind, scope)
+                return await self._list(kind, namespace)
         except KubeError as error:
             if isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN:
                 raise ForbiddenError(f"you may not list {what}") from error
@@ -92,7 +91,7 @@ class Reader:
         return [event.pod for event in events if isinstance(event, PodUpdated)]
 
     async def _list(self, kind: kinds.Kind, namespace: str) -> list[Event]:
-        path = _path(kind, namespace)
+        path = collection_path(kind, namespace)
         params: dict[str, str | int] = {"limit": _PAGE_SIZE}
         events: list[Event] = []
         while True:
@@ -120,8 +119,8 @@ async def open_reader(kubeconfig: Path | None, context: str | None) -> AsyncIter
         yield Reader(client, credentials.namespace)
 
 
-def _path(kind: kinds.Kind, namespace: str) -> str:
-    if namespace == EVERYWHERE:
+def collection_path(kind: kinds.Kind, namespace: str) -> str:
+    if namespace == EVERYWHERE or not kind.namespaced:
         return f"{api_path(kind.api_version)}/{kind.plural}"
     if not _NAMESPACE.fullmatch(namespace):
         raise InputError(f"{quoted(namespace)} is not the name of a namespace")

@@ -1,0 +1,1 @@
+"""The demo's story. Each chapter is a module with a `CHAPTER`, which `telling` lists."""

@@ -1,0 +1,28 @@
+"""Pods of several sizes share the cards of one node."""
+
+from muster.cli.get.gpus import GpuReport, survey_gpus
+from muster.cli.story.chapter import Chapter, Stage, has_started, pod_manifest, say
+from muster.sandbox.nodes import node_manifest
+
+_SIZES_GB = {"chat": 60, "tune": 40, "embed": 20, "lab": 7}
+
+
+async def _narrate(stage: Stage) -> None:
+    await stage.pods_once(has_started)
+    say("Each size was cut on demand. This is the node in `muster get gpus`:")
+    report = await survey_gpus(stage.reader, namespace=None)
+    GpuReport([node for node in report.nodes if node.sliced]).print_tables()
+
+
+CHAPTER = Chapter(
+    "A node with two 80 gb cards opts in to slicing. Four pods ask for 60, 40, 20 and 7 gb of GPU "
+    "memory, as in `nvidia.com/gpu-7gb: 1`. With a whole card each, two of them would wait.",
+    [
+        node_manifest("gpu-3", gpus=2, sliced_gb=80),
+        *(
+            pod_manifest(name, {f"nvidia.com/gpu-{gb}gb": "1"}, {})
+            for name, gb in _SIZES_GB.items()
+        ),
+    ],
+    _narrate,
+)

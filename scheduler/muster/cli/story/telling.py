@@ -1,0 +1,106 @@
+"""Tells the chapters on a real control plane if there can be one, or else in the simulator."""
+
+import shlex
+import signal
+import sys
+from functools import partial
+
+import aiohttp
+import anyio
+
+from muster.cli.options import load_framework
+from muster.cli.simulate import print_fates
+from muster.cli.story import gangs, slices
+from muster.cli.story.chapter import Body, Stage, say
+from muster.kube import kinds
+from muster.kube.client import Client, KubeError
+from muster.kube.credentials import load_credentials
+from muster.kube.reading import Reader, collection_path
+from muster.model.errors import InputError
+from muster.sandbox.binaries import BinariesUnavailableError, find_binary
+from muster.sandbox.control_plane import ControlPlane, ControlPlaneError, control_plane
+from muster.sandbox.kubelet import run_kubelet
+from muster.sandbox.workspace import LOOPBACK, free_ports
+from muster.simulator.admission import admit
+from muster.simulator.manifests import Manifest
+from muster.simulator.simulation import Simulation
+
+_CHAPTERS = (gangs.CHAPTER, slices.CHAPTER)
+_KINDS = {kind.name: kind for kind in kinds.BUILT_IN}
+_MUSTER = (sys.executable, "-m", "muster")
+_NAMESPACE = "default"
+
+
+def tell(*, keep: bool) -> None:
+    # SIGTERM gets the same clean-up as Ctrl-C, which a shell disables in its background jobs.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        say("Starting etcd and kube-apiserver on loopback.")
+        with control_plane() as plane:
+            anyio.run(partial(_tell_live, plane, keep=keep))
+    except BinariesUnavailableError as error:
+        say(f"There is no real control plane here: {error}")
+        _tell_simulated()
+    except (ControlPlaneError, KubeError) as error:
+        raise InputError(str(error)) from error
+    except KeyboardInterrupt:
+        say("Stopped. Nothing is left running.")
+
+
+def _tell_simulated() -> None:
+    say("Here is the same story in the simulator.")
+    for chapter in _CHAPTERS:
+        say(chapter.premise)
+        manifests = [Manifest("demo", body) for body in chapter.objects]
+        fates = Simulation(load_framework(None), ["muster"]).run(admit(manifests).events)
+        print_fates(sorted(fates, key=lambda fate: fate.name))
+
+
+async def _tell_live(plane: ControlPlane, *, keep: bool) -> None:
+    url = f"http://{LOOPBACK}:{free_ports(1)[0]}"
+    flags = ["--kubeconfig", str(plane.kubeconfig), "--listen", url.removeprefix("http://")]
+    service = plane.workspace.start("muster", [*_MUSTER, "run", *flags])
+    credentials = await load_credentials(plane.kubeconfig)
+    async with Client(credentials, connections=2) as client:
+        stage = Stage(Reader(client, _NAMESPACE), service, url)
+        await stage.until(partial(_is_ready, url))
+        say("Muster is running.")
+        failure = None
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(run_kubelet, credentials)
+            try:
+                for chapter in _CHAPTERS:
+                    say(chapter.premise)
+                    await _create(client, chapter.objects)
+                    await chapter.narrate(stage)
+                if keep:
+                    await _linger(plane, url)
+            except (InputError, KubeError, BinariesUnavailableError) as error:
+                failure = InputError(str(error))
+            tasks.cancel_scope.cancel()
+        if failure:
+            raise failure
+
+
+async def _create(client: Client, objects: list[Body]) -> None:
+    for body in objects:
+        await client.request("POST", collection_path(_KINDS[body["kind"]], _NAMESPACE), body)
+
+
+async def _linger(plane: ControlPlane, url: str) -> None:
+    kubectl = await anyio.to_thread.run_sync(find_binary, "kubectl")
+    say("The cluster stays up until you press Ctrl-C. In another terminal:")
+    print(f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
+    print(f"  {shlex.quote(str(kubectl))} get pods -o wide")
+    print(f"  {shlex.join(_MUSTER)} get gpus")
+    print(f"  {shlex.join(_MUSTER)} trace beta --server {url}", flush=True)
+    await anyio.sleep_forever()
+
+
+async def _is_ready(url: str) -> bool:
+    try:
+        async with aiohttp.request("GET", f"{url}/readyz") as response:
+            return response.ok
+    except aiohttp.ClientError:
+        return False

@@ -7,11 +7,11 @@ COPY pyproject.toml requirements.lock README.md ./
 COPY scheduler scheduler
 COPY plugins plugins
 RUN python3 -m venv /opt/muster \
-    && /opt/muster/bin/pip install --no-cache-dir --constraint requirements.lock .
+    && /opt/muster/bin/pip install --no-cache-dir --constraint requirements.lock '.[agent]'
 
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/muster /opt/muster
-# Muster writes no files, so the root filesystem can be read-only.
+# The scheduler writes no files, so the root filesystem can be read-only.
 ENV PATH=/opt/muster/bin:$PATH PYTHONDONTWRITEBYTECODE=1 PYTHONUNBUFFERED=1
 # A number, because the kubelet cannot check runAsNonRoot against a name.
 USER 65532:65532

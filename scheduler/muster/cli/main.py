@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from muster.cli.agent import agent
 from muster.cli.demo import demo
 from muster.cli.get import get
 from muster.cli.run import run
@@ -20,6 +21,7 @@ app.command()(run)
 app.command()(demo)
 app.command()(simulate)
 app.command()(trace)
+app.command()(agent)
 app.add_typer(get, name="get")
 
 

@@ -17,12 +17,12 @@ from muster.framework import Framework
 from muster.kube.client import Client, KubeError
 from muster.kube.credentials import load_credentials
 from muster.kube.lease import Lease
+from muster.logs import configure_logging
 from muster.model.errors import InputError
 from muster.runtime import feeds, reporter, workers
 from muster.runtime.actor import Actor
 from muster.runtime.election import Election
 from muster.runtime.journal import Journal
-from muster.runtime.logs import configure_logging
 from muster.runtime.metrics import Metrics
 from muster.runtime.outbox import Outbox
 from muster.runtime.routes import Address, Routes, serving

@@ -21,6 +21,7 @@ _PACKAGES = {
     "kube-apiserver": _SERVER,
     "kube-controller-manager": _SERVER,
     "kube-scheduler": _SERVER,
+    "kubelet": _SERVER,
     "kubectl": ("kubernetes-client", "1.34"),
     "helm": ("kubernetes-helm", "3"),
 }

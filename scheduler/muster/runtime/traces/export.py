@@ -100,7 +100,7 @@ def _rank(cycle: CycleRecord) -> int:
 def _otlp_exporter(settings: ExportSettings) -> SpanExporter:
     # Each of the two brings a large library with it, so only the one in use is imported.
     if settings.grpc:
-        from grpc import Compression  # type: ignore[import-untyped]
+        from grpc import Compression
         from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
 
         # Left to read the variable itself, this exporter refuses the standard value "none".

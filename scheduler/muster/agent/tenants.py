@@ -1,0 +1,88 @@
+"""The node's pods: what the API server says they should have, and what the kubelet gave them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+
+from muster.agent.protocol import NodeResources
+from muster.kube.wire.common import Metadata, Wire, object_key
+from muster.kube.wire.requests import Container, asked_by
+from muster.model.gpus import takes_cards
+from muster.model.placements import CARDS
+from muster.model.profiles import extract_gpu_id
+
+
+class Tenant(msgspec.Struct, frozen=True):
+    """A pod that is bound to this node."""
+
+    key: str
+    cards: tuple[str, ...]  # The scheduler's choice. Another scheduler's pod has none.
+    resources: frozenset[str]  # The whole cards and sizes that any of its containers asks for.
+    # The same for app containers alone, as (container, resource). The kubelet serves them last.
+    app_needs: frozenset[tuple[str, str]]
+    started: bool
+    ended: bool
+
+
+class Holding(NamedTuple):
+    """One device that a container has."""
+
+    container: str
+    resource: str
+    card: str
+
+
+# An entry for each pod that the kubelet has taken up, even if it holds nothing.
+Holdings: TypeAlias = Mapping[str, tuple[Holding, ...]]
+
+
+class _Spec(Wire, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+
+
+class _Status(Wire, frozen=True):
+    phase: str = "Pending"
+    start_time: str | None = None
+
+
+class _Pod(Wire, frozen=True):
+    metadata: Metadata
+    spec: _Spec
+    status: _Status = _Status()
+
+
+def read_tenant(raw: msgspec.Raw) -> Tenant:
+    pod = msgspec.json.decode(raw, type=_Pod)
+    app_needs = _needs(pod.spec.containers)
+    return Tenant(
+        pod.metadata.key,
+        cards=tuple(filter(None, pod.metadata.annotations.get(CARDS, "").split(","))),
+        resources=frozenset(name for _, name in app_needs | _needs(pod.spec.init_containers)),
+        app_needs=app_needs,
+        started=pod.status.start_time is not None or pod.status.phase != "Pending",
+        ended=pod.status.phase in ("Succeeded", "Failed"),
+    )
+
+
+def read_holdings(listing: NodeResources) -> Holdings:
+    return {
+        object_key(pod.namespace, pod.name): tuple(
+            Holding(container.name, devices.resource, extract_gpu_id(device_id))
+            for container in pod.containers
+            for devices in container.devices
+            if takes_cards(devices.resource)
+            for device_id in devices.ids
+        )
+        for pod in listing.pods
+    }
+
+
+def _needs(containers: tuple[Container, ...]) -> frozenset[tuple[str, str]]:
+    return frozenset(
+        (container.name, resource)
+        for container in containers
+        for resource, amount in asked_by(container).items()
+        if amount and takes_cards(resource)
+    )

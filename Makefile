@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock --editable
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test lint bench bench-packing lock
 
 demo: .venv/demo.stamp  ## Run the demo; ARGS=--keep leaves its cluster up
 	$(BIN)/muster demo $(ARGS)
@@ -19,6 +19,9 @@ lint: .venv/dev.stamp
 
 bench: .venv/dev.stamp  ## Race kube-scheduler and a loop that only binds
 	$(BIN)/python -m tests.bench.throughput $(ARGS)
+
+bench-packing: .venv/dev.stamp  ## Replay the GPU traces in the folder TRACES; see docs/packing.md
+	$(BIN)/python -m tests.bench.packing "$(TRACES)" $(ARGS)
 
 lock:  ## Pin every dependency anew; needs uv
 	uv pip compile --quiet --universal --all-extras --python-version 3.11 --no-header \

@@ -36,6 +36,24 @@ resources:
     cpu: 500m
     memory: 512Mi
 
+# The node daemon that delivers GPU slices. It runs only on nodes that carry the label
+# muster.dev/gpu-slicing=mps, or nos's.
+agent:
+  enabled: true
+  runtimeClassName: ""  # "nvidia", where that is not the nodes' default runtime.
+  kubeletDir: /var/lib/kubelet  # The kubelet's --root-dir.
+  pretendGpus: []  # For nodes with no GPU: sizes in gb, such as [80, 80].
+  priorityClassName: system-node-critical
+  tolerations:
+    - operator: Exists
+  resources:
+    requests:
+      cpu: 50m
+      memory: 128Mi
+
+# Guard Muster's annotations, slice pods and node writes. They need Kubernetes 1.30.
+admissionPolicies: true
+
 env: []  # For example, further OTEL_* variables.
 podAnnotations: {}
 priorityClassName: ""

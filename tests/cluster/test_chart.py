@@ -201,6 +201,7 @@ async def test_by_default_kubectl_takes_podgroups_to_mean_godels(cluster):
         ({"otlp": {"protocol": "udp"}}, "protocol"),
         ({"logLevel": "loud"}, "logLevel"),
         ({"config": {"action": "allocate"}}, "action"),
+        ({"agent": {"pretendGpus": [0]}}, "pretendGpus"),
         ({"image": {"repository": ""}}, "repository"),
     ],
 )
@@ -320,6 +321,8 @@ async def test_the_service_account_may_do_what_muster_needs_and_nothing_else(clu
     storage = "storageclasses csinodes csidrivers csistoragecapacities volumeattachments"
     everywhere = {
         *rights([""], "nodes namespaces", "list watch"),
+        *rights([""], "nodes", "patch"),
+        *rights(["muster.dev"], "placements", "create"),
         *rights([""], "pods", "list watch get delete"),
         *rights([""], "pods/binding events", "create"),
         *rights([""], "pods/status", "patch"),

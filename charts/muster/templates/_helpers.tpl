@@ -34,3 +34,41 @@ labels: {{- include "muster.labels" . | nindent 2 }}
 name: {{ include "muster.name" . }}
 namespace: {{ .Release.Namespace | quote }}
 {{- end }}
+
+{{- define "muster.agent.selectorLabels" -}}
+app.kubernetes.io/name: muster
+app.kubernetes.io/component: agent
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "muster.agent.labels" -}}
+{{ include "muster.agent.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "muster.agent.metadata" -}}
+name: {{ include "muster.name" . }}-agent
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "muster.agent.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* A policy's binding and the head of the policy, whose spec follows. Takes (list $ suffix). */}}
+{{- define "muster.policy" -}}
+{{- $root := first . }}
+{{- $name := print (include "muster.clusterName" $root) "." (last .) -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "muster.labels" $root | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels: {{- include "muster.labels" $root | nindent 4 }}
+{{- end }}

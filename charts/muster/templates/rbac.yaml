@@ -11,6 +11,14 @@ rules:
   - apiGroups: [""]
     resources: [nodes, namespaces]
     verbs: [list, watch]
+  # To ask a node's agent for a size of slice. An admission policy allows no other change.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  # No such objects exist. The admission policy on Bindings lets through those who have this right.
+  - apiGroups: [muster.dev]
+    resources: [placements]
+    verbs: [create]
   # Muster reads a pod back when a bind's outcome is unknown, and deletes pods to release a gang.
   - apiGroups: [""]
     resources: [pods]

@@ -90,7 +90,7 @@ class Occupancy:
             wanted = [*held, *self._chosen(caller)]
             # A pod that the scheduler had not seen may have taken its choice. Better another
             # card than a failed pod: it then counts as a stray, so the scheduler learns of it.
-            if not caller.cards or self.strays():
+            if self.strays() or any(map(_is_foreign, self._tenants.values())):
                 wanted += self._spare(caller)
         return [uuid for uuid in dict.fromkeys(wanted) if self._fits(caller, uuid, resource, count)]
 
@@ -128,6 +128,10 @@ class Occupancy:
         if caller.cards:
             return f"pod {caller.key} finds no free {resource} on {', '.join(caller.cards)}"
         return f"too few cards are idle for pod {caller.key}: the others hold slices or are taken"
+
+
+def _is_foreign(tenant: Tenant) -> bool:
+    return WHOLE_CARD in tenant.resources and not tenant.cards
 
 
 def _unstarted(tenants: Iterable[Tenant]) -> list[Tenant]:

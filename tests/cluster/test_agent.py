@@ -1,0 +1,239 @@
+"""The agent between a real API server and a stand-in for the kubelet, over real gRPC."""
+
+import json
+import socket
+import tempfile
+from pathlib import Path
+
+import pytest
+from grpc.aio import AioRpcError
+from msgspec.structs import replace
+
+from muster.agent import daemon, view
+from muster.agent.hardware import HardwareError
+from muster.agent.kubelet import Kubelet
+from muster.agent.mps import PretendMps
+from muster.kube.wire.inventory import INVENTORY, Card
+from tests.support.kubelet import DeviceManager
+from tests.support.manifests import node, pod, slice_of
+from tests.support.proxy import answer
+from tests.support.service import MUSTER
+from tests.support.waiting import eventually, eventually_passes
+
+WHOLE, SLICE = "nvidia.com/gpu", "nvidia.com/gpu-4gb"
+CARD, CAP = "NVIDIA_VISIBLE_DEVICES", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
+
+
+class Rig(PretendMps):
+    """A node with three 16 gb cards, whose hardware and MPS a test can break."""
+
+    def __init__(self, cluster, kubelet):
+        self.cluster, self.kubelet = cluster, kubelet
+        self.present = [Card(f"GPU-{name}", at, "T4", 16384, 300) for at, name in enumerate("abc")]
+        self.failure = None
+        self.mps_down = set()
+        self.vacated = []
+
+    async def cards(self):
+        if self.failure:
+            raise HardwareError(self.failure)
+        return tuple(self.present)
+
+    async def answers(self, uuid):
+        return uuid not in self.mps_down
+
+    async def vacate(self, uuid):
+        self.vacated.append(uuid)
+
+    def start(self, kubeconfig=None):
+        kubeconfig, kubelet = kubeconfig or self.cluster.kubeconfig, Kubelet(self.kubelet.folder)
+        return self.cluster.background(daemon.serve("n1", kubeconfig, kubelet, self, self))
+
+    async def serving(self):
+        await eventually(lambda: self.kubelet.healthy(WHOLE) and self.kubelet.healthy(SLICE))
+
+    async def bind(self, name, cards=None, gpus=0, **options):
+        annotations = {"muster.dev/gpu": cards} if cards else {}
+        manifest = pod(name, gpus, annotations=annotations, nodeName="n1", **options)
+        return await self.cluster.create(manifest)
+
+    async def publishes(self, check):
+        async def holds():
+            annotations = (await self.cluster.get("Node", "n1"))["metadata"]["annotations"]
+            inventory = json.loads(annotations.get(INVENTORY, "null"))
+            assert inventory
+            assert check(inventory)
+            return inventory
+
+        return await eventually_passes(holds)
+
+
+def strays(inventory):
+    return {card["uuid"]: card["strays"] for card in inventory["cards"] if "strays" in card}
+
+
+@pytest.fixture
+async def idle_rig(cluster, monkeypatch):
+    monkeypatch.setattr(daemon, "_INSPECTION_SECONDS", 0.05)
+    monkeypatch.setattr(daemon, "_GLANCE_SECONDS", 0.05)
+    monkeypatch.setattr(view, "_PATIENCE_SECONDS", 0.3)
+    manifest = node("n1")
+    manifest["metadata"]["annotations"] = {"slices.muster.dev/4gb": "wanted"}
+    await cluster.create(manifest)
+    # A socket's path must be short, which pytest's folders are not.
+    with tempfile.TemporaryDirectory() as folder:
+        kubelet = DeviceManager(Path(folder))
+        await kubelet.start()
+        yield Rig(cluster, kubelet)
+        await kubelet.stop()
+
+
+@pytest.fixture
+async def rig(idle_rig):
+    idle_rig.start()
+    await idle_rig.serving()
+    return idle_rig
+
+
+async def test_the_command_serves_pretend_cards_until_it_is_told_to_stop(idle_rig, cluster):
+    kubelet = idle_rig.kubelet
+    flags = [f"--kubeconfig={cluster.kubeconfig}", f"--kubelet-dir={kubelet.folder}"]
+    command = [MUSTER, "agent", "--node-name=n1", "--pretend-gpus=8,16", *flags]
+    agent = cluster.plane.workspace.start("agent", command)
+    cluster.programs.append(agent)
+    await idle_rig.serving()
+    cards = (await idle_rig.publishes(bool))["cards"]
+    assert [card["memoryMiB"] for card in cards] == [8000, 16000]
+    assert kubelet.healthy(WHOLE) == [card["uuid"] for card in cards]
+
+    agent.process.terminate()
+    await eventually(lambda: agent.process.poll() is not None)
+    assert agent.process.returncode == 0
+    assert [path.name for path in kubelet.plugins.iterdir()] == ["kubelet.sock"]
+
+
+async def test_sizes_are_served_on_demand_and_the_inventory_is_written_once(rig, cluster):
+    inventory = await rig.publishes(bool)
+    assert inventory["cards"][0] == {
+        "uuid": "GPU-a",
+        "index": 0,
+        "model": "T4",
+        "memoryMiB": 16384,
+        "reservedMiB": 300,
+    }
+    sizes = {f"slices.muster.dev/{size}": "wanted" for size in ("7gb", "17gb", "0gb", "x")}
+    asked = await cluster.patch("Node", "n1", {"metadata": {"annotations": sizes}})
+    await rig.bind("old", "GPU-a", requests=slice_of(9))
+    await eventually(lambda: len(rig.kubelet.devices) == 4)
+
+    assert rig.kubelet.healthy("nvidia.com/gpu-7gb")[:2] == ["GPU-a::7gb::0", "GPU-a::7gb::1"]
+    assert len(rig.kubelet.healthy("nvidia.com/gpu-9gb")) == 3
+    assert set(rig.kubelet.registrations.values()) == {1}
+    assert await cluster.get("Node", "n1") == asked
+
+
+async def test_each_container_gets_the_chosen_card_and_its_own_cap(rig):
+    double = await rig.bind("double", "GPU-b", requests=slice_of(4, 2))
+    assert await rig.kubelet.admit(double, SLICE, 2) == {CARD: "GPU-b", CAP: "0=8000M"}
+    # The first pod's start has not reached the API server, and this one names its card by index.
+    single = await rig.bind("single", "2", requests=slice_of(4))
+    assert await rig.kubelet.admit(single, SLICE) == {CARD: "GPU-c", CAP: "0=4000M"}
+
+    whole = await rig.bind("whole", "GPU-a", gpus=1)
+    assert await rig.kubelet.admit(whole, WHOLE) == {CARD: "GPU-a"}
+    await rig.kubelet.pre_start(whole)
+    assert rig.vacated == ["GPU-a"]
+
+
+async def test_ids_on_another_card_are_refused(rig):
+    await rig.bind("ours", "GPU-b", requests=slice_of(4))
+    with pytest.raises(AioRpcError, match="may not use the card GPU-a"):
+        await rig.kubelet.allocate(SLICE, ["GPU-a::4gb::0"])
+
+
+async def test_a_slice_pod_that_bypassed_muster_fails_alone(rig):
+    ours = await rig.bind("ours", "GPU-b", requests=slice_of(4))
+    intruder = await rig.bind("intruder", requests=slice_of(4))
+    with pytest.raises(AioRpcError, match="intruder asks for a slice, but Muster did not bind it"):
+        await rig.kubelet.admit(intruder, SLICE)
+    assert (await rig.kubelet.admit(ours, SLICE))[CARD] == "GPU-b"
+
+
+async def test_a_foreign_pod_and_a_force_deleted_one_are_strays_while_they_hold_cards(rig, cluster):
+    ours = await rig.bind("ours", "GPU-a", gpus=1)
+    foreign = await rig.bind("foreign", gpus=1, scheduler="default-scheduler")
+    assert await rig.kubelet.admit(foreign, WHOLE) == {CARD: "GPU-c"}
+    assert await rig.kubelet.admit(ours, WHOLE) == {CARD: "GPU-a"}
+    expected = {"GPU-c": [f"{cluster.namespace}/foreign"]}
+    await rig.publishes(lambda inventory: strays(inventory) == expected)
+
+    await cluster.force_delete("Pod", "ours")
+    expected["GPU-a"] = [f"{cluster.namespace}/ours"]
+    await rig.publishes(lambda inventory: strays(inventory) == expected)
+    rig.kubelet.held.clear()
+    await rig.publishes(lambda inventory: not strays(inventory))
+
+
+async def test_without_mps_slices_are_unhealthy_and_do_not_start(rig):
+    ours = await rig.bind("ours", "GPU-a", requests=slice_of(4))
+    await rig.kubelet.admit(ours, SLICE)
+    rig.mps_down.add("GPU-a")
+    with pytest.raises(AioRpcError, match="MPS daemon of GPU-a is down"):
+        await rig.kubelet.pre_start(ours)
+    await rig.publishes(lambda inventory: inventory["cards"][0].get("mps") is False)
+    await eventually(lambda: len(rig.kubelet.healthy(SLICE)) == 8)
+    assert "GPU-a" in rig.kubelet.healthy(WHOLE)
+
+    rig.mps_down.clear()
+    await rig.kubelet.pre_start(ours)
+    await eventually(lambda: len(rig.kubelet.healthy(SLICE)) == 12)
+
+
+async def test_a_sick_card_and_a_failed_driver_are_reported(rig):
+    rig.present[1] = replace(rig.present[1], healthy=False)
+    await rig.publishes(lambda inventory: inventory["cards"][1].get("healthy") is False)
+    await eventually(lambda: rig.kubelet.healthy(WHOLE) == ["GPU-a", "GPU-c"])
+
+    rig.failure = "NVML does not answer"
+    await rig.publishes(lambda inventory: inventory.get("problem") == rig.failure)
+    await eventually(lambda: not rig.kubelet.devices)
+    rig.failure = None
+    await rig.serving()
+
+
+async def test_it_stands_aside_while_nvidias_plugin_runs(idle_rig):
+    with socket.socket(socket.AF_UNIX) as rival:
+        rival.bind(str(idle_rig.kubelet.plugins / "nvidia-gpu.sock"))
+        rival.listen()
+        idle_rig.start()
+        await idle_rig.publishes(lambda found: "NVIDIA's device plugin" in found.get("problem", ""))
+        assert not idle_rig.kubelet.registrations
+    await idle_rig.serving()  # Although the socket's file is still there.
+    await idle_rig.publishes(lambda inventory: "problem" not in inventory)
+
+
+async def test_it_registers_again_with_a_restarted_kubelet(rig):
+    await rig.kubelet.stop()
+    await rig.kubelet.start()
+    await rig.serving()
+    ours = await rig.bind("ours", "GPU-c", requests=slice_of(4))
+    assert (await rig.kubelet.admit(ours, SLICE))[CARD] == "GPU-c"
+
+
+async def test_pods_are_still_served_when_the_kubelet_does_not_list_them(rig):
+    await rig.kubelet.pod_resources.stop(None)
+    ours = await rig.bind("ours", "GPU-c", requests=slice_of(4))
+    assert (await rig.kubelet.admit(ours, SLICE))[CARD] == "GPU-c"
+
+
+async def test_a_pod_that_it_has_seen_is_served_while_the_api_server_is_away(idle_rig, proxy):
+    ours = await idle_rig.bind("ours", "GPU-c", requests=slice_of(4))
+    idle_rig.start(proxy.kubeconfig)
+    await idle_rig.serving()
+    proxy.inject(answer(503))
+    proxy.hang_up()
+    assert (await idle_rig.kubelet.admit(ours, SLICE))[CARD] == "GPU-c"
+
+    unseen = await idle_rig.bind("unseen", "GPU-a", requests=slice_of(4))
+    with pytest.raises(AioRpcError, match="no pod on this node is waiting"):
+        await idle_rig.kubelet.admit(unseen, SLICE)

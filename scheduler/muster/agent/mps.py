@@ -119,12 +119,15 @@ class Daemons:
 
     async def _ask(self, uuid: str, command: str) -> str:
         """The daemon's answer, which is empty if it gave none."""
-        with suppress(OSError, anyio.BrokenResourceError), anyio.move_on_after(_ANSWER_SECONDS):
-            done = await anyio.run_process(
-                [_CONTROL], input=f"{command}\n".encode(), env=self._environment(uuid), check=False
-            )
-            if done.returncode == 0:
-                return done.stdout.decode(errors="replace").strip()
+        line, environment = f"{command}\n".encode(), self._environment(uuid)
+        try:
+            with anyio.move_on_after(_ANSWER_SECONDS):
+                done = await anyio.run_process([_CONTROL], input=line, env=environment, check=False)
+                if done.returncode == 0:
+                    return done.stdout.decode(errors="replace").strip()
+        except* (OSError, anyio.BrokenResourceError) as errors:
+            # With no daemon to talk to, the program may exit before it has read its input.
+            log.debug("cannot reach an MPS daemon", card=uuid, error=repr(errors.exceptions[0]))
         return ""
 
     def _environment(self, uuid: str) -> dict[str, str]:

@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock --editable
 
-.PHONY: demo test lint bench bench-packing lock
+.PHONY: demo test test-node test-gpu lint bench bench-packing lock
 
 demo: .venv/demo.stamp  ## Run the demo; ARGS=--keep leaves its cluster up
 	$(BIN)/muster demo $(ARGS)
 
-test: .venv/dev.stamp  ## Run every test; ARGS goes to pytest
+test: .venv/dev.stamp  ## Run every test that needs neither root nor a GPU; ARGS goes to pytest
 	$(BIN)/pytest $(ARGS)
+
+test-node: .venv/dev.stamp  ## Run the agent under a real kubelet and containerd; needs root
+	$(BIN)/python -m tests.node.isolate $(ARGS)
+
+test-gpu: .venv/dev.stamp  ## Check discovery and memory caps on a real NVIDIA card
+	$(BIN)/pytest tests/gpu $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -37,5 +43,5 @@ $(BIN)/pip:
 
 .venv/dev.stamp: pyproject.toml requirements.lock | $(BIN)/pip
 	@echo "Installing Muster and its test tools into .venv"
-	$(INSTALL) '.[demo,dev]'
+	$(INSTALL) '.[agent,demo,dev]'
 	@touch $@ .venv/demo.stamp

@@ -20,6 +20,7 @@ log = structlog.get_logger()
 # The kubelet admits no other pod while it waits for an answer.
 _PATIENCE_SECONDS = 4
 _RETRY_SECONDS = 0.1
+_LIST_SECONDS = 10
 
 _T = TypeVar("_T")
 
@@ -99,7 +100,7 @@ class NodeView:
 
     async def _list_tenants(self) -> list[Tenant]:
         """A consistent read: the watch may not have delivered the pod that is being admitted."""
-        body = await self._client.request("GET", self._pods_path, timeout_seconds=_PATIENCE_SECONDS)
+        body = await self._client.request("GET", self._pods_path, timeout_seconds=_LIST_SECONDS)
         return [read_tenant(raw) for raw in msgspec.json.decode(body, type=_Pods).items or ()]
 
     async def _note_node(self, changes: list[Change]) -> None:

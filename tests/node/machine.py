@@ -1,0 +1,149 @@
+"""One real node: containerd, a kubelet and the agent, with pods that say what they were given."""
+
+import hashlib
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from collections import Counter
+from pathlib import Path
+
+import yaml
+
+from muster.sandbox.binaries import find_binary
+from tests.node.isolate import NODE_ADDRESS
+from tests.node.programs import SEARCH_PATH
+from tests.support.command import ROOT
+from tests.support.service import MUSTER
+
+NODE = "n1"
+CARDS_GB = (40, 40, 40, 40)
+IMAGE = "muster.test/busybox:1"
+
+_SOCKET = "/run/containerd/containerd.sock"
+_CONTAINERD = f"""
+version = 2
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{IMAGE}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+disable_hugetlb_controller = true
+containerd.snapshotter = "native"
+cni.conf_dir = "/run/cni"
+"""
+_KUBELET = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    "containerRuntimeEndpoint": f"unix://{_SOCKET}",
+    "cgroupDriver": "cgroupfs",
+    "cgroupsPerQOS": False,
+    "enforceNodeAllocatable": [],
+    "failSwapOn": False,
+    "makeIPTablesUtilChains": False,
+    "localStorageCapacityIsolation": False,
+    "imageGCHighThresholdPercent": 100,
+    "evictionHard": {"memory.available": "1Ki"},
+    "enableServer": False,
+    "healthzPort": 0,
+    "resolvConf": "",
+    "volumePluginDir": "/run/volume-plugins",
+    "nodeStatusUpdateFrequency": "1s",
+}
+
+
+class Machine:
+    def __init__(self, plane):
+        self._plane = plane
+        self._workspace = plane.workspace
+        path = f"{SEARCH_PATH}:{ROOT}/tests/support/bin:{os.environ['PATH']}"
+        self._environment = os.environ | {"PATH": path}
+        self.reports = plane.workspace.directory / "reports"
+        self.reports.mkdir()
+        self.reports.chmod(0o777)
+        Path("/var/lib/kubelet/device-plugins").mkdir(parents=True)
+        self._start_containerd()
+        self.start_kubelet()
+        self.start_agent()
+
+    def start_kubelet(self):
+        config = self._write("kubelet.yaml", yaml.safe_dump(_KUBELET).encode())
+        self.kubelet = self._start(
+            find_binary("kubelet"),
+            f"--config={config}",
+            f"--kubeconfig={self._plane.kubeconfig}",
+            f"--hostname-override={NODE}",
+            f"--node-ip={NODE_ADDRESS}",
+            "--node-labels=muster.dev/gpu-slicing=mps",
+        )
+
+    def start_agent(self):
+        self.agent = self._start(
+            MUSTER,
+            "agent",
+            f"--node-name={NODE}",
+            f"--kubeconfig={self._plane.kubeconfig}",
+            f"--pretend-gpus={','.join(map(str, CARDS_GB))}",
+        )
+
+    def start_agent_with_mps(self):
+        module = "tests.node.agent_with_mps"
+        self.agent = self._start(sys.executable, "-m", module, self._plane.kubeconfig)
+
+    def registrations(self):
+        """How often the present agent has registered each resource."""
+        return Counter(re.findall(r'"resource":"([^"]+)".*"event":"registered"', self.agent.log))
+
+    def runs_of(self, pod, container):
+        """The card and the cap that a container saw, each time it started."""
+        report = self.reports / f"{pod['metadata']['uid']}.{container}"
+        lines = report.read_text().splitlines() if report.exists() else []
+        return [tuple(line.split("|")) for line in lines]
+
+    def _start_containerd(self):
+        config = self._write("containerd.toml", _CONTAINERD.encode())
+        self._start(_tool("containerd"), f"--config={config}")
+        archive = self._write("image.tar", _image())
+        ctr = [_tool("ctr"), "--namespace=k8s.io", "--connect-timeout=60s"]
+        subprocess.run([*ctr, "images", "import", "--snapshotter=native", archive], check=True)
+
+    def _start(self, program, *arguments):
+        return self._workspace.start(Path(program).name, [program, *arguments], self._environment)
+
+    def _write(self, name, content):
+        path = self._workspace.directory / name
+        path.write_bytes(content)
+        return path
+
+
+def _tool(name):
+    return shutil.which(name, path=SEARCH_PATH)
+
+
+def _image():
+    """Busybox alone, in the form that `docker save` writes. It also serves as the pause image."""
+    layer = _tar({"busybox": Path(_tool("busybox")).read_bytes()})
+    config = {
+        "architecture": "amd64",
+        "os": "linux",
+        "config": {"Entrypoint": ["/busybox", "sleep", "3600"]},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
+    }
+    manifest = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]
+    documents = {"config.json": config, "manifest.json": manifest}
+    files = {name: json.dumps(document).encode() for name, document in documents.items()}
+    return _tar(files | {"layer.tar": layer})
+
+
+def _tar(files):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, content in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mode = len(content), 0o755
+            archive.addfile(entry, io.BytesIO(content))
+    return buffer.getvalue()

@@ -2,7 +2,7 @@
 
 import re
 
-from muster.framework import Framework, Plugin, QueuedGang
+from muster.framework import Framework, Holdings, Plugin, QueuedGang, QueueUnit
 
 _SUB_PRIORITY = "koordinator.sh/priority"
 
@@ -10,6 +10,9 @@ _SUB_PRIORITY = "koordinator.sh/priority"
 class Priority(Plugin):
     def on_plugin_init(self, framework: Framework) -> None:
         framework.add_gang_order_fn(_order)
+
+    def score(self, unit: QueueUnit, holdings: Holdings) -> int:
+        return unit.priority
 
 
 def _order(gang: QueuedGang) -> tuple[float, ...]:

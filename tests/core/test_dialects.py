@@ -21,7 +21,9 @@ BAD_SETTING = Cause(Reason.INVALID, "Bad.")
 
 
 def read_pod(scheduler="muster", **metadata):
-    return read_membership(Metadata("p", "team", **metadata), scheduler)
+    """The pod's gang or, for a pod in none, what is wrong with its keys."""
+    membership, settings = read_membership(Metadata("p", "team", **metadata), scheduler)
+    return membership, None if membership else settings.problem
 
 
 def prefixed(prefix, keys):
@@ -135,11 +137,11 @@ def test_a_role_annotation_beats_the_label():
         ("labels", "muster.dev/min-member", "2", Reason.INVALID),
         ("annotations", "muster.dev/podgroup", "g", Reason.UNSUPPORTED),
         ("labels", "muster.dev/podgroup", "g", Reason.UNSUPPORTED),
-        ("labels", "muster.dev/queue", "a", Reason.UNSUPPORTED),
+        ("labels", "muster.dev/queue", "a b", Reason.INVALID),
         ("labels", "muster.dev/required-topology", "rack", Reason.UNSUPPORTED),
         ("annotations", "pod-group-name", "g", Reason.UNSUPPORTED),
         ("annotations", "scheduling.volcano.sh/group-min-member", "2", Reason.UNSUPPORTED),
-        ("annotations", "scheduling.volcano.sh/queue-name", "research", Reason.UNSUPPORTED),
+        ("annotations", "scheduling.volcano.sh/queue-name", "a b", Reason.INVALID),
     ],
 )
 def test_a_pod_is_never_bound_alone_past_a_gang_key(table, key, value, reason):
@@ -267,7 +269,6 @@ def test_a_stated_wait_time_beats_the_dialects_default(on_pod, timeout, on_group
         ("godel", 2, {"scheduleTimeoutSeconds": "soon"}, Reason.INVALID, "scheduleTimeout"),
         ("godel", 2, {"affinity": {"podGroupAffinity": {"required": [{}]}}}, "Unsupported", "affi"),
         ("koordinator", 2, {"minResources": {"cpu": "lots"}}, Reason.INVALID, "lots"),
-        ("volcano", 2, {"queue": "research"}, Reason.UNSUPPORTED, "research"),
         ("volcano", 2, {"networkTopology": {"mode": "hard"}}, Reason.UNSUPPORTED, "network"),
         ("volcano", 2, {"subGroupPolicy": [{"name": "a"}]}, Reason.UNSUPPORTED, "subGroup"),
     ],

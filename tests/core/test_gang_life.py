@@ -47,7 +47,7 @@ def test_a_half_bound_gang_keeps_its_place_and_is_finished():
     core.add(*gang("g", [1, 1]))
     assert "1 of 2 members bound" in core.cause("g-1").message
     assert "500 broken" in core.cause("g-1").message
-    core.add(pod("important", 1, priority=1000))
+    core.add(pod("important", 1, priority=1000, preemptionPolicy="Never"))
     core.wait(30)
     core.unbindable.clear()
     core.wait(10)
@@ -93,7 +93,7 @@ def test_any_one_bound_member_proves_that_a_crash_left_a_big_gang_half_bound(sur
     core.add(*gang("g", [1] * 100))
     assert max(len(bind.annotations[PLACEMENT]) for bind in core.unanswered) < 300
     core.answer(core.unanswered[survivor])
-    core.add(pod("important", 1, priority=1000))
+    core.add(pod("important", 1, priority=1000, preemptionPolicy="Never"))
     core.answers = True
     core.restart()
     assert len(core.bound) == 100
@@ -138,7 +138,9 @@ def test_replacements_have_first_claim_even_on_room_that_comes_bit_by_bit():
     for name, node in [("g-1", "n2"), ("g-2", "n3")]:
         core.patch("Node", node, {"spec": {"unschedulable": True}})
         core.delete("Pod", name)
-    core.add(pod("lone", 1, priority=10), *gang("g", [1, 1], quorum=3, first=3))
+    core.add(
+        pod("lone", 1, priority=10, preemptionPolicy="Never"), *gang("g", [1, 1], quorum=3, first=3)
+    )
     core.patch("Node", "n2", {"spec": {"unschedulable": False}})
     assert list(core.bound) == ["g-0"]
     core.patch("Node", "n3", {"spec": {"unschedulable": False}})

@@ -5,14 +5,17 @@ import json
 import pytest
 
 from muster.model.causes import Reason
+from muster.state.holds import Purpose
 from tests.support.core import Core
 from tests.support.manifests import gang, member_of, node, nodes, pod, pod_group
 
+ALLOCATE_ONLY = {"actions": "allocate"}
 NON_STRICT = {"mode": "NonStrict", "wait-time": "60s"}
 
 
 def held(core):
-    return sorted(hold.pod.name for hold in core.state.books.holds.all())
+    holds = core.state.books.holds.all()
+    return sorted(hold.pod.name for hold in holds if hold.purpose is not Purpose.SET_ASIDE)
 
 
 def fillers(count):
@@ -21,7 +24,9 @@ def fillers(count):
 
 @pytest.mark.parametrize(("mode", "lone_binds"), [("Strict", True), ("NonStrict", False)])
 def test_only_non_strict_keeps_the_places_that_it_finds(mode, lone_binds):
-    core = Core(*nodes(2, 1), *fillers(1), *gang("g", [1, 1], settings={"mode": mode}))
+    core = Core(
+        *nodes(2, 1), *fillers(1), *gang("g", [1, 1], settings={"mode": mode}), config=ALLOCATE_ONLY
+    )
     core.wait(1)
     core.add(pod("lone", 1))
     assert ("lone" in core.bound) is lone_binds
@@ -57,7 +62,12 @@ def test_a_hold_yields_to_a_better_rank():
 
 
 def test_two_non_strict_gangs_do_not_block_each_other():
-    core = Core(*nodes(3, 1), *fillers(3), *gang("young", [1] * 3, settings=NON_STRICT))
+    core = Core(
+        *nodes(3, 1),
+        *fillers(3),
+        *gang("young", [1] * 3, settings=NON_STRICT),
+        config=ALLOCATE_ONLY,
+    )
     core.delete("Pod", "f1")
     core.add(*gang("important", [1] * 3, settings=NON_STRICT, priority=1))
     core.delete("Pod", "f2")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from muster.model.causes import Reason
-from muster.state.effects import BindPod, RunStep
+from muster.state.effects import BindPod, ReleasePod, RunStep
 from tests.support.core import Core
 from tests.support.manifests import member_of, node, pod, pod_group
 
@@ -153,13 +153,17 @@ class Cluster(RuleBasedStateMachine):
         used = Counter()
         for each in self.core.live().values():
             used[each["spec"]["nodeName"]] += gpus_of(each)
-        for hold in self.core.state.books.holds.all():
-            used[hold.node] += hold.pod.requests.get("nvidia.com/gpu", 0)
+        books = self.core.state.books
+        for hold in books.holds.all():
+            launch = books.gangs[hold.owner].conduct.launch
+            if not hold.pod.deferred and not (launch and launch.evicts):  # Those wait for room.
+                used[hold.node] += hold.pod.requests.get("nvidia.com/gpu", 0)
         assert all(used[name] <= gpus for name, gpus in NODES.items()), used
 
     @invariant()
     def only_gangs_are_released(self):
-        assert not any(name.startswith("lone") for name in self.core.released)
+        released = (each for each in self.core.emitted(ReleasePod) if not each.preempted)
+        assert not any(each.pod.name.startswith("lone") for each in released)
 
     @invariant()
     def no_wake_up_is_missed(self):

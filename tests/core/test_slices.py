@@ -63,7 +63,7 @@ def test_whole_cards_are_the_ones_without_slices_also_after_a_restart():
     core = Core(sliced_node("n", 4), sliced("s", 1, **on_second), pod("whole", 3))
     assert core.cards("whole") == "0,2,3"
     core.restart()
-    core.add(pod("late", 1), sliced("fits", 15))
+    core.add(sliced("fits", 15), pod("late", 1))
     assert (core.cause("late").reason, core.cards("fits")) == (Reason.UNSCHEDULABLE, "1")
 
 
@@ -129,6 +129,46 @@ def test_a_pod_that_is_never_admitted_is_deleted_rather_than_passed():
     assert (core.released, list(core.bound)) == (["stuck"], ["next"])
 
 
+def test_a_slow_kubelet_and_a_relabelled_node_cost_a_gang_nothing():
+    core = Core(sliced_node("n", 8))
+    core.kubelets_run = False
+    core.add(*gang("g", [1] * 8))
+    assert core.cause("g-7").reason is Reason.WAITING_FOR_NODE
+    core.patch("Node", "n", {"metadata": {"labels": {"x": "y"}}})
+    for index in range(7):
+        assert len(core.bound) == index + 1
+        core.wait(60)
+        core.set_phase("Running", f"g-{index}")
+    assert (len(core.bound), core.released, core.tried) == (8, [], ["g"])
+
+
+def test_a_bind_that_waits_its_turn_is_not_sent_to_a_card_that_has_fallen_sick():
+    core = Core(with_agent({}, {}, {}))
+    core.kubelets_run = False
+    core.add(pod("a", 1), pod("b", 1))
+    core.patch("Node", "n", {"metadata": {"annotations": inventory({}, {"healthy": False}, {})}})
+    core.set_phase("Running", "a")
+    core.wait(1)
+    assert core.cards("b") == "GPU-2"
+
+
+def test_a_stray_and_a_sick_card_leave_the_third_usable():
+    cards = with_agent({"healthy": False}, {"strays": ["default/theirs"]}, {})
+    core = Core(cards, pod("theirs", 1, scheduler="other", nodeName="n"), pod("p", 1))
+    core.set_phase("Running", "theirs")
+    assert core.cards("p") == "GPU-2"
+
+
+def test_a_node_whose_agent_does_not_answer_is_given_up_for_another():
+    ready = sliced_node("ready")
+    ready["status"]["allocatable"] |= slice_of(4, "4")
+    core = Core(sliced_node("deaf"), ready)
+    core.agents_run = False
+    core.add(sliced("p", 4))
+    core.wait(45)
+    assert core.bound == {"p": "ready"}
+
+
 def test_min_resources_holds_cards():
     group = pod_group("volcano", "g", 1, minResources={"nvidia.com/gpu-8gb": "3"})
     core = Core(sliced_node("n", 2), group, pod("driver", **member_of("volcano", "g")))
@@ -141,6 +181,7 @@ def test_min_resources_holds_cards():
     ("cluster", "requests", "words"),
     [
         (sliced_node("n"), {"nvidia.com/gpu-0gb": 1}, "'nvidia.com/gpu-0gb' is not a slice"),
+        (sliced_node("n"), {"nvidia.com/gpu-10": 1}, "'nvidia.com/gpu-10' is not a slice"),
         (sliced_node("n"), slice_of(17), "no card as large as 17gb"),
         (
             sliced_node("n", 2),

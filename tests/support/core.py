@@ -12,12 +12,12 @@ from muster.framework.config import Config
 from muster.kube import kinds
 from muster.kube.wire.common import timestamp
 from muster.model.resources import total
-from muster.model.steps import AdvertiseSlices
+from muster.model.steps import AdvertiseSlices, NominateNode
 from muster.state import effects, events
 from muster.state.state import State
 
-_KINDS = {(k.api_version, k.name): k for k in (*kinds.BUILT_IN, *kinds.POD_GROUPS.values())}
-_MOST_CYCLES_AT_ONCE = 100_000
+_KINDS = {(k.api_version, k.name): k for k in (*kinds.BUILT_IN, *kinds.CUSTOM)}
+_MOST_CYCLES_AT_ONCE = 3_000
 
 
 class Core:
@@ -29,6 +29,7 @@ class Core:
         self.effects = []
         self.tried = []  # The gang of each cycle, by name.
         self.unbindable = set()  # Pods whose binds fail.
+        self.lingers = False  # Whether deleted pods stay Terminating until the test deletes them.
         self.answers = True  # If not, binds and steps pile up in `unanswered`.
         self.unanswered = []
         self.agents_run = self.kubelets_run = True
@@ -85,8 +86,9 @@ class Core:
         for name in names:
             self.patch("Pod", name, {"status": {"phase": phase}})
 
-    def terminate(self, name):
-        self.patch("Pod", name, {"metadata": {"deletionTimestamp": timestamp(self.now)}})
+    def terminate(self, name, *, run=True):
+        ending = {"metadata": {"deletionTimestamp": timestamp(self.now + 30)}}
+        self.patch("Pod", name, ending, run=run)
 
     def wait(self, seconds):
         end = self.now + seconds
@@ -143,6 +145,9 @@ class Core:
             if isinstance(step := effect.step, AdvertiseSlices) and self.agents_run:
                 offer = {"status": {"allocatable": {step.resource: "48"}}}
                 self.patch("Node", step.node, offer, run=False)
+            if isinstance(step, NominateNode) and self.state.books.pods.get(step.uid):
+                nominated = {"status": {"nominatedNodeName": step.node}}
+                self.patch("Pod", _name(step.namespace, step.name), nominated, run=False)
             self.state.apply(events.StepFinished(effect.plan_id), self.now)
         elif self.state.wants_bind(effect.plan_id, effect.pod.uid):
             self._bind(effect)
@@ -158,11 +163,14 @@ class Core:
             expected = [pod for pod, node in charges if node == row.node.name]
             assert Counter(pod.uid for pod in row.pods) == Counter(pod.uid for pod in expected)
             assert row.requested == total(pod.requests for pod in expected)
+        charged = {uid for pod, _ in charges for uid in books.ledger.accounts.charges(pod.queue)}
+        assert charged == {pod.uid for pod, _ in charges if pod.queue}
         assert all(hold.expires > self.now for hold in books.holds.all())
 
     def _perform(self, effect):
         if isinstance(effect, effects.ReleasePod):
-            self.delete("Pod", _name(effect.pod.namespace, effect.pod.name), run=False)
+            name = _name(effect.pod.namespace, effect.pod.name)
+            self.terminate(name, run=False) if self.lingers else self.delete("Pod", name, run=False)
         elif isinstance(effect, effects.BindPod | effects.RunStep):
             if self.answers:
                 self.answer(effect, run=False)

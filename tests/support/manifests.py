@@ -11,6 +11,7 @@ __all__ = [
     "owned_by",
     "pod",
     "pod_group",
+    "queue",
     "slice_of",
     "sliced_node",
 ]
@@ -82,6 +83,19 @@ def pod_group(dialect, name, min_member, *, annotations=None, metadata=None, **s
         "kind": "PodGroup",
         "metadata": {"name": name, "annotations": dict(annotations or {}), **(metadata or {})},
         "spec": {"minMember": min_member, **spec},
+    }
+
+
+def queue(name, **spec):
+    """`guarantee` and `limit` may be a number of GPUs."""
+    for key in spec.keys() & {"guarantee", "limit"}:
+        amounts = spec[key] if isinstance(spec[key], dict) else {"nvidia.com/gpu": spec[key]}
+        spec[key] = {resource: str(amount) for resource, amount in amounts.items()}
+    return {
+        "apiVersion": "muster.dev/v1",
+        "kind": "Queue",
+        "metadata": {"name": name},
+        "spec": spec,
     }
 
 

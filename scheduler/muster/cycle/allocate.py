@@ -29,6 +29,7 @@ from muster.model.durations import parse_duration
 from muster.model.errors import InputError
 
 _MORE_ROOM = Change.POD_RELEASED | Change.NODE_ADDED | Change.NODE_CAPACITY | Change.NODE_TAINTS
+_MORE_QUOTA = Change.POD_RELEASED | Change.QUOTA
 
 
 class _Options(Options, frozen=True):
@@ -40,27 +41,37 @@ class Allocate(Action):
     def on_action_init(self, arguments: Arguments) -> None:
         options = parse_arguments(arguments, _Options)
         self._search_budget = options.search_budget
-        self._max_hold_seconds = parse_duration(options.max_hold_time)
-        if self._max_hold_seconds <= 0:
+        self.max_hold_seconds = parse_duration(options.max_hold_time)
+        if self.max_hold_seconds <= 0:
             raise InputError("maxHoldTime must be above zero")
 
     def execute(self, framework: Framework, context: SchedulingContext) -> Iterator[None]:
+        for demand in context.demands:
+            if demand.over:  # It was admitted only in the hope that evictions free its quota.
+                context.outcome = Refusal(demand.over[0].cause(demand.cost), _MORE_QUOTA)
+                return
         puzzle = Puzzle(framework, context)
         with framework.stopwatch.stage("pre-predicate"):
             yield from puzzle.sort_members()
 
         outcome = yield from self._plan(framework, puzzle, context.snapshot)
-        if isinstance(outcome, Refusal) and context.yielding:
-            cleared = context.snapshot.without(context.yielding)
-            bolder = yield from self._plan(framework, puzzle, cleared)
-            if isinstance(bolder, Plan):
-                outcome = structs.replace(bolder, displaces=True)
-            else:
-                outcome = structs.replace(outcome, wake_on=outcome.wake_on | bolder.wake_on)
+        # Room that others hold is the last resort: first what is only lent, then what is taken.
+        lent = context.backfill
+        # A running gang's plan for its `minResources` never fails. It only comes up short.
+        announces = any(demand.reserve and demand.started for demand in context.demands)
+        for taken, worth_a_try in (((), lent), (context.yielding, context.yielding)):
+            if worth_a_try and (isinstance(outcome, Refusal) or announces):
+                bolder = yield from self._plan(
+                    framework, puzzle, context.snapshot.without(lent + taken)
+                )
+                if isinstance(bolder, Plan):
+                    if isinstance(outcome, Refusal) or _extent(bolder) > _extent(outcome):
+                        flags = {"displaces": bool(taken), "backfills": bool(lent)}
+                        outcome = structs.replace(bolder, **flags)
+                elif isinstance(outcome, Refusal):
+                    outcome = structs.replace(outcome, wake_on=outcome.wake_on | bolder.wake_on)
         if isinstance(outcome, Refusal) and context.gathers:
             outcome = yield from _gather(puzzle, context.snapshot, outcome)
-        if isinstance(outcome, Plan):
-            outcome = structs.replace(outcome, max_hold_seconds=self._max_hold_seconds)
         context.outcome = outcome
 
     def _plan(
@@ -104,6 +115,10 @@ class Allocate(Action):
                 if puzzle.unmet(layout.counts) is None:
                     return layout
             return (yield from search(puzzle, start, self._search_budget))
+
+
+def _extent(plan: Plan) -> tuple[int, int]:
+    return len(plan.placements), sum(each.amount for each in plan.reservations)
 
 
 def _gather(puzzle: Puzzle, snapshot: Snapshot, refusal: Refusal) -> Sliced[Plan | Refusal]:

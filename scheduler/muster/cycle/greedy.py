@@ -14,7 +14,7 @@ def fill(puzzle: Puzzle, layout: Layout, limits: Sequence[int]) -> Sliced[Layout
             while layout.counts[lot] < limit:
                 yield from puzzle.spend(1)
                 judge = puzzle.next_member(layout, lot)
-                rows = judge.feasible(layout.draft).nonzero()[0]
+                rows = puzzle.feasible(judge, layout.draft).nonzero()[0]
                 if not rows.size:
                     break
                 best = int(rows[puzzle.merit(judge, layout.draft, rows).argmax()])

@@ -1,7 +1,7 @@
 """An attempt, restated for placement: lots of interchangeable members, and quotas to fill."""
 
 from collections import defaultdict
-from collections.abc import Generator, Hashable, Sequence
+from collections.abc import Callable, Generator, Hashable, Sequence
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -68,6 +68,8 @@ class Layout(Struct, frozen=True):
 class Puzzle:
     def __init__(self, framework: Framework, context: SchedulingContext) -> None:
         self.units = 0
+        self.confinement: Mask | None = None  # The only nodes that may be used just now.
+        self.has_domains = False
         self.lots: list[Lot] = []
         self.quotas: list[Quota] = []
         self.barred: list[tuple[Pod, Cause]] = []  # Members that may go on no node.
@@ -117,7 +119,17 @@ class Puzzle:
     def unmet(self, counts: Sequence[int]) -> Quota | None:
         return next((quota for quota in self.quotas if quota.filled(counts) < quota.count), None)
 
-    def lightest_quorum(self) -> tuple[int, ...]:
+    def feasible(self, judge: Judge, draft: Snapshot, within: Scope = Scope.CLUSTER) -> Mask:
+        mask = judge.feasible(draft, within)
+        return mask if self.confinement is None else mask & self.confinement
+
+    def cheapest(
+        self, snapshot: Snapshot, attempt: Callable[[], Sliced[T | None]], among: Mask | None = None
+    ) -> Sliced[T | None]:
+        self.confinement = among
+        return (yield from attempt())
+
+    def lightest_quorum(self, at_least: int = 0) -> tuple[int, ...]:
         """How many of each lot fill the quotas with the members that are easiest to place."""
         counts, sizes = [0] * len(self.lots), self.sizes
         for quota in self.quotas:
@@ -126,6 +138,8 @@ class Puzzle:
                 more = max(0, min(missing, sizes[lot] - counts[lot]))
                 counts[lot] += more
                 missing -= more
+        if at_least and sizes and not any(counts):
+            counts[-1] = at_least
         return tuple(counts)
 
     def next_member(self, layout: Layout, lot: int) -> Judge:
@@ -158,5 +172,4 @@ class Puzzle:
 
 
 def _role(pod: Pod, demand: Demand) -> str:
-    role = pod.membership.role if pod.membership else ""
-    return role if role in demand.roles_needed else ""
+    return pod.role if pod.role in demand.roles_needed else ""

@@ -29,7 +29,7 @@ def reserve(
             for row in order[draft.nodes.free(resource)[order] > 0].tolist():
                 while left and (piece := _piece(demand, draft.row(row), resource, left)):
                     reservations.append(piece)
-                    draft = draft.with_pod(piece.placeholder(demand.lead.queue), row)
+                    draft = draft.with_pod(piece.placeholder(demand.lead), row)
                     left -= piece.amount
                 if not left:
                     break

@@ -124,7 +124,7 @@ def _room_on_cards(row: NodeRow) -> Hashable:
 def _masks(puzzle: Puzzle, branch: _Branch) -> dict[int, Mask]:
     draft = branch.layout.draft
     return {
-        lot: puzzle.next_member(branch.layout, lot).feasible(draft)
+        lot: puzzle.feasible(puzzle.next_member(branch.layout, lot), draft)
         for lot, left in enumerate(branch.left)
         if left
     }
@@ -148,7 +148,7 @@ def _promising(puzzle: Puzzle, branch: _Branch, masks: dict[int, Mask]) -> bool:
     hopes = {}
     for at, mask in masks.items():
         lot = puzzle.lots[at]
-        hopes[at] = lot.judge.feasible(draft, Scope.ROOM) if lot.judge.relaxes else mask
+        hopes[at] = puzzle.feasible(lot.judge, draft, Scope.ROOM) if lot.judge.relaxes else mask
         reach[at] += min(branch.left[at], lot.room(draft, hopes[at]))
     if puzzle.unmet(reach):
         return False

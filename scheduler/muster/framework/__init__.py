@@ -1,6 +1,8 @@
 """The public plugin API. Import from this package, never from its modules."""
 
+from muster.framework.accounts import Accounts, Tenant
 from muster.framework.columns import Counts, Mask, Scores
+from muster.framework.coordinator import Code, Holdings, QueueUnit, Status
 from muster.framework.framework import Framework
 from muster.framework.hints import Change, Depends, Scope
 from muster.framework.plans import (
@@ -27,10 +29,12 @@ from muster.framework.plugin import (
 )
 from muster.framework.rows import NodeRow
 from muster.framework.snapshot import Catalog, Groups, Nodes, Snapshot
+from muster.framework.victims import Price, Victim
 from muster.model.causes import Cause, Reason
 from muster.model.pods import Pod
 
 __all__ = [
+    "Accounts",
     "Action",
     "Arguments",
     "BindContext",
@@ -38,12 +42,14 @@ __all__ = [
     "Catalog",
     "Cause",
     "Change",
+    "Code",
     "Counts",
     "CycleState",
     "Demand",
     "Depends",
     "Framework",
     "Groups",
+    "Holdings",
     "Mask",
     "NodeRow",
     "Nodes",
@@ -52,6 +58,8 @@ __all__ = [
     "Plugin",
     "PluginBuilder",
     "Pod",
+    "Price",
+    "QueueUnit",
     "QueuedGang",
     "Reason",
     "Refusal",
@@ -59,6 +67,9 @@ __all__ = [
     "Scope",
     "Scores",
     "Snapshot",
+    "Status",
+    "Tenant",
+    "Victim",
     "get_action",
     "get_plugin_builder",
     "parse_arguments",

@@ -2,14 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TypeAlias
 
+from muster.framework.accounts import Accounts, Tenant
 from muster.framework.columns import Column, Recent
 from muster.framework.config import Config
+from muster.framework.coordinator import Coordinator
 from muster.framework.guard import Stopwatch
 from muster.framework.hints import Change
-from muster.framework.hooks import GangOrderFn, Hooks
+from muster.framework.hooks import Hooks, VictimPriceFn
 from muster.framework.judge import Judge
-from muster.framework.plans import BindContext, QueuedGang, Refusal, SchedulingContext
+from muster.framework.plans import (
+    DEFAULT_MAX_HOLD_SECONDS,
+    BindContext,
+    QueuedGang,
+    Refusal,
+    SchedulingContext,
+)
 from muster.framework.plugin import (
     Action,
     BindContextHandler,
@@ -19,9 +28,12 @@ from muster.framework.plugin import (
     get_plugin_builder,
 )
 from muster.framework.snapshot import Catalog, Snapshot
+from muster.framework.victims import Price, Victim
 from muster.model.causes import Cause
 from muster.model.errors import InputError
 from muster.model.pods import Pod
+
+SortKey: TypeAlias = tuple[tuple[float, ...], ...]
 
 _CACHED_RESULTS = 512
 
@@ -31,6 +43,7 @@ class Framework(Hooks):
         """`clock` gives nanoseconds. It only times stages and plugins; no decision reads it."""
         super().__init__()
         self.stopwatch = Stopwatch(clock)
+        self.max_hold_seconds = DEFAULT_MAX_HOLD_SECONDS
         self.cycle_state: CycleState = {}
         self.pre_predicate_failed_fns: set[str] = set()
         self.predicate_failed_fns: set[str] = set()
@@ -45,11 +58,14 @@ class Framework(Hooks):
                 self._adding = option
                 self.plugins[option.name] = get_plugin_builder(option.name)(option.arguments)
                 self.plugins[option.name].on_plugin_init(self)
+        self.coordinator = Coordinator(config.coordinator, self.plugins, self.stopwatch)
         arguments = {each.name: each.arguments for each in config.configurations}
         for name in config.action_names:
             with _starting(f"action {name}"):
                 self.actions[name] = get_action(name)()
                 self.actions[name].on_action_init(arguments.get(name, {}))
+                if limit := self.actions[name].max_hold_seconds:
+                    self.max_hold_seconds = limit
 
         self._cycle_start_fns = self._overridden(Plugin.on_cycle_start)
         self._cycle_end_fns = self._overridden(Plugin.on_cycle_end)
@@ -84,9 +100,24 @@ class Framework(Hooks):
                 self.stopwatch.call(name, on_start, self)
             yield
 
-    def gang_order(self, gang: QueuedGang) -> tuple[tuple[float, ...], ...]:
+    def gang_order(self, gang: QueuedGang) -> SortKey:
         call = self.stopwatch.call
         return tuple(call(name, _sort_key, fn, gang) for name, fn in self._gang_order_fns)
+
+    def tenant_order(self, tenant: Tenant, priority: int, accounts: Accounts) -> SortKey:
+        call, fns = self.stopwatch.call, self._tenant_order_fns
+        return tuple(call(name, _sort_key, fn, tenant, priority, accounts) for name, fn in fns)
+
+    def price(self, victim: Victim) -> Price:
+        """Pods that are leaving anyway are the cheapest, and spot members come next."""
+        if victim.leaving:
+            return Price((0,), 0.0)
+        tier: tuple[float, ...] = (1 if victim.spot else 2,)
+        amount = 0.0
+        for name, fn in self._victim_price_fns:
+            price = self.stopwatch.call(name, _price, fn, victim, self.context.accounts)
+            tier, amount = tier + price.tier, amount + price.amount
+        return Price(tier, amount)
 
     def pre_predicate(self, pod: Pod) -> Cause | None:
         for name, fn in self._pre_predicate_fns:
@@ -152,8 +183,13 @@ def _starting(what: str) -> Iterator[None]:
 # These check what a plugin returned while still inside the guard, so that it gets the blame.
 
 
-def _sort_key(fn: GangOrderFn, gang: QueuedGang) -> tuple[float, ...]:
-    return tuple(map(float, fn(gang)))
+def _sort_key(fn: Callable[..., tuple[float, ...]], *arguments: object) -> tuple[float, ...]:
+    return tuple(map(float, fn(*arguments)))
+
+
+def _price(fn: VictimPriceFn, victim: Victim, accounts: Accounts) -> Price:
+    tier, amount = fn(victim, accounts)
+    return Price(tuple(map(float, tier)), float(amount))
 
 
 def _ask(fn: Callable[..., Cause | None], *arguments: object) -> Cause | None:

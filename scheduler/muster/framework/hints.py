@@ -17,9 +17,10 @@ class Change(Flag):
     NODE_CAPACITY = auto()
     POD_PLACED = auto()
     POD_RELEASED = auto()  # A pod or a hold gave up some or all of its room.
-    POD_CHANGED = auto()  # A placed pod was relabelled, or began to terminate.
+    POD_CHANGED = auto()  # A placed pod was relabelled, or was bound or began to terminate.
     NAMESPACE = auto()
     STORAGE = auto()
+    QUOTA = auto()  # A Queue, ResourceQuota or PodDisruptionBudget changed, or a tick passed.
 
 
 class Scope(IntEnum):

@@ -7,18 +7,22 @@ from typing import Any, TypeAlias
 import numpy as np
 from msgspec import Struct
 
+from muster.framework.accounts import Accounts, Tenant
 from muster.framework.columns import Mask, Scores
 from muster.framework.config import PluginOption
 from muster.framework.hints import Change, Depends, Scope
 from muster.framework.plans import BindContext, QueuedGang
 from muster.framework.rows import NodeRow
 from muster.framework.snapshot import Catalog, Nodes
+from muster.framework.victims import Price, Victim
 from muster.model.causes import Cause
 from muster.model.gpus import GPU
 from muster.model.pods import Pod
 from muster.model.profiles import requested_profiles
 
 GangOrderFn: TypeAlias = Callable[[QueuedGang], tuple[float, ...]]
+TenantOrderFn: TypeAlias = Callable[[Tenant, int, Accounts], tuple[float, ...]]
+VictimPriceFn: TypeAlias = Callable[[Victim, Accounts], Price]
 PrePredicateFn: TypeAlias = Callable[[Pod], Cause | None]
 PredicateFn: TypeAlias = Callable[[Pod, NodeRow], str | None]
 BatchPredicateFn: TypeAlias = Callable[[Pod, Nodes], Mapping[str, Mask]]
@@ -63,6 +67,8 @@ class Hooks:
     def __init__(self) -> None:
         self._adding = PluginOption("")
         self._gang_order_fns: list[tuple[str, GangOrderFn]] = []
+        self._tenant_order_fns: list[tuple[str, TenantOrderFn]] = []
+        self._victim_price_fns: list[tuple[str, VictimPriceFn]] = []
         self._pre_predicate_fns: list[tuple[str, PrePredicateFn]] = []
         self._judging = Judging()
         self._pre_bind_fns: dict[str, PreBindFn] = {}
@@ -78,6 +84,14 @@ class Hooks:
     def add_gang_order_fn(self, fn: GangOrderFn) -> None:
         """`fn` gives a sort key: lower goes first, and a later plugin only breaks ties."""
         self._gang_order_fns.append((self._adding.name, fn))
+
+    def add_tenant_order_fn(self, fn: TenantOrderFn) -> None:
+        """`fn` gives a sort key for a tenant, from the priority of its next gang."""
+        self._tenant_order_fns.append((self._adding.name, fn))
+
+    def add_victim_price_fn(self, fn: VictimPriceFn) -> None:
+        """`fn` says what evicting a victim costs. Plugins' tiers are joined, and amounts added."""
+        self._victim_price_fns.append((self._adding.name, fn))
 
     def add_pre_predicate_fn(self, fn: PrePredicateFn) -> None:
         """`fn` gives a cause to keep a pod off every node, or None."""

@@ -53,6 +53,18 @@ class Judge:
                 mask &= self._cached(hook, depends, snapshot, _passes)
         return mask
 
+    def passes(self, snapshot: Snapshot, at: int, within: Scope = Scope.CLUSTER) -> bool:
+        """`feasible` for one node of a passing draft, which is not worth caching."""
+        node = Nodes(snapshot, np.array([at]))
+        return all(
+            self._call(hook.plugin, _passes, hook, self.pod, node)[0]
+            for hook, depends in self._predicates
+            if (depends.scope if depends else Scope.CLUSTER) <= within
+        )
+
+    def allows(self, row: NodeRow, cards: Cards) -> bool:
+        return not requested_profiles(self.pod.requests) or cards in self.cards(row)
+
     def scores(self, snapshot: Snapshot, rows: Rows) -> Scores:
         result = np.zeros(len(rows))
         for hook, depends in self._scorers:

@@ -1,12 +1,15 @@
 """What goes into a cycle, and what comes out."""
 
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from muster.framework.accounts import Accounts, Ceiling, Credit
 from muster.framework.hints import Change
 from muster.framework.snapshot import Snapshot
+from muster.framework.victims import Occupancy
 from muster.model.causes import Cause
 from muster.model.constraints import Shape
 from muster.model.gangs import GangKey
@@ -37,6 +40,19 @@ class Demand(Struct, frozen=True):
     roles_needed: Mapping[str, int] = {}
     reserve: Resources = {}  # The part of its minResources that no bound member takes yet.
     started: bool = False
+    cost: Resources = {}  # Of its quorum, in the units of quota.
+    credits: tuple[Credit, ...] = ()
+    over: tuple[Ceiling, ...] = ()  # Bounds that only evictions can bring that cost within.
+    card_gb: tuple[float, float] = (0, math.inf)  # The sizes of card that its quota allows.
+    preemptible: bool = True
+
+    @property
+    def queue(self) -> str:
+        return self.lead.queue
+
+    @property
+    def priority(self) -> int:
+        return self.lead.priority
 
 
 class BindContext(Struct):
@@ -58,12 +74,21 @@ class Reservation(Struct, frozen=True):
     amount: int
     cards: Cards = ()
 
-    def placeholder(self, queue: str) -> Pod:
+    def placeholder(self, lead: Pod) -> Pod:
         """Takes the room in a row. It has no namespace, so that selectors pass it by."""
         uid = f"{self.gang.dialect}/{self.gang}/{self.resource}@{self.node}{self.cards}"
         requests = {self.resource: self.amount}
         shape = Shape(tuple(requests.items()))
-        return Pod(uid, "", self.gang.name, requests, shape, cards=self.cards, queue=queue)
+        return Pod(
+            uid,
+            "",
+            self.gang.name,
+            requests,
+            shape,
+            cards=self.cards,
+            queue=lead.queue,
+            priority=lead.priority,
+        )
 
 
 class Refusal(Struct, frozen=True):
@@ -75,6 +100,19 @@ class Refusal(Struct, frozen=True):
     retry: bool = False  # Once that has passed, try again even if nothing has changed.
     # Gangs refused with equal signatures ask the same of the cluster, so one can try for all.
     signature: Hashable = None
+    retry_at: float = math.inf  # When time alone may have changed the answer.
+    evict_after: float = 0.0  # Until when to look for no victims,
+    reserve_after: float = 0.0  # and to set no room aside.
+    keeps_aside: bool = False  # The room set aside for it stays so.
+    stalled: bool = False  # That room was given up, since it had stopped draining.
+
+
+class SetAside(Struct, frozen=True):
+    """Room that is held for a waiting gang while other pods still run in it."""
+
+    start: float | None  # When they will all have ended, if they all say.
+    review_at: float
+    idle: int  # How much of the room was free when it was last reviewed.
 
 
 class Plan(Struct, frozen=True):
@@ -83,7 +121,9 @@ class Plan(Struct, frozen=True):
     rest: Refusal | None = None  # For the members that it leaves out.
     complete: bool = True  # If not, the places are only held, as the quorum is not met.
     displaces: bool = False  # It needs room that gangs of a worse rank hold.
-    max_hold_seconds: float = DEFAULT_MAX_HOLD_SECONDS
+    backfills: bool = False  # It uses room that is set aside for after its pods' end.
+    victims: tuple[Pod, ...] = ()  # It is bound only once these are gone.
+    aside: SetAside | None = None  # For an incomplete plan whose places are not free yet.
 
 
 class SchedulingContext(Struct):
@@ -91,8 +131,44 @@ class SchedulingContext(Struct):
 
     demands: tuple[Demand, ...]
     snapshot: Snapshot  # Without the places that these gangs hold already.
+    now: float
+    accounts: Accounts
+    occupancy: Occupancy
+    max_hold_seconds: float
+    backfill: tuple[tuple[Pod, str], ...] = ()  # What is set aside for after these pods' end.
     yielding: tuple[tuple[Pod, str], ...] = ()  # What worse-ranked gangs hold, with node names.
     shunned: frozenset[str] = frozenset()  # Nodes that have just failed these gangs.
     gathers: bool = False  # Whether places short of the quorum would be held.
     preparing: tuple[BindContext, ...] = ()  # Of earlier plans that still wait to be bound.
+    waiting_since: float = 0.0
+    evict_after: float = 0.0
+    reserve_after: float = 0.0
+    stalls: int = 0
+    set_aside: SetAside | None = None  # What is set aside for these gangs,
+    set_aside_nodes: Mapping[str, GangKey] = {}  # and where it is for others that do not yield.
+    may_set_aside: bool = True  # No gang ahead of it in its tenant's line has room set aside.
     outcome: Plan | Refusal | None = None
+
+    @property
+    def refusal(self) -> Refusal | None:
+        """Why the quorum has no places so far."""
+        outcome = self.outcome
+        return outcome.rest if isinstance(outcome, Plan) else outcome
+
+    def amend(
+        self,
+        *,
+        note: str = "",
+        wake_on: Change = Change.NONE,
+        retry_at: float = math.inf,
+        **fields: Any,
+    ) -> None:
+        """Add to an earlier action's refusal a sentence, more to wake for, or other fields."""
+        if old := self.refusal:
+            cause = old.cause
+            if note:
+                cause = Cause(cause.reason, f"{cause.message} {note}", f"{cause.key[1]} {note}")
+            fields |= {"wake_on": old.wake_on | wake_on, "retry_at": min(old.retry_at, retry_at)}
+            new = structs.replace(old, cause=cause, **fields)
+            outcome = self.outcome
+            self.outcome = structs.replace(outcome, rest=new) if isinstance(outcome, Plan) else new

@@ -51,6 +51,8 @@ class BindContextHandler(Protocol):
 class Action:
     """Mechanism: one way to find room. Actions run in order until one has a complete plan."""
 
+    max_hold_seconds: float | None = None  # Set by the action whose arguments bound every hold.
+
     def on_action_init(self, arguments: Arguments) -> None:
         """Called once, with the action's entry in `configurations`."""
         parse_arguments(arguments, Options)

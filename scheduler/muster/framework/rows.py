@@ -1,7 +1,7 @@
 """A node with the pods charged to it, and the table of all such rows."""
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 
 import numpy as np
 from msgspec import Struct
@@ -31,7 +31,7 @@ class NodeRow(Struct, frozen=True):
 
     def capacity(self, resource: str) -> int:
         if self.node.cards and takes_cards(resource):
-            return self.node.cards.free(resource)
+            return self.node.cards.offered(resource)
         return self.node.allocatable.get(resource, 0)
 
     def free(self, resource: str) -> int:
@@ -65,6 +65,9 @@ class NodeRow(Struct, frozen=True):
     def with_pod(self, pod: Pod) -> "NodeRow":
         requested = total((self.requested, pod.requests))
         return NodeRow(self.node, (*self.pods, pod), requested, _charged(self.cards, (pod,)))
+
+    def without_pods(self, uids: Container[str]) -> "NodeRow":
+        return NodeRow.of(self.node, tuple(pod for pod in self.pods if pod.uid not in uids))
 
     def without_pod(self, uid: str) -> "NodeRow":
         at = [pod.uid for pod in self.pods].index(uid)
@@ -103,9 +106,10 @@ class NodeTable:
         self.vocabularies = Recent(Vocabulary, _CACHED_COLUMNS)
         self._next_stamp = itertools.count()
 
-    def restamp(self, stamps: Stamps, at: int) -> Stamps:
-        stamps = stamps.copy() if at < len(stamps) else np.append(stamps, 0)
-        stamps[at] = next(self._next_stamp)
+    def restamp(self, stamps: Stamps, *rows: int) -> Stamps:
+        stamps = stamps.copy() if rows[0] < len(stamps) else np.append(stamps, 0)
+        for at in rows:
+            stamps[at] = next(self._next_stamp)
         return stamps
 
     def put(self, row: NodeRow) -> None:

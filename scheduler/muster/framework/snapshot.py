@@ -56,14 +56,20 @@ class Snapshot(Struct, frozen=True, eq=False):
         stamps = self.table.restamp(self.stamps, at)
         return Snapshot(self.table, self.catalog, stamps, overlay, (*self.placed, (pod, at)))
 
+    def with_row(self, at: int, row: NodeRow) -> "Snapshot":
+        stamps = self.table.restamp(self.stamps, at)
+        return structs.replace(self, overlay={**self.overlay, at: row}, stamps=stamps)
+
     def without(self, pods: Iterable[tuple[Pod, str]]) -> "Snapshot":
         """A draft that lacks these pods, each given with its node's name."""
-        overlay, stamps = dict(self.overlay), self.stamps
+        leaving: dict[int, set[str]] = {}
         for pod, node_name in pods:
-            at = self.table.index[node_name]
-            overlay[at] = (overlay.get(at) or self.table.rows[at]).without_pod(pod.uid)
-            stamps = self.table.restamp(stamps, at)
-        return structs.replace(self, overlay=overlay, stamps=stamps)
+            leaving.setdefault(self.table.index[node_name], set()).add(pod.uid)
+        if not leaving:
+            return self
+        rows = {at: self.row(at).without_pods(uids) for at, uids in leaving.items()}
+        stamps = self.table.restamp(self.stamps, *rows)
+        return structs.replace(self, overlay={**self.overlay, **rows}, stamps=stamps)
 
 
 class Groups(Struct, frozen=True, eq=False):

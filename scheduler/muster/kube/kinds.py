@@ -12,8 +12,10 @@ from muster.kube.wire.catalog import read_job, read_namespace, read_priority_cla
 from muster.kube.wire.common import object_key
 from muster.kube.wire.nodes import read_node
 from muster.kube.wire.pods import read_pod
-from muster.model.catalog import Entry, Job, Namespace, PriorityClass
+from muster.kube.wire.queues import QUEUE_API, read_disruption_budget, read_queue
+from muster.model.catalog import DisruptionBudget, Entry, Job, Namespace, PriorityClass
 from muster.model.gangs import GangKey
+from muster.model.queues import Queue
 from muster.model.storage import (
     Attachment,
     Capacity,
@@ -109,6 +111,14 @@ BUILT_IN = (
         PriorityClass,
         read_priority_class,
     ),
+    _catalog(
+        "policy/v1",
+        "PodDisruptionBudget",
+        "poddisruptionbudgets",
+        DisruptionBudget,
+        read_disruption_budget,
+        namespaced=True,
+    ),
     CLAIM,
     _catalog("v1", "PersistentVolume", "persistentvolumes", Volume, storage.read_volume),
     _catalog(_STORAGE, "StorageClass", "storageclasses", StorageClass, storage.read_storage_class),
@@ -128,3 +138,5 @@ BUILT_IN = (
 )
 # These are served only where someone has installed their definitions.
 POD_GROUPS = {dialect: _pod_groups(adapter) for dialect, adapter in ADAPTERS.items()}
+QUEUE = _catalog(QUEUE_API, "Queue", "queues", Queue, read_queue)
+CUSTOM = (QUEUE, *POD_GROUPS.values())

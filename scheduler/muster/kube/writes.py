@@ -14,12 +14,19 @@ from muster.kube.wire.common import Metadata, Wire, timestamp
 from muster.kube.wire.inventory import size_annotation
 from muster.kube.wire.pods import read_pod
 from muster.kube.wire.storage import BOUND_BY_CONTROLLER, SELECTED_NODE
-from muster.model.causes import Cause
+from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangKey, PodGroup
 from muster.model.pods import Pod
 from muster.model.profiles import extract_profile_name
-from muster.model.steps import AdvertiseSlices, LockPodGroup, ReserveVolume, SelectNode, Step
-from muster.state.effects import BindPod
+from muster.model.steps import (
+    AdvertiseSlices,
+    LockPodGroup,
+    NominateNode,
+    ReserveVolume,
+    SelectNode,
+    Step,
+)
+from muster.state.effects import BindPod, ReleasePod
 
 _LONGEST_NOTE_BYTES = 1024
 _LONGEST_NAME = 253
@@ -82,6 +89,19 @@ async def read_back(client: Client, pod: Pod) -> Pod | None:
     return stored if stored.uid == pod.uid else None
 
 
+def shows(pod: Pod, cause: Cause) -> bool:
+    shown = pod.unscheduled is not None and pod.unscheduled[:2] == (
+        cause.reason,
+        clipped(cause.message),
+    )
+    return shown and not _is_nominated_in_vain(pod, cause)
+
+
+def _is_nominated_in_vain(pod: Pod, cause: Cause) -> bool:
+    """Autoscalers pass over a nominated pod, and other schedulers keep its room free."""
+    return bool(pod.nominated) and cause.reason is not Reason.WAITING_FOR_VICTIMS
+
+
 async def mark_waiting(client: Client, pod: Pod, cause: Cause, now: float) -> None:
     """The version makes this fail with a conflict, rather than land after the pod's bind."""
     condition = {
@@ -91,19 +111,21 @@ async def mark_waiting(client: Client, pod: Pod, cause: Cause, now: float) -> No
         "message": clipped(cause.message),
         "lastTransitionTime": (pod.unscheduled and pod.unscheduled[2]) or timestamp(now),
     }
-    await _put_condition(client, pod, condition, {"resourceVersion": pod.resource_version})
+    also = {"nominatedNodeName": ""} if _is_nominated_in_vain(pod, cause) else {}
+    await _put_condition(client, pod, condition, {"resourceVersion": pod.resource_version}, also)
 
 
-async def release(client: Client, pod: Pod, message: str, now: float) -> None:
+async def release(client: Client, effect: ReleasePod, now: float) -> None:
     """Delete a pod. The condition lets a Job's podFailurePolicy tell this from a crash."""
+    pod = effect.pod
     condition = {
         "type": "DisruptionTarget",
         "status": "True",
-        "reason": "GangReleased",
-        "message": message,
+        "reason": "PreemptionByScheduler" if effect.preempted else "GangReleased",
+        "message": effect.message,
         "lastTransitionTime": timestamp(now),
     }
-    await _put_condition(client, pod, condition, {"uid": pod.uid})
+    await _put_condition(client, pod, condition, {"uid": pod.uid}, {})
     await client.request("DELETE", _pod_path(pod), {"preconditions": {"uid": pod.uid}})
 
 
@@ -159,6 +181,11 @@ async def run_step(client: Client, step: Step) -> None:
                 "annotations": {SELECTED_NODE: node},
             }
             await _merge(client, path, {"metadata": metadata})
+        case NominateNode(namespace, name, uid, node):
+            path = f"/api/v1/namespaces/{namespace}/pods/{name}/status"
+            await _merge(
+                client, path, {"metadata": {"uid": uid}, "status": {"nominatedNodeName": node}}
+            )
         case AdvertiseSlices(node, resource):
             # Whole cards need no asking: an agent that runs offers them.
             if profile := extract_profile_name(resource):
@@ -196,9 +223,13 @@ def clipped(message: str) -> str:
 
 
 async def _put_condition(
-    client: Client, pod: Pod, condition: dict[str, str], precondition: dict[str, str]
+    client: Client,
+    pod: Pod,
+    condition: dict[str, str],
+    precondition: dict[str, str],
+    also: dict[str, str],
 ) -> None:
-    patch = {"metadata": precondition, "status": {"conditions": [condition]}}
+    patch = {"metadata": precondition, "status": {"conditions": [condition], **also}}
     await client.request("PATCH", f"{_pod_path(pod)}/status", patch, content_type=STRATEGIC_PATCH)
 
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from muster.model.selectors import LabelSelector
+
 
 class Entry(Struct, frozen=True):
     key: str  # "namespace/name", or the name alone for a cluster-scoped kind.
@@ -15,6 +17,12 @@ class Namespace(Entry, frozen=True):
 
 class PriorityClass(Entry, frozen=True):
     value: int
+
+
+class DisruptionBudget(Entry, frozen=True):
+    selector: LabelSelector | None  # None matches no pod.
+    allowed: int
+    disrupted: frozenset[str]  # The names of pods that `allowed` accounts for already.
 
 
 class Job(Entry, frozen=True):

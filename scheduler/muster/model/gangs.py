@@ -57,6 +57,9 @@ class GangSpec(Struct, frozen=True, cache_hash=True):
     repair_seconds: float | None = None
     gang_group: tuple[str, ...] | None = None  # Each as "namespace/name".
     priority_class: str | None = None
+    queue: str | None = None
+    max_runtime: float | None = None
+    preemptible: bool | None = None
     size_problem: Cause | None = None  # Matters only if nothing else gives the size.
     problem: Cause | None = None
 

@@ -138,6 +138,11 @@ class SlicedNode(Struct, frozen=True):
         size = profile.memory_gb
         return sum(min(gpu.available_gb // size, gpu.available_clients) for gpu in self.gpus)
 
+    def offered(self, resource: str) -> int:
+        """What its agent advertises: all that its healthy cards hold, whoever is on them."""
+        empty = (structs.replace(gpu, used={}, free={}, closed=False) for gpu in self.gpus)
+        return SlicedNode(tuple(empty)).free(resource)
+
     def options(self, requests: Resources) -> list[Cards]:
         """The cards that a pod could get: for slices, each one that holds all of them."""
         if wanted := requested_profiles(requests):

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from muster.model.causes import Cause
 from muster.model.constraints import Shape
-from muster.model.gangs import Dialect, GangKey, Membership
+from muster.model.gangs import Dialect, GangKey, GangSpec, Membership
 from muster.model.gpus import Cards
 from muster.model.placements import Placement
 from muster.model.resources import Resources
@@ -36,9 +36,21 @@ class Pod(Struct, frozen=True):
     membership: Membership | None = None
     node: str = ""
     cards: Cards = ()  # On a sliced node.
-    queue: str = ""  # Empty for the shared default queue.
+    settings: GangSpec = GangSpec()  # What its own keys state, in a gang or not.
+    leads: bool = False  # A driver, head, master or rank 0, without which its gang is lost.
+    immune: bool = False  # A DaemonSet, mirror or system pod, which is never evicted.
+    never_evicts: bool = False
+    nominated: str = ""
+    deadline_seconds: float | None = None
+    grace_seconds: float = 30.0
+    queue: str = ""  # What it is charged to. Empty for another scheduler's pod.
+    ends: float | None = None  # When it has promised to be done.
+    backfilled: bool = False
+    deferred: bool = False  # Its room is only set aside, and other pods may still be in it.
     phase: str = "Pending"
     started: bool = False  # Its kubelet has admitted it.
+    started_at: float | None = None
+    deleted_at: float | None = None  # When its grace period ends.
     terminating: bool = False
     rejected: bool = False  # By the kubelet of its node.
     placement: Placement | None = None
@@ -52,6 +64,10 @@ class Pod(Struct, frozen=True):
     @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def role(self) -> str:
+        return self.membership.role if self.membership else ""
 
     @property
     def owner_uid(self) -> str:

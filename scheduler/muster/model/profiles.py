@@ -13,7 +13,7 @@ MIB_PER_GB = 1000
 REPLICA_SEPARATOR = "::"
 
 _SLICE = re.compile(r"nvidia\.com/gpu-([1-9][0-9]{0,8})gb")
-_MEANT_AS_SLICE = re.compile(r"nvidia\.com/gpu-[-0-9.]*[gm]i?b?", re.IGNORECASE)
+_MEANT_AS_SLICE = re.compile(r"nvidia\.com/gpu-(?:[-0-9.]+|[-0-9.]*[gm]i?b?)", re.IGNORECASE)
 
 
 class ProfileName(NamedTuple):

@@ -40,3 +40,12 @@ class AdvertiseSlices(Step, frozen=True):
 
     node: str
     resource: str
+
+
+class NominateNode(Step, frozen=True):
+    """Show on a pod the node that is being cleared for it. Other schedulers respect that too."""
+
+    namespace: str
+    name: str
+    uid: str
+    node: str

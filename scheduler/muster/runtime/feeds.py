@@ -1,4 +1,4 @@
-"""The watches that feed the actor. Those of PodGroups come and go with their definitions."""
+"""The watches that feed the actor. Those of custom kinds come and go with their definitions."""
 
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -11,13 +11,12 @@ from muster.kube.client import Client, KubeError
 from muster.kube.discovery import Served, api_path, served
 from muster.kube.watch import Change, Removed, Watch
 from muster.model.errors import InputError
-from muster.model.gangs import Dialect
 from muster.state.events import Event, ReportsLost
 
 log = structlog.get_logger()
 
 # One for each watch, and one for discovery.
-CONNECTIONS = len(kinds.BUILT_IN) + 2 * len(kinds.POD_GROUPS)
+CONNECTIONS = len(kinds.BUILT_IN) + 2 * len(kinds.CUSTOM)
 
 _DISCOVERY_SECONDS = 3
 
@@ -26,18 +25,18 @@ class Feeds:
     def __init__(
         self, client: Client, submit: Callable[[Sequence[Event]], Awaitable[None]]
     ) -> None:
-        self.served: dict[Dialect, Served] = {}
+        self.served: dict[kinds.Kind, Served] = {}
         self._client = client
         self._submit = submit
         self._watches = {kind: self._watch(kind) for kind in kinds.BUILT_IN}
-        self._first_lists = {dialect: anyio.Event() for dialect in kinds.POD_GROUPS}
+        self._first_lists = {kind: anyio.Event() for kind in kinds.CUSTOM}
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             for watch in self._watches.values():
                 tasks.start_soon(watch.run)
-            for dialect in kinds.POD_GROUPS:
-                tasks.start_soon(self._follow_definition, dialect)
+            for kind in kinds.CUSTOM:
+                tasks.start_soon(self._follow_definition, kind)
 
     async def synced(self) -> None:
         """Return once everything that is served has been listed."""
@@ -51,37 +50,36 @@ class Feeds:
         """A watch can lag, so make sure of every bind that the last leader made."""
         await self._watches[kinds.POD].resync()
 
-    async def _follow_definition(self, dialect: Dialect) -> None:
+    async def _follow_definition(self, kind: kinds.Kind) -> None:
         watching = anyio.Lock()
         async with anyio.create_task_group() as tasks:
 
             async def follow() -> None:
                 async with watching, anyio.create_task_group() as listing:
-                    watch = self._watch(kinds.POD_GROUPS[dialect])
+                    watch = self._watch(kind)
                     listing.start_soon(watch.run)
                     await watch.synced.wait()
-                    self._first_lists[dialect].set()
+                    self._first_lists[kind].set()
 
             while True:
-                await self._discover(dialect)
-                if dialect in self.served and not watching.locked():
+                await self._discover(kind)
+                if kind in self.served and not watching.locked():
                     tasks.start_soon(follow)
                 await anyio.sleep(_DISCOVERY_SECONDS)
 
-    async def _discover(self, dialect: Dialect) -> None:
-        kind = kinds.POD_GROUPS[dialect]
+    async def _discover(self, kind: kinds.Kind) -> None:
         try:
             answer = await served(self._client, kind.api_version, kind.plural)
         except (KubeError, msgspec.DecodeError) as error:
             log.warning("discovery failed", api=kind.api_version, error=str(error))
             return
-        before = self.served.pop(dialect, None)
+        before = self.served.pop(kind, None)
         if answer is None:
-            self._first_lists[dialect].set()
+            self._first_lists[kind].set()
         else:
-            self.served[dialect] = answer
+            self.served[kind] = answer
         if answer != before:
-            log.info("PodGroup API", api=kind.api_version, served=answer is not None)
+            log.info("discovered", kind=kind.name, api=kind.api_version, served=answer is not None)
             await self._submit([ReportsLost()])
 
     def _watch(self, kind: kinds.Kind) -> Watch:

@@ -7,12 +7,12 @@ from http import HTTPStatus
 import anyio
 import structlog
 
-from muster.kube import writes
+from muster.kube import kinds, writes
 from muster.kube.client import ApiError, Client, KubeError
 from muster.kube.dialects.membership import ADAPTERS
 from muster.kube.discovery import Served
 from muster.kube.writes import Note
-from muster.model.gangs import Dialect, PodGroup, Progress
+from muster.model.gangs import PodGroup, Progress
 from muster.runtime import clock
 from muster.runtime.outbox import Background, Outbox
 from muster.state.effects import ReleasePod, ReportPod, ReportProgress
@@ -35,7 +35,7 @@ class Reporter:
         state: State,
         outbox: Outbox,
         client: Client,
-        served: Mapping[Dialect, Served],
+        served: Mapping[kinds.Kind, Served],
         may_write: Callable[[], bool],
     ) -> None:
         self._state = state
@@ -94,25 +94,23 @@ class Reporter:
                 await self._report_pod(uid)
             case ReportProgress(group, progress):
                 await self._report_group(group, progress)
-            case ReleasePod(pod, message) if self._state.wants_release(pod):
-                await writes.release(self._client, pod, message, clock.now())
-                log.warning("released", pod=str(pod), message=message)
-                self._note(Note.on_pod(pod, "Warning", "GangReleased", message, clock.now()))
+            case ReleasePod(pod, message, preempted) if self._state.wants_release(pod):
+                await writes.release(self._client, effect, clock.now())
+                log.warning("evicted" if preempted else "released", pod=str(pod), message=message)
+                kind, reason = ("Normal", "Preempted") if preempted else ("Warning", "GangReleased")
+                self._note(Note.on_pod(pod, kind, reason, message, clock.now()))
 
     async def _report_pod(self, uid: str) -> None:
         if waiting := self._state.waiting(uid):
             pod, cause = waiting
-            if not pod.unscheduled or pod.unscheduled[:2] != (
-                cause.reason,
-                writes.clipped(cause.message),
-            ):
+            if not writes.shows(pod, cause):
                 await writes.mark_waiting(self._client, pod, cause, clock.now())
                 self._note(
                     Note.on_pod(pod, "Warning", "FailedScheduling", cause.message, clock.now())
                 )
 
     async def _report_group(self, group: PodGroup, progress: Progress) -> None:
-        if served := self._served.get(group.key.dialect):
+        if served := self._served.get(kinds.POD_GROUPS[group.key.dialect]):
             report = ADAPTERS[group.key.dialect].report(group, progress, clock.now())
             if await writes.report(self._client, group, report, has_status=served.has_status):
                 for reason, message in report.events:

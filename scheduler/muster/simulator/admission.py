@@ -14,9 +14,7 @@ from muster.simulator import volumes
 from muster.simulator.manifests import Manifest
 from muster.state.events import EntryUpdated, Event, PodUpdated
 
-_KINDS = {
-    (kind.api_version, kind.name): kind for kind in (*kinds.BUILT_IN, *kinds.POD_GROUPS.values())
-}
+_KINDS = {(kind.api_version, kind.name): kind for kind in (*kinds.BUILT_IN, *kinds.CUSTOM)}
 _SYSTEM_PRIORITIES = {
     "system-cluster-critical": 2_000_000_000,
     "system-node-critical": 2_000_001_000,

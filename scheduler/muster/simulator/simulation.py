@@ -116,15 +116,21 @@ class Simulation:
                 fate.gpu = annotations.get(CARDS)
                 placement = Placement.parse(annotations[PLACEMENT])
                 running = structs.replace(
-                    pod, node=node, phase="Running", started=True, placement=placement
+                    pod,
+                    node=node,
+                    phase="Running",
+                    started=True,
+                    started_at=self._now,
+                    placement=placement,
                 )
                 self._schedule(self._now, events.PodUpdated(running))
                 self._plan_end(running, self._now)
             case effects.RunStep(plan_id, step):
                 for event in (*self._results_of(step), events.StepFinished(plan_id)):
                     self._schedule(self._now, event)
-            case effects.ReleasePod(pod, message):
-                self._fates[pod.uid].reason = f"GangReleased: {message}"
+            case effects.ReleasePod(pod, message, preempted):
+                reason = "Preempted" if preempted else "GangReleased"
+                self._fates[pod.uid].reason = f"{reason}: {message}"
                 self._schedule(self._now, events.PodDeleted(pod.uid))
 
     def _results_of(self, step: Step) -> list[events.Event]:

@@ -1,30 +1,31 @@
-"""Ranking a gang, handing it to a cycle, and parking it when the cycle refuses it."""
+"""Ranking a gang, and handing it to a cycle with all that the cycle may use."""
 
 import math
 from enum import IntEnum
 
 from msgspec import Struct, structs
 
-from muster.framework import Demand, QueuedGang, Refusal, SchedulingContext
-from muster.model.catalog import PriorityClass
+from muster.framework import QueuedGang, Refusal, SchedulingContext
+from muster.framework.accounts import Tenant
+from muster.framework.coordinator import QueueUnit
+from muster.framework.guard import PluginError
 from muster.model.causes import Cause
 from muster.model.gangs import Dialect, GangKey, Mode
 from muster.model.pods import Pod
-from muster.model.resources import Resources, excess, total
+from muster.state import admission, yielding
+from muster.state.admission import Admitted
 from muster.state.books import Books
+from muster.state.effects import RecordFailure, RecordWait
 from muster.state.gang import Gang
-from muster.state.holds import Hold, Purpose, Rank
-from muster.state.members import Stage, stage_of
+from muster.state.holds import WAITING, Hold, Rank
+from muster.state.occupancy import Occupants
 from muster.state.pre_filter import pre_filter
 from muster.state.quorum import Standing, standing_of
-
-_FIRST_BACKOFF_SECONDS = 1.0
-_LONGEST_BACKOFF_SECONDS = 10.0
 
 
 class Urgency(IntEnum):
     HALF_BOUND = 0
-    REPAIR = 1  # It was running, and lacks members or the room that it had reserved.
+    REPAIR = 1  # It lacks members or room that it had, or has evicted others for its place.
     NORMAL = 2
 
 
@@ -35,44 +36,41 @@ class Attempt(Struct, frozen=True):
     rank: Rank
     queued_at: float
     circle: dict[Gang, Standing]
+    admitted: dict[Gang, Admitted]
     own_holds: list[Hold]
     yielding: list[Hold]
+    borrowable: list[Hold]  # Room set aside for gangs whose turn comes after this one will end.
     context: SchedulingContext
 
 
 def enqueue(books: Books, gang: Gang, standing: Standing, now: float) -> None:
-    if gang.conduct.stranded_by:
-        urgency = Urgency.HALF_BOUND
-    elif gang.conduct.below_quorum_since is not None or not gang.members.pending:
-        urgency = Urgency.REPAIR
+    """Put a gang in the priority queue, if the coordinator admits it."""
+    try:
+        unit = admission.apply(books, gang, standing, now).unit
+        score = books.framework.coordinator.score(unit, books.holdings)
+        order = books.framework.gang_order(_queued(gang, standing, unit.priority))
+        gang.conduct.tenant, gang.conduct.priority = (
+            Tenant(unit.tenant, unit.namespace),
+            unit.priority,
+        )
+        rank = _urgency(gang), ((-score,), *order), gang.arrival
+        holds = [*books.holds.of(gang.key, *WAITING), *yielding.to(books, [gang], rank, unit)]
+        unit = structs.replace(unit, credits=admission.credits_for(books, holds))
+        cause = books.framework.coordinator.filter(unit, books.holdings).as_cause()
+    except PluginError as error:
+        _fail(books, gang, error, now)
+        return
+    gang.conduct.due = False
+    if cause:
+        _turn_away(books, gang, rank, admission.refusal_of(books, unit, cause, now), now)
     else:
-        urgency = Urgency.NORMAL
-    order = books.framework.gang_order(queued(books, gang, standing))
-    books.queue.activate(gang.key, gang.key.namespace, (urgency, order, gang.arrival), now)
+        books.queue.activate(gang.key, gang.conduct.tenant, rank, now)
 
 
-def queued(books: Books, gang: Gang, standing: Standing) -> QueuedGang:
-    lead, group = _lead(gang), standing.pod_group
-    named = books.catalog.of(PriorityClass).get(standing.spec.priority_class or "")
-    priority = named.value if named else lead.priority
-    return QueuedGang(gang.key, priority, group.created if group else lead.created, lead.labels)
-
-
-def reservation_rank(books: Books, gang: Gang, standing: Standing) -> Rank:
+def reservation_rank(books: Books, gang: Gang, standing: Standing, rank: Rank) -> Rank:
     """A gang that runs counts as older than any that does not."""
-    oldest = structs.replace(queued(books, gang, standing), created=-math.inf)
-    return Urgency.NORMAL, books.framework.gang_order(oldest), gang.arrival
-
-
-def to_reserve(gang: Gang, standing: Standing, now: float) -> Resources:
-    """The part of `minResources` that no bound member takes, for as long as it may be held."""
-    if not standing.spec.min_resources:
-        return {}
-    if gang.conduct.started and not (gang.record and now < gang.record.at + standing.wait_seconds):
-        return {}
-    stages = (Stage.BOUND, Stage.SUCCEEDED) if gang.conduct.started else (Stage.BOUND,)
-    taken = total(pod.requests for pod in gang.members.all.values() if stage_of(pod) in stages)
-    return excess(dict(standing.spec.min_resources), taken)
+    oldest = structs.replace(_queued(gang, standing, gang.conduct.priority), created=-math.inf)
+    return Urgency.NORMAL, (rank[1][0], *books.framework.gang_order(oldest)), gang.arrival
 
 
 def open_attempt(books: Books, now: float) -> Attempt | None:
@@ -84,11 +82,14 @@ def open_attempt(books: Books, now: float) -> Attempt | None:
         else:  # It only wants its reservation back.
             circle = {gang: structs.replace(standing_of(books, gang), needed=0, roles_needed={})}
         if isinstance(circle, Cause) or not may_try(books, circle, now):
-            gang.conduct.due = True
-            books.gangs.touch(gang)
+            books.gangs.activate(gang)
             continue
         circle = {each: standing for each, standing in circle.items() if each.members.lead}
-        return _attempt(books, circle, rank, queued_at, now)
+        try:
+            if attempt := _attempt(books, circle, rank, queued_at, now):
+                return attempt
+        except PluginError as error:
+            _fail(books, gang, error, now)
     return None
 
 
@@ -98,44 +99,42 @@ def may_try(books: Books, circle: dict[Gang, Standing], now: float) -> bool:
     return not busy and now >= leader.conduct.not_before
 
 
-def park(books: Books, attempt: Attempt, refusal: Refusal, now: float) -> None:
-    """Let the gangs of an attempt wait, except those that could start without the others."""
-    context = attempt.context
-    if context.gathers or context.shunned or attempt.own_holds or len(attempt.circle) > 1:
-        refusal = structs.replace(refusal, signature=None)  # It is like no other gang.
-    leader = next(iter(attempt.circle))
-    for gang in attempt.circle:
-        if gang is not leader:
-            its_circle = pre_filter(books, gang, now)
-            if isinstance(its_circle, Cause) or leader not in its_circle:
-                continue
-        gang.wait_for(refusal.cause)
-        gang.conduct.due = refusal.retry
-        if refusal.back_off or refusal.retry:
-            back_off(gang, now)
-        books.queue.park(gang.key, gang.key.namespace, attempt.rank, refusal, now)
-        books.gangs.touch(gang)
-
-
-def back_off(gang: Gang, now: float) -> None:
-    pause = _FIRST_BACKOFF_SECONDS * 2 ** min(gang.conduct.failures, 16)
-    gang.conduct.failures += 1
-    gang.conduct.not_before = now + min(pause, _LONGEST_BACKOFF_SECONDS)
-
-
 def _attempt(
     books: Books, circle: dict[Gang, Standing], rank: Rank, queued_at: float, now: float
-) -> Attempt:
-    keys = [gang.key for gang in circle]
-    own = [
-        hold for key in keys for hold in books.holds.of(key, Purpose.GATHERING, Purpose.RESERVED)
-    ]
-    yielding = [hold for hold in books.holds.yielding_to(rank) if hold.owner not in keys]
-    snapshot = books.ledger.snapshot(books.catalog)
+) -> Attempt | None:
+    leader, coordinator = next(iter(circle)), books.framework.coordinator
+    applications = {gang: admission.apply(books, gang, each, now) for gang, each in circle.items()}
+    if applications[leader].unit.tenant != leader.conduct.tenant.queue:
+        books.gangs.activate(leader)  # It belongs in another line now.
+        return None
+    own = [hold for gang in circle for hold in books.holds.of(gang.key, *WAITING)]
+    others = yielding.to(books, list(circle), rank, applications[leader].unit)
+    credits, admitted = admission.credits_for(books, [*own, *others]), {}
+    for gang, application in applications.items():
+        # Usage may have grown while it was in the queue.
+        unit: QueueUnit = structs.replace(application.unit, credits=credits)
+        status = coordinator.filter(unit, books.holdings)
+        status = coordinator.pre_dequeue(unit, books.holdings) if status.is_success else status
+        if cause := status.as_cause():
+            _turn_away(books, leader, rank, admission.refusal_of(books, unit, cause, now), now)
+            return None
+        application = structs.replace(application, unit=unit)
+        admitted[gang] = admission.admit(books, gang, circle[gang], application, now)
+        credits += ((unit.tenant, unit.resources, -1),)
+
+    demands = tuple(each.demand for each in admitted.values())
+    borrowable = yielding.for_backfill(books, list(circle), demands, others)
+    conduct, snapshot = leader.conduct, books.ledger.snapshot(books.catalog)
+    conduct.waiting_since = conduct.waiting_since or now
     context = SchedulingContext(
-        demands=tuple(_demand(gang, standing, now) for gang, standing in circle.items()),
-        snapshot=snapshot.without((hold.pod, hold.node) for hold in own) if own else snapshot,
-        yielding=tuple((hold.pod, hold.node) for hold in yielding),
+        demands,
+        snapshot.without(_places(own)),
+        now,
+        books.ledger.accounts,
+        Occupants(books, (gang.key for gang in circle), now),
+        books.framework.max_hold_seconds,
+        yielding=_places(others),
+        backfill=_places(borrowable),
         shunned=frozenset(
             node for gang in circle for node, until in gang.conduct.shunned.items() if now < until
         ),
@@ -146,24 +145,59 @@ def _attempt(
             if not launch.permitted
             for context in launch.unbound.values()
         ),
+        waiting_since=conduct.waiting_since,
+        evict_after=conduct.evict_after,
+        reserve_after=conduct.reserve_after,
+        stalls=conduct.stalls,
     )
+    yielding.describe_set_asides(books, context, list(circle), others)
     for gang in circle:
         if gang.key.dialect is not Dialect.NONE:
             gang.conduct.rounds |= dict.fromkeys(gang.members.pending, gang.conduct.schedule_cycle)
             gang.conduct.schedule_cycle += 1
-    return Attempt(keys[0], rank, queued_at, circle, own, yielding, context)
+    return Attempt(leader.key, rank, queued_at, circle, admitted, own, others, borrowable, context)
 
 
-def _demand(gang: Gang, standing: Standing, now: float) -> Demand:
-    return Demand(
-        gang.key,
-        tuple(sorted(gang.members.pending.values(), key=lambda pod: (pod.created, pod.name))),
-        standing.needed,
-        _lead(gang),
-        standing.roles_needed,
-        to_reserve(gang, standing, now),
-        started=gang.conduct.started or bool(gang.members.bound),
-    )
+def _turn_away(books: Books, gang: Gang, rank: Rank, refusal: Refusal, now: float) -> None:
+    """A gang that is not admitted holds no room for members that it cannot place."""
+    yielding.give_up(books, gang)
+    gang.leave_out((), None)
+    if gang.wait_for(refusal.cause):
+        books.effects.append(RecordWait(gang.key, len(gang.members.pending), refusal.cause))
+    books.park(gang, rank, refusal, now)
+
+
+def _fail(books: Books, gang: Gang, error: PluginError, now: float) -> None:
+    books.effects.append(RecordFailure(error))
+    if gang.wait_for(error.cause):
+        books.effects.append(RecordWait(gang.key, len(gang.members.pending), error.cause))
+    gang.back_off(now)
+    gang.conduct.due = True
+    books.queue.remove(gang.key)
+    books.gangs.touch(gang)
+
+
+def _urgency(gang: Gang) -> Urgency:
+    if gang.conduct.stranded_by:
+        return Urgency.HALF_BOUND
+    damaged = gang.conduct.below_quorum_since is not None
+    if (
+        damaged
+        or not gang.members.pending
+        or any(p.nominated for p in gang.members.pending.values())
+    ):
+        return Urgency.REPAIR
+    return Urgency.NORMAL
+
+
+def _queued(gang: Gang, standing: Standing, priority: int) -> QueuedGang:
+    lead, group = gang.members.lead, standing.pod_group
+    assert lead is not None
+    return QueuedGang(gang.key, priority, group.created if group else lead.created, lead.labels)
+
+
+def _places(holds: list[Hold]) -> tuple[tuple[Pod, str], ...]:
+    return tuple((hold.pod, hold.node) for hold in holds)
 
 
 def _gathers(gang: Gang, standing: Standing, now: float) -> bool:
@@ -173,9 +207,3 @@ def _gathers(gang: Gang, standing: Standing, now: float) -> bool:
     # Replacements have first claim. Members that a raised quorum asks for are not replacements.
     lost_members = gang.record is not None and standing.counted < gang.record.quorum
     return lost_members or bool(gang.conduct.stranded_by) or standing.spec.mode is Mode.NON_STRICT
-
-
-def _lead(gang: Gang) -> Pod:
-    lead = gang.members.lead
-    assert lead is not None, f"gang {gang.key} is queued with no live member"
-    return lead

@@ -1,14 +1,20 @@
 """The tables that make up the state. The modules beside this one are the rules that change them."""
 
-from muster.framework import Framework
+from collections.abc import Mapping
+
+from muster.framework import Accounts, Framework, Holdings, Refusal, Tenant
+from muster.framework.framework import SortKey
+from muster.framework.guard import PluginError
+from muster.model.gangs import GangKey
 from muster.model.pods import Pod
+from muster.model.resources import Resources
 from muster.state.catalog import Entries
-from muster.state.effects import Effect, ReleasePod
+from muster.state.effects import Effect, RecordFailure, ReleasePod
 from muster.state.gang import Gang, Launch
 from muster.state.gang_cache import GangCache
-from muster.state.holds import Holds
+from muster.state.holds import Holds, Rank
 from muster.state.ledger import Ledger
-from muster.state.queue import PriorityQueue
+from muster.state.queue import Heap, PriorityQueue
 from muster.state.timers import Timers
 
 
@@ -19,21 +25,53 @@ class Books:
         self.epoch: int | None = None  # None on a standby.
         self.pods: dict[str, Pod] = {}
         self.catalog = Entries()
-        self.ledger = Ledger()
+        self.ledger = Ledger(Accounts(framework.coordinator.config.half_life_seconds))
+        self.holdings = Holdings(self.ledger.accounts, self.catalog)
         self.holds = Holds(self.ledger)
         self.gangs = GangCache()
-        self.queue = PriorityQueue()
+        self.queue = PriorityQueue(self._pick)
+        self.next_tick: float | None = None  # The coordinator's fallback.
+        # What each gang in a limited queue that is shown as Unschedulable would cost.
+        self.signalled: dict[GangKey, tuple[str, Resources]] = {}
         self.timers = Timers()
         self.launches: dict[str, Launch] = {}
         self.turns: dict[str, dict[str, Launch]] = {}  # By node, the unsent binds, by pod.
         self.stirred: set[str] = set()  # Nodes on which those may have their turn now.
+        self.turns_to_recheck: set[str] = set()  # Nodes on which they may have lost their cards.
         self.released: set[str] = set()  # Pods that we are deleting, until the watch shows it.
+        self.terminating: set[str] = set()
+        self.recheck_launches = False
+        self.requeue_pods = False
         self.effects: list[Effect] = []
 
-    def release(self, pod: Pod, message: str) -> None:
+    def release(self, pod: Pod, message: str, *, preempted: bool = False) -> None:
         if pod.uid not in self.released:
             self.released.add(pod.uid)
-            self.effects.append(ReleasePod(pod, message))
+            self.effects.append(ReleasePod(pod, message, preempted))
 
     def is_losing_members(self, gang: Gang) -> bool:
         return not self.released.isdisjoint(gang.members.bound) if self.released else False
+
+    def park(self, gang: Gang, rank: Rank, refusal: Refusal, now: float) -> None:
+        gang.conduct.due, gang.conduct.retry_at = refusal.retry, refusal.retry_at
+        if refusal.back_off or refusal.retry:
+            gang.back_off(now)
+        self.queue.park(gang.key, gang.conduct.tenant, rank, refusal, now)
+        self.gangs.touch(gang)
+
+    def tenant_order(self, gang: Gang) -> SortKey:
+        conduct = gang.conduct
+        return self.framework.tenant_order(conduct.tenant, conduct.priority, self.ledger.accounts)
+
+    def _pick(self, heaps: Mapping[Tenant, Heap]) -> Tenant:
+        """Urgent gangs go first, whosever they are. Then the plugins say whose turn it is."""
+
+        def turn(tenant: Tenant) -> tuple[int, SortKey, Rank]:
+            rank, key = heaps[tenant][0]
+            return rank[0], self.tenant_order(self.gangs[key]), rank
+
+        try:
+            return min(heaps, key=turn) if len(heaps) > 1 else next(iter(heaps))
+        except PluginError as error:
+            self.effects.append(RecordFailure(error))
+            return min(heaps, key=lambda tenant: heaps[tenant][0])

@@ -5,12 +5,14 @@ the node's pods that are bound but not started, and needs those that ask for one
 on their cards. So a bind for other cards waits until the kubelet has started the earlier pods.
 """
 
-from muster.framework import BindContext
+from muster.framework import BindContext, NodeRow
 from muster.model.causes import Cause, Reason
 from muster.model.gpus import takes_cards
 from muster.model.pods import Pod
 from muster.model.steps import AdvertiseSlices
 from muster.state.books import Books
+from muster.state.gang import Launch
+from muster.state.holds import Purpose
 
 
 def unadvertised(books: Books, context: BindContext) -> list[str]:
@@ -59,3 +61,32 @@ def _is_unacknowledged(books: Books, pod: Pod) -> bool:
 
 def _card_resources(pod: Pod) -> list[str]:
     return [name for name in pod.requests if takes_cards(name)]
+
+
+def room_is_free(books: Books, launch: Launch, node: str | None = None) -> bool:
+    """Whether a plan, or its part on one node, still fits beside what is bound or about to be."""
+    rows: dict[str, NodeRow] = {}
+    for context in launch.unbound.values():
+        if node not in (None, context.node):
+            continue
+        row = books.ledger.row(context.node)
+        if row and context.node not in rows:
+            present = tuple(pod for pod in row.pods if _is_firm(books, launch, pod.uid))
+            rows[context.node] = NodeRow.of(row.node, present)
+        if row is None or not rows[context.node].admits(context.pod):
+            return False
+        rows[context.node] = rows[context.node].with_pod(context.pod)
+    return True
+
+
+def _is_firm(books: Books, launch: Launch, uid: str) -> bool:
+    hold = books.holds.get(uid)
+    if hold is None:
+        return True
+    other = books.gangs[hold.owner].conduct.launch
+    return (
+        hold.purpose is Purpose.BINDING
+        and other is not None
+        and other is not launch
+        and not other.evicts
+    )

@@ -36,10 +36,11 @@ class AbandonPlan(Struct, frozen=True):
 
 
 class ReleasePod(Struct, frozen=True):
-    """Delete a bound member of a gang that cannot be made whole."""
+    """Delete a bound pod: a victim, or a member of a gang that cannot be made whole."""
 
     pod: Pod
     message: str
+    preempted: bool = False
 
 
 class ReportPod(Struct, frozen=True):

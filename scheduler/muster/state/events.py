@@ -1,9 +1,11 @@
 """All that can happen to the state. The result of each piece of I/O comes back as one of these."""
 
+from collections.abc import Mapping
 from typing import TypeAlias
 
 from msgspec import Struct
 
+from muster.framework import Tenant
 from muster.model.catalog import Entry
 from muster.model.gangs import GangKey, PodGroup
 from muster.model.nodes import Node
@@ -62,6 +64,13 @@ class StepFinished(Struct, frozen=True):
     error: str | None = None
 
 
+class HistoryLoaded(Struct, frozen=True):
+    """Each tenant's past use, as an earlier leader stored it at this time."""
+
+    history: Mapping[Tenant, Mapping[str, float]]
+    at: float
+
+
 class ReportsLost(Struct, frozen=True):
     """The way to write PodGroup status has changed, so earlier writes may have gone astray."""
 
@@ -88,6 +97,7 @@ Event: TypeAlias = (
     | BindSucceeded
     | BindFailed
     | StepFinished
+    | HistoryLoaded
     | ReportsLost
     | LeadershipGained
     | LeadershipLost

@@ -1,16 +1,22 @@
 """What the state knows about one gang."""
 
-from collections.abc import Hashable
+import math
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from msgspec import structs
 
-from muster.framework import BindContext
-from muster.model.causes import Cause
+from muster.framework import BindContext, Tenant
+from muster.framework.plans import SetAside
+from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangKey, PodGroup, Progress
 from muster.model.placements import Placement
 from muster.model.pods import Pod
 from muster.state.members import Members
+
+_TURN = Cause(Reason.WAITING_FOR_NODE, "Its node must first admit the pods bound to other cards.")
+_FIRST_BACKOFF_SECONDS = 1.0
+_LONGEST_BACKOFF_SECONDS = 10.0
 
 
 @dataclass(eq=False, slots=True)
@@ -23,9 +29,16 @@ class Launch:
     records: dict[str, Placement]
     expires: float
     steps_left: int
+    at: float
+    victims: dict[str, None]  # The UIDs of those that have not left yet,
+    victims_due: float  # and by when they should have.
+    evicts: bool  # Its room has not been found free yet.
+    waiting: Cause | None = None
+    waiting_since: float = 0.0
     permitted: bool = False  # From here on it is carried out, whatever changes.
     # The pods whose binds wait for their turn on a sliced node, and since when.
     unsent: dict[str, float] = field(default_factory=dict)
+    behind: dict[str, frozenset[str]] = field(default_factory=dict)  # Whom each waits for.
     failures: dict["Gang", str] = field(default_factory=dict)
 
     def as_bound(self, pod: Pod, node: str) -> Pod:
@@ -33,13 +46,8 @@ class Launch:
         planned = self.unbound[pod.uid]
         if node != planned.node:
             return structs.replace(pod, node=node)
-        return structs.replace(
-            pod,
-            node=node,
-            placement=self.records[pod.uid],
-            cards=planned.pod.cards,
-            queue=planned.pod.queue,
-        )
+        record = self.records[pod.uid]
+        return structs.replace(pod, node=node, placement=record, cards=planned.pod.cards)
 
     def has_sent(self, uid: str) -> bool:
         return self.permitted and uid in self.unbound and uid not in self.unsent
@@ -54,7 +62,21 @@ class Conduct:
     failures: int = 0
     not_before: float = 0.0
     shunned: dict[str, float] = field(default_factory=dict)  # Node names, until when.
+    retry_at: float = math.inf
+    tenant: Tenant = Tenant("", "")  # noqa: RUF009
+    priority: int = 0
+    waiting_since: float = 0.0
     gather_after: float = 0.0
+    evict_after: float = 0.0
+    wasted_evictions: int = 0
+    reserve_after: float = 0.0
+    stalls: int = 0
+    aside: SetAside | None = None
+    aside_count: int = 0
+    drained: bool = False  # Some of the room set aside for it has been idle.
+    # Members above the quorum for which its queue has no room, and their own cause.
+    left_out: frozenset[str] = frozenset()
+    left_out_cause: Cause | None = None
     started: bool = False  # Koordinator's OnceResourceSatisfied.
     stranded_by: str = ""  # The first plan that left it half-bound.
     below_quorum_since: float | None = None
@@ -93,3 +115,22 @@ class Gang:
         if news:
             self.conduct.untold = set(self.members.pending)
         return news
+
+    def leave_out(self, pods: Iterable[Pod], cause: Cause | None) -> None:
+        conduct, uids = self.conduct, frozenset(pod.uid for pod in pods)
+        conduct.untold |= uids ^ conduct.left_out
+        if cause and conduct.left_out_cause and cause.key != conduct.left_out_cause.key:
+            conduct.untold |= uids
+        conduct.left_out, conduct.left_out_cause = uids, cause
+
+    def cause_of(self, uid: str) -> Cause | None:
+        """Why a pending member waits, or None if it is about to be bound."""
+        conduct = self.conduct
+        if conduct.launch and uid in conduct.launch.unbound:
+            return _TURN if uid in conduct.launch.unsent else conduct.launch.waiting
+        return conduct.left_out_cause if uid in conduct.left_out else conduct.cause
+
+    def back_off(self, now: float) -> None:
+        pause = _FIRST_BACKOFF_SECONDS * 2 ** min(self.conduct.failures, 16)
+        self.conduct.failures += 1
+        self.conduct.not_before = now + min(pause, _LONGEST_BACKOFF_SECONDS)

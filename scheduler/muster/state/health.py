@@ -11,7 +11,7 @@ from muster.model.placements import fingerprint
 from muster.model.pods import Pod
 from muster.state.books import Books
 from muster.state.gang import Gang
-from muster.state.holds import Purpose
+from muster.state.holds import WAITING
 from muster.state.members import Stage
 from muster.state.quorum import Standing, standing_of
 
@@ -54,7 +54,7 @@ def release(books: Books, gang: Gang, standing: Standing) -> None:
     message = f"Gang {gang.key} had {standing.counted} of {standing.minimum} members, and {why}."
     for pod in _survivors(books, gang, standing):
         books.release(pod, message)
-    books.holds.release(books.holds.of(gang.key, Purpose.GATHERING, Purpose.RESERVED))
+    books.holds.release(books.holds.of(gang.key, *WAITING))
 
 
 def _proof(books: Books, gang: Gang, standing: Standing) -> str:

@@ -1,6 +1,6 @@
 """Room that is taken but not bound. Every hold is charged to the ledger, and expires."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from typing import Any, TypeAlias
 
@@ -18,6 +18,11 @@ class Purpose(Enum):
     BINDING = auto()  # A pod of a committed plan. This kind alone never yields.
     GATHERING = auto()  # A member that waits for room for the rest of its quorum.
     RESERVED = auto()  # A placeholder for members that `minResources` announces.
+    SET_ASIDE = auto()  # A member that waits for the pods in its place to end.
+
+
+# The holds of a gang that has no plan under way.
+WAITING = (Purpose.GATHERING, Purpose.RESERVED, Purpose.SET_ASIDE)
 
 
 class Hold(Struct, frozen=True):
@@ -51,16 +56,8 @@ class Holds:
         row = self._ledger.row(node_name)
         return [hold for pod in row.pods if (hold := self.get(pod.uid))] if row else []
 
-    def yielding_to(self, rank: Rank) -> list[Hold]:
-        """The holds that a gang of this rank may take, the worst-ranked first."""
-        holds = [
-            hold
-            for purpose in (Purpose.GATHERING, Purpose.RESERVED)
-            for table in self._by_purpose[purpose].values()
-            if next(iter(table.values())).rank > rank
-            for hold in table.values()
-        ]
-        return sorted(holds, key=lambda hold: hold.rank, reverse=True)
+    def owners(self, purpose: Purpose) -> Mapping[GangKey, Mapping[str, Hold]]:
+        return self._by_purpose[purpose]
 
     def take(self, hold: Hold) -> None:
         """This replaces any hold that the same pod has."""

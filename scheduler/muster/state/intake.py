@@ -3,14 +3,15 @@
 from msgspec import structs
 
 from muster.framework import Change
-from muster.model.catalog import Entry, Namespace
+from muster.model.catalog import DisruptionBudget, Entry, Namespace
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import Dialect, GangKey, PodGroup
 from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
 from muster.model.pods import Pod
+from muster.model.queues import Queue, QueueTree
 from muster.model.storage import StorageEntry
-from muster.state import launches
+from muster.state import delivery, launches, yielding
 from muster.state.books import Books
 from muster.state.effects import WarnNode
 from muster.state.gang import Conduct, Gang
@@ -25,9 +26,9 @@ def put_pod(books: Books, uid: str, pod: Pod | None, now: float) -> None:
     old = books.pods.pop(uid, None)
     if pod and old and old.node and not pod.node:
         # The reply to a bind can overtake the watch, and a pod never loses its node.
-        pod = structs.replace(
-            pod, node=old.node, placement=old.placement, cards=old.cards, queue=old.queue
-        )
+        pod = structs.replace(pod, node=old.node, placement=old.placement, cards=old.cards)
+    if pod and pod.node and pod.scheduler_name in books.scheduler_names:
+        pod = _enrolled(books, pod)
     if pod and (pod.membership or not pod.finished):
         books.pods[uid] = pod
     else:
@@ -35,6 +36,13 @@ def put_pod(books: Books, uid: str, pod: Pod | None, now: float) -> None:
 
     if pod is None or pod.terminating or pod.finished:
         books.released.discard(uid)
+    if pod and pod.node and pod.terminating and not pod.finished:
+        books.terminating.add(uid)
+    else:
+        books.terminating.discard(uid)
+    if old and old.node and (pod is None or pod.finished):
+        yielding.note_drain(books, old.node)
+        books.recheck_launches |= any(each.victims for each in books.launches.values())
     if old and old.node in books.turns:
         books.stirred.add(old.node)
 
@@ -67,7 +75,7 @@ def put_node(books: Books, node: Node, now: float) -> None:
         _warn_about(books, node)
     if node.cards and change:
         books.stirred.add(node.name)
-        _retry_permits(books, now)
+        books.recheck_launches = True
 
 
 def remove_node(books: Books, name: str, now: float) -> None:
@@ -91,13 +99,42 @@ def put_pod_group(books: Books, key: GangKey, group: PodGroup | None, now: float
                 gang.conduct.started = False
 
 
-def put_entry(books: Books, kind: type[Entry], key: str, entry: Entry | None, now: float) -> None:
+def put_entry(books: Books, kind: type[Entry], key: str, entry: Entry | None) -> None:
     if not books.catalog.store(kind, key, entry):
         return
     books.gangs.activate_followers((kind, key))
     if issubclass(kind, StorageEntry | Namespace):
         books.ledger.changes |= Change.NAMESPACE if kind is Namespace else Change.STORAGE
-    _retry_permits(books, now)
+    books.recheck_launches |= issubclass(kind, StorageEntry)
+    if kind in (Queue, DisruptionBudget):
+        books.ledger.changes |= Change.QUOTA
+    books.requeue_pods |= kind is Queue
+
+
+def catch_up(books: Books, now: float) -> None:
+    """The work that many events share, done once for all of them."""
+    if books.requeue_pods:
+        books.requeue_pods = False
+        books.ledger.accounts.tree = QueueTree(books.catalog.of(Queue))
+        for pod in [pod for pod in books.pods.values() if pod.queue and not pod.placement]:
+            put_pod(books, pod.uid, pod, now)
+        # A gang's queue, and so the line that it waits in, may be another one now.
+        for gang in books.gangs:
+            if gang.members.pending or gang.pod_group:
+                books.gangs.activate(gang)
+    while books.turns_to_recheck:
+        node = books.turns_to_recheck.pop()
+        for uid, launch in list(books.turns.get(node, {}).items()):
+            waits = launch.id in books.launches and uid in launch.unsent
+            if waits and not delivery.room_is_free(books, launch, node):
+                launches.unreserve(books, launch, uid, "its card or its node has gone", now)
+    if books.recheck_launches:
+        books.recheck_launches = False
+        for launch in [each for each in books.launches.values() if not each.permitted]:
+            launches.permit(books, launch, now)
+    if books.next_tick is not None and now >= books.next_tick:
+        books.next_tick = None
+        books.ledger.changes |= Change.QUOTA
 
 
 def change_leadership(books: Books, epoch: int | None) -> None:
@@ -106,6 +143,8 @@ def change_leadership(books: Books, epoch: int | None) -> None:
     books.holds.release(books.holds.all())
     books.launches.clear()
     books.turns.clear()
+    books.signalled.clear()
+    books.requeue_pods = True  # Their PodGroups may have come after them.
     books.released.clear()
     books.effects.clear()
     for row in books.ledger.rows:
@@ -117,9 +156,25 @@ def change_leadership(books: Books, epoch: int | None) -> None:
         books.gangs.touch(gang)
 
 
-def _retry_permits(books: Books, now: float) -> None:
-    for launch in [each for each in books.launches.values() if not each.permitted]:
-        launches.permit(books, launch, now)
+def _enrolled(books: Books, pod: Pod) -> Pod:
+    """A bound pod of ours, with its queue and its promises, from its record if it has one."""
+    if record := pod.placement:
+        return structs.replace(
+            pod,
+            queue=record.queue,
+            priority=pod.priority if record.priority is None else record.priority,
+            ends=record.until,
+            backfilled=record.backfill,
+        )
+    gang = books.gangs.get(pod.gang_key) if pod.membership else None
+    group = books.gangs.pod_group_of(gang) if gang else None
+    spec = group.spec.over(pod.settings) if group else pod.settings
+    runtime = min(filter(None, (spec.max_runtime, pod.deadline_seconds)), default=None)
+    return structs.replace(
+        pod,
+        queue=spec.queue or books.ledger.accounts.tree.assigned(pod.namespace),
+        ends=None if runtime is None else (pod.started_at or pod.created) + runtime,
+    )
 
 
 def _warn_about(books: Books, node: Node) -> None:
@@ -193,14 +248,12 @@ def _end_hold(books: Books, hold: Hold, pod: Pod | None, now: float) -> None:
 
 
 def _vacate(books: Books, node_name: str, now: float) -> None:
-    """A node may no longer suit what is held on it. Only binds already handed out go ahead."""
+    """A node may no longer suit what is held on it. Only plans that are being bound go ahead."""
     holds = books.holds.on(node_name)
     books.holds.release(hold for hold in holds if hold.purpose is not Purpose.BINDING)
     for hold in holds:
-        gang = books.gangs[hold.owner]
-        _unsettle(books, gang, now)
-        if (launch := gang.conduct.launch) and hold.pod.uid in launch.unsent:
-            launches.unreserve(books, launch, hold.pod.uid, "the node changed", now)
+        _unsettle(books, books.gangs[hold.owner], now)
+    books.turns_to_recheck.add(node_name)
 
 
 def _asks(pod: Pod) -> tuple[object, ...]:

@@ -1,5 +1,7 @@
 """From commit to bound. No pod of a plan is bound until all of them are ready to be."""
 
+import math
+
 from msgspec import structs
 
 from muster.framework import BindContext, Plan
@@ -11,28 +13,37 @@ from muster.model.placements import (
     PLACEMENT,
     SAFE_TO_EVICT,
     TRACE_ID,
+    VERSION,
     Placement,
     fingerprint,
 )
 from muster.model.profiles import requested_profiles
-from muster.model.steps import LockPodGroup
-from muster.state import delivery
-from muster.state.attempts import Urgency, back_off
+from muster.model.steps import LockPodGroup, NominateNode
+from muster.state import delivery, evictions
+from muster.state.attempts import Urgency
 from muster.state.books import Books
-from muster.state.effects import AbandonPlan, BindPod, RecordFailure, RunStep
+from muster.state.effects import AbandonPlan, BindPod, RecordFailure, ReportPod, RunStep
 from muster.state.gang import Gang, Launch
 from muster.state.holds import Purpose
+from muster.state.occupancy import OVERSTAY_SECONDS
 from muster.state.quorum import Standing, standing_of
 
 # kube-scheduler waits this long for volumes.
 _LONGEST_LAUNCH_SECONDS = 600.0
 _SHUN_SECONDS = 60.0
 _STALL_SECONDS = 120.0
+_ADVERTISING_SECONDS = 45.0  # A kubelet reports its resources every ten seconds.
 _PEERS = 8
 
 
-def launch_expiry(plan: Plan, now: float) -> float:
-    return now + min(_LONGEST_LAUNCH_SECONDS, plan.max_hold_seconds)
+def launch_expiry(books: Books, plan: Plan, now: float) -> float:
+    longest = _LONGEST_LAUNCH_SECONDS + _victims_due(plan, now) - now
+    return now + min(longest, books.framework.max_hold_seconds)
+
+
+def _victims_due(plan: Plan, now: float) -> float:
+    ends = (pod.deleted_at or now + pod.grace_seconds for pod in plan.victims)
+    return max((end + OVERSTAY_SECONDS for end in ends), default=now)
 
 
 def launch(
@@ -42,6 +53,11 @@ def launch(
     groups = (standing.pod_group for standing in circle.values())
     steps = [
         *(LockPodGroup(group.key, group.uid) for group in groups if group and group.needs_lock),
+        *(
+            NominateNode(each.pod.namespace, each.pod.name, each.pod.uid, each.node)
+            for each in plan.placements
+            if plan.victims and each.pod.nominated != each.node
+        ),
         *dict.fromkeys(
             step
             for context in plan.placements
@@ -53,8 +69,12 @@ def launch(
         list(circle),
         {context.pod.uid: context for context in plan.placements},
         _records(books, circle, plan, plan_id, now),
-        launch_expiry(plan, now),
+        launch_expiry(books, plan, now),
         len(steps),
+        now,
+        dict.fromkeys(pod.uid for pod in plan.victims),
+        _victims_due(plan, now),
+        evicts=bool(plan.victims),
     )
     for gang in circle:
         gang.conduct.launch, gang.conduct.due = started, False
@@ -68,8 +88,14 @@ def permit(books: Books, launch: Launch, now: float) -> None:
     """Hand out every bind of a plan, if nothing is left to wait for."""
     if launch.permitted:
         return
-    waiting = None
-    for context in launch.unbound.values():
+    waiting = evictions.awaited_victims(books, launch)
+    if launch.evicts and not waiting:
+        if not delivery.room_is_free(books, launch):
+            evictions.pause(launch, now)
+            abandon(books, launch, evictions.ROOM_TAKEN, now)
+            return
+        launch.evicts = False
+    for context in () if waiting else launch.unbound.values():
         try:
             cause = books.framework.pre_bind(context, books.catalog)
         except PluginError as error:
@@ -80,9 +106,11 @@ def permit(books: Books, launch: Launch, now: float) -> None:
             abandon(books, launch, cause, now)
             return
         waiting = waiting or cause or delivery.awaited_advertisement(books, context)
-    for gang in launch.gangs:
-        if waiting and gang.wait_for(waiting):
-            books.gangs.touch(gang)
+    if waiting and (launch.waiting is None or launch.waiting.key != waiting.key):
+        books.effects += map(ReportPod, launch.unbound)
+        launch.waiting_since = now
+        books.gangs.touch(launch.gangs[0])  # To set its timer.
+    launch.waiting = waiting
     if not waiting and not launch.steps_left:
         launch.permitted = True
         launch.unsent = dict.fromkeys(launch.unbound, now)
@@ -100,6 +128,10 @@ def take_turns(books: Books, node: str) -> None:
 
 
 def stall_time(launch: Launch) -> float | None:
+    if launch.victims:
+        return launch.victims_due
+    if launch.waiting and launch.waiting.reason is Reason.WAITING_FOR_NODE:
+        return launch.waiting_since + _ADVERTISING_SECONDS
     return min(launch.unsent.values()) + _STALL_SECONDS if launch.unsent else None
 
 
@@ -108,6 +140,8 @@ def give_up_stalled(books: Books, launch: Launch, now: float) -> None:
 
     The pods in their way are deleted. To bind past one could hand each the other's card.
     """
+    if not launch.permitted and launch.waiting and now >= (stall_time(launch) or math.inf):
+        abandon(books, launch, evictions.OVERSTAYED if launch.victims else launch.waiting, now)
     for uid in [uid for uid, since in launch.unsent.items() if now >= since + _STALL_SECONDS]:
         context = launch.unbound[uid]
         for pod in delivery.pods_in_the_way(books, context):
@@ -118,10 +152,18 @@ def give_up_stalled(books: Books, launch: Launch, now: float) -> None:
 
 def _send(books: Books, launch: Launch, uid: str) -> None:
     context = launch.unbound[uid]
-    if delivery.unadvertised(books, context) or delivery.pods_in_the_way(books, context):
+    in_the_way = frozenset(pod.uid for pod in delivery.pods_in_the_way(books, context))
+    if in_the_way or delivery.unadvertised(books, context):
+        if uid not in launch.behind:
+            books.effects.append(ReportPod(uid))
+        if launch.behind.get(uid) != in_the_way:  # The kubelet is getting on with it.
+            launch.behind[uid], launch.unsent[uid] = in_the_way, books.ledger.accounts.now
         books.turns.setdefault(context.node, {})[uid] = launch
     else:
         del launch.unsent[uid]
+        if (ends := context.pod.ends) is not None:  # Its promise runs from now.
+            until = math.ceil(ends + books.ledger.accounts.now - launch.at)
+            launch.records[uid] = structs.replace(launch.records[uid], until=until)
         books.effects.append(_bind(launch, context))
 
 
@@ -156,7 +198,7 @@ def unreserve(books: Books, launch: Launch, uid: str, error: str, now: float) ->
     else:
         books.holds.release([hold])
     if now >= gang.conduct.not_before:
-        back_off(gang, now)
+        gang.back_off(now)
     _resolve(books, launch, uid)
 
 
@@ -174,7 +216,7 @@ def abandon(books: Books, launch: Launch, cause: Cause, now: float) -> None:
         books.holds.release(books.holds.of(gang.key, Purpose.BINDING))
         if cause.reason is Reason.ERROR:
             gang.wait_for(cause)
-            back_off(gang, now)
+            gang.back_off(now)
         books.gangs.activate(gang)
     _end(books, launch)
 
@@ -193,7 +235,8 @@ def _resolve(books: Books, launch: Launch, uid: str) -> None:
     _end(books, launch)
     for gang in launch.gangs:
         if gang not in launch.failures:
-            gang.conduct.failures = 0
+            gang.conduct.failures = gang.conduct.stalls = gang.conduct.wasted_evictions = 0
+            gang.conduct.waiting_since = 0.0
             continue
         message = launch.failures[gang]
         if gang.key.dialect is not Dialect.NONE:
@@ -227,15 +270,22 @@ def _records(
     ]
     prints = [fingerprint(uid) for uid in ring] * 2
     places = {uid: at for at, uid in enumerate(ring)}
+    pods = {context.pod.uid: context.pod for context in plan.placements}
     records = {}
     for gang, standing in circle.items():
         for uid in members[gang]:
             # A member above the quorum is outside the ring, but names a part of it all the same.
             after = places.get(uid, -1) + 1
-            records[uid] = Placement.new(
+            records[uid] = Placement(
                 plan=plan_id,
                 epoch=books.epoch,
-                at=gang.record.at if gang.record else now,
+                at=gang.record.at if gang.record else int(now),
+                version=VERSION,
+                queue=pods[uid].queue,
+                priority=None
+                if pods[uid].priority == books.pods[uid].priority
+                else pods[uid].priority,
+                backfill=plan.backfills,
                 run="" if gang.key.dialect is Dialect.NONE else standing.run or plan_id,
                 quorum=standing.minimum or 1,
                 peers=tuple(prints[after : after + min(len(ring), _PEERS)]),

@@ -3,15 +3,20 @@
 from collections import defaultdict
 
 from muster.framework import Catalog, Change, NodeRow, Snapshot
+from muster.framework.accounts import Accounts, Charge
 from muster.framework.rows import NodeTable
 from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.resources import excess
+from muster.state.usage import CardSizes, capacity_of, cost_on
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, accounts: Accounts) -> None:
+        self.accounts = accounts
+        self.card_sizes = CardSizes()
         self.changes = Change.NONE  # Since parked gangs were last woken.
+        self.backfilled: set[str] = set()
         self._table = NodeTable()
         self._charges: dict[str, tuple[Pod, str]] = {}
         # Watches are not ordered, so pods can come before their node, and outlive it.
@@ -37,13 +42,17 @@ class Ledger:
             change = Change.NODE_ADDED
         elif change := _difference(row.node, node):
             self._table.put(NodeRow.of(node, row.pods))
+        if change & (Change.NODE_ADDED | Change.NODE_CAPACITY):
+            self._recount(row.node if row else None, node)
         self.changes |= change
         return change
 
     def remove_node(self, name: str) -> None:
         if name in self._table.index:
-            if pods := self._table.pop(name).pods:
-                self._without_node[name] = {pod.uid: pod for pod in pods}
+            row = self._table.pop(name)
+            if row.pods:
+                self._without_node[name] = {pod.uid: pod for pod in row.pods}
+            self._recount(row.node, None)
             self.changes |= Change.NODE_REMOVED
 
     def charge(self, pod: Pod, node_name: str) -> None:
@@ -55,27 +64,48 @@ class Ledger:
         else:
             relabelled = (old.labels, old.terminating) != (pod.labels, pod.terminating)
             moved = (old.cards, old.queue) != (pod.cards, pod.queue)
-            same = (old.shape, old.annotations) == (pod.shape, pod.annotations)
+            same = _details(old) == _details(pod)
             if same and not relabelled and not moved:
                 return
             self._uncharge(pod.uid)
-            if relabelled:
+            if relabelled or old.node != pod.node:
                 self.changes |= Change.POD_CHANGED
             if moved or excess(old.requests, pod.requests):
                 self.changes |= Change.POD_RELEASED
         self._charges[pod.uid] = pod, node_name
+        if pod.backfilled:
+            self.backfilled.add(pod.uid)
         if row := self.row(node_name):
             self._table.put(row.with_pod(pod))
         else:
             self._without_node[node_name][pod.uid] = pod
+        if pod.queue:
+            self.accounts.add(Charge(pod, node_name, cost_on(pod, row.node if row else None)))
 
     def release(self, uid: str) -> None:
         if uid in self._charges:
             self._uncharge(uid)
             self.changes |= Change.POD_RELEASED
 
+    def _recount(self, old: Node | None, new: Node | None) -> None:
+        """The cluster's capacity, and what the pods on a node cost now that its cards are known."""
+        capacity = self.accounts.capacity
+        for node, sign in ((old, -1), (new, 1)):
+            if node is not None:
+                self.card_sizes.count(node, sign)
+                for resource, amount in capacity_of(node).items():
+                    capacity[resource] = capacity.get(resource, 0) + sign * amount
+        row = self.row(new.name) if new else None
+        for pod in row.pods if row else ():
+            if pod.queue and new:
+                self.accounts.remove(pod)
+                self.accounts.add(Charge(pod, new.name, cost_on(pod, new)))
+
     def _uncharge(self, uid: str) -> None:
-        _, node_name = self._charges.pop(uid)
+        pod, node_name = self._charges.pop(uid)
+        self.backfilled.discard(uid)
+        if pod.queue:
+            self.accounts.remove(pod)
         if row := self.row(node_name):
             self._table.put(row.without_pod(uid))
         else:
@@ -84,12 +114,18 @@ class Ledger:
                 del self._without_node[node_name]
 
 
+def _details(pod: Pod) -> tuple[object, ...]:
+    """What plugins and actions read from a placed pod. Its status alone changes no row."""
+    times = pod.ends, pod.started_at
+    return pod.node, pod.shape, pod.annotations, pod.priority, pod.deferred, times
+
+
 def _difference(old: Node, new: Node) -> Change:
     change = Change.NONE
     if old.labels != new.labels:
         change |= Change.NODE_LABELS
     if (old.taints, old.cordoned) != (new.taints, new.cordoned):
         change |= Change.NODE_TAINTS
-    if (old.allocatable, old.cards) != (new.allocatable, new.cards):
+    if (old.allocatable, old.cards, old.card_sizes) != (new.allocatable, new.cards, new.card_sizes):
         change |= Change.NODE_CAPACITY
     return change

@@ -159,7 +159,7 @@ def _add(tally: dict[K, int], key: K, step: int) -> int:
 
 def _success(pod: Pod) -> Success:
     run = pod.placement.run if pod.placement else ""
-    return Success(run, pod.owner_uid, pod.membership.role if pod.membership else "")
+    return Success(run, pod.owner_uid, pod.role)
 
 
 def _seniority(pod: Pod) -> tuple[int, float]:

@@ -12,18 +12,14 @@ from typing import TypeAlias
 
 from sortedcontainers import SortedList
 
-from muster.framework import Change, Refusal
+from muster.framework import Change, Refusal, Tenant
 from muster.model.gangs import GangKey
 from muster.state.holds import Rank
 
 Item: TypeAlias = tuple[Rank, GangKey]
 Heap: TypeAlias = "SortedList[Item]"
 # Chooses whose turn it is among the tenants that have a gang to try.
-Picker: TypeAlias = Callable[[Mapping[str, Heap]], str]
-
-
-def best_ranked(heaps: Mapping[str, Heap]) -> str:
-    return min(heaps, key=lambda tenant: heaps[tenant][0])
+Picker: TypeAlias = Callable[[Mapping[Tenant, Heap]], Tenant]
 
 
 @dataclass(eq=False, slots=True)
@@ -37,29 +33,29 @@ class _Cohort:
 @dataclass(slots=True)
 class _Entry:
     item: Item
-    tenant: str
+    tenant: Tenant
     since: float
     cohort: _Cohort | None = None
 
 
 class PriorityQueue:
-    def __init__(self, picker: Picker = best_ranked) -> None:
+    def __init__(self, picker: Picker) -> None:
         self._picker = picker
         self._entries: dict[GangKey, _Entry] = {}
-        self._heaps: dict[str, Heap] = {}
+        self._heaps: dict[Tenant, Heap] = {}
         self._cohorts: dict[Hashable, _Cohort] = {}
         self._asleep: dict[Change, dict[_Cohort, None]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._heaps)
 
-    def activate(self, key: GangKey, tenant: str, rank: Rank, now: float) -> None:
+    def activate(self, key: GangKey, tenant: Tenant, rank: Rank, now: float) -> None:
         since = self._entries[key].since if key in self._entries else now
         self.remove(key)
         self._entries[key] = entry = _Entry((rank, key), tenant, since)
         self._push(entry)
 
-    def park(self, key: GangKey, tenant: str, rank: Rank, refusal: Refusal, now: float) -> None:
+    def park(self, key: GangKey, tenant: Tenant, rank: Rank, refusal: Refusal, now: float) -> None:
         self.remove(key)
         asks = key if refusal.signature is None else refusal.signature
         signature = tenant, asks, refusal.cause.key, refusal.wake_on

@@ -35,12 +35,10 @@ class Standing(Struct, frozen=True):
         return self.spec.wait_seconds or DEFAULT_WAIT_SECONDS
 
 
-_LONE_POD = Standing(GangSpec(), minimum=1, needed=1)
-
-
 def standing_of(books: Books, gang: Gang) -> Standing:
     if gang.key.dialect is Dialect.NONE:
-        return _LONE_POD
+        lead = gang.members.lead
+        return Standing(lead.settings if lead else GangSpec(), minimum=1, needed=1)
     members, group = gang.members, books.gangs.pod_group_of(gang)
     spec = group.spec.over(members.spec) if group else members.spec
     job = None if group or spec.min_member is not None else _owning_job(books, gang)

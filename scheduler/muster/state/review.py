@@ -1,16 +1,16 @@
 """The look that a gang gets after anything has happened to it, or when one of its times comes."""
 
+import math
 from collections.abc import Hashable
 
-from muster.framework.guard import PluginError
 from muster.model.catalog import Job, PriorityClass
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import Dialect, PodGroup, Progress
-from muster.state import attempts, health, launches
+from muster.state import admission, attempts, health, launches, parking, yielding
 from muster.state.books import Books
-from muster.state.effects import RecordFailure, RecordWait, ReportPod, ReportProgress
+from muster.state.effects import RecordWait, ReportPod, ReportProgress
 from muster.state.gang import Gang
-from muster.state.holds import Purpose
+from muster.state.holds import WAITING, Purpose
 from muster.state.members import Stage
 from muster.state.pre_filter import pre_filter, timed_out
 from muster.state.quorum import Standing, job_key, standing_of
@@ -37,10 +37,12 @@ def review(books: Books, gangs: list[Gang], now: float) -> None:
 
 def _advance(books: Books, gang: Gang, now: float) -> None:
     conduct, standing = gang.conduct, standing_of(books, gang)
+    if now >= conduct.retry_at:
+        conduct.retry_at, conduct.due = math.inf, True
     times: list[float | None] = []
     if conduct.launch:
         times += conduct.launch.expires, launches.stall_time(conduct.launch)
-    elif gang.key.dialect is Dialect.NONE:
+    elif gang.key.dialect is Dialect.NONE and not conduct.aside:
         _queue(books, gang, standing, now)
     else:
         release_time = health.release_time(gang, standing)
@@ -54,11 +56,13 @@ def _advance(books: Books, gang: Gang, now: float) -> None:
         times.append(group.deadline if group.needs_lock else None)
         _report(books, gang, group, standing, now)
 
+    yielding.end_set_aside(books, gang)
+    parking.withdraw_signal(books, gang)
     if conduct.cause and conduct.untold:
         books.effects += (ReportPod(uid) for uid in gang.members.pending if uid in conduct.untold)
         conduct.untold = set()
-    times.append(conduct.not_before)
-    future = [time for time in times if time is not None and time > now]
+    times += conduct.not_before, conduct.retry_at
+    future = [time for time in times if time is not None and now < time < math.inf]
     books.timers.set(gang.key, None if gang.empty else min(future, default=None))
 
 
@@ -67,7 +71,7 @@ def _queue(books: Books, gang: Gang, standing: Standing, now: float) -> None:
     conduct = gang.conduct
     if gang.members.pending:
         circle = pre_filter(books, gang, now)
-    elif conduct.due and gang.members.bound and attempts.to_reserve(gang, standing, now):
+    elif conduct.due and gang.members.bound and admission.to_reserve(gang, standing, now):
         circle = {gang: standing}
     else:
         gang.wait_for(None)
@@ -78,18 +82,12 @@ def _queue(books: Books, gang: Gang, standing: Standing, now: float) -> None:
     if isinstance(circle, Cause):
         conduct.due = True
         books.queue.remove(gang.key)
-        books.holds.release(books.holds.of(gang.key, Purpose.GATHERING))
+        yielding.give_up(books, gang)
+        gang.leave_out((), None)
         if gang.wait_for(circle):
             books.effects.append(RecordWait(gang.key, len(gang.members.pending), circle))
     elif conduct.due and attempts.may_try(books, circle, now):
-        try:
-            attempts.enqueue(books, gang, standing, now)
-            conduct.due = False
-        except PluginError as error:
-            books.effects.append(RecordFailure(error))
-            attempts.back_off(gang, now)
-            if gang.wait_for(error.cause):
-                books.effects.append(RecordWait(gang.key, len(gang.members.pending), error.cause))
+        attempts.enqueue(books, gang, standing, now)
 
 
 def _expire_holds(books: Books, gang: Gang, standing: Standing, now: float) -> float | None:
@@ -97,7 +95,7 @@ def _expire_holds(books: Books, gang: Gang, standing: Standing, now: float) -> f
     conduct = gang.conduct
     if not gang.members.bound:
         books.holds.release(books.holds.of(gang.key, Purpose.RESERVED))
-    holds = books.holds.of(gang.key, Purpose.GATHERING, Purpose.RESERVED)
+    holds = books.holds.of(gang.key, *WAITING)
     # Places kept after failed binds are for finishing a gang, and none of it is bound.
     if not conduct.stranded_by and holds and holds[0].rank[0] == attempts.Urgency.HALF_BOUND:
         books.holds.release(hold for hold in holds if hold.purpose is Purpose.GATHERING)
@@ -136,7 +134,7 @@ def _report(books: Books, gang: Gang, group: PodGroup, standing: Standing, now: 
         owners=tuple((owner.kind, owner.name) for owner in lead.owners) if lead else (),
         timed_out=timed_out(gang, standing, now),
         problem=standing.spec.problem,
-        cause=gang.conduct.cause,
+        cause=(gang.conduct.launch and gang.conduct.launch.waiting) or gang.conduct.cause,
     )
     if gang.conduct.reported != (group.resource_version, progress):
         gang.conduct.reported = group.resource_version, progress

@@ -37,11 +37,12 @@ class State:
     @property
     def next_deadline(self) -> float | None:
         """When `settle` must be called even if no event has come."""
-        return self.books.timers.earliest
+        return min(filter(None, (self.books.timers.earliest, self.books.next_tick)), default=None)
 
     def apply(self, event: events.Event, now: float) -> None:
         assert self._attempt is None, "the ledger must not change under an open plan"
         books = self.books
+        books.ledger.accounts.now = now
         match event:
             case events.PodUpdated(pod):
                 intake.put_pod(books, pod.uid, pod, now)
@@ -65,9 +66,11 @@ class State:
             case events.PodGroupDeleted(key):
                 intake.put_pod_group(books, key, None, now)
             case events.EntryUpdated(entry):
-                intake.put_entry(books, type(entry), entry.key, entry, now)
+                intake.put_entry(books, type(entry), entry.key, entry)
             case events.EntryDeleted(kind, key):
-                intake.put_entry(books, kind, key, None, now)
+                intake.put_entry(books, kind, key, None)
+            case events.HistoryLoaded(history, at):
+                books.ledger.accounts.recall(history, at)
             case events.ReportsLost():
                 for gang in books.gangs:
                     gang.conduct.reported = None
@@ -83,6 +86,8 @@ class State:
         """Draw the consequences of all that has happened, and hand over the effects."""
         assert self._attempt is None, "the ledger must not change under an open plan"
         books = self.books
+        books.ledger.accounts.now = now
+        intake.catch_up(books, now)
         for key in books.timers.take_due(now):
             books.gangs.touch(books.gangs[key])
         while (gangs := books.gangs.take_touched()) or books.stirred:
@@ -97,6 +102,7 @@ class State:
     def open_attempt(self, now: float) -> Attempt | None:
         """Take the next gang from a settled state. Settle again if there turns out to be none."""
         assert self._attempt is None, "one plan is open at a time"
+        self.books.ledger.accounts.now = now
         self._attempt = attempts.open_attempt(self.books, now)
         return self._attempt
 
@@ -115,13 +121,9 @@ class State:
     def waiting(self, uid: str) -> tuple[Pod, Cause] | None:
         """A pending pod of ours and why it waits, unless it is about to be bound."""
         pod = self.books.pods.get(uid)
-        gang = pod and self.books.gangs.get(pod.gang_key)
-        if not pod or not gang or uid not in gang.members.pending or not gang.conduct.cause:
-            return None
-        launch = gang.conduct.launch
-        if launch and launch.permitted and uid in launch.unbound:
-            return None
-        return pod, gang.conduct.cause
+        gang = self.books.gangs.get(pod.gang_key) if pod else None
+        cause = gang.cause_of(uid) if gang and uid in gang.members.pending else None
+        return (pod, cause) if pod and cause else None
 
     def summary(self, gang_id: str) -> GangSummary | None:
         gang = self.books.gangs.named(gang_id)

@@ -22,22 +22,24 @@ _BY_SCHEDULER = {name: each for each in ADAPTERS.values() for name in each.usual
 _NOTHING_STATED = GangSpec()
 
 
-def read_membership(pod: Metadata, scheduler_name: str) -> tuple[Membership | None, Cause | None]:
-    """A pod's gang, or else what is wrong with its gang keys, if anything."""
+def read_membership(pod: Metadata, scheduler_name: str) -> tuple[Membership | None, GangSpec]:
+    """A pod's gang and its settings. For a pod in no gang, they include any problem with them."""
     if not pod.annotations and not pod.labels:
-        return None, None
+        return None, _NOTHING_STATED
     settings = read_settings(pod)
     try:
         named = _named(pod, scheduler_name)
     except InputError as error:
-        return None, invalid(POD_GROUP, error)
+        return None, GangSpec(problem=invalid(POD_GROUP, error))
     if named is not None:
         spec = settings if named.spec == _NOTHING_STATED else settings.over(named.spec)
-        return structs.replace(named, spec=spec, role=role_of(pod)), None
-    if settings.problem or settings == _NOTHING_STATED:
-        return None, settings.problem
+        return structs.replace(named, spec=spec, role=role_of(pod)), spec
+    of_gangs = (settings.min_member, settings.mode, settings.wait_seconds, settings.repair_seconds)
+    if settings.problem or not any((*of_gangs, settings.gang_group)):
+        return None, settings
     # Most likely the key is misspelt, and to bind the pod alone would split its gang.
-    return None, Cause(Reason.INVALID, f"Pod {pod.key} has gang settings, but no {POD_GROUP}.")
+    problem = Cause(Reason.INVALID, f"Pod {pod.key} has gang settings, but no {POD_GROUP}.")
+    return None, GangSpec(problem=problem)
 
 
 def _named(pod: Metadata, scheduler_name: str) -> Membership | None:

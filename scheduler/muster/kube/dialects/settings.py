@@ -16,6 +16,7 @@ from muster.model.placements import CARDS, PLACEMENT, TRACE_ID
 
 PREFIX = "muster.dev/"
 POD_GROUP = "muster.dev/pod-group"
+QUEUE = "muster.dev/queue"
 SIMULATED_RUNTIME = "muster.dev/simulated-runtime"
 
 _NOT_SETTINGS = frozenset({POD_GROUP, SIMULATED_RUNTIME, CARDS, PLACEMENT, TRACE_ID})
@@ -37,6 +38,8 @@ def read_settings(metadata: Metadata) -> GangSpec:
         for key, value in metadata.annotations.items()
         if _is_setting(key) or key in _UNREAD or (key == _VOLCANO_QUEUE and value != "default")
     )
+    if QUEUE in metadata.labels and QUEUE not in metadata.annotations:
+        stated += ((QUEUE, metadata.labels[QUEUE]),)
     labelled = tuple(filter(_is_setting, metadata.labels))
     return _read(metadata.namespace, stated, labelled)
 
@@ -81,6 +84,12 @@ def json_names(text: str) -> list[str]:
         raise InputError(f"{quoted(text)} is not a JSON array of names") from error
 
 
+def _boolean(text: str) -> bool:
+    if text not in ("true", "false"):
+        raise InputError(f"{quoted(text)} is neither true nor false")
+    return text == "true"
+
+
 def _is_setting(key: str) -> bool:
     """Keys that Muster does not know count too, since one may be a misspelt gang key."""
     return key.startswith(PREFIX) and key not in _NOT_SETTINGS
@@ -98,6 +107,10 @@ _READERS: dict[str, tuple[str, Callable[[str, str], Any]]] = {
     f"{PREFIX}mode": ("mode", lambda text, _: mode(text)),
     f"{PREFIX}wait-time": ("wait_seconds", lambda text, _: positive_seconds(text)),
     f"{PREFIX}repair-timeout": ("repair_seconds", lambda text, _: positive_seconds(text)),
+    _VOLCANO_QUEUE: ("queue", lambda text, _: gang_name(text)),
+    QUEUE: ("queue", lambda text, _: gang_name(text)),
+    f"{PREFIX}max-runtime": ("max_runtime", lambda text, _: positive_seconds(text)),
+    f"{PREFIX}preemptible": ("preemptible", lambda text, _: _boolean(text)),
     f"{PREFIX}gang-group": ("gang_group", _gang_ids),
 }
 
@@ -112,7 +125,7 @@ def _read(
             fields["problem"] = unsupported(f"the label {key}")
         elif key not in dict(stated):
             fields["problem"] = invalid(key, "it must be an annotation, not a label")
-    for key, text in stated:
+    for key, text in sorted(stated, key=lambda each: each[0] == QUEUE):  # Our own key wins.
         if key not in _READERS:
             fields["problem"] = unsupported(f"the annotation {key} (here {quoted(text)})")
             continue

@@ -22,7 +22,6 @@ from muster.kube.dialects.adapter import (
 from muster.kube.dialects.settings import unsupported
 from muster.kube.wire.common import Metadata, timestamp
 from muster.model.causes import Cause, Reason
-from muster.model.errors import quoted
 from muster.model.gangs import Dialect, GangSpec, Membership, PodGroup, Progress
 
 _GROUP_NAME = "scheduling.k8s.io/group-name"
@@ -56,6 +55,7 @@ class Volcano(Adapter):
             role_minimums=tuple(sorted(roles.items())) if applies else None,
             min_resources=wire.resources,
             priority_class=wire.priority_class_name or None,
+            queue=None if wire.queue in ("", "default") else wire.queue,
             problem=_problem(wire),
         )
 
@@ -79,8 +79,6 @@ def role_of(pod: Metadata) -> str:
 
 
 def _problem(spec: _Spec) -> Cause | None:
-    if spec.queue not in ("", "default"):
-        return unsupported(f"queues, and the PodGroup names the queue {quoted(spec.queue)}")
     if spec.network_topology:
         return unsupported("spec.networkTopology of a PodGroup")
     return unsupported("spec.subGroupPolicy of a PodGroup") if spec.sub_group_policy else None

@@ -24,7 +24,7 @@ class Metadata(Wire, frozen=True):
     uid: str = ""
     resource_version: str = ""
     creation_timestamp: datetime | None = None
-    deletion_timestamp: str | None = None
+    deletion_timestamp: datetime | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[Owner, ...] = ()
@@ -35,8 +35,7 @@ class Metadata(Wire, frozen=True):
 
     @property
     def created(self) -> float:
-        moment = self.creation_timestamp
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else 0.0
+        return seconds_of(self.creation_timestamp) or 0.0
 
 
 class Selector(Wire, frozen=True):
@@ -66,6 +65,10 @@ def read_milli(quantities: Quantities) -> dict[str, int]:
 
 def read_resources(quantities: Quantities) -> dict[str, int]:
     return from_milli(read_milli(quantities))
+
+
+def seconds_of(moment: datetime | None) -> float | None:
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
 
 
 def timestamp(seconds: float) -> str:

@@ -68,6 +68,12 @@ def read_cards(node: Metadata) -> SlicedNode | None:
         return SlicedNode(problem=str(error))
 
 
+def labelled_size(node: Metadata) -> tuple[int, ...]:
+    """The gb of the cards of a node that does not slice them, if a label says."""
+    text = node.labels.get("nvidia.com/gpu.memory", "")
+    return (int(text) // MIB_PER_GB,) if re.fullmatch("[0-9]{1,12}", text) else ()
+
+
 def _from_inventory(text: str) -> SlicedNode:
     try:
         inventory = msgspec.json.decode(text, type=Inventory)

@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from muster.kube.wire.common import Metadata, Quantities, Wire, read_resources
-from muster.kube.wire.inventory import INVENTORY, read_cards
+from muster.kube.wire.inventory import INVENTORY, labelled_size, read_cards
 from muster.model.nodes import Node, Taint
 from muster.model.resources import GPU
 
@@ -42,5 +42,8 @@ def read_node(raw: bytes | msgspec.Raw) -> Node:
         wire.metadata.labels,
         wire.spec.taints,
         cordoned=wire.spec.unschedulable,
+        card_sizes=tuple(gpu.memory_gb for gpu in cards.gpus)
+        if cards
+        else labelled_size(wire.metadata),
         cards=cards,
     )

@@ -1,6 +1,7 @@
 """Pods. This is the hot path: each pod is read here at least twice before it runs."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
@@ -8,7 +9,7 @@ import msgspec
 
 from muster.kube.dialects.membership import read_membership
 from muster.kube.wire.affinity import Affinity, Spread
-from muster.kube.wire.common import Metadata, Quantities, Wire, equalities
+from muster.kube.wire.common import Metadata, Quantities, Wire, equalities, seconds_of
 from muster.kube.wire.requests import (
     Container,
     ContainerStatus,
@@ -26,6 +27,20 @@ from muster.model.resources import GPU, PODS, Resources
 from muster.model.selectors import LabelSelector
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_MIRROR = "kubernetes.io/config.mirror"
+_SYSTEM_PRIORITY = 2_000_000_000
+# How job operators mark the member that the others depend on, in labels or annotations.
+_LEADING = {
+    "spark-role": ("driver",),
+    "ray.io/node-type": ("head",),
+    "training.kubeflow.org/job-role": ("master", "launcher"),
+    "training.kubeflow.org/replica-type": ("master", "chief", "launcher", "scheduler"),
+    "volcano.sh/task-spec": ("master", "chief", "launcher", "driver", "head"),
+    "batch.kubernetes.io/job-completion-index": ("0",),
+    "apps.kubernetes.io/pod-index": ("0",),
+    "leaderworkerset.sigs.k8s.io/worker-index": ("0",),
+    "training.kubeflow.org/replica-index": ("0",),
+}
 # Attached disks that kube-scheduler has rules for. Through a claim, they are like any other.
 _INLINE_DISKS = frozenset(
     {
@@ -63,6 +78,9 @@ class _Spec(Wire, frozen=True):
     scheduler_name: str = "default-scheduler"
     node_name: str = ""
     priority: int = 0
+    preemption_policy: str = ""
+    active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
     host_network: bool = False
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
@@ -85,7 +103,8 @@ class _Condition(Wire, frozen=True):
 
 class _Status(Wire, frozen=True):
     phase: str = "Pending"
-    start_time: str | None = None
+    start_time: datetime | None = None
+    nominated_node_name: str = ""
     reason: str = ""
     conditions: tuple[_Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
@@ -106,7 +125,8 @@ def read_pod(raw: bytes | msgspec.Raw) -> Pod:
     metadata, spec, status = wire.metadata, wire.spec, wire.status
     annotations = metadata.annotations
     annotations.pop(_LAST_APPLIED, None)  # Often larger than all the rest of the pod.
-    membership, problem = read_membership(metadata, spec.scheduler_name)
+    membership, settings = read_membership(metadata, spec.scheduler_name)
+    problem = None if membership else settings.problem
     requests: Resources = {PODS: 1}
     try:
         requests = _requests(spec, status)
@@ -132,6 +152,17 @@ def read_pod(raw: bytes | msgspec.Raw) -> Pod:
         priority=spec.priority,
         gated=bool(spec.scheduling_gates),
         membership=membership,
+        settings=settings,
+        leads=membership is not None and _leads(metadata),
+        immune=spec.priority >= _SYSTEM_PRIORITY
+        or _MIRROR in annotations
+        or any(owner.kind == "DaemonSet" for owner in metadata.owner_references),
+        never_evicts=spec.preemption_policy == "Never",
+        nominated=status.nominated_node_name,
+        deadline_seconds=spec.active_deadline_seconds,
+        grace_seconds=spec.termination_grace_period_seconds,
+        started_at=seconds_of(status.start_time),
+        deleted_at=seconds_of(metadata.deletion_timestamp),
         node=spec.node_name,
         cards=tuple(annotations[CARDS].split(","))
         if spec.node_name and CARDS in annotations
@@ -152,6 +183,14 @@ def read_pod(raw: bytes | msgspec.Raw) -> Pod:
 def _shared(shape: Shape) -> tuple[Shape, Resources]:
     """One copy for all the pods of a template, which saves memory and makes comparing quick."""
     return shape, dict(shape.requests)
+
+
+def _leads(metadata: Metadata) -> bool:
+    return any(
+        table[key].lower() in _LEADING[key]
+        for table in (metadata.labels, metadata.annotations)
+        for key in table.keys() & _LEADING.keys()
+    )
 
 
 def _requests(spec: _Spec, status: _Status) -> dict[str, int]:

@@ -1,0 +1,78 @@
+"""The coordinator's tenant and filter plugin: which queue a unit is in, and whether it has room."""
+
+import math
+
+from muster.framework import (
+    Cause,
+    Change,
+    Depends,
+    Framework,
+    Holdings,
+    Mask,
+    NodeRow,
+    Nodes,
+    Plugin,
+    Pod,
+    QueueUnit,
+    Reason,
+    Scope,
+    Status,
+)
+from muster.model.gpus import GPU
+from muster.model.nodes import Node
+from muster.model.resources import GPU as WHOLE_CARD
+
+_TOO_DEAR = "node(s) had only cards on which the pod would exceed its queue's limit"
+
+
+class Quota(Plugin):
+    def on_plugin_init(self, framework: Framework) -> None:
+        self._framework = framework
+        framework.add_card_predicate_fn(self._card_costs_too_much, key=self._card_gb)
+        framework.add_batch_predicate_fn(self._cards_cost_too_much, self._whole_card_depends)
+        framework.wake_on(Change.POD_RELEASED | Change.QUOTA)
+
+    def tenant_name(self, unit: QueueUnit, holdings: Holdings) -> str:
+        return unit.queue or holdings.accounts.tree.assigned(unit.namespace)
+
+    def pre_filter(self, unit: QueueUnit, holdings: Holdings) -> Status | None:
+        problem = holdings.accounts.tree.problem(unit.tenant, unit.namespace)
+        return Status.wait(Cause(Reason.WAITING_FOR_QUEUE, problem)) if problem else None
+
+    def filter(self, unit: QueueUnit, holdings: Holdings) -> Status | None:
+        accounts, cost = holdings.accounts, unit.resources
+        for ceiling in accounts.ceilings(
+            unit.tenant, may_borrow=unit.preemptible, credits=unit.credits
+        ):
+            if ceiling.excess(cost):
+                could_free = accounts.has_priority_below(unit.tenant, unit.priority) or (
+                    accounts.entitled(unit.tenant, cost, unit.credits)
+                )
+                if not (unit.may_evict and could_free and cost[ceiling.resource] <= ceiling.bound):
+                    return Status.wait(ceiling.cause(cost))
+        return None
+
+    # What a GPU pod costs depends on its card, so near a limit only some cards will do.
+
+    def _card_gb(self, pod: Pod) -> tuple[float, float]:
+        key = pod.gang_key
+        demands = self._framework.context.demands
+        return next(demand.card_gb for demand in demands if demand.gang == key)
+
+    def _card_costs_too_much(self, pod: Pod, row: NodeRow, gpu: GPU) -> str | None:
+        return _TOO_DEAR if gpu.memory_gb < self._card_gb(pod)[0] else None
+
+    def _whole_card_depends(self, pod: Pod) -> Depends | None:
+        largest = self._card_gb(pod)[1]
+        return (
+            Depends(Scope.NODE, largest)
+            if largest < math.inf and WHOLE_CARD in pod.requests
+            else None
+        )
+
+    def _cards_cost_too_much(self, pod: Pod, nodes: Nodes) -> dict[str, Mask]:
+        return {_TOO_DEAR: nodes.group(_smallest_card).map(int) > self._card_gb(pod)[1]}
+
+
+def _smallest_card(node: Node) -> int:
+    return min(node.card_sizes, default=0)

@@ -1,0 +1,93 @@
+"""The rules on victims that depend on who else is evicted: budgets, borrowing, and quota owed."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
+
+from msgspec import Struct, structs
+
+from muster.framework import Demand
+from muster.framework.accounts import Accounts, Charge
+from muster.framework.victims import Victim
+from muster.model.resources import Resources, excess, total
+
+
+class Claim(Struct, frozen=True):
+    """A gang's right, under a guarantee, to take back from one other queue."""
+
+    resources: frozenset[str]  # Those that it asks for and is promised.
+    borrowers: tuple[str, ...]  # That queue, and its ancestors below the one that they share.
+
+
+class EvictionAllowance(Struct, frozen=True):
+    accounts: Accounts
+    disruptions: Mapping[str, int] | None  # What each budget allows. None once budgets lapse.
+    claims: Mapping[str, Claim] = {}  # By queue. Victims in other queues need none.
+    taken: Mapping[str, Resources] = {}  # By queue.
+
+    def after(self, victim: Victim, charges: Sequence[Charge]) -> Self | None:
+        if victim.leaving or not charges:
+            return self
+        rest = self
+        if self.disruptions is not None and victim.budgets:
+            hit = Counter(key for each in charges for key in victim.budgets.get(each.pod.uid, ()))
+            left = {key: self.disruptions[key] - count for key, count in hit.items()}
+            if min(left.values(), default=0) < 0:
+                return None
+            rest = structs.replace(rest, disruptions={**self.disruptions, **left})
+        if claim := self.claims.get(victim.queue):
+            cost = total(each.cost for each in charges)
+            if claim.resources.isdisjoint(cost) or not self._is_borrowed(victim.queue, cost, claim):
+                return None
+            taken = total([self.taken.get(victim.queue, {}), cost])
+            rest = structs.replace(rest, taken={**self.taken, victim.queue: taken})
+        return rest
+
+    def _is_borrowed(self, queue: str, cost: Resources, claim: Claim) -> bool:
+        """Work that could itself reclaim its place is safe, so evictions cannot go round."""
+        credits = [(queue, cost, 1), *((name, gone, 1) for name, gone in self.taken.items())]
+        return not any(self.accounts.entitled(name, cost, credits) for name in claim.borrowers)
+
+
+def claim_on(accounts: Accounts, demand: Demand, other: str) -> Claim | None:
+    """Two queues are compared where their branches part, as only there is a promise at stake."""
+    ours = [queue.key for queue in accounts.tree.path(demand.queue)]
+    theirs = [queue.key for queue in accounts.tree.path(other)]
+    own_branch = [name for name in ours if name not in theirs]
+    if (
+        not theirs
+        or not own_branch
+        or not accounts.entitled(own_branch[-1], demand.cost, demand.credits)
+    ):
+        return None
+    promised = accounts.tree.guarantee(own_branch[-1])
+    resources = frozenset(name for name in demand.cost if promised.get(name))
+    return Claim(resources, tuple(name for name in theirs if name not in ours))
+
+
+class QuotaDebt(Struct, frozen=True):
+    """What evictions must free within certain queues, or for None, anywhere."""
+
+    debts: tuple[tuple[frozenset[str] | None, Resources], ...]
+
+    def owed(self, gone: Iterable[Charge]) -> bool:
+        return any(left for _, left in self._left(gone))
+
+    def paid_by(self, victim: Victim, gone: Iterable[Charge]) -> bool:
+        return any(
+            name in charge.cost
+            for queues, left in self._left(gone)
+            if queues is None or victim.queue in queues
+            for name in left
+            for charge in victim.charges
+        )
+
+    def _left(self, gone: Iterable[Charge]) -> list[tuple[frozenset[str] | None, Resources]]:
+        charges = list(gone)
+        return [
+            (
+                queues,
+                excess(due, total(c.cost for c in charges if not queues or c.pod.queue in queues)),
+            )
+            for queues, due in self.debts
+        ]

@@ -1,0 +1,220 @@
+"""Finding the cheapest running work whose going would let a gang's quorum fit.
+
+Each member in turn takes the node that is cheapest to clear for it. Then every victim that the
+gang can do without is spared. The work grows with the pods on the nodes in question, not faster.
+"""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol, Self
+
+from msgspec import Struct
+
+from muster.cycle.greedy import fill
+from muster.cycle.puzzle import Layout, Puzzle, Sliced
+from muster.cycle.search import Failure, search
+from muster.cycle.sparing import Seating, fits
+from muster.framework import Scope, Snapshot
+from muster.framework.accounts import Charge
+from muster.framework.judge import Judge
+from muster.framework.victims import Price, Victim
+
+_FREE = Price((), 0.0)
+_SEARCH_BUDGET = 2_000
+
+
+class Allowance(Protocol):
+    """What may be taken, as far as that depends on what has been taken before."""
+
+    def after(self, victim: Victim, charges: Sequence[Charge]) -> Self | None:
+        """What remains once these of the victim's pods go too, or None if they may not."""
+
+
+class Debt(Protocol):
+    """What must be freed besides room for the members, such as quota."""
+
+    def owed(self, gone: Iterable[Charge]) -> bool: ...
+
+    def paid_by(self, victim: Victim, gone: Iterable[Charge]) -> bool:
+        """Whether the victim has some of what is still owed."""
+
+
+class Clearance(Struct, frozen=True):
+    layout: Layout  # With the victims gone, and the members placed.
+    victims: list[Victim]
+    price: Price
+
+
+class Clearing:
+    def __init__(
+        self,
+        puzzle: Puzzle,
+        snapshot: Snapshot,
+        prices: Mapping[Victim, Price],
+        allowance: Allowance,
+    ) -> None:
+        self._puzzle = puzzle
+        self._snapshot = snapshot
+        self._prices = prices
+        self._initial_allowance = allowance
+        self._cheapest_first = sorted(prices, key=prices.__getitem__)
+        self._on_row: dict[int, dict[Victim, list[str]]] = defaultdict(dict)
+        for victim in self._cheapest_first:
+            for pod, node, _ in victim.charges:
+                if (at := snapshot.locate(node)) is not None:
+                    self._on_row[at].setdefault(victim, []).append(pod.uid)
+        self._reset()
+
+    def run(self, debt: Debt | None = None) -> Sliced[Clearance | None]:
+        """Clear room on the nodes that the puzzle is confined to just now."""
+        self._reset()
+        placed = yield from self._member_by_member()
+        if not placed and len(self._puzzle.lots) > 1:
+            self._reset()
+            placed = yield from self._all_at_once()
+        if not placed:
+            return None
+        for victim in self._cheapest_first if debt else ():
+            if debt and debt.paid_by(victim, self._gone.values()):
+                self._take([victim])
+        if debt and debt.owed(self._gone.values()):
+            return None
+        cleared = self._rows(self._gone.values())
+        seating = Seating(self._puzzle, self._snapshot, self._layout, self._gone, cleared)
+        yield from self._spare(seating, debt)
+        if layout := seating.checked(self._without(self._snapshot, self._gone.values())):
+            return Clearance(layout, self._taken, self._price(self._taken))
+        return None
+
+    def _reset(self) -> None:
+        self._layout = self._puzzle.start(self._snapshot)
+        self._allowance = self._initial_allowance
+        self._taken: list[Victim] = []
+        self._gone: dict[str, Charge] = {}
+
+    def _member_by_member(self) -> Sliced[bool]:
+        puzzle = self._puzzle
+        for lot, count in enumerate(puzzle.lightest_quorum(at_least=1)):
+            judge, offers = puzzle.lots[lot].judge, []
+            usable = puzzle.feasible(judge, self._snapshot, Scope.NODE)
+            for at in usable.nonzero()[0].tolist() if count else ():
+                yield from puzzle.spend(1)
+                if (victims := self._victims_on(at, judge)) is not None:
+                    offers.append((self._price(victims), at))
+            heapq.heapify(offers)
+            while offers and self._layout.counts[lot] < count:
+                yield from puzzle.spend(1)
+                quoted, at = heapq.heappop(offers)
+                victims = self._victims_on(at, judge)
+                if victims is not None and self._price(victims) > quoted:
+                    heapq.heappush(offers, (self._price(victims), at))  # Others have had it first.
+                elif victims is not None and self._place(lot, at, victims):
+                    for row in {at, *self._rows(c for each in victims for c in each.charges)}:
+                        if usable[row]:
+                            heapq.heappush(offers, (_FREE, row))
+        return any(self._layout.counts) and puzzle.unmet(self._layout.counts) is None
+
+    def _all_at_once(self) -> Sliced[bool]:
+        """Members of mixed sizes may fit only in some other way. Sparing then undoes the excess."""
+        puzzle = self._puzzle
+        usable = puzzle.confinement
+        here = {v for at, vs in self._on_row.items() if usable is None or usable[at] for v in vs}
+        for victim in filter(here.__contains__, self._cheapest_first):
+            self._take([victim])
+        start = puzzle.start(self._without(self._snapshot, self._gone.values()))
+        found: Layout | Failure = yield from fill(puzzle, start, puzzle.lightest_quorum(at_least=1))
+        if isinstance(found, Layout) and puzzle.unmet(found.counts):
+            found = yield from search(puzzle, start, _SEARCH_BUDGET)
+        if isinstance(found, Failure):
+            return False
+        self._layout = found
+        return any(found.counts)
+
+    def _victims_on(self, at: int, judge: Judge) -> list[Victim] | None:
+        """The cheapest that make room for one member on one node, or None if none do."""
+        row, here = self._layout.draft.row(at), self._on_row.get(at, {})
+
+        def suffice(victims: list[Victim]) -> bool:
+            leaving = {uid for victim in victims for uid in here[victim]}
+            return fits(
+                judge, self._layout.draft, at, row.without_pods(leaving) if leaving else row
+            )
+
+        chosen: list[Victim] = []
+        allowance, candidates = self._allowance, iter(here)
+        seen: set[str] = set()
+        while not suffice(chosen):
+            for victim in candidates:
+                if all(uid in self._gone for uid in here[victim]):
+                    continue
+                new = [c for c in victim.charges if c.pod.uid not in self._gone]
+                if rest := allowance.after(victim, [c for c in new if c.pod.uid not in seen]):
+                    allowance = rest
+                    seen.update(here[victim])
+                    chosen.append(victim)
+                    break
+            else:
+                return None
+        for victim in reversed(chosen[:-1]):
+            if suffice(fewer := [each for each in chosen if each is not victim]):
+                chosen = fewer
+        return chosen
+
+    def _place(self, lot: int, at: int, victims: list[Victim]) -> bool:
+        judge = self._puzzle.next_member(self._layout, lot)
+        new = {c.pod.uid: c for v in victims for c in v.charges if c.pod.uid not in self._gone}
+        draft = self._without(self._layout.draft, new.values())
+        if not judge.passes(draft, at) or not self._take(victims):
+            return False
+        cards = judge.cards(draft.row(at))[0]
+        self._layout = self._puzzle.place(Layout(draft, self._layout.counts), lot, at, cards)
+        return True
+
+    def _take(self, victims: list[Victim]) -> bool:
+        """All of them, if the allowance covers that."""
+        allowance: Allowance | None = self._allowance
+        new: dict[str, Charge] = {}
+        for victim in victims:
+            charges = [
+                c for c in victim.charges if c.pod.uid not in self._gone and c.pod.uid not in new
+            ]
+            allowance = allowance and allowance.after(victim, charges)
+            new |= {charge.pod.uid: charge for charge in charges}
+        if allowance is None:
+            return False
+        if new:
+            self._allowance = allowance
+            self._taken += victims
+            self._gone |= new
+        return True
+
+    def _spare(self, seating: Seating, debt: Debt | None) -> Sliced[None]:
+        """Put back each victim, the dearest first, whose return leaves room for the members."""
+        # A spot member is in its whole gang too.
+        claims = Counter(charge.pod.uid for victim in self._taken for charge in victim.charges)
+        kept = []
+        for victim in sorted(self._taken, key=self._prices.__getitem__, reverse=True):
+            yield from self._puzzle.spend(1)
+            back = [self._gone.pop(c.pod.uid) for c in victim.charges if claims[c.pod.uid] == 1]
+            in_debt = debt is not None and debt.owed(self._gone.values())
+            if in_debt or not seating.makes_room(self._rows(back)):
+                self._gone |= {charge.pod.uid: charge for charge in back}
+                kept.append(victim)
+            else:
+                claims.subtract(charge.pod.uid for charge in victim.charges)
+        self._taken = kept
+
+    def _rows(self, charges: Iterable[Charge]) -> set[int]:
+        located = (self._snapshot.locate(charge.node) for charge in charges)
+        return {at for at in located if at is not None}
+
+    def _price(self, victims: list[Victim]) -> Price:
+        prices = [self._prices[victim] for victim in victims]
+        tier = max((price.tier for price in prices), default=())
+        return Price(tier, sum(price.amount for price in prices))
+
+    @staticmethod
+    def _without(snapshot: Snapshot, charges: Iterable[Charge]) -> Snapshot:
+        located = (charge for charge in charges if snapshot.locate(charge.node) is not None)
+        return snapshot.without((pod, node) for pod, node, _ in located)

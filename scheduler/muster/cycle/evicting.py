@@ -1,0 +1,185 @@
+"""The actions `preempt` and `reclaim`: evict only what lets the whole quorum start."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec import structs
+
+from muster.cycle.allowances import Claim, EvictionAllowance, QuotaDebt, claim_on
+from muster.cycle.clearing import Clearance, Clearing
+from muster.cycle.puzzle import Puzzle, Sliced
+from muster.cycle.reserving import reserve
+from muster.framework import (
+    Action,
+    Arguments,
+    Cause,
+    Change,
+    Framework,
+    Options,
+    Plan,
+    Reason,
+    Refusal,
+    SchedulingContext,
+    Snapshot,
+    parse_arguments,
+)
+from muster.framework.victims import Victim
+from muster.model.durations import parse_duration
+from muster.model.queues import quota_cost
+from muster.model.resources import excess, total
+
+# A failed search is not repeated for this long for each victim that it had to look at, which keeps
+# such searches to about a tenth of the scheduler's time.
+_PAUSE_SECONDS_PER_VICTIM = 0.0005
+_NEW_VICTIMS = Change.POD_RELEASED | Change.POD_CHANGED | Change.QUOTA
+
+
+class _PreemptOptions(Options, frozen=True):
+    min_run_time: str = "0s"
+
+
+class _ReclaimOptions(_PreemptOptions, frozen=True):
+    notice: str = "5m"
+
+
+class Preempt(Action):
+    """Within a queue, a higher priority takes the place of a lower one."""
+
+    def on_action_init(self, arguments: Arguments) -> None:
+        self._min_run_seconds = parse_duration(
+            parse_arguments(arguments, _PreemptOptions).min_run_time
+        )
+
+    def execute(self, framework: Framework, context: SchedulingContext) -> Iterator[None]:
+        queues = {demand.queue for demand in context.demands}
+        priority = min(demand.priority for demand in context.demands)
+        outranks = any(context.accounts.has_priority_below(queue, priority) for queue in queues)
+        # After a restart, a nominated gang takes up its wait for the victims that it had.
+        resumes = any(pod.nominated for demand in context.demands for pod in demand.pods)
+        if (outranks or resumes) and may_evict(context):
+            running = context.occupancy.victims(queues if len(queues) == 1 else ())
+            victims = [each for each in running if each.leaving or each.priority < priority]
+            with framework.stopwatch.stage("preempt"):
+                yield from evict(framework, context, victims, min_run_seconds=self._min_run_seconds)
+
+
+class Reclaim(Action):
+    """A queue takes back, up to its guarantee, what others have borrowed."""
+
+    def on_action_init(self, arguments: Arguments) -> None:
+        options = parse_arguments(arguments, _ReclaimOptions)
+        self._min_run_seconds = parse_duration(options.min_run_time)
+        self._notice_seconds = parse_duration(options.notice)
+
+    def execute(self, framework: Framework, context: SchedulingContext) -> Iterator[None]:
+        accounts, first = context.accounts, context.demands[0]
+        if not accounts.tree.guaranteed or any(d.queue != first.queue for d in context.demands):
+            return
+        whole = structs.replace(first, cost=total(demand.cost for demand in context.demands))
+        found = {name: claim_on(accounts, whole, name) for name in accounts.tree.queues}
+        claims = {name: claim for name, claim in found.items() if claim}
+        if claims and may_evict(context):
+            with framework.stopwatch.stage("reclaim"):
+                yield from evict(
+                    framework,
+                    context,
+                    context.occupancy.victims(claims),
+                    claims=claims,
+                    min_run_seconds=self._min_run_seconds,
+                    lapse=context.waiting_since + self._notice_seconds,
+                )
+
+
+def may_evict(context: SchedulingContext) -> bool:
+    """Whether room or quota is all that the gang lacks, and it may evict for it just now."""
+    refusal = context.refusal
+    wants_room = refusal and refusal.cause.reason in (
+        Reason.UNSCHEDULABLE,
+        Reason.WAITING_FOR_QUOTA,
+    )
+    if not wants_room or any(demand.lead.never_evicts for demand in context.demands):
+        return False
+    if context.now < context.evict_after:
+        context.amend(retry_at=context.evict_after)
+    return context.now >= context.evict_after
+
+
+def evict(
+    framework: Framework,
+    context: SchedulingContext,
+    victims: list[Victim],
+    *,
+    claims: dict[str, Claim] | None = None,
+    min_run_seconds: float = 0.0,
+    lapse: float = math.inf,
+) -> Sliced[None]:
+    """Plan the gang in the place of some of these victims. At `lapse`, their protections end."""
+    protects, now = context.now < lapse, context.now
+    ripe_at = {each: each.started_at + min_run_seconds for each in victims if not each.leaving}
+    young = {each for each, at in ripe_at.items() if protects and min_run_seconds and now < at}
+    disruptions = context.occupancy.disruptions_allowed() if protects else None
+    allowance = EvictionAllowance(context.accounts, disruptions, claims or {})
+    prices = {each: framework.price(each) for each in victims if each not in young}
+
+    puzzle = Puzzle(framework, context)
+    yield from puzzle.sort_members()
+    snapshot = context.snapshot.without(context.yielding)
+    clearing, debt = Clearing(puzzle, snapshot, prices, allowance), _debt(context, snapshot)
+    clearance = (
+        (yield from puzzle.cheapest(snapshot, lambda: clearing.run(debt))) if prices else None
+    )
+    if clearance and (plan := _plan(framework, context, puzzle, clearance)):
+        context.outcome = plan
+        return
+
+    shielded = young or (protects and any(each.budgets for each in victims))
+    later = [*(ripe_at[each] for each in young), *([lapse] if shielded else [])]
+    context.amend(
+        wake_on=_NEW_VICTIMS,
+        retry_at=min(later, default=math.inf),
+        evict_after=now + _PAUSE_SECONDS_PER_VICTIM * len(victims) if len(victims) > 100 else 0.0,
+        note=_note(bool(shielded), reclaims=claims is not None) if ripe_at else "",
+    )
+
+
+def _plan(
+    framework: Framework, context: SchedulingContext, puzzle: Puzzle, clearance: Clearance
+) -> Plan | None:
+    draft = clearance.layout.draft
+    reservations = reserve(framework, context.demands, draft)
+    if isinstance(reservations, Cause):
+        return None
+    pods = {c.pod.uid: c.pod for victim in clearance.victims for c in victim.charges}
+    rest = None
+    if puzzle.barred or clearance.layout.counts != puzzle.sizes:
+        cause = Cause(Reason.WAITING_FOR_VICTIMS, "The quorum of its gang is placed first.")
+        rest = Refusal(cause, wake_on=Change.POD_CHANGED)
+    return Plan(
+        framework.bind_contexts(draft),
+        tuple(reservations),
+        rest,
+        displaces=True,
+        victims=tuple(pods.values()),
+    )
+
+
+def _debt(context: SchedulingContext, snapshot: Snapshot) -> QuotaDebt | None:
+    subtree = context.accounts.tree.subtree
+    debts: list[tuple[frozenset[str] | None, dict[str, int]]] = [
+        (frozenset(subtree(each.queue)), {each.resource: each.excess(demand.cost)})
+        for demand in context.demands
+        for each in demand.over
+    ]
+    if announced := total(demand.reserve for demand in context.demands):
+        free = {k: int(np.maximum(snapshot.nodes.free(k), 0).sum(dtype=float)) for k in announced}
+        debts.append((None, dict(quota_cost(excess(announced, free), None))))
+    return QuotaDebt(tuple(debts)) if debts else None
+
+
+def _note(shielded: bool, *, reclaims: bool) -> str:
+    whom = "work on borrowed quota" if reclaims else "work of a lower priority"
+    note = f"No node can be cleared for it by evicting {whom}"
+    if shielded:
+        return f"{note}, some of which a PodDisruptionBudget or the minimum run time protects."
+    return f"{note}."

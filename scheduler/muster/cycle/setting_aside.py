@@ -1,0 +1,220 @@
+"""The `reserve` action: a gang that smaller ones would keep overtaking has room set aside for it.
+
+Its members are held on the nodes that will drain first, on top of what still runs there. Others
+may use that room only if they will be gone before the gang's turn comes.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Self
+
+import numpy as np
+from msgspec import Meta, Struct, structs
+
+from muster.cycle.clearing import Clearance, Clearing
+from muster.cycle.evicting import evict, may_evict
+from muster.cycle.puzzle import Puzzle, Sliced
+from muster.framework import (
+    Action,
+    Arguments,
+    BindContext,
+    Framework,
+    Mask,
+    NodeRow,
+    Options,
+    Plan,
+    Reason,
+    Refusal,
+    SchedulingContext,
+    Scope,
+    Snapshot,
+    parse_arguments,
+)
+from muster.framework.accounts import Charge
+from muster.framework.plans import SetAside
+from muster.framework.victims import Price, Victim
+from muster.model.durations import parse_duration
+from muster.model.errors import InputError
+from muster.model.nodes import Node
+from muster.model.pods import Pod
+from muster.model.resources import CPU, GPU, PODS, is_gpu, total
+
+# Only a pool's first reservation may take its nodes beyond this share, as each one idles room.
+_MOST_OF_A_POOL = 0.5
+_NEVER = 2**53
+_PAUSE_SECONDS = 60.0
+
+
+class _Options(Options, frozen=True):
+    max_idle_share: Annotated[float, Meta(ge=0, le=1)] = 1.0
+    stall_time: str = "10m"
+
+
+class _Anything(Struct):
+    """Pods that are only waited for need nobody's leave."""
+
+    def after(self, victim: Victim, charges: Sequence[Charge]) -> Self:
+        return self
+
+
+class Reserve(Action):
+    def on_action_init(self, arguments: Arguments) -> None:
+        options = parse_arguments(arguments, _Options)
+        self._max_idle_share = options.max_idle_share
+        self._stall_seconds = parse_duration(options.stall_time)
+        if self._stall_seconds <= 0:
+            raise InputError("stallTime must be above zero")
+
+    def execute(self, framework: Framework, context: SchedulingContext) -> Iterator[None]:
+        refusal, mine, now = context.outcome, context.set_aside, context.now
+        if not isinstance(refusal, Refusal) or refusal.cause.reason is not Reason.UNSCHEDULABLE:
+            return
+        if mine and (late := context.occupancy.overstayers()) and may_evict(context):
+            with framework.stopwatch.stage("reclaim"):
+                yield from evict(framework, context, late)
+            if isinstance(context.outcome, Plan):
+                return
+        if mine and now < mine.review_at and self._max_idle_share == 1:
+            context.amend(retry_at=mine.review_at, keeps_aside=True)
+        elif now < context.reserve_after:
+            context.amend(retry_at=context.reserve_after)
+        elif context.may_set_aside and any(demand.needed for demand in context.demands):
+            with framework.stopwatch.stage("set aside"):
+                yield from self._set_aside(framework, context)
+
+    def _set_aside(self, framework: Framework, context: SchedulingContext) -> Sliced[None]:
+        puzzle = Puzzle(framework, context)
+        yield from puzzle.sort_members()
+        snapshot, now, mine = (
+            context.snapshot.without(context.yielding),
+            context.now,
+            context.set_aside,
+        )
+        pool = np.zeros(len(snapshot), np.bool_)
+        for lot in puzzle.lots:
+            pool |= lot.judge.feasible(snapshot, Scope.NODE) & _is_big_enough(
+                lot.judge.pod, snapshot
+            )
+        taken = np.zeros(len(snapshot), np.bool_)
+        taken[
+            [at for name in context.set_aside_nodes if (at := snapshot.locate(name)) is not None]
+        ] = True
+        crowded = (taken & pool).sum() > _MOST_OF_A_POOL * pool.sum()
+        if crowded or not pool.any() or _has_nothing_smaller(puzzle, snapshot, pool):
+            return
+
+        clearance = yield from _soonest(puzzle, snapshot, pool & ~taken, now)
+        if clearance is None:
+            context.amend(reserve_after=now + _PAUSE_SECONDS if not taken.any() else 0.0)
+            return
+        rows = {at for _, at in clearance.layout.draft.placed}
+        if (taken & pool).any() and (taken & pool).sum() + len(rows) > _MOST_OF_A_POOL * pool.sum():
+            return
+        places, idle = self._within_idle_cap(clearance, snapshot, pool, context)
+        ends = [_end_of(victim.charges[0].pod, now) for victim in clearance.victims]
+        start = max(ends, default=now) if _NEVER not in ends else None
+        stalls = context.stalls
+        open_ended = mine is not None and mine.start is None and start is None
+        if mine and open_ended and now >= mine.review_at and 0 < idle <= mine.idle:
+            context.amend(reserve_after=now + self._stall_seconds, stalled=True)
+            context.amend(retry_at=now + self._stall_seconds)
+            return
+        # After each stall it is more patient, or long jobs with no stated end would starve it.
+        patience = min(self._stall_seconds * 2 ** min(stalls, 16), context.max_hold_seconds * 0.9)
+        if mine and now < mine.review_at:
+            review_at, idle = mine.review_at, mine.idle
+        else:
+            review_at = min(now + patience, start if start and start > now else math.inf)
+        if places and context.refusal:
+            evictable = not mine and any(v.charges[0].pod.backfilled for v in clearance.victims)
+            context.amend(retry_at=now + 1 if evictable else review_at)
+            aside = SetAside(start, review_at, idle)
+            context.outcome = Plan(
+                places, rest=context.refusal, complete=False, displaces=True, aside=aside
+            )
+
+    def _within_idle_cap(
+        self, clearance: Clearance, snapshot: Snapshot, pool: Mask, context: SchedulingContext
+    ) -> tuple[tuple[BindContext, ...], int]:
+        """The places to hold, and how much of their room is idle, in the gang's main resource."""
+        placed = clearance.layout.draft.placed
+        asked = total(pod.requests for pod, _ in placed)
+        resource = next(filter(is_gpu, asked), CPU if CPU in asked else PODS)
+        others = (snapshot.locate(name) for name in context.set_aside_nodes)
+        allowed = self._max_idle_share * float(snapshot.nodes.allocatable(resource)[pool].sum())
+        allowed -= sum(
+            _idle(snapshot.row(at), resource) for at in others if at is not None and pool[at]
+        )
+        free = {at: max(snapshot.row(at).free(resource), 0) for _, at in placed}
+        places, idle = [], 0
+        for pod, at in placed:
+            idling = min(pod.requests.get(resource, 0), free[at])
+            if idle + idling <= allowed:
+                free[at] -= idling
+                idle += idling
+                deferred = structs.replace(pod, deferred=True)
+                places.append(BindContext(deferred, snapshot.row(at).node.name))
+        return tuple(places), idle
+
+
+def _soonest(
+    puzzle: Puzzle, snapshot: Snapshot, pool: Mask, now: float
+) -> Sliced[Clearance | None]:
+    """Look at the most promising nodes first, and at all of them only if those will not do."""
+    nodes, biggest = snapshot.nodes, puzzle.lots[0].requests
+    ends = nodes.measure(_last_end)
+    room = np.minimum.reduce([np.clip(nodes.free(k) / v, 0, 1) for k, v in biggest.items()])
+    ranked = np.lexsort((-room, np.where(room == 1, 0, np.where(ends < now, _NEVER, ends))))
+    ranked = ranked[pool[ranked]]
+    own = {lot.demand.gang for lot in puzzle.lots}
+    few = 2 * sum(puzzle.lightest_quorum()) + 8
+    for rows in (
+        [ranked[:few], ranked] if few < len(ranked) and not puzzle.has_domains else [ranked]
+    ):
+        prices = {
+            Victim(
+                pod.gang_key, (Charge(pod, row.node.name, {}),), pod.queue, pod.priority, 0
+            ): Price((_end_of(pod, now),), 1)
+            for row in map(snapshot.row, rows.tolist())
+            for pod in row.pods
+            # Other schedulers' pods count as permanent, and so do the gang's own.
+            if pod.queue and not pod.immune and pod.gang_key not in own
+        }
+        clearing = Clearing(puzzle, snapshot, prices, _Anything())
+        among = np.zeros(len(snapshot), np.bool_)
+        among[rows] = True
+        if clearance := (yield from puzzle.cheapest(snapshot, clearing.run, among)):
+            return clearance
+    return None
+
+
+def _is_big_enough(pod: Pod, snapshot: Snapshot) -> Mask:
+    nodes = snapshot.nodes
+    mask = np.ones(len(nodes), np.bool_)
+    for resource, amount in pod.requests.items():
+        mask &= nodes.allocatable(resource) >= amount
+    return mask
+
+
+def _has_nothing_smaller(puzzle: Puzzle, snapshot: Snapshot, pool: Mask) -> bool:
+    """A pod of one GPU gets the next that comes free anyway, unless slices compete for it."""
+    single = sum(puzzle.lightest_quorum()) == 1 and puzzle.lots[-1].requests.get(GPU) == 1
+    return single and not snapshot.nodes.group(_is_sliced).among([True])[pool].any()
+
+
+def _is_sliced(node: Node) -> bool:
+    return node.cards is not None
+
+
+def _end_of(pod: Pod, now: float) -> float:
+    ends = pod.deleted_at or pod.ends
+    return ends if ends is not None and ends >= now else _NEVER
+
+
+def _last_end(row: NodeRow) -> int:
+    ours = (pod for pod in row.pods if pod.queue and not pod.immune)
+    return max((int(pod.deleted_at or pod.ends or _NEVER) for pod in ours), default=_NEVER)
+
+
+def _idle(row: NodeRow, resource: str) -> int:
+    return max(NodeRow.of(row.node, tuple(pod for pod in row.pods if pod.node)).free(resource), 0)

@@ -1,0 +1,198 @@
+"""What each team uses and has used. Usage is the sum of the ledger's charges, so cannot leak."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
+
+from msgspec import Struct
+
+from muster.model.causes import Cause, Reason
+from muster.model.pods import Pod
+from muster.model.queues import QueueTree, format_quota
+from muster.model.resources import PODS, Resources, total
+
+# A past use below this much of a unit is forgotten.
+_NEGLIGIBLE = 1e-3
+
+
+class Tenant(NamedTuple):
+    queue: str
+    namespace: str
+
+
+class Charge(NamedTuple):
+    pod: Pod
+    node: str
+    cost: Resources  # In the units of quota.
+
+
+# Costs to leave out of a queue's usage, or with a sign of -1, to add to it.
+Credit: TypeAlias = tuple[str, Resources, int]
+
+
+class Ceiling(Struct, frozen=True):
+    """A bound on one resource of one queue: its limit, or the guarantee that ends borrowing."""
+
+    queue: str
+    resource: str
+    bound: int
+    used: int
+    is_limit: bool = True
+
+    def excess(self, cost: Resources) -> int:
+        asked = cost.get(self.resource, 0)
+        return max(self.used + asked - self.bound, 0) if asked else 0
+
+    def cause(self, cost: Resources) -> Cause:
+        asked, used, bound = (
+            format_quota(self.resource, amount)
+            for amount in (cost[self.resource], self.used, self.bound)
+        )
+        kind = "limit" if self.is_limit else "guarantee"
+        message = (
+            f"Queue {self.queue} has no room for {asked} {self.resource}: it uses {used} of its "
+            f"{kind} of {bound}."
+        )
+        if not self.is_limit:
+            message += " Pods that are not preemptible cannot borrow."
+        return Cause(Reason.WAITING_FOR_QUOTA, message, f"{self.queue} {self.resource} {kind}")
+
+
+class _Account:
+    __slots__ = ("aside", "at", "past", "used")
+
+    def __init__(self) -> None:
+        self.used: dict[str, int] = {}
+        # Room that is only set aside counts toward quota, but toward no share: the team has had
+        # nothing from it, and two teams would otherwise take it from each other in turn.
+        self.aside: dict[str, int] = {}
+        self.past: dict[str, float] = {}  # An average of `used` in which old use fades.
+        self.at = 0.0
+
+
+class Accounts:
+    """Plugins read this. Only the ledger writes it."""
+
+    def __init__(self, half_life_seconds: float) -> None:
+        self.now = 0.0
+        self.tree = QueueTree({})
+        self.capacity: dict[str, int] = {}  # Of the whole cluster, in the units of quota.
+        self._half_life_seconds = half_life_seconds
+        self._accounts: dict[str, dict[str | None, _Account]] = defaultdict(dict)
+        self._charges: dict[str, dict[str, Charge]] = defaultdict(dict)
+        self._priorities: dict[str, Counter[int]] = defaultdict(Counter)
+
+    def used(self, queue: str, credits: Iterable[Credit] = ()) -> Resources:
+        """What a queue and those below it use now, holds included."""
+        names = self.tree.subtree(queue)
+        used = total(part for each in self._direct(names) for part in (each.used, each.aside))
+        for name, cost, sign in credits:
+            for resource, amount in cost.items() if name in names else ():
+                used[resource] = used.get(resource, 0) - sign * amount
+        return used
+
+    def dominant_share(self, queues: Iterable[str], namespace: str | None = None) -> float:
+        """The most of any resource that these queues' own pods take, now and lately: 0 to 1."""
+        load: dict[str, float] = defaultdict(float)
+        for account in self._direct(queues, namespace):
+            self._age(account)
+            for resource, past in account.past.items():
+                load[resource] += (past + account.used.get(resource, 0)) / 2
+        shares = (
+            v / self.capacity[k] for k, v in load.items() if self.capacity.get(k) and k != PODS
+        )
+        return max(shares, default=0.0)
+
+    def ceilings(
+        self, queue: str, *, may_borrow: bool = True, credits: Iterable[Credit] = ()
+    ) -> list[Ceiling]:
+        path, credits, ceilings = self.tree.path(queue), list(credits), []
+        for each in path:
+            used = self.used(each.key, credits) if each.limit else {}
+            ceilings += [Ceiling(each.key, k, v, used.get(k, 0)) for k, v in each.limit.items()]
+        for resource in () if may_borrow else sorted(self.tree.guaranteed):
+            promised = (each.key for each in path if resource in self.tree.guarantee(each.key))
+            owner = next(promised, queue)
+            bound = self.tree.guarantee(owner).get(resource, 0)
+            in_use = self.used(owner, credits).get(resource, 0)
+            ceilings.append(Ceiling(owner, resource, bound, in_use, is_limit=False))
+        return ceilings
+
+    def entitled(self, queue: str, cost: Resources, credits: Iterable[Credit] = ()) -> bool:
+        """Whether a cost draws on a queue's guarantee, and on top of its usage stays within it."""
+        promised = {k: v for k, v in self.tree.guarantee(queue).items() if v and cost.get(k)}
+        used = self.used(queue, credits) if promised else {}
+        return bool(promised) and all(used.get(k, 0) + cost[k] <= v for k, v in promised.items())
+
+    def has_priority_below(self, queue: str, priority: int) -> bool:
+        return any(each < priority for each in self._priorities.get(queue, ()))
+
+    def charges(self, queue: str) -> Mapping[str, Charge]:
+        """The queue's own bound pods and holds, by UID."""
+        return self._charges.get(queue, {})
+
+    def history(self) -> dict[Tenant, Mapping[str, float]]:
+        """Each tenant's past use as of now. Those with next to none are forgotten."""
+        history: dict[Tenant, Mapping[str, float]] = {}
+        for queue, accounts in self._accounts.items():
+            for namespace, account in list(accounts.items()):
+                self._age(account)
+                idle = not account.used and not account.aside
+                if idle and max(account.past.values(), default=0) < _NEGLIGIBLE:
+                    del accounts[namespace]
+                elif namespace is not None:
+                    history[Tenant(queue, namespace)] = dict(account.past)
+        return history
+
+    def recall(self, history: Mapping[Tenant, Mapping[str, float]], at: float) -> None:
+        """Take in a stored history, wherever it knows of more use than we have seen."""
+        fading = self._fading(max(self.now - at, 0))
+        for tenant, past in history.items():
+            whole, own = self._both(tenant)
+            for resource, amount in past.items():
+                more = max(amount * fading - own.past.get(resource, 0), 0)
+                for account in (whole, own):
+                    account.past[resource] = account.past.get(resource, 0) + more
+
+    def add(self, charge: Charge) -> None:
+        self._charges[charge.pod.queue][charge.pod.uid] = charge
+        self._post(charge, 1)
+
+    def remove(self, pod: Pod) -> None:
+        self._post(self._charges[pod.queue].pop(pod.uid), -1)
+
+    def _post(self, charge: Charge, sign: int) -> None:
+        pod = charge.pod
+        for account in self._both(Tenant(pod.queue, pod.namespace)):
+            sums = account.aside if pod.deferred else account.used
+            for resource, amount in charge.cost.items():
+                account.past.setdefault(resource, 0.0)
+                sums[resource] = sums.get(resource, 0) + sign * amount
+                if not sums[resource]:
+                    del sums[resource]
+        priorities = self._priorities[pod.queue]
+        priorities[pod.priority] += sign
+        if not priorities[pod.priority]:
+            del priorities[pod.priority]
+
+    def _both(self, tenant: Tenant) -> tuple[_Account, _Account]:
+        """The account of the tenant's whole queue, and its own, both brought up to now."""
+        accounts = self._accounts[tenant.queue]
+        for key in (None, tenant.namespace):
+            if key not in accounts:
+                accounts[key] = _Account()
+            self._age(accounts[key])
+        return accounts[None], accounts[tenant.namespace]
+
+    def _direct(self, queues: Iterable[str], namespace: str | None = None) -> Iterator[_Account]:
+        return filter(None, (self._accounts.get(name, {}).get(namespace) for name in queues))
+
+    def _age(self, account: _Account) -> None:
+        if self.now > account.at:
+            fading, account.at = self._fading(self.now - account.at), self.now
+            for resource, past in account.past.items():
+                used = account.used.get(resource, 0)
+                account.past[resource] = used + (past - used) * fading
+
+    def _fading(self, seconds: float) -> float:
+        return float(0.5 ** (seconds / self._half_life_seconds))

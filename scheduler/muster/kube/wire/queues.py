@@ -1,0 +1,69 @@
+"""Queues and PodDisruptionBudgets."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from muster.kube.wire.common import Metadata, Quantities, Selector, Wire, read_milli
+from muster.model.catalog import DisruptionBudget
+from muster.model.errors import InputError
+from muster.model.queues import GPU_PARTS, Queue
+from muster.model.resources import GPU, from_milli
+
+QUEUE_API = "muster.dev/v1"
+
+
+class _Queue(Wire, frozen=True):
+    metadata: Metadata
+    spec: Any = None
+
+
+class _QueueSpec(Wire, frozen=True):
+    parent: str = ""
+    guarantee: Quantities = {}
+    limit: Quantities = {}
+    weight: Annotated[float, msgspec.Meta(gt=0)] = 1.0
+    namespaces: tuple[str, ...] = ()
+
+
+class _BudgetSpec(Wire, frozen=True):
+    selector: Selector | None = None
+
+
+class _BudgetStatus(Wire, frozen=True):
+    disruptions_allowed: int = 0
+    disrupted_pods: dict[str, Any] | None = None
+
+
+class _Budget(Wire, frozen=True):
+    metadata: Metadata
+    spec: _BudgetSpec = _BudgetSpec()
+    status: _BudgetStatus = _BudgetStatus()
+
+
+def read_queue(raw: bytes | msgspec.Raw) -> Queue:
+    """A Queue with a malformed spec is read too, so that its pods can say what is wrong."""
+    wire = msgspec.json.decode(raw, type=_Queue)
+    try:
+        spec = msgspec.convert(wire.spec or {}, _QueueSpec)
+        guarantee, limit = read_quota(spec.guarantee), read_quota(spec.limit)
+    except (msgspec.ValidationError, InputError) as error:
+        return Queue(wire.metadata.name, problem=str(error))
+    return Queue(wire.metadata.name, spec.parent, guarantee, limit, spec.weight, spec.namespaces)
+
+
+def read_quota(quantities: Quantities) -> dict[str, int]:
+    milli = read_milli(quantities)
+    gpus = {GPU: milli[GPU] * (GPU_PARTS // 1000)} if GPU in milli else {}
+    return dict.fromkeys(milli, 0) | from_milli(milli) | gpus
+
+
+def read_disruption_budget(raw: bytes | msgspec.Raw) -> DisruptionBudget:
+    wire = msgspec.json.decode(raw, type=_Budget)
+    selector, status = wire.spec.selector, wire.status
+    return DisruptionBudget(
+        wire.metadata.key,
+        selector.read() if selector else None,
+        status.disruptions_allowed,
+        frozenset(status.disrupted_pods or ()),
+    )

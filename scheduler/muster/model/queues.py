@@ -1,0 +1,109 @@
+"""Queues, their tree, and what a pod costs in the units that they are written in."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from muster.model.catalog import Entry
+from muster.model.errors import quoted
+from muster.model.profiles import memory_of, requested_profiles
+from muster.model.resources import GPU, Resources, format_amount, largest, total
+
+DEFAULT_QUEUE = "default"
+GPU_MEMORY = "muster.dev/gpu-memory"  # In gb.
+# Quota counts GPUs in millionths, since a slice costs its share of a card.
+GPU_PARTS = 1_000_000
+ANY_NAMESPACE = "*"
+
+
+class Queue(Entry, frozen=True):
+    parent: str = ""
+    guarantee: Resources = {}
+    limit: Resources = {}  # Here a zero is a limit too.
+    weight: float = 1.0
+    namespaces: tuple[str, ...] = ()  # With none listed, any may use it.
+    problem: str = ""  # What is wrong with its spec.
+
+
+class QueueTree:
+    def __init__(self, queues: Mapping[str, Queue]) -> None:
+        self.queues = {DEFAULT_QUEUE: Queue(DEFAULT_QUEUE), **queues}
+        self._paths: dict[str, tuple[Queue, ...]] = {}
+        self._problems: dict[str, str] = {}
+        self._subtrees: dict[str, list[str]] = defaultdict(list)
+        for name in self.queues:
+            self._climb(name)
+        sound = sorted(self._paths, key=lambda name: (-len(self._paths[name]), name))
+        self._assigned: dict[str, str] = {}
+        self._guarantees: dict[str, Resources] = {}
+        below: dict[str, list[Resources]] = defaultdict(list)
+        for name in sound:
+            queue = self.queues[name]
+            self._guarantees[name] = largest([queue.guarantee, total(below[name])])
+            below[queue.parent].append(self._guarantees[name])
+        for name in (*sound, *sorted(self._problems)):
+            for namespace in self.queues[name].namespaces:
+                self._assigned.setdefault(namespace, name)
+        self.depth = max(map(len, self._paths.values()), default=1)
+        self.guaranteed = frozenset(total(below[""]))  # The resources that anyone is promised.
+
+    def path(self, name: str) -> tuple[Queue, ...]:
+        """A queue and then its ancestors. Empty if it is missing or broken."""
+        return self._paths.get(name, ())
+
+    def subtree(self, name: str) -> Sequence[str]:
+        return self._subtrees.get(name, (name,))
+
+    def guarantee(self, name: str) -> Resources:
+        """A queue is promised at least what its children are."""
+        return self._guarantees.get(name, {})
+
+    def assigned(self, namespace: str) -> str:
+        """Where pods that name no queue go: the deepest one that lists their namespace."""
+        return self._assigned.get(namespace, DEFAULT_QUEUE)
+
+    def problem(self, name: str, namespace: str | None = None) -> str | None:
+        """Why a queue cannot be used, at all or from one namespace."""
+        if name not in self.queues:
+            return f"Queue {quoted(name)} does not exist."
+        if name in self._problems:
+            return f"Queue {name} cannot be used: {self._problems[name]}."
+        allowed = self.queues[name].namespaces
+        if namespace and allowed and namespace not in allowed and ANY_NAMESPACE not in allowed:
+            return f"Queue {name} may not be used from the namespace {namespace}."
+        return None
+
+    def _climb(self, name: str) -> None:
+        path: dict[str, Queue] = {}
+        step = name
+        while step:
+            queue = self.queues.get(step)
+            if step in path:
+                problem = f"its parents form a cycle ({' > '.join([*path, step])})"
+            elif queue is None:
+                problem = f"its ancestor {quoted(step)} does not exist"
+            elif queue.problem:
+                problem = f"the spec of {step} is invalid: {queue.problem}"
+            else:
+                path[step], step = queue, queue.parent
+                continue
+            self._problems[name] = problem
+            return
+        self._paths[name] = tuple(path.values())
+        for ancestor in path:
+            self._subtrees[ancestor].append(name)
+
+
+def quota_cost(requests: Resources, card_gb: float | None) -> Resources:
+    """What a pod counts for on cards of this size. What an unknown size would decide is free."""
+    whole, memory = requests.get(GPU, 0), memory_of(requested_profiles(requests))
+    if not whole and not memory:
+        return requests
+    share = int(memory * GPU_PARTS // card_gb) if card_gb else 0
+    gpus = {GPU: whole * GPU_PARTS + share, GPU_MEMORY: memory + round(whole * (card_gb or 0))}
+    return {name: amount for name, amount in {**requests, **gpus}.items() if amount}
+
+
+def format_quota(resource: str, amount: int) -> str:
+    if resource == GPU:
+        return f"{amount / GPU_PARTS:.3f}".rstrip("0").rstrip(".")
+    return format_amount(resource, amount)

@@ -1,0 +1,118 @@
+"""What must hold of a plan, whichever action made it. Nothing here changes the state."""
+
+from collections import Counter
+
+from muster.framework import Plan
+from muster.model.causes import Cause
+from muster.model.gangs import GangKey
+from muster.model.resources import total
+from muster.state.admission import credits_for
+from muster.state.attempts import Attempt
+from muster.state.books import Books
+from muster.state.holds import Hold, Purpose
+from muster.state.usage import cost_on
+
+
+class ConflictError(Exception):
+    """The plan does not match the state."""
+
+
+class OverLimitError(Exception):
+    def __init__(self, cause: Cause) -> None:
+        self.cause = cause
+
+
+def check_members(attempt: Attempt, plan: Plan) -> None:
+    pending = {uid for gang in attempt.circle for uid in gang.members.pending}
+    placed: Counter[GangKey | tuple[GangKey, str]] = Counter()
+    for context in plan.placements:
+        pod = context.pod
+        if pod.uid not in pending:
+            raise ConflictError(f"pod {pod} is not waiting, or is placed twice")
+        pending.remove(pod.uid)
+        key = pod.gang_key
+        placed[key] += 1
+        placed[key, pod.role] += 1
+    for demand in attempt.context.demands if plan.complete else ():
+        roles = demand.roles_needed.items()
+        if placed[demand.gang] < demand.needed or any(placed[demand.gang, r] < n for r, n in roles):
+            raise ConflictError(f"it leaves gang {demand.gang} below its quorum")
+
+
+def check_victims(books: Books, plan: Plan) -> None:
+    for victim in plan.victims:
+        pod = books.pods.get(victim.uid)
+        if pod is None or not pod.node or not plan.complete:
+            raise ConflictError(f"pod {victim} is not running, or would be evicted for nothing")
+        if not pod.terminating and (not pod.queue or pod.immune):
+            raise ConflictError(f"pod {pod} may not be evicted")
+
+
+def check_room(
+    books: Books, attempt: Attempt, plan: Plan, holds: list[Hold], replaced: list[Hold]
+) -> list[Hold]:
+    """The worse-ranked holds that must go for these to fit."""
+    absent = {hold.pod.uid for hold in (*replaced, *(attempt.borrowable if plan.backfills else ()))}
+    absent.update(pod.uid for pod in plan.victims)
+    rows = {}
+    for node in {hold.node for hold in holds}:
+        row = books.ledger.row(node)
+        if row is None:
+            raise ConflictError(f"node {node} does not exist")
+        rows[node] = row.without_pods(absent) if absent else row
+
+    others = list(attempt.yielding) if plan.displaces else []
+    if plan.aside:  # These places are not free yet, so they can only be in each other's way.
+        tenant = books.gangs[attempt.gang].conduct.tenant
+        return [
+            hold
+            for hold in others
+            if hold.purpose is Purpose.SET_ASIDE
+            and (hold.node in rows or books.gangs[hold.owner].conduct.tenant == tenant)
+        ]
+    displaced = []
+    for hold in holds:
+        while not rows[hold.node].admits(hold.pod):
+            other = next((each for each in others if each.node == hold.node), None)
+            if other is None:
+                raise ConflictError(f"node {hold.node} has no room for {hold.pod.name}")
+            others.remove(other)
+            displaced.append(other)
+            rows[hold.node] = rows[hold.node].without_pod(other.pod.uid)
+        rows[hold.node] = rows[hold.node].with_pod(hold.pod)
+    return displaced
+
+
+def check_limits(
+    books: Books, attempt: Attempt, plan: Plan, holds: list[Hold], ending: list[Hold]
+) -> list[Hold]:
+    """Only now are the cards known, and so the exact cost. Returns more holds that must go."""
+    accounts = books.ledger.accounts
+    demands = {demand.gang: demand for demand in attempt.context.demands}
+    if not any(accounts.ceilings(d.queue, may_borrow=d.preemptible) for d in demands.values()):
+        return []
+    victims = (accounts.charges(pod.queue).get(pod.uid) for pod in plan.victims)
+    credits = [*credits_for(books, ending), *((c.pod.queue, c.cost, 1) for c in victims if c)]
+    others = [hold for hold in attempt.yielding if hold not in ending]
+    displaced = []
+    for demand in demands.values():
+        rows = (
+            (each.pod, books.ledger.row(each.node)) for each in holds if each.owner == demand.gang
+        )
+        cost = total(cost_on(pod, row.node if row else None) for pod, row in rows)
+        while True:
+            ceilings = accounts.ceilings(
+                demand.queue, may_borrow=demand.preemptible, credits=credits
+            )
+            over = next((each for each in ceilings if each.excess(cost)), None)
+            if over is None:
+                break
+            within = accounts.tree.subtree(over.queue)
+            other = next((each for each in others if each.pod.queue in within), None)
+            if other is None:
+                raise OverLimitError(over.cause(cost))
+            others.remove(other)
+            displaced.append(other)
+            credits += credits_for(books, [other])
+        credits.append((demand.queue, cost, -1))
+    return displaced

@@ -1,0 +1,107 @@
+"""`reserve`: room set aside for the head of the line, and the gaps that others may use."""
+
+import pytest
+
+from tests.support.core import Core
+from tests.support.manifests import gang, node, nodes, pod, queue
+
+MINUTE = 60
+
+
+def timed(name, minutes, gpus=1, **options):
+    return pod(name, gpus, annotations={"muster.dev/max-runtime": f"{minutes}m"}, **options)
+
+
+def draining():
+    """Two nodes, of which one has just come free and the other will in ten minutes."""
+    core = Core(*nodes(2, 1), timed("ten", 10), timed("twenty", 20))
+    core.add(*gang("big", [1, 1]))
+    core.wait(10 * MINUTE)
+    core.delete("Pod", "ten")
+    return core
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_only_a_job_that_ends_in_time_uses_the_gap(restarts):
+    core = draining()
+    core.add(timed("long", 20), pod("unknown", 1), pod("short", 1, activeDeadlineSeconds=300))
+    if restarts:
+        core.restart()
+    assert sorted(core.bound) == ["short", "twenty"]
+    core.wait(5 * MINUTE)
+    core.delete("Pod", "short")
+    core.wait(5 * MINUTE)
+    core.delete("Pod", "twenty")
+    assert sorted(core.bound) == ["big-0", "big-1"]
+
+
+def test_a_backfiller_that_overstays_is_evicted_when_the_gang_can_start():
+    core = draining()
+    core.add(timed("liar", 5))
+    core.wait(10 * MINUTE - 1)
+    assert core.released == []
+    core.wait(1)
+    core.delete("Pod", "twenty")
+    assert (core.released, sorted(core.bound)) == (["liar"], ["big-0", "big-1"])
+
+
+def test_what_cannot_be_evicted_cannot_backfill():
+    core = draining()
+    keys = {"muster.dev/max-runtime": "1m", "muster.dev/preemptible": "false"}
+    core.add(pod("fixed", 1, annotations=keys))
+    assert list(core.bound) == ["twenty"]
+
+
+def test_a_higher_priority_and_a_guarantee_come_before_a_reservation():
+    for newcomer in pod("p", 1, priority=1), pod("p", 1, labels={"muster.dev/queue": "owner"}):
+        core = draining()
+        core.add(queue("owner", guarantee=1), newcomer)
+        assert "p" in core.bound
+
+
+def test_other_hardware_is_unaffected():
+    h100, t4 = ({"nodeSelector": {"model": model}} for model in ("h100", "t4"))
+    cluster = [node(model, labels={"model": model}) for model in ("h100", "t4")]
+    core = Core(*cluster, pod("busy", 4, **h100))
+    core.add_in_turn(
+        *gang("big", [8], **h100), pod("t4", 1, **t4), pod("small", 1, **h100), pod("cpu")
+    )
+    assert sorted(core.bound) == ["busy", "cpu", "t4"]
+    core.delete("Pod", "busy")
+    assert "big-0" in core.bound
+
+
+@pytest.mark.parametrize(
+    "obstacle", [[], [node("n3", gpus=1), pod("theirs", 1, scheduler="other", nodeName="n3")]]
+)
+def test_a_gang_that_can_never_fit_reserves_nothing(obstacle):
+    core = Core(*nodes(2, 1), *obstacle, *gang("huge", [1] * 3))
+    core.add(pod("small", 1))
+    assert "small" in core.bound
+
+
+def test_a_reservation_that_has_stalled_backs_off_and_comes_back():
+    core = Core(*nodes(3, 1), pod("for-ever", 1, annotations={"muster.dev/preemptible": "false"}))
+    core.add_in_turn(*gang("big", [1] * 3), pod("small", 1))
+    core.wait(10 * MINUTE - 1)
+    assert "small" not in core.bound
+    core.wait(1)
+    assert "small" in core.bound
+    core.wait(10 * MINUTE)
+    core.add(pod("late", 1))
+    assert "late" not in core.bound
+
+
+def test_the_admin_caps_the_share_that_may_idle():
+    config = {"configurations": [{"name": "reserve", "arguments": {"maxIdleShare": 0.25}}]}
+    core = Core(*nodes(4, 1), timed("busy", 60), config=config)
+    core.add_in_turn(*gang("big", [1] * 4), *(pod(f"p{n}", 1) for n in range(3)))
+    assert sorted(core.bound) == ["busy", "p0", "p1"]
+
+
+def test_a_long_drain_outlasts_the_limit_on_holds():
+    core = Core(*nodes(2, 1), timed("slow", 600))
+    core.add_in_turn(*gang("big", [1, 1]), pod("small", 1))
+    core.wait(600 * MINUTE)
+    core.delete("Pod", "slow")
+    assert sorted(core.bound) == ["big-0", "big-1"]

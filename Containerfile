@@ -6,6 +6,7 @@ WORKDIR /src
 COPY pyproject.toml requirements.lock README.md ./
 COPY scheduler scheduler
 COPY plugins plugins
+COPY charts/muster/queues.yaml charts/muster/
 RUN python3 -m venv /opt/muster \
     && /opt/muster/bin/pip install --no-cache-dir --constraint requirements.lock '.[agent]'
 

@@ -8,11 +8,14 @@ imagePullSecrets: []
 # Muster schedules the pods whose spec.schedulerName is one of these.
 schedulerNames: [muster]
 
-# The scheduler's configuration: actions, tiers and configurations. Omitted keys keep their defaults.
+# The scheduler's configuration: actions, tiers, configurations and coordinator. Omitted keys keep
+# their defaults. The default actions are "allocate, reclaim, preempt, reserve".
 config: {}
 
-# Which PodGroup definitions to create. Helm never changes or deletes one that exists.
+# Which definitions to create. Helm never deletes one.
 crds:
+  queues: true  # Muster's own, queues.muster.dev, which is upgraded with the chart.
+  # The PodGroups of other projects. One that exists is never changed.
   godel: true  # scheduling.godel.kubewharf.io
   schedulerPlugins: true  # scheduling.x-k8s.io
   koordinator: false  # scheduling.sigs.k8s.io

@@ -10,6 +10,7 @@ import yaml
 from muster.kube.client import ApiError
 from muster.sandbox.control_plane import control_plane
 from tests.support.cluster import open_cluster
+from tests.support.manifests import queue
 from tests.support.waiting import eventually, eventually_passes
 
 CHART = Path(__file__).parents[2] / "charts" / "muster"
@@ -20,6 +21,7 @@ SCHEDULER_PLUGINS = "scheduling.x-k8s.io"
 KOORDINATOR = "scheduling.sigs.k8s.io"
 VOLCANO = "scheduling.volcano.sh"
 DIALECTS = {GODEL, SCHEDULER_PLUGINS, KOORDINATOR, VOLCANO}
+QUEUES = "queues.muster.dev"
 
 ALL_CRDS = {"godel": True, "schedulerPlugins": True, "koordinator": True, "volcano": True}
 NO_CRDS = dict.fromkeys(ALL_CRDS, False)
@@ -50,9 +52,9 @@ async def helm(cluster, command, release="muster", *, check=True, **values):
 
 
 async def definitions(cluster):
-    """Each definition by its group, with everything that a write to it would change."""
+    """Each PodGroup definition by its group, with everything that a write to it would change."""
     found = {}
-    for crd in await cluster.list(CRD):
+    for crd in await cluster.list(CRD, fieldSelector=f"metadata.name!={QUEUES}"):
         metadata = crd["metadata"]
         del metadata["resourceVersion"], metadata["managedFields"]  # These follow the status too.
         found[crd["spec"]["group"]] = metadata, crd["spec"]
@@ -139,6 +141,35 @@ async def test_definitions_and_their_groups_outlive_switches_and_releases(cluste
     assert await cluster.get(f"{GODEL}/v1alpha1/PodGroup", "train")
 
 
+async def test_the_queue_definition_follows_its_own_release_and_outlives_it(cluster):
+    columns = "/spec/versions/0/additionalPrinterColumns"
+
+    async def make_old():
+        patch = [{"op": "remove", "path": columns}]
+        await cluster.patch(CRD, QUEUES, patch, content_type="application/json-patch+json")
+
+    async def is_current():
+        return "additionalPrinterColumns" in (await cluster.get(CRD, QUEUES))["spec"]["versions"][0]
+
+    await helm(cluster, "install", crds={"queues": False})
+    assert await cluster.get(CRD, QUEUES) is None
+    await helm(cluster, "upgrade", replicas=1)
+    await cluster.create(queue("team"))
+    await make_old()
+    await helm(cluster, "install", "other")
+    assert not await is_current()
+    await helm(cluster, "upgrade", replicas=1)
+    assert await is_current()
+
+    await helm(cluster, "upgrade", crds={"queues": False})
+    await helm(cluster, "upgrade", replicas=1)
+    await cluster.helm("uninstall", "muster", "other")
+    await make_old()
+    await helm(cluster, "install")
+    assert await is_current()
+    assert await cluster.get("muster.dev/v1/Queue", "team")
+
+
 async def test_a_tool_that_only_renders_always_gets_definitions_it_may_not_prune(cluster):
     await helm(cluster, "install")
     rendered = yaml.safe_load_all((await helm(cluster, "template")).stdout)
@@ -152,7 +183,7 @@ async def test_a_tool_that_only_renders_always_gets_definitions_it_may_not_prune
         each["spec"]["group"]: each["metadata"]["annotations"]
         for each in rendered
         if each and each["kind"] == CRD
-    } == {GODEL: marks, SCHEDULER_PLUGINS: marks}
+    } == {GODEL: marks, SCHEDULER_PLUGINS: marks, "muster.dev": marks}
 
 
 async def test_the_definitions_keep_what_their_clients_write(cluster):
@@ -201,6 +232,7 @@ async def test_by_default_kubectl_takes_podgroups_to_mean_godels(cluster):
         ({"otlp": {"protocol": "udp"}}, "protocol"),
         ({"logLevel": "loud"}, "logLevel"),
         ({"config": {"action": "allocate"}}, "action"),
+        ({"config": {"coordinator": {"halfLife": "1h"}}}, "halfLife"),
         ({"agent": {"pretendGpus": [0]}}, "pretendGpus"),
         ({"image": {"repository": ""}}, "repository"),
     ],
@@ -213,6 +245,7 @@ async def test_the_schema_refuses_a_bad_value_by_name(cluster, values, culprit):
 
 async def test_values_reach_the_pods(cluster):
     config = {"actions": "allocate", "tiers": [{"plugins": [{"name": "packing"}]}]}
+    config["coordinator"] = {"usageHalfLife": "1h", "filterPlugins": ["quota"]}
     placement = {
         "imagePullSecrets": [{"name": "pull"}],
         "priorityClassName": "system-cluster-critical",
@@ -320,14 +353,17 @@ async def rights_of(cluster, account, namespace):
 async def test_the_service_account_may_do_what_muster_needs_and_nothing_else(cluster):
     storage = "storageclasses csinodes csidrivers csistoragecapacities volumeattachments"
     everywhere = {
-        *rights([""], "nodes namespaces", "list watch"),
+        *rights([""], "nodes namespaces resourcequotas", "list watch"),
         *rights([""], "nodes", "patch"),
         *rights(["muster.dev"], "placements", "create"),
         *rights([""], "pods", "list watch get delete"),
         *rights([""], "pods/binding events", "create"),
         *rights([""], "pods/status", "patch"),
         *rights([""], "persistentvolumeclaims persistentvolumes", "list watch patch"),
-        *rights(["batch"], "jobs", "list watch"),
+        *rights(["batch"], "jobs", "list watch patch"),
+        *rights(["muster.dev"], "queues", "list watch"),
+        *rights(["muster.dev"], "queues/status", "patch"),
+        *rights(["policy"], "poddisruptionbudgets", "list watch"),
         *rights(["scheduling.k8s.io"], "priorityclasses", "list watch"),
         *rights(["storage.k8s.io"], storage, "list watch"),
         *rights(DIALECTS, "podgroups", "list watch patch"),
@@ -336,6 +372,7 @@ async def test_the_service_account_may_do_what_muster_needs_and_nothing_else(clu
     at_home = {
         *rights(["coordination.k8s.io"], "leases", "create"),
         *rights(["coordination.k8s.io"], "leases", "get update", name="muster"),
+        *rights([""], "configmaps", "get create patch", name="muster-usage"),
     }
     await helm(cluster, "install")
     anyones = await rights_of(cluster, "stranger", "default")

@@ -30,6 +30,12 @@ namespace: {{ .Release.Namespace | quote }}
 labels: {{- include "muster.labels" . | nindent 2 }}
 {{- end }}
 
+{{- define "muster.neverPruned" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Prune=false,Delete=false
+kustomize.toolkit.fluxcd.io/prune: disabled
+{{- end }}
+
 {{- define "muster.serviceAccount" -}}
 name: {{ include "muster.name" . }}
 namespace: {{ .Release.Namespace | quote }}

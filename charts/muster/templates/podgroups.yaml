@@ -10,7 +10,7 @@ ordinary objects, marked in each tool's own way as never to be pruned.
 Helm's crds/ folder would not do: it has no switches, and an upgrade does not read it.
 */}}
 {{- $seesCluster := lookup "v1" "Namespace" "" "default" }}
-{{- range $dialect, $wanted := .Values.crds }}
+{{- range $dialect, $wanted := omit .Values.crds "queues" }}
 {{- $crd := $.Files.Get (printf "podgroups/%s.yaml" $dialect) | fromYaml }}
 {{- if and $wanted (not (lookup $crd.apiVersion $crd.kind "" $crd.metadata.name)) }}
 ---
@@ -22,9 +22,7 @@ metadata:
     {{- if $seesCluster }}
     helm.sh/hook: pre-install,pre-upgrade
     {{- end }}
-    helm.sh/resource-policy: keep
-    argocd.argoproj.io/sync-options: Prune=false,Delete=false
-    kustomize.toolkit.fluxcd.io/prune: disabled
+    {{- include "muster.neverPruned" . | nindent 4 }}
     {{- with $crd.metadata.annotations }}
     {{- toYaml . | nindent 4 }}
     {{- end }}

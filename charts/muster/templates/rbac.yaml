@@ -9,7 +9,7 @@ metadata:
   labels: {{- include "muster.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [nodes, namespaces]
+    resources: [nodes, namespaces, resourcequotas]
     verbs: [list, watch]
   # To ask a node's agent for a size of slice. An admission policy allows no other change.
   - apiGroups: [""]
@@ -35,8 +35,18 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
+  # Muster patches a suspended Job to resume it on admission.
   - apiGroups: [batch]
     resources: [jobs]
+    verbs: [list, watch, patch]
+  - apiGroups: [muster.dev]
+    resources: [queues]
+    verbs: [list, watch]
+  - apiGroups: [muster.dev]
+    resources: [queues/status]
+    verbs: [patch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
     verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
@@ -78,6 +88,11 @@ rules:
     resources: [leases]
     resourceNames: [{{ include "muster.name" . }}]
     verbs: [get, update]
+  # The usage history. Muster creates it by server-side apply, which RBAC can limit to one name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "muster.name" . }}-usage]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,0 +1,119 @@
+# The Queue. The chart installs this file, and the Python package links to it for the demo.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: queues.muster.dev
+spec:
+  group: muster.dev
+  scope: Cluster
+  names:
+    kind: Queue
+    listKind: QueueList
+    plural: queues
+    singular: queue
+    shortNames: [mq]  # Volcano has queues too.
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Parent, type: string, jsonPath: .spec.parent}
+        - {name: GPU-Guarantee, type: string, jsonPath: .spec.guarantee.nvidia\.com/gpu}
+        - {name: GPU-Limit, type: string, jsonPath: .spec.limit.nvidia\.com/gpu}
+        - {name: GPU-Used, type: string, jsonPath: .status.used.nvidia\.com/gpu}
+        - {name: GPU-Borrowed, type: string, jsonPath: .status.borrowed.nvidia\.com/gpu}
+        - {name: Waiting, type: integer, jsonPath: .status.waiting}
+        - {name: Weight, type: number, jsonPath: .spec.weight, priority: 1}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Problem, type: string, jsonPath: .status.problem}
+      schema:
+        openAPIV3Schema:
+          description: A team's share of the cluster.
+          type: object
+          x-kubernetes-validations:
+            - rule: "!has(self.spec) || !has(self.spec.parent) || self.spec.parent != self.metadata.name"
+              fieldPath: .spec.parent
+              message: a queue cannot be its own parent
+          properties:
+            spec:
+              type: object
+              x-kubernetes-validations:
+                - rule: >-
+                    !has(self.guarantee) || !has(self.limit) || self.guarantee.all(name,
+                    !(name in self.limit) || !(type(self.guarantee[name]) == int
+                    ? quantity('0').add(int(self.guarantee[name])) : quantity(self.guarantee[name])
+                    ).isGreaterThan(type(self.limit[name]) == int
+                    ? quantity('0').add(int(self.limit[name])) : quantity(self.limit[name])))
+                  fieldPath: .guarantee
+                  message: a guarantee cannot be above the limit of the same resource
+              properties:
+                parent:
+                  description: The queue whose limit and share cover this one. It need not exist yet.
+                  type: string
+                  maxLength: 253
+                  x-kubernetes-validations:
+                    - rule: self.matches('^([a-z0-9]([-.a-z0-9]*[a-z0-9])?)?$')
+                      message: must be the name of a queue, in lower case
+                guarantee:
+                  description: >-
+                    What the queue can take back from those who borrow it. Slices count toward
+                    nvidia.com/gpu by their share of a card. muster.dev/gpu-memory is in gb.
+                  type: object
+                  # More would pass the API server's bound on the cost of the rules.
+                  maxProperties: 15
+                  x-kubernetes-validations: &resources
+                    - rule: >-
+                        self.all(name, name.matches('^(cpu|memory|pods|ephemeral-storage|hugepages-.+|.+/.+)$')
+                        && !name.matches('^(requests|limits)[.]'))
+                      message: each key must be a resource as a pod names it, such as cpu or nvidia.com/gpu
+                  additionalProperties: &quantity
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                      - rule: "type(self) == int ? self >= 0 : isQuantity(self) && !self.startsWith('-')"
+                        message: must be a quantity of zero or more, such as 8, 500m or 16Gi
+                limit:
+                  description: >-
+                    The most that the queue and those below it may use. A resource that is not
+                    listed has no limit.
+                  type: object
+                  maxProperties: 15
+                  x-kubernetes-validations: *resources
+                  additionalProperties: *quantity
+                weight:
+                  description: Its fair share, relative to its siblings. The default is 1.
+                  type: number
+                  minimum: 0
+                  exclusiveMinimum: true
+                namespaces:
+                  description: >-
+                    The namespaces that may use it, and whose pods go to it if they name no queue.
+                    With none, or with "*" among them, any namespace may use it.
+                  type: array
+                  maxItems: 4096
+                  x-kubernetes-list-type: set
+                  items:
+                    type: string
+                    maxLength: 63
+                    x-kubernetes-validations:
+                      - rule: self.matches('^([*]|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$')
+                        message: must be the name of a namespace, or "*"
+            status:
+              description: Written by the scheduler. Each figure includes the queues below.
+              type: object
+              properties:
+                used:
+                  description: What its bound pods take, and the room that is held for others.
+                  type: object
+                  additionalProperties: {type: string}
+                borrowed:
+                  description: The part of that use above its guarantee, which others can reclaim.
+                  type: object
+                  additionalProperties: {type: string}
+                waiting:
+                  description: How many gangs wait. A plain pod is a gang of one.
+                  type: integer
+                problem:
+                  description: Why no new pod can start in it.
+                  type: string

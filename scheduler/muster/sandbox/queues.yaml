@@ -1,0 +1,1 @@
+../../../charts/muster/queues.yaml

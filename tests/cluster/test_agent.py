@@ -9,7 +9,7 @@ import pytest
 from grpc.aio import AioRpcError
 from msgspec.structs import replace
 
-from muster.agent import daemon, view
+from muster.agent import daemon, leftovers, plugin, view
 from muster.agent.hardware import HardwareError
 from muster.agent.kubelet import Kubelet
 from muster.agent.mps import PretendMps
@@ -172,6 +172,44 @@ async def test_a_foreign_pod_and_a_force_deleted_one_are_strays_while_they_hold_
     await rig.publishes(lambda inventory: strays(inventory) == expected)
     rig.kubelet.held.clear()
     await rig.publishes(lambda inventory: not strays(inventory))
+
+
+@pytest.mark.parametrize(("cards", "card"), [("1", "GPU-b"), (None, "GPU-c")])
+async def test_a_deleted_pods_card_is_closed_until_its_processes_end(
+    rig, cluster, cards, card, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(leftovers, "_PROCESSES", tmp_path)
+    monkeypatch.setattr(plugin, "_LEFTOVER_SECONDS", 0)
+    (tmp_path / "7").mkdir()
+    (tmp_path / "7" / "cgroup").write_text("0::/../cri-containerd-c0ffee.scope\n")
+    await rig.kubelet.admit(await rig.bind("gone", cards, gpus=1), WHOLE)
+    status = {"containerStatuses": [{"name": "main", "containerID": "containerd://c0ffee"}]}
+    await cluster.patch("Pod", "gone", {"status": status}, subresource="status")
+    expected = {card: [f"{cluster.namespace}/gone"]}
+    await rig.publishes(lambda inventory: strays(inventory) == ({} if cards else expected))
+
+    await cluster.force_delete("Pod", "gone")
+    # Its size is served only once the agent's watch has passed the deletion.
+    successor = await rig.bind("successor", card, requests=slice_of(9))
+    await eventually(lambda: rig.kubelet.healthy("nvidia.com/gpu-9gb"))
+    rig.kubelet.held.clear()
+    await rig.kubelet.admit(successor, "nvidia.com/gpu-9gb")
+    with pytest.raises(AioRpcError, match=r"deleted pod .*/gone still has processes"):
+        await rig.kubelet.pre_start(successor)
+    await rig.publishes(lambda inventory: strays(inventory) == expected)
+    elsewhere = await rig.bind("elsewhere", "GPU-a", requests=slice_of(4))
+    await rig.kubelet.admit(elsewhere, SLICE)
+    await rig.kubelet.pre_start(elsewhere)
+
+    (tmp_path / "7" / "cgroup").unlink()
+    await rig.kubelet.pre_start(successor)
+    await rig.publishes(lambda inventory: not strays(inventory))
+
+
+async def test_a_pod_with_absurd_amounts_harms_no_other(rig):
+    await rig.bind("absurd", requests={"cpu": "1e2000", SLICE: 0})
+    ours = await rig.bind("ours", "GPU-b", requests=slice_of(4))
+    assert (await rig.kubelet.admit(ours, SLICE))[CARD] == "GPU-b"
 
 
 async def test_without_mps_slices_are_unhealthy_and_do_not_start(rig):

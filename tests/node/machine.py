@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tarfile
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -103,6 +104,11 @@ class Machine:
         report = self.reports / f"{pod['metadata']['uid']}.{container}"
         lines = report.read_text().splitlines() if report.exists() else []
         return [tuple(line.split("|")) for line in lines]
+
+    def processes_of(self, container_id):
+        with suppress(OSError):  # The cgroup goes with the container.
+            return Path(f"/sys/fs/cgroup/memory/k8s.io/{container_id}/tasks").read_text().split()
+        return []
 
     def _start_containerd(self):
         config = self._write("containerd.toml", _CONTAINERD.encode())

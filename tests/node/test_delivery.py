@@ -131,6 +131,15 @@ async def restart_kubelet(cluster, machine):
     machine.kubelet.kill()
     machine.start_kubelet()
     await eventually(lambda: (machine.registrations() - before).keys() == before.keys())
+    # A report of no GPUs may still be on its way, and the kubelet would admit pods by it.
+    stale = await cluster.get("Node", NODE)
+
+    async def offers_all_again():
+        status = (await cluster.get("Node", NODE))["status"]
+        is_new = status["conditions"] != stale["status"]["conditions"]
+        return is_new and all(status["allocatable"][name] != "0" for name in before)
+
+    await eventually(offers_all_again)
 
 
 @pytest.mark.parametrize("restart", [restart_agent, restart_kubelet])
@@ -200,3 +209,22 @@ async def test_any_user_reaches_the_cards_daemon_and_none_starts_without_it(clus
     (pipes / "deaf").unlink()
     await eventually(lambda: len(machine.runs_of(client, "c0")) == 2, within_seconds=120)
     assert_delivered(machine, [client])
+
+
+async def test_no_container_starts_in_the_memory_of_a_force_deleted_pod(cluster, machine):
+    stubborn = pod(machine, "stubborn", slice_of(30))
+    command = stubborn["spec"]["containers"][0]["command"]
+    command[-1] = command[-1].replace("trap exit TERM", "trap '' TERM")
+    others = pod(machine, "others", {"nvidia.com/gpu": len(CARDS_GB) - 1})
+    stubborn, _ = await start(cluster, machine, [stubborn, others])
+    successor = await cluster.create(pod(machine, "successor", slice_of(30)))
+
+    async def container_id():
+        status = (await cluster.get("Pod", "stubborn"))["status"]
+        return status.get("containerStatuses", [{}])[0].get("containerID")
+
+    name = (await eventually(container_id)).partition("://")[2]
+    assert machine.processes_of(name)
+    await cluster.force_delete("Pod", "stubborn")
+    await eventually(lambda: machine.runs_of(successor, "c0"))
+    assert not machine.processes_of(name)

@@ -148,7 +148,7 @@ class _Agent:
     async def _inventory(self) -> Inventory:
         if problem := self._problem():
             return Inventory((), _INVENTORY_VERSION, problem)
-        strays = sorted(await self._view.strays())
+        strays = sorted(await self._view.strays() | await self._view.leftovers.remaining())
         cards = tuple(
             replace(card, strays=tuple(pod for uuid, pod in strays if uuid == card.uuid))
             for card in self._view.cards

@@ -22,6 +22,9 @@ log = structlog.get_logger()
 _OPTIONS = protocol.Options(pre_start_required=True, offers_preference=True)
 # How long the kubelet may take to open its stream, once it has accepted a registration.
 _CONNECT_SECONDS = 10
+# The kubelet allows the call 30 s, and takes over 10 s to try again after a refusal.
+_LEFTOVER_SECONDS = 10
+_RETRY_SECONDS = 0.2
 
 _M = TypeVar("_M", bound=Message)
 
@@ -132,9 +135,19 @@ class DevicePlugin:
 
     async def _pre_start(self, request: DeviceIds) -> Message:
         """A refusal here is not final: the kubelet tries to start the container again."""
-        for uuid in cards_of(request.ids):
+        uuids = cards_of(request.ids)
+        await self._outwait_leftovers(uuids)
+        for uuid in uuids:
             if self._resource == WHOLE_CARD:
                 await self._mps.vacate(uuid)
             elif not await self._mps.answers(uuid):
                 raise RefusalError(f"the MPS daemon of {uuid} is down, so no cap would hold")
         return Message()
+
+    async def _outwait_leftovers(self, uuids: list[str]) -> None:
+        """The scheduler gives a deleted pod's room away before the agent can tell it not to."""
+        deadline = anyio.current_time() + _LEFTOVER_SECONDS
+        while pods := {p for card, p in await self._view.leftovers.remaining() if card in uuids}:
+            if anyio.current_time() > deadline:
+                raise RefusalError(f"the deleted pod {min(pods)} still has processes on the card")
+            await anyio.sleep(_RETRY_SECONDS)

@@ -120,14 +120,18 @@ class Occupancy:
                 yield from (holding for holding in holdings if holding.card == uuid)
 
     def _chosen(self, tenant: Tenant) -> list[str]:
-        """A pod that was planned from the node's labels names its cards by index."""
-        by_index = {str(card.index): uuid for uuid, card in self._cards.items()}
-        return [by_index.get(name, name) for name in tenant.cards]
+        return chosen_cards(tenant, self._cards.values())
 
     def _no_room(self, caller: Tenant, resource: str) -> str:
         if caller.cards:
             return f"pod {caller.key} finds no free {resource} on {', '.join(caller.cards)}"
         return f"too few cards are idle for pod {caller.key}: the others hold slices or are taken"
+
+
+def chosen_cards(tenant: Tenant, cards: Iterable[Card]) -> list[str]:
+    """Their UUIDs. A pod that was planned from the node's labels names its cards by index."""
+    by_index = {str(card.index): card.uuid for card in cards}
+    return [by_index.get(name, name) for name in tenant.cards]
 
 
 def _is_foreign(tenant: Tenant) -> bool:

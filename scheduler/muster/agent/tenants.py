@@ -7,7 +7,7 @@ import msgspec
 
 from muster.agent.protocol import NodeResources
 from muster.kube.wire.common import Metadata, Wire, object_key
-from muster.kube.wire.requests import Container, asked_by
+from muster.kube.wire.requests import Container
 from muster.model.gpus import takes_cards
 from muster.model.placements import CARDS
 from muster.model.profiles import extract_gpu_id
@@ -23,6 +23,7 @@ class Tenant(msgspec.Struct, frozen=True):
     app_needs: frozenset[tuple[str, str]]
     started: bool
     ended: bool
+    container_ids: tuple[str, ...] = ()  # As the runtime knows them.
 
 
 class Holding(NamedTuple):
@@ -42,9 +43,15 @@ class _Spec(Wire, frozen=True):
     init_containers: tuple[Container, ...] = ()
 
 
+class _ContainerStatus(Wire, frozen=True):
+    container_id: str = msgspec.field(default="", name="containerID")
+
+
 class _Status(Wire, frozen=True):
     phase: str = "Pending"
     start_time: str | None = None
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
 
 
 class _Pod(Wire, frozen=True):
@@ -56,6 +63,7 @@ class _Pod(Wire, frozen=True):
 def read_tenant(raw: msgspec.Raw) -> Tenant:
     pod = msgspec.json.decode(raw, type=_Pod)
     app_needs = _needs(pod.spec.containers)
+    statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
     return Tenant(
         pod.metadata.key,
         cards=tuple(filter(None, pod.metadata.annotations.get(CARDS, "").split(","))),
@@ -63,6 +71,7 @@ def read_tenant(raw: msgspec.Raw) -> Tenant:
         app_needs=app_needs,
         started=pod.status.start_time is not None or pod.status.phase != "Pending",
         ended=pod.status.phase in ("Succeeded", "Failed"),
+        container_ids=tuple(filter(None, (s.container_id.partition("://")[2] for s in statuses))),
     )
 
 
@@ -80,9 +89,11 @@ def read_holdings(listing: NodeResources) -> Holdings:
 
 
 def _needs(containers: tuple[Container, ...]) -> frozenset[tuple[str, str]]:
+    """No amount is parsed, so that one pod's absurd figure cannot stop the agent for all."""
     return frozenset(
         (container.name, resource)
         for container in containers
-        for resource, amount in asked_by(container).items()
-        if amount and takes_cards(resource)
+        if container.resources
+        for resource, amount in container.resources.limits.items()
+        if amount != "0" and takes_cards(resource)
     )

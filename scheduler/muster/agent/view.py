@@ -8,7 +8,8 @@ import msgspec
 import structlog
 
 from muster.agent.kubelet import Kubelet, KubeletError
-from muster.agent.steering import Occupancy, RefusalError
+from muster.agent.leftovers import Leftovers
+from muster.agent.steering import Occupancy, RefusalError, chosen_cards
 from muster.agent.tenants import Tenant, read_tenant
 from muster.kube.client import Client, KubeError
 from muster.kube.watch import Change, Updated, Watch
@@ -38,6 +39,7 @@ class NodeView:
         self.cards: tuple[Card, ...] = ()
         self.node: Metadata | None = None
         self.changed = anyio.Event()
+        self.leftovers = Leftovers()
         self._client = client
         self._kubelet = kubelet
         self._tenants: dict[str, Tenant] = {}
@@ -115,6 +117,7 @@ class NodeView:
             if isinstance(change, Updated):
                 tenant = read_tenant(change.raw)
                 self._tenants[tenant.key] = tenant
-            else:
-                self._tenants.pop(object_key(change.namespace, change.name), None)
+            elif gone := self._tenants.pop(object_key(change.namespace, change.name), None):
+                strayed_to = {card for card, pod in self._strays if pod == gone.key}
+                self.leftovers.add(gone, strayed_to or set(chosen_cards(gone, self.cards)))
         self.changed.set()

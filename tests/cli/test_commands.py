@@ -69,10 +69,14 @@ def test_with_no_control_plane_the_demo_says_so_and_uses_the_simulator(tmp_path)
     assert starts == [("alpha", "0s")] * 4 + [("beta", "4s")] * 4
     cards = dict(re.findall(r"(chat|tune|embed|lab) +gpu-3 +(\d) +0s", result.stdout))
     assert (len(cards), {cards["chat"], cards["tune"]}) == (4, {"0", "1"})
+    assert len(re.findall(r"serve-\d +gpu-4 +60s", result.stdout)) == 2
+    assert len(re.findall(r"sweep-\d +gpu-4 +0s +Preempted", result.stdout)) == 2
 
 
 def test_a_wheel_works_outside_the_checkout(tmp_path):
     site = install(ROOT, tmp_path / "site")
+    definition = (site / "muster/sandbox/queues.yaml").read_text()
+    assert definition == (ROOT / "charts/muster/queues.yaml").read_text()
     # Without `site`, Python skips the editable install. The dependencies alone are linked in.
     for each in Path(sysconfig.get_path("purelib")).iterdir():
         if "muster" not in each.name and not (site / each.name).exists():

@@ -24,6 +24,9 @@ def test_the_story_is_told_and_nothing_is_left(tmp_path):
     assert re.search(r"beta-3 +Running +gpu-", result.stdout)
     assert "default/beta  bound  4 pods" in result.stdout
     assert re.search(r"gpu-3 +\d +Pretend +Healthy +80gb .*1x60gb.*default/chat", result.stdout)
+    assert re.search(r"research +1 +gpu=2 +- +gpu=4 +gpu=2 +0", result.stdout)
+    assert re.search(r"product +1 +gpu=2 +- +gpu=2 +- +0", result.stdout)
+    assert re.search(r"Evicted: sweep-\d, sweep-\d\.", result.stdout)
     assert working_in(tmp_path) == list(tmp_path.iterdir()) == []
 
 
@@ -57,11 +60,12 @@ def assert_stops(process, stop, folder):
 
 
 def test_keep_prints_commands_that_work_until_ctrl_c(keeper, tmp_path):
-    advice = "".join(read_through(keeper, "--server")[-4:])
+    advice = "".join(read_through(keeper, "--server")[-5:])
     env = os.environ | {"KUBECACHEDIR": str(tmp_path.with_name("kubectl-cache"))}
     shown = subprocess.check_output(["sh", "-ec", advice], env=env, text=True, timeout=60)
     assert "alpha-0" in shown
     assert "default/chat" in shown
+    assert "research" in shown
     assert "default/beta  bound" in shown
     assert_stops(keeper, signal.SIGINT, tmp_path)
 

@@ -4,10 +4,11 @@ Nothing here writes. A failure is an `InputError`. What is left out of an answer
 """
 
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -20,6 +21,8 @@ from muster.model.errors import InputError, quoted
 from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.state.events import Event, NodeUpdated, PodUpdated
+
+T = TypeVar("T")
 
 EVERYWHERE = ""  # In place of a namespace.
 
@@ -53,12 +56,17 @@ class Reader:
         self._client = client
 
     async def events(self, kind: kinds.Kind, namespace: str = EVERYWHERE) -> list[Event]:
+        return await self.objects(kind, kind.updated, namespace)
+
+    async def objects(
+        self, kind: kinds.Kind, read: Callable[[kinds.Raw], T], namespace: str = EVERYWHERE
+    ) -> list[T]:
         """One for each object. A custom kind that the cluster does not serve has none."""
         what = _describe(kind, namespace)
         try:
             # Asked first, since RBAC refuses a list even of a kind that does not exist.
             if kind in kinds.BUILT_IN or await served(self._client, kind.api_version, kind.plural):
-                return await self._list(kind, namespace)
+                return await self._list(kind, read, namespace)
         except KubeError as error:
             if isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN:
                 raise ForbiddenError(f"you may not list {what}") from error
@@ -90,21 +98,23 @@ class Reader:
         events = await self.events(kinds.POD, namespace)
         return [event.pod for event in events if isinstance(event, PodUpdated)]
 
-    async def _list(self, kind: kinds.Kind, namespace: str) -> list[Event]:
+    async def _list(
+        self, kind: kinds.Kind, read: Callable[[kinds.Raw], T], namespace: str
+    ) -> list[T]:
         path = collection_path(kind, namespace)
         params: dict[str, str | int] = {"limit": _PAGE_SIZE}
-        events: list[Event] = []
+        found: list[T] = []
         while True:
             body = await self._client.request("GET", path, params=params)
             page = msgspec.json.decode(body, type=_Page)
-            events += (event for raw in page.items or () if (event := self._read(kind, raw)))
+            found += (each for raw in page.items or () if (each := self._read(kind, read, raw)))
             if not page.metadata.continue_token:
-                return events
+                return found
             params["continue"] = page.metadata.continue_token
 
-    def _read(self, kind: kinds.Kind, raw: msgspec.Raw) -> Event | None:
+    def _read(self, kind: kinds.Kind, read: Callable[[kinds.Raw], T], raw: msgspec.Raw) -> T | None:
         try:
-            return kind.updated(raw)
+            return read(raw)
         except (msgspec.MsgspecError, InputError) as error:
             metadata = msgspec.json.decode(raw, type=_Item).metadata
             key = object_key(metadata.namespace, metadata.name)

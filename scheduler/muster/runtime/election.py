@@ -6,18 +6,22 @@ import structlog
 from muster.kube.lease import Lease
 from muster.runtime.actor import Actor
 from muster.runtime.feeds import Feeds
+from muster.runtime.usage_store import UsageStore
 from muster.state.events import LeadershipGained, LeadershipLost
 
 log = structlog.get_logger()
 
 
 class Election:
-    def __init__(self, lease: Lease | None, identity: str, actor: Actor, feeds: Feeds) -> None:
+    def __init__(
+        self, lease: Lease | None, identity: str, actor: Actor, feeds: Feeds, usage: UsageStore
+    ) -> None:
         """With no Lease, this replica always leads."""
         self._lease = lease
         self._identity = identity
         self._actor = actor
         self._feeds = feeds
+        self._usage = usage
         self._ready = False
 
     @property
@@ -56,5 +60,6 @@ class Election:
         await self._lead(epoch)
 
     async def _lead(self, epoch: int) -> None:
+        await self._usage.load()
         await self._actor.submit([LeadershipGained(epoch)])
         log.info("leading", identity=self._identity, epoch=epoch)

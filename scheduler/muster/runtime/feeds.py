@@ -10,6 +10,7 @@ from muster.kube import kinds
 from muster.kube.client import Client, KubeError
 from muster.kube.discovery import Served, api_path, served
 from muster.kube.watch import Change, Removed, Watch
+from muster.kube.wire.queues import ShownQueue, read_shown_queue
 from muster.model.errors import InputError
 from muster.state.events import Event, ReportsLost
 
@@ -26,6 +27,7 @@ class Feeds:
         self, client: Client, submit: Callable[[Sequence[Event]], Awaitable[None]]
     ) -> None:
         self.served: dict[kinds.Kind, Served] = {}
+        self.queues: dict[str, ShownQueue] = {}
         self._client = client
         self._submit = submit
         self._watches = {kind: self._watch(kind) for kind in kinds.BUILT_IN}
@@ -84,9 +86,19 @@ class Feeds:
 
     def _watch(self, kind: kinds.Kind) -> Watch:
         async def deliver(changes: list[Change]) -> None:
+            if kind is kinds.QUEUE:
+                self._note_queues(changes)
             await self._submit([event for each in changes if (event := _translate(kind, each))])
 
         return Watch(self._client, f"{api_path(kind.api_version)}/{kind.plural}", deliver)
+
+    def _note_queues(self, changes: list[Change]) -> None:
+        for change in changes:
+            if isinstance(change, Removed):
+                self.queues.pop(change.name, None)
+            else:
+                shown = read_shown_queue(change.raw)
+                self.queues[shown.queue.key] = shown
 
 
 def _translate(kind: kinds.Kind, change: Change) -> Event | None:

@@ -5,7 +5,6 @@ import os
 import secrets
 import signal
 import socket
-from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -25,8 +24,10 @@ from muster.runtime.election import Election
 from muster.runtime.journal import Journal
 from muster.runtime.metrics import Metrics
 from muster.runtime.outbox import Outbox
+from muster.runtime.queue_status import QueueStatusWriter
 from muster.runtime.routes import Address, Routes, serving
 from muster.runtime.traces.tracer import Tracer, open_tracer
+from muster.runtime.usage_store import UsageStore
 from muster.state.state import State
 
 log = structlog.get_logger()
@@ -34,6 +35,7 @@ log = structlog.get_logger()
 # With the release of the Lease and the last traces, a stop takes at most ten seconds.
 _BIND_DRAIN_SECONDS = 4.0
 _STATUS_DRAIN_SECONDS = 1.0
+_BOOKKEEPERS = 2  # The writers of Queue status and of the usage history.
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -57,7 +59,7 @@ async def _serve(settings: Settings, framework: Framework, tracer: Tracer) -> No
     credentials = await load_credentials(settings.kubeconfig)
     async with AsyncExitStack() as stack:
         # Separate pools, so that neither a renewal nor a watch ever queues behind binds.
-        sizes = (feeds.CONNECTIONS, workers.WORKERS + reporter.WRITERS, 2)
+        sizes = (feeds.CONNECTIONS, workers.WORKERS + reporter.WRITERS + _BOOKKEEPERS, 2)
         watch_client, write_client, lease_client = [
             await stack.enter_async_context(Client(credentials, connections=size)) for size in sizes
         ]
@@ -69,10 +71,15 @@ async def _serve(settings: Settings, framework: Framework, tracer: Tracer) -> No
         actor = Actor(state, outbox, journal)
         sources = feeds.Feeds(watch_client, actor.submit)
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-        lease = Lease(lease_client, credentials.namespace, _lease_name(settings), identity)
-        election = Election(lease if settings.leader_elect else None, identity, actor, sources)
+        name = _lease_name(settings)
+        lease = Lease(lease_client, credentials.namespace, name, identity)
+        usage = UsageStore(actor, write_client, credentials.namespace, f"{name}-usage")
+        election = Election(
+            lease if settings.leader_elect else None, identity, actor, sources, usage
+        )
         pool = workers.Workers(actor, outbox, journal, write_client, election.may_write)
         lane = reporter.Reporter(state, outbox, write_client, sources.served, election.may_write)
+        queues = QueueStatusWriter(state, write_client, sources.queues, election.may_write)
 
         signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
         routes = Routes(state, election, metrics, tracer)
@@ -82,9 +89,14 @@ async def _serve(settings: Settings, framework: Framework, tracer: Tracer) -> No
 
         log.info("started", server=credentials.server, scheduler_names=settings.scheduler_names)
         async with anyio.create_task_group() as tasks:
-            for part in (actor, sources, election, pool, lane):
+            for part in (actor, sources, election, pool, lane, queues):
                 tasks.start_soon(part.run)
-            await _drain_on_signal(signals, pool, outbox)
+            tasks.start_soon(usage.run, election.may_write)
+            log.info("stopping", signal=(await anext(signals)).name)
+            async with anyio.create_task_group() as stopping:
+                stopping.start_soon(_drain, pool, outbox)
+                with anyio.move_on_after(_BIND_DRAIN_SECONDS):
+                    await usage.save(election.may_write)
             tasks.cancel_scope.cancel()
     log.info("stopped")
 
@@ -109,11 +121,8 @@ def _lease_name(settings: Settings) -> str:
     return os.environ.get("MUSTER_LEASE_NAME") or default
 
 
-async def _drain_on_signal(
-    signals: AsyncIterator[signal.Signals], pool: workers.Workers, outbox: Outbox
-) -> None:
+async def _drain(pool: workers.Workers, outbox: Outbox) -> None:
     """Finish the binds that are under way, so that a stop leaves no gang half-bound."""
-    log.info("stopping", signal=(await anext(signals)).name)
     pool.planning = False
     with anyio.move_on_after(_BIND_DRAIN_SECONDS):
         while outbox.binding:  # noqa: ASYNC110

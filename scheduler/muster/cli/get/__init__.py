@@ -48,3 +48,19 @@ def gpus(
 
     only = None if all_namespaces else namespace
     show(lambda reader: survey_gpus(reader, only), output, kubeconfig, context)
+
+
+@get.command()
+def queues(
+    namespace: NamespaceOption = None,
+    all_namespaces: AllNamespacesOption = False,
+    output: OutputOption = Output.TABLE,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+) -> None:
+    """Show the tree of queues and their use. With -n, only those that a namespace may use."""
+    from muster.cli.get.queues import survey_queues
+    from muster.cli.get.showing import show
+
+    only = None if all_namespaces else namespace
+    show(lambda reader: survey_queues(reader, only), output, kubeconfig, context)

@@ -24,6 +24,7 @@ class Stage(Struct, frozen=True):
     reader: Reader
     service: Program
     url: str  # The service's.
+    create: Callable[[list[Body]], Awaitable[None]]
 
     async def until(self, check: Callable[[], Awaitable[bool]]) -> None:
         with anyio.move_on_after(_PATIENCE_SECONDS):
@@ -52,6 +53,7 @@ class Chapter(Struct, frozen=True):
     premise: str
     objects: list[Body]  # In their order of arrival.
     narrate: Callable[[Stage], Awaitable[None]]  # Shows what becomes of them on a live cluster.
+    later: list[Body] = []  # `narrate` creates these. In the simulator they come after a minute.
 
 
 def pod_manifest(name: str, limits: Mapping[str, str], settings: Mapping[str, str]) -> Body:

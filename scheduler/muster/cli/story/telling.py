@@ -10,23 +10,27 @@ import anyio
 
 from muster.cli.options import load_framework
 from muster.cli.simulate import print_fates
-from muster.cli.story import gangs, slices
+from muster.cli.story import gangs, queues, slices
 from muster.cli.story.chapter import Body, Stage, say
 from muster.kube import kinds
 from muster.kube.client import Client, KubeError
 from muster.kube.credentials import load_credentials
+from muster.kube.discovery import served
 from muster.kube.reading import Reader, collection_path
+from muster.kube.wire.common import timestamp
 from muster.model.errors import InputError
 from muster.sandbox.binaries import BinariesUnavailableError, find_binary
 from muster.sandbox.control_plane import ControlPlane, ControlPlaneError, control_plane
+from muster.sandbox.definitions import queue_definition
 from muster.sandbox.kubelet import run_kubelet
 from muster.sandbox.workspace import LOOPBACK, free_ports
 from muster.simulator.admission import admit
 from muster.simulator.manifests import Manifest
 from muster.simulator.simulation import Simulation
 
-_CHAPTERS = (gangs.CHAPTER, slices.CHAPTER)
-_KINDS = {kind.name: kind for kind in kinds.BUILT_IN}
+_CHAPTERS = (gangs.CHAPTER, slices.CHAPTER, queues.CHAPTER)
+_KINDS = {kind.name: kind for kind in (*kinds.BUILT_IN, kinds.QUEUE)}
+_DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _MUSTER = (sys.executable, "-m", "muster")
 _NAMESPACE = "default"
 
@@ -52,18 +56,25 @@ def _tell_simulated() -> None:
     say("Here is the same story in the simulator.")
     for chapter in _CHAPTERS:
         say(chapter.premise)
-        manifests = [Manifest("demo", body) for body in chapter.objects]
+        manifests = [*_arriving(chapter.objects, 0), *_arriving(chapter.later, 60)]
         fates = Simulation(load_framework(None), ["muster"]).run(admit(manifests).events)
         print_fates(sorted(fates, key=lambda fate: fate.name))
+
+
+def _arriving(objects: list[Body], second: int) -> list[Manifest]:
+    created = {"creationTimestamp": timestamp(second)}
+    return [Manifest("demo", body | {"metadata": body["metadata"] | created}) for body in objects]
 
 
 async def _tell_live(plane: ControlPlane, *, keep: bool) -> None:
     url = f"http://{LOOPBACK}:{free_ports(1)[0]}"
     flags = ["--kubeconfig", str(plane.kubeconfig), "--listen", url.removeprefix("http://")]
-    service = plane.workspace.start("muster", [*_MUSTER, "run", *flags])
     credentials = await load_credentials(plane.kubeconfig)
     async with Client(credentials, connections=2) as client:
-        stage = Stage(Reader(client, _NAMESPACE), service, url)
+        await client.request("POST", _DEFINITIONS, queue_definition())
+        service = plane.workspace.start("muster", [*_MUSTER, "run", *flags])
+        stage = Stage(Reader(client, _NAMESPACE), service, url, partial(_create, client))
+        await stage.until(partial(_serves_queues, client))
         await stage.until(partial(_is_ready, url))
         say("Muster is running.")
         failure = None
@@ -72,7 +83,7 @@ async def _tell_live(plane: ControlPlane, *, keep: bool) -> None:
             try:
                 for chapter in _CHAPTERS:
                     say(chapter.premise)
-                    await _create(client, chapter.objects)
+                    await stage.create(chapter.objects)
                     await chapter.narrate(stage)
                 if keep:
                     await _linger(plane, url)
@@ -94,8 +105,13 @@ async def _linger(plane: ControlPlane, url: str) -> None:
     print(f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
     print(f"  {shlex.quote(str(kubectl))} get pods -o wide")
     print(f"  {shlex.join(_MUSTER)} get gpus")
+    print(f"  {shlex.join(_MUSTER)} get queues")
     print(f"  {shlex.join(_MUSTER)} trace beta --server {url}", flush=True)
     await anyio.sleep_forever()
+
+
+async def _serves_queues(client: Client) -> bool:
+    return await served(client, kinds.QUEUE.api_version, kinds.QUEUE.plural) is not None
 
 
 async def _is_ready(url: str) -> bool:

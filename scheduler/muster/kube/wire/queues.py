@@ -7,8 +7,8 @@ import msgspec
 from muster.kube.wire.common import Metadata, Quantities, Selector, Wire, read_milli
 from muster.model.catalog import DisruptionBudget
 from muster.model.errors import InputError
-from muster.model.queues import GPU_PARTS, Queue
-from muster.model.resources import GPU, from_milli
+from muster.model.queues import GPU_PARTS, Queue, format_quota
+from muster.model.resources import GPU, Resources, from_milli
 
 QUEUE_API = "muster.dev/v1"
 
@@ -16,6 +16,7 @@ QUEUE_API = "muster.dev/v1"
 class _Queue(Wire, frozen=True):
     metadata: Metadata
     spec: Any = None
+    status: Any = None
 
 
 class _QueueSpec(Wire, frozen=True):
@@ -24,6 +25,21 @@ class _QueueSpec(Wire, frozen=True):
     limit: Quantities = {}
     weight: Annotated[float, msgspec.Meta(gt=0)] = 1.0
     namespaces: tuple[str, ...] = ()
+
+
+class QueueStatus(Wire, frozen=True):
+    used: dict[str, str] = {}
+    borrowed: dict[str, str] = {}
+    waiting: int = 0
+    problem: str = ""
+
+
+class ShownQueue(msgspec.Struct, frozen=True):
+    """The status is kept out of `Queue`, or each write of it would have waiting gangs retried."""
+
+    uid: str
+    queue: Queue
+    status: QueueStatus | None
 
 
 class _BudgetSpec(Wire, frozen=True):
@@ -50,6 +66,19 @@ def read_queue(raw: bytes | msgspec.Raw) -> Queue:
     except (msgspec.ValidationError, InputError) as error:
         return Queue(wire.metadata.name, problem=str(error))
     return Queue(wire.metadata.name, spec.parent, guarantee, limit, spec.weight, spec.namespaces)
+
+
+def read_shown_queue(raw: bytes | msgspec.Raw) -> ShownQueue:
+    wire = msgspec.json.decode(raw, type=_Queue)
+    try:
+        status = msgspec.convert(wire.status, QueueStatus)
+    except msgspec.ValidationError:
+        status = None
+    return ShownQueue(wire.metadata.uid, read_queue(raw), status)
+
+
+def write_quota(amounts: Resources) -> dict[str, str]:
+    return {name: format_quota(name, amounts[name]) for name in sorted(amounts)}
 
 
 def read_quota(quantities: Quantities) -> dict[str, int]:

@@ -1,0 +1,99 @@
+"""`muster get queues`: the tree, with what the scheduler last wrote on each Queue."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from muster.cli.terminal import print_table, warn
+from muster.kube import kinds
+from muster.kube.reading import Reader
+from muster.kube.wire.queues import ShownQueue, read_shown_queue, write_quota
+from muster.model.queues import GPU_MEMORY, QueueTree
+from muster.model.resources import GPU
+
+_HEADINGS = ("NAME", "WEIGHT", "GUARANTEE", "LIMIT", "USED", "BORROWED", "WAITING", "PROBLEM")
+_SHORT_NAMES = {GPU: "gpu", GPU_MEMORY: "gpu-memory"}
+
+
+class QueueEntry(Struct, frozen=True):
+    name: str
+    parent: str | None
+    depth: int
+    weight: float
+    namespaces: list[str]
+    guarantee: dict[str, str]
+    limit: dict[str, str]
+    # These three are None until a scheduler has written the status.
+    used: dict[str, str] | None
+    borrowed: dict[str, str] | None
+    waiting: int | None
+    problem: str | None
+
+
+class QueueReport(Struct, frozen=True):
+    queues: list[QueueEntry]  # Each is followed by those below it.
+
+    def print_tables(self) -> None:
+        if not self.queues:
+            warn("no queues")
+            return
+        bounded = {GPU, *(k for each in self.queues for k in (*each.guarantee, *each.limit))}
+        print_table(_HEADINGS, (_row(each, bounded) for each in self.queues))
+
+
+async def survey_queues(reader: Reader, namespace: str | None) -> QueueReport:
+    """With a namespace, only the queues that it may use, and those above them."""
+    listed = await reader.objects(kinds.QUEUE, read_shown_queue)
+    shown = {each.queue.key: each for each in listed}
+    tree = QueueTree({name: each.queue for name, each in shown.items()})
+    if namespace:
+        usable = [name for name in shown if tree.problem(name, namespace) == tree.problem(name)]
+        wanted = {*usable, *(above.key for name in usable for above in tree.path(name))}
+        shown = {name: each for name, each in shown.items() if name in wanted}
+    children: dict[str, list[str]] = defaultdict(list)
+    for name in sorted(shown, reverse=True):
+        # A broken queue is listed at the top level, since its parents may form a cycle.
+        parent = shown[name].queue.parent
+        children[parent if tree.path(name) and parent in shown else ""].append(name)
+    entries, stack = [], [(name, 0) for name in children[""]]
+    while stack:
+        name, depth = stack.pop()
+        entries.append(_entry(shown[name], depth, tree))
+        stack += ((child, depth + 1) for child in children[name])
+    if silent := sum(each.status is None for each in listed):
+        reader.gaps.append(f"{silent} of {len(listed)} queues have no status: is Muster running?")
+    return QueueReport(entries)
+
+
+def _entry(shown: ShownQueue, depth: int, tree: QueueTree) -> QueueEntry:
+    queue, status = shown.queue, shown.status
+    return QueueEntry(
+        queue.key,
+        queue.parent or None,
+        depth,
+        queue.weight,
+        list(queue.namespaces),
+        write_quota(tree.guarantee(queue.key) or queue.guarantee),
+        write_quota(queue.limit),
+        used=status.used if status else None,
+        borrowed=status.borrowed if status else None,
+        waiting=status.waiting if status else None,
+        problem=tree.problem(queue.key),
+    )
+
+
+def _row(queue: QueueEntry, resources: set[str]) -> tuple[str, ...]:
+    def cell(amounts: Mapping[str, str] | None) -> str:
+        if amounts is None:
+            return "?"
+        pairs = (f"{_SHORT_NAMES.get(k, k)}={v}" for k, v in amounts.items() if k in resources)
+        return ",".join(pairs) or "-"
+
+    return (
+        "  " * queue.depth + queue.name,
+        f"{queue.weight:g}",
+        *map(cell, (queue.guarantee, queue.limit, queue.used, queue.borrowed)),
+        "?" if queue.waiting is None else str(queue.waiting),
+        queue.problem or "",
+    )

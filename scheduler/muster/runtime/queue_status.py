@@ -1,0 +1,110 @@
+"""Shows on each Queue what it uses, borrows and has waiting. Only a change is written."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+
+import anyio
+import structlog
+
+from muster.kube import kinds
+from muster.kube.client import ApiError, Client, KubeError
+from muster.kube.reading import EVERYWHERE, collection_path
+from muster.kube.wire.queues import QueueStatus, ShownQueue, write_quota
+from muster.model.resources import excess
+from muster.state.books import Books
+from muster.state.quorum import standing_of
+from muster.state.state import State
+
+log = structlog.get_logger()
+
+_JSON_PATCH = "application/json-patch+json"
+_PERIOD_SECONDS = 1.0
+_RETRY_SECONDS = 10.0
+# Counting what waits takes a pass over the gangs, which gets at most this share of our time.
+_MOST_OF_OUR_TIME = 0.005
+
+
+class QueueStatusWriter:
+    def __init__(
+        self,
+        state: State,
+        client: Client,
+        queues: Mapping[str, ShownQueue],
+        may_write: Callable[[], bool],
+    ) -> None:
+        self._state = state
+        self._client = client
+        self._queues = queues
+        self._may_write = may_write
+        # By UID. This counts above what the watch shows, or two installations would overwrite
+        # each other for ever.
+        self._written: dict[str, QueueStatus | None] = {}
+
+    async def run(self) -> None:
+        accounts = self._state.books.ledger.accounts
+        shown_at, pause = None, _PERIOD_SECONDS
+        while True:
+            await anyio.sleep(pause)
+            pause = _PERIOD_SECONDS
+            if not (self._state.leading and self._queues):
+                shown_at, self._written = None, {}
+            elif shown_at != accounts.now:  # That moves with every event.
+                shown_at, began = accounts.now, time.process_time()
+                changes = self._changes()
+                pause = max(pause, (time.process_time() - began) / _MOST_OF_OUR_TIME)
+                if not await self._write_all(changes):
+                    shown_at, pause = None, max(pause, _RETRY_SECONDS)
+
+    def _changes(self) -> list[tuple[ShownQueue, QueueStatus]]:
+        books = self._state.books
+        known, waiting = books.ledger.accounts.tree.queues, _waiting(books)
+        queues = [each for name, each in self._queues.items() if name in known]
+        self._written = {each.uid: self._written.get(each.uid, each.status) for each in queues}
+        wanted = ((each, _status(books, each.queue.key, waiting)) for each in queues)
+        return [(each, status) for each, status in wanted if status != self._written[each.uid]]
+
+    async def _write_all(self, changes: list[tuple[ShownQueue, QueueStatus]]) -> bool:
+        collection = collection_path(kinds.QUEUE, EVERYWHERE)
+        failures: dict[str, KubeError] = {}
+        for shown, status in changes:
+            if not self._may_write():
+                return False
+            path = f"{collection}/{shown.queue.key}/status"
+            patch = [{"op": "add", "path": "/status", "value": status}]
+            try:
+                await self._client.request("PATCH", path, patch, content_type=_JSON_PATCH)
+                self._written[shown.uid] = status
+            except KubeError as error:
+                self._written[shown.uid] = None  # It may have landed.
+                if not (isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND):
+                    failures[shown.queue.key] = error
+        if failures:
+            first = next(iter(failures.values()))
+            log.warning("cannot write Queue status", queues=len(failures), error=str(first))
+        return not failures
+
+
+def _waiting(books: Books) -> Counter[str]:
+    """For each queue, how many of its own gangs have members with no place."""
+    waiting: Counter[str] = Counter()
+    assigned = books.ledger.accounts.tree.assigned
+    for gang in books.gangs:
+        if gang.members.pending and not ((launch := gang.conduct.launch) and launch.permitted):
+            # A gang gets its tenant only once it has all its members.
+            queue = gang.conduct.tenant.queue or standing_of(books, gang).spec.queue
+            waiting[queue or assigned(gang.key.namespace)] += 1
+    return waiting
+
+
+def _status(books: Books, name: str, waiting: Counter[str]) -> QueueStatus:
+    accounts = books.ledger.accounts
+    tree, used = accounts.tree, accounts.used(name)
+    above = excess(used, tree.guarantee(name))
+    return QueueStatus(
+        used=write_quota(used),
+        borrowed=write_quota({k: v for k, v in above.items() if k in tree.guaranteed}),
+        waiting=sum(waiting[each] for each in tree.subtree(name)),
+        problem=tree.problem(name) or "",
+    )

@@ -1,9 +1,12 @@
 """The coordinator's tenant and filter plugin: which queue a unit is in, and whether it has room."""
 
 import math
+from itertools import accumulate
 
 from muster.framework import (
+    Accounts,
     Cause,
+    Ceiling,
     Change,
     Depends,
     Framework,
@@ -22,6 +25,7 @@ from muster.model.gpus import GPU
 from muster.model.nodes import Node
 from muster.model.resources import GPU as WHOLE_CARD
 
+_AHEAD = "That counts what is kept for those ahead of it."
 _TOO_DEAR = "node(s) had only cards on which the pod would exceed its queue's limit"
 
 
@@ -41,15 +45,17 @@ class Quota(Plugin):
 
     def filter(self, unit: QueueUnit, holdings: Holdings) -> Status | None:
         accounts, cost = holdings.accounts, unit.resources
-        for ceiling in accounts.ceilings(
-            unit.tenant, may_borrow=unit.preemptible, credits=unit.credits
-        ):
-            if ceiling.excess(cost):
-                could_free = accounts.has_priority_below(unit.tenant, unit.priority) or (
-                    accounts.entitled(unit.tenant, cost, unit.credits)
-                )
-                if not (unit.may_evict and could_free and cost[ceiling.resource] <= ceiling.bound):
-                    return Status.wait(ceiling.cause(cost))
+        ceilings = accounts.ceilings(unit.tenant, may_borrow=unit.preemptible, credits=unit.credits)
+        over = [each for each in ceilings if each.excess(cost)]
+        for ceiling in over:
+            if cost[ceiling.resource] > ceiling.bound:
+                return Status.unschedulable(ceiling.cause(cost))
+        for ceiling in over:
+            if not (unit.may_evict and _could_free(unit, ceiling, accounts)):
+                cause = ceiling.cause(cost)
+                if unit.kind != "Gang" and ceiling.used > _in_use(ceiling, accounts):
+                    cause = Cause(cause.reason, f"{cause.message} {_AHEAD}", cause.topic)
+                return Status.wait(cause)
         return None
 
     # What a GPU pod costs depends on its card, so near a limit only some cards will do.
@@ -72,6 +78,25 @@ class Quota(Plugin):
 
     def _cards_cost_too_much(self, pod: Pod, nodes: Nodes) -> dict[str, Mask]:
         return {_TOO_DEAR: nodes.group(_smallest_card).map(int) > self._card_gb(pod)[1]}
+
+
+def _could_free(unit: QueueUnit, ceiling: Ceiling, accounts: Accounts) -> bool:
+    if accounts.entitled(unit.tenant, unit.resources, unit.credits):
+        return True
+    if not accounts.has_priority_below(unit.tenant, unit.priority):
+        return False
+    if unit.kind == "Gang":  # Its cycle will find out. A Job's admission cannot be taken back.
+        return True
+    lower = (
+        cost.get(ceiling.resource, 0)
+        for pod, _, cost in accounts.charges(unit.tenant).values()
+        if pod.priority < unit.priority and not pod.immune and pod.settings.preemptible is not False
+    )
+    return any(freed >= ceiling.excess(unit.resources) for freed in accumulate(lower))
+
+
+def _in_use(ceiling: Ceiling, accounts: Accounts) -> int:
+    return accounts.used(ceiling.queue).get(ceiling.resource, 0)
 
 
 def _smallest_card(node: Node) -> int:

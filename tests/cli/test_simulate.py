@@ -7,7 +7,7 @@ import yaml
 
 from muster.framework import Cause, Plugin, Reason, register_plugin_builder
 from tests.support.command import EXAMPLES
-from tests.support.manifests import gang, member_of, node, nodes, pod, pod_group
+from tests.support.manifests import gang, member_of, node, nodes, pod, pod_group, queue, queued_job
 
 
 def at(time):
@@ -91,6 +91,16 @@ def test_a_job_gives_its_first_pods_and_the_size_of_their_gang(simulate):
     fates = simulate([*nodes(3, gpus=1), train, paused])
     assert starts(fates) == {"train-0": 0, "train-1": 0, "train-2": 0}
     assert set(starts(simulate([*nodes(2, gpus=1), train])).values()) == {None}
+
+
+def test_queued_jobs_are_resumed_in_turn_or_say_why_not(simulate):
+    template = pod("", 1, annotations=lasting("10m"))
+    jobs = [queued_job(name, "team", template, 2) for name in "ab"]
+    jobs += [queued_job("huge", "team", template, 3), queued_job("lost", "gone")]
+    fates = simulate([*nodes(1, gpus=8), queue("team", limit=2), *jobs])
+    assert [starts(fates)[name] for name in ("a-0", "a-1", "b-0", "b-1")] == [0, 0, 600, 600]
+    assert fates["huge-0"]["reason"].startswith("WaitingForQuota: Its Job is suspended. Queue team")
+    assert "'gone' does not exist" in fates["lost-0"]["reason"]
 
 
 def test_priority_classes_decide_the_order(simulate):

@@ -320,7 +320,7 @@ async def test_v3_a_group_in_an_unknown_queue_is_not_admitted(cluster, gangs):
     status = await gangs.status("volcano", "g", phase="Pending")
     assert "research" in status["conditions"][0]["message"]
     await cluster.create_all(members("volcano", "g", 1))
-    await gangs.waiting("g", "Unsupported", "research")
+    await gangs.waiting("g", "WaitingForQueue", "research")
 
     await cluster.patch(kind_of("volcano"), "g", {"spec": {"queue": "default"}})
     await gangs.status("volcano", "g", phase="Running")

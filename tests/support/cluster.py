@@ -18,6 +18,7 @@ from tests.support.service import Service
 # What a scheduler may read, with a selector that spares the API server's own objects.
 _SWEPT = {
     "Job": "",
+    "ResourceQuota": "",
     "Pod": "",
     "Node": "",
     "Event": "",

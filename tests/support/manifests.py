@@ -12,6 +12,8 @@ __all__ = [
     "pod",
     "pod_group",
     "queue",
+    "queued_job",
+    "resource_quota",
     "slice_of",
     "sliced_node",
 ]
@@ -97,6 +99,33 @@ def queue(name, **spec):
         "metadata": {"name": name},
         "spec": spec,
     }
+
+
+def queued_job(name, queue, template=None, pods=1, *, metadata=None, **spec):
+    """A suspended Job that runs `pods` copies of a pod, by default one with one GPU."""
+    template = template or pod("", 1)
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name, "labels": {"muster.dev/queue": queue}, **(metadata or {})},
+        "spec": {
+            "suspend": True,
+            "parallelism": pods,
+            "completions": pods,
+            "template": {
+                "metadata": {key: template["metadata"][key] for key in ("labels", "annotations")},
+                "spec": template["spec"] | {"restartPolicy": "Never"},
+            },
+            **spec,
+        },
+    }
+
+
+def resource_quota(name, hard, **spec):
+    """`hard` may be a number of GPUs."""
+    amounts = hard if isinstance(hard, dict) else {"requests.nvidia.com/gpu": hard}
+    spec["hard"] = {resource: str(amount) for resource, amount in amounts.items()}
+    return {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": name}, "spec": spec}
 
 
 def member_of(dialect, name):

@@ -1,6 +1,6 @@
 """The public plugin API. Import from this package, never from its modules."""
 
-from muster.framework.accounts import Accounts, Tenant
+from muster.framework.accounts import Accounts, Ceiling, Tenant
 from muster.framework.columns import Counts, Mask, Scores
 from muster.framework.coordinator import Code, Holdings, QueueUnit, Status
 from muster.framework.framework import Framework
@@ -41,6 +41,7 @@ __all__ = [
     "BindContextHandler",
     "Catalog",
     "Cause",
+    "Ceiling",
     "Change",
     "Code",
     "Counts",

@@ -44,9 +44,9 @@ class CoordinatorConfiguration(Options, frozen=True):
     schedule_period: str = "30s"
     tenant_plugin: str = "quota"
     pre_filter_plugins: tuple[str, ...] = ("quota",)
-    filter_plugins: tuple[str, ...] = ("quota",)
+    filter_plugins: tuple[str, ...] = ("quota", "resourcequota")
     score_plugins: tuple[str, ...] = ("priority",)
-    pre_dequeue_plugins: tuple[str, ...] = ()
+    pre_dequeue_plugins: tuple[str, ...] = ("resourcequota",)
     usage_half_life: str = "6h"
 
     @property

@@ -16,13 +16,14 @@ from muster.framework.plugin import Plugin
 from muster.framework.snapshot import Catalog
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError, quoted
+from muster.model.quotas import Footprint, ResourceQuota
 from muster.model.resources import Resources
 
 
 class Code(IntEnum):
     SUCCESS = 0
     ERROR = 1
-    UNSCHEDULABLE = 2
+    UNSCHEDULABLE = 2  # No room that is freed would help, so it keeps none from other units.
     WAIT = 3
     SKIP = 4  # The plugin abstains.
 
@@ -46,6 +47,10 @@ class Status(Struct, frozen=True):
     def wait(cls, cause: Cause) -> "Status":
         return cls(Code.WAIT, (cause.message,), cause.topic, cause.reason)
 
+    @classmethod
+    def unschedulable(cls, cause: Cause) -> "Status":
+        return cls(Code.UNSCHEDULABLE, (cause.message,), cause.topic, cause.reason)
+
     @property
     def message(self) -> str:
         return ", ".join(self.reasons)
@@ -53,6 +58,10 @@ class Status(Struct, frozen=True):
     @property
     def is_success(self) -> bool:
         return self.code is Code.SUCCESS
+
+    @property
+    def is_unschedulable(self) -> bool:
+        return self.code is Code.UNSCHEDULABLE
 
     def append_reason(self, *reasons: str) -> "Status":
         return structs.replace(self, reasons=(*self.reasons, *reasons))
@@ -77,6 +86,11 @@ class QueueUnit(Struct, frozen=True):
     preemptible: bool = True
     may_evict: bool = False
     credits: tuple[Credit, ...] = ()  # Holds that would end, and units assumed to start.
+    # The rest is for ResourceQuotas, and is empty for a gang, whose pods they count already.
+    footprint: Footprint = Footprint()  # That of its quorum,
+    spot_usage: Resources = {}  # and what its other members add.
+    assumed: tuple[Footprint, ...] = ()  # Pods to come, of its namespace's units ahead of it,
+    created: tuple[Footprint, ...] = ()  # and those of their pods that have come.
 
     @property
     def key(self) -> str:
@@ -90,6 +104,9 @@ class QueueUnit(Struct, frozen=True):
             spot_resources={},
             may_evict=False,
             credits=(*self.credits, (self.tenant, self.resources, -1)),
+            footprint=Footprint(self.spot_usage, self.footprint.scopes),
+            spot_usage={},
+            assumed=(*self.assumed, self.footprint),
         )
 
 
@@ -98,6 +115,7 @@ class Holdings(Struct, frozen=True):
 
     accounts: Accounts
     catalog: Catalog
+    quotas: Mapping[str, Mapping[str, ResourceQuota]]  # By namespace, then by key.
 
 
 class Coordinator:
@@ -144,11 +162,18 @@ class Coordinator:
         for name, fn in stage:
             status = self._call(name, _status, fn, unit, holdings)
             if status.code not in (Code.SUCCESS, Code.SKIP):
-                verdict = status if verdict.is_success else verdict.append_reason(*status.reasons)
+                verdict = status if verdict.is_success else _both(verdict, status)
         return verdict
 
 
 _SUCCESS = Status()
+
+
+def _both(first: Status, second: Status) -> Status:
+    """The graver objection sets the code."""
+    graver, other = sorted((first, second), key=lambda status: status.code)
+    topic = ", ".join(each.topic or each.message for each in (graver, other))
+    return structs.replace(graver.append_reason(*other.reasons), topic=topic)
 
 
 def _status(fn: Callable[..., Status | None], unit: QueueUnit, holdings: Holdings) -> Status:

@@ -8,14 +8,17 @@ import msgspec
 from muster.kube.dialects.adapter import Adapter
 from muster.kube.dialects.membership import ADAPTERS
 from muster.kube.wire import storage
-from muster.kube.wire.catalog import read_job, read_namespace, read_priority_class
+from muster.kube.wire.catalog import read_namespace, read_priority_class
 from muster.kube.wire.common import object_key
+from muster.kube.wire.jobs import read_job
 from muster.kube.wire.nodes import read_node
 from muster.kube.wire.pods import read_pod
 from muster.kube.wire.queues import QUEUE_API, read_disruption_budget, read_queue
+from muster.kube.wire.quotas import read_resource_quota
 from muster.model.catalog import DisruptionBudget, Entry, Job, Namespace, PriorityClass
 from muster.model.gangs import GangKey
 from muster.model.queues import Queue
+from muster.model.quotas import ResourceQuota
 from muster.model.storage import (
     Attachment,
     Capacity,
@@ -118,6 +121,9 @@ BUILT_IN = (
         DisruptionBudget,
         read_disruption_budget,
         namespaced=True,
+    ),
+    _catalog(
+        "v1", "ResourceQuota", "resourcequotas", ResourceQuota, read_resource_quota, namespaced=True
     ),
     CLAIM,
     _catalog("v1", "PersistentVolume", "persistentvolumes", Volume, storage.read_volume),

@@ -10,10 +10,12 @@ from muster.kube.client import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client
 from muster.kube.dialects import godel
 from muster.kube.dialects.adapter import Report
 from muster.kube.dialects.membership import ADAPTERS
+from muster.kube.dialects.settings import QUEUE, admission_mark
 from muster.kube.wire.common import Metadata, Wire, timestamp
 from muster.kube.wire.inventory import size_annotation
 from muster.kube.wire.pods import read_pod
 from muster.kube.wire.storage import BOUND_BY_CONTROLLER, SELECTED_NODE
+from muster.model.catalog import Job
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangKey, PodGroup
 from muster.model.pods import Pod
@@ -53,6 +55,11 @@ class Note(msgspec.Struct, frozen=True):
     def on_node(cls, name: str, reason: str, message: str, at: float) -> "Note":
         # As the kubelet does it: `kubectl describe node` looks for the name in place of a UID.
         return cls("v1", "Node", "", name, name, "Warning", reason, message, at)
+
+    @classmethod
+    def on_job(cls, job: Job, type: str, reason: str, message: str, at: float) -> "Note":
+        namespace, name = job.key.split("/")
+        return cls("batch/v1", "Job", namespace, name, job.uid, type, reason, message, at)
 
     @classmethod
     def on_group(cls, group: PodGroup, reason: str, message: str, at: float) -> "Note":
@@ -127,6 +134,21 @@ async def release(client: Client, effect: ReleasePod, now: float) -> None:
     }
     await _put_condition(client, pod, condition, {"uid": pod.uid}, {})
     await client.request("DELETE", _pod_path(pod), {"preconditions": {"uid": pod.uid}})
+
+
+async def mark_job(client: Client, job: Job, now: float) -> None:
+    """Mark a Job as seen to and, if it waits, resume it: in one write, on the version we judged."""
+    submission, (namespace, name) = job.submission, job.key.split("/")
+    assert submission is not None
+    mark = admission_mark(job.uid, now if submission.waits else None)
+    patch: dict[str, Any] = {
+        "metadata": {"resourceVersion": submission.resource_version, "annotations": mark}
+    }
+    if submission.waits:
+        # Its pods must be charged to the queue that has admitted it.
+        template = {"metadata": {"labels": {QUEUE: submission.queue}}}
+        patch["spec"] = {"suspend": False, "template": template}
+    await _merge(client, f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}", patch)
 
 
 async def post_note(client: Client, note: Note) -> None:

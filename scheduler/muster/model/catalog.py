@@ -1,10 +1,16 @@
 """The objects, other than pods, nodes and PodGroups, that placement looks things up in."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from muster.model.causes import Cause
+from muster.model.resources import Resources
 from muster.model.selectors import LabelSelector
+
+if TYPE_CHECKING:
+    from muster.model.pods import Pod
 
 
 class Entry(Struct, frozen=True):
@@ -17,6 +23,8 @@ class Namespace(Entry, frozen=True):
 
 class PriorityClass(Entry, frozen=True):
     value: int
+    is_default: bool = False
+    never_evicts: bool = False
 
 
 class DisruptionBudget(Entry, frozen=True):
@@ -25,7 +33,28 @@ class DisruptionBudget(Entry, frozen=True):
     disrupted: frozenset[str]  # The names of pods that `allowed` accounts for already.
 
 
+class Template(Struct, frozen=True):
+    pod: "Pod"
+    limits: Resources
+    priority_class: str
+    scopes: tuple[tuple[str, str], ...]  # Those of ResourceQuota.
+
+
+class Submission(Struct, frozen=True):
+    """What an unfinished Job that is labelled with a queue asks of it."""
+
+    queue: str
+    created: float
+    template: Template | Cause  # Or what is wrong with it.
+    expected: int  # How many pods it would run now.
+    suspended: bool
+    waits: bool  # It has been suspended from the start, so is ours to resume.
+    admitted_at: float | None  # From its mark. Zero if it started without us.
+    resource_version: str
+
+
 class Job(Entry, frozen=True):
     uid: str
     concurrency: int  # How many pods it runs at once.
     succeeded: int
+    submission: Submission | None = None

@@ -88,6 +88,10 @@ class PodGroup(Struct, frozen=True):
     status: Mapping[str, Any] = {}  # As stored; only the dialect reads it.
     usual_schedulers: tuple[str, ...] = ()
     names_muster: bool = False
+    # Volcano's alone can hold its pods back, which it does until it is admitted.
+    admitted: bool = True
+    admitted_at: float | None = None  # If that was before it had pods, and for `minResources`.
+    min_limits: tuple[tuple[str, int], ...] = ()
     # Gödel alone has the rest: a deadline to start by, and a lock that settles its race with binds.
     deadline: float | None = None
     timed_out: bool = False
@@ -106,5 +110,6 @@ class Progress(Struct, frozen=True):
     terminating: int = 0  # Still on a node.
     owners: tuple[tuple[str, str], ...] = ()  # One member's, as (kind, name).
     timed_out: bool = False
+    admitted: bool = True
     problem: Cause | None = None  # What is wrong with the gang's settings.
     cause: Cause | None = None  # Why its unbound members wait.

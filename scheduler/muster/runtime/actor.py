@@ -88,8 +88,16 @@ class Actor:
             match effect:
                 case effects.BindPod() | effects.RunStep():
                     self._outbox.put_urgent(effect)
-                case effects.ReportPod() | effects.ReportProgress() | effects.ReleasePod():
+                case (
+                    effects.ReportPod()
+                    | effects.ReportProgress()
+                    | effects.ReleasePod()
+                    | effects.MarkJob()
+                ):
                     self._outbox.put_background(effect)
+                case effects.ReportJob(job, reason, message):
+                    note = Note.on_job(job, "Normal", reason, message, clock.now())
+                    self._outbox.put_background(note)
                 case effects.WarnNode(name, message):
                     note = Note.on_node(name, "UnusableGPUs", message, clock.now())
                     self._outbox.put_background(note)

@@ -8,9 +8,9 @@ import anyio
 
 from muster.kube.writes import Note
 from muster.runtime import clock
-from muster.state.effects import BindPod, ReleasePod, ReportPod, ReportProgress, RunStep
+from muster.state.effects import BindPod, MarkJob, ReleasePod, ReportPod, ReportProgress, RunStep
 
-Background: TypeAlias = ReleasePod | ReportProgress | ReportPod | Note
+Background: TypeAlias = ReleasePod | MarkJob | ReportProgress | ReportPod | Note
 
 # Events are a courtesy: past this many, the oldest are dropped.
 _MOST_NOTES = 50_000
@@ -60,10 +60,11 @@ class Outbox:
         self.workers = Doorbell()
         self.reporters = Doorbell()
         self._releases = _Table(0)
+        self._jobs = _Table(0)
         self._groups = _Table(0.1)
         # Most gangs that wait for members are complete within this time, and cost no write.
         self._pods = _Table(0.5)
-        self._tables = (self._releases, self._groups, self._pods)
+        self._tables = (self._releases, self._jobs, self._groups, self._pods)
         self._notes: deque[Note] = deque(maxlen=_MOST_NOTES)
 
     @property
@@ -89,6 +90,8 @@ class Outbox:
                 self._pods.put(uid, effect, is_newest=is_newest)
             case ReportProgress(group):
                 self._groups.put(group.key, effect, is_newest=is_newest)
+            case MarkJob(job):
+                self._jobs.put(job.uid, effect, is_newest=is_newest)
             case ReleasePod(pod):
                 self._releases.put(pod.uid, effect, is_newest=is_newest)
         self.reporters.ring()

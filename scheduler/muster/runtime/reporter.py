@@ -1,4 +1,4 @@
-"""The lane behind the binds: pod conditions, PodGroup status, Events, and releases."""
+"""The lane behind the binds: pod conditions, PodGroup status, Events, releases and Jobs."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -15,7 +15,7 @@ from muster.kube.writes import Note
 from muster.model.gangs import PodGroup, Progress
 from muster.runtime import clock
 from muster.runtime.outbox import Background, Outbox
-from muster.state.effects import ReleasePod, ReportPod, ReportProgress
+from muster.state.effects import MarkJob, ReleasePod, ReportPod, ReportProgress
 from muster.state.state import State
 
 log = structlog.get_logger()
@@ -82,6 +82,8 @@ class Reporter:
         self, effect: Background, error: KubeError, pause: float | None, *, lasting: bool
     ) -> None:
         log.warning("write failed", write=type(effect).__name__, error=str(error))
+        if lasting and isinstance(effect, MarkJob) and effect.note:
+            self._note(Note.on_job(effect.job, "Warning", "FailedResume", str(error), clock.now()))
         if not lasting or isinstance(effect, ReleasePod):
             await anyio.sleep(pause or _RETRY_SECONDS)
             self._outbox.put_background(effect, is_newest=False)
@@ -94,6 +96,11 @@ class Reporter:
                 await self._report_pod(uid)
             case ReportProgress(group, progress):
                 await self._report_group(group, progress)
+            case MarkJob(job, note) if self._state.wants_mark(job):
+                await writes.mark_job(self._client, job, clock.now())
+                if note:
+                    log.info("resumed", job=job.key)
+                    self._note(Note.on_job(job, "Normal", "JobDequeued", note, clock.now()))
             case ReleasePod(pod, message, preempted) if self._state.wants_release(pod):
                 await writes.release(self._client, effect, clock.now())
                 log.warning("evicted" if preempted else "released", pod=str(pod), message=message)

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import msgspec
 
 from muster.kube import kinds
+from muster.kube.dialects.settings import QUEUE
 from muster.kube.wire.common import Metadata
-from muster.model.catalog import Job
+from muster.model.catalog import Job, PriorityClass
 from muster.model.errors import InputError, quoted
 from muster.simulator import volumes
 from muster.simulator.manifests import Manifest
@@ -62,7 +63,8 @@ def admit(manifests: list[Manifest]) -> Admitted:
         if (kinds.NAMESPACE, "", namespace) not in objects:
             implied = Manifest("", {"kind": "Namespace", "metadata": {"name": namespace}})
             events.append((implied, _event(kinds.NAMESPACE, implied, priorities)))
-    return Admitted([event for _, event in events], ignored)
+    built_in = (EntryUpdated(PriorityClass(*each)) for each in _SYSTEM_PRIORITIES.items())
+    return Admitted([*built_in, *(event for _, event in events)], ignored)
 
 
 def _store(objects: _Objects, kind: kinds.Kind, manifest: Manifest, number: int) -> None:
@@ -152,9 +154,10 @@ def _event(kind: kinds.Kind, manifest: Manifest, priorities: dict[str, object]) 
 
 
 def _pods_of(manifest: Manifest, job: Job) -> Iterator[Manifest]:
-    """The pods that a Job would run first, unless it is suspended or has run before."""
+    """The pods that a Job would run first, unless it is paused or has run before."""
     spec = manifest.body.get("spec", {})
-    if spec.get("suspend") or manifest.body.get("status"):
+    queued = job.submission if job.submission and job.submission.waits else None
+    if not queued and (spec.get("suspend") or manifest.body.get("status")):
         return
     if not isinstance(spec.get("template"), dict):
         raise manifest.error("it has no spec.template")
@@ -172,4 +175,5 @@ def _pods_of(manifest: Manifest, job: Job) -> Iterator[Manifest]:
         )
         if isinstance(labels := pod.metadata.setdefault("labels", {}), dict):
             labels.update({"job-name": name, "batch.kubernetes.io/job-name": name})
+            labels.update({QUEUE: queued.queue} if queued else {})
         yield pod

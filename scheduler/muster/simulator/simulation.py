@@ -11,13 +11,16 @@ from msgspec import Struct, structs
 from muster.cycle.run import run_to_end
 from muster.framework import Framework
 from muster.kube.dialects.settings import SIMULATED_RUNTIME, invalid, positive_seconds
+from muster.model.catalog import Job
 from muster.model.errors import InputError
 from muster.model.placements import CARDS, PLACEMENT, Placement
 from muster.model.pods import Pod
 from muster.model.steps import AdvertiseSlices, LockPodGroup, ReserveVolume, SelectNode, Step
 from muster.simulator import volumes
+from muster.simulator.jobs import QueuedJobs
 from muster.state import effects, events
 from muster.state.state import State
+from muster.state.submissions import key_of
 
 # Once nothing more arrives or ends, wait times may still free room. Retries go on for ever, though.
 _QUIET_SECONDS = 3 * 3600
@@ -42,6 +45,7 @@ class Simulation:
         self._agenda: list[tuple[float, int, events.Event]] = []
         self._order = itertools.count()
         self._advertised: dict[str, dict[str, int]] = defaultdict(dict)
+        self._jobs = QueuedJobs()
         self._fates: dict[str, Fate] = {}
 
     @property
@@ -51,6 +55,7 @@ class Simulation:
     def run(self, objects: list[events.Event]) -> list[Fate]:
         pods = [event.pod for event in objects if isinstance(event, events.PodUpdated)]
         self._start = self._now = min((pod.created for pod in pods), default=0.0)
+        self._jobs.hold(objects)
         for event in (*objects, *volumes.bind_at_start(objects)):
             self._introduce(event)
         self._schedule(self._start, events.LeadershipGained(epoch=0))
@@ -75,12 +80,16 @@ class Simulation:
                 cards = ",".join(pod.cards) or None
                 self._fates[pod.uid] = Fate(pod.namespace, pod.name, pod.node or None, cards)
                 pod = structs.replace(pod, started=bool(pod.node))
+                if self._jobs.holds(pod):
+                    return
                 # A pod that has a node is a fact, which older pending pods must not undo.
                 self._schedule(
                     self._start if pod.node else pod.created, events.PodUpdated(_checked(pod))
                 )
                 if pod.node and not pod.finished:
                     self._plan_end(pod, pod.created)
+            case events.EntryUpdated(Job(submission=submission)) if submission and submission.waits:
+                self._schedule(max(submission.created, self._start), event)
             case events.PodGroupUpdated(group):
                 self._schedule(max(group.created, self._start), event)
             case _:
@@ -107,6 +116,8 @@ class Simulation:
         released = isinstance(event, events.PodUpdated) and self._fates[event.pod.uid].reason
         if not released:
             self.state.apply(event, self._now)
+            if progress := self._jobs.progress(event):
+                self.state.apply(progress, self._now)
 
     def _perform(self, effect: effects.Effect) -> None:
         match effect:
@@ -127,6 +138,10 @@ class Simulation:
                 self._plan_end(running, self._now)
             case effects.RunStep(plan_id, step):
                 for event in (*self._results_of(step), events.StepFinished(plan_id)):
+                    self._schedule(self._now, event)
+            case effects.MarkJob(job) if self._jobs.holds_pods_of(job):
+                resumed, pods = self._jobs.resume(job, self._now)
+                for event in (resumed, *(events.PodUpdated(_checked(pod)) for pod in pods)):
                     self._schedule(self._now, event)
             case effects.ReleasePod(pod, message, preempted):
                 reason = "Preempted" if preempted else "GangReleased"
@@ -161,7 +176,11 @@ class Simulation:
         fate = self._fates[pod.uid]
         if fate.node:
             return
-        if waiting := self.state.waiting(pod.uid):
+        if self._jobs.holds(pod):
+            cause = self.state.books.units.tickets[key_of(self._jobs.job_of(pod).key)].cause
+            assert cause is not None
+            fate.reason = f"{cause.reason}: Its Job is suspended. {cause.message}"
+        elif waiting := self.state.waiting(pod.uid):
             fate.reason = f"{waiting[1].reason}: {waiting[1].message}"
         elif pod.scheduler_name not in self.state.books.scheduler_names:
             fate.reason = f"OtherScheduler: Its schedulerName is {pod.scheduler_name}."

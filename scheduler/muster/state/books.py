@@ -7,6 +7,7 @@ from muster.framework.framework import SortKey
 from muster.framework.guard import PluginError
 from muster.model.gangs import GangKey
 from muster.model.pods import Pod
+from muster.model.quotas import ResourceQuota
 from muster.model.resources import Resources
 from muster.state.catalog import Entries
 from muster.state.effects import Effect, RecordFailure, ReleasePod
@@ -16,6 +17,7 @@ from muster.state.holds import Holds, Rank
 from muster.state.ledger import Ledger
 from muster.state.queue import Heap, PriorityQueue
 from muster.state.timers import Timers
+from muster.state.units import Units
 
 
 class Books:
@@ -26,7 +28,9 @@ class Books:
         self.pods: dict[str, Pod] = {}
         self.catalog = Entries()
         self.ledger = Ledger(Accounts(framework.coordinator.config.half_life_seconds))
-        self.holdings = Holdings(self.ledger.accounts, self.catalog)
+        self.quotas: dict[str, dict[str, ResourceQuota]] = {}  # By namespace.
+        self.holdings = Holdings(self.ledger.accounts, self.catalog, self.quotas)
+        self.units = Units()
         self.holds = Holds(self.ledger)
         self.gangs = GangCache()
         self.queue = PriorityQueue(self._pick)

@@ -6,6 +6,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from muster.framework.guard import PluginError
+from muster.model.catalog import Job
 from muster.model.causes import Cause
 from muster.model.gangs import GangKey, PodGroup, Progress
 from muster.model.pods import Pod
@@ -54,6 +55,19 @@ class ReportProgress(Struct, frozen=True):
     progress: Progress
 
 
+class MarkJob(Struct, frozen=True):
+    """Resume a Job that waits, or else only mark it, so that it is never resumed later."""
+
+    job: Job
+    note: str = ""  # For the Event once it is resumed.
+
+
+class ReportJob(Struct, frozen=True):
+    job: Job
+    reason: str
+    message: str
+
+
 class WarnNode(Struct, frozen=True):
     name: str
     message: str
@@ -80,6 +94,8 @@ Effect: TypeAlias = (
     | ReleasePod
     | ReportPod
     | ReportProgress
+    | MarkJob
+    | ReportJob
     | WarnNode
     | RecordFailure
     | RecordWait

@@ -3,15 +3,16 @@
 from msgspec import structs
 
 from muster.framework import Change
-from muster.model.catalog import DisruptionBudget, Entry, Namespace
+from muster.model.catalog import DisruptionBudget, Entry, Job, Namespace, PriorityClass
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import Dialect, GangKey, PodGroup
 from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.queues import Queue, QueueTree
+from muster.model.quotas import ResourceQuota
 from muster.model.storage import StorageEntry
-from muster.state import delivery, launches, yielding
+from muster.state import delivery, launches, promises, submissions, yielding
 from muster.state.books import Books
 from muster.state.effects import WarnNode
 from muster.state.gang import Conduct, Gang
@@ -46,6 +47,9 @@ def put_pod(books: Books, uid: str, pod: Pod | None, now: float) -> None:
     if old and old.node in books.turns:
         books.stirred.add(old.node)
 
+    if books.units.promises:
+        promises.note_pod(books, old, pod, now)
+
     hold = books.holds.get(uid)
     as_planned = bool(hold and hold.purpose is Purpose.BINDING and pod and pod.node)
     before, after = _gang_of(books, old), _gang_of(books, pod)
@@ -71,6 +75,8 @@ def put_node(books: Books, node: Node, now: float) -> None:
     recarded = node.cards != (old.node.cards if old else None)
     if shrunk or recarded or change & (Change.NODE_LABELS | Change.NODE_TAINTS):
         _vacate(books, node.name, now)
+    if change:
+        submissions.note_cards(books)
     if recarded:
         _warn_about(books, node)
     if node.cards and change:
@@ -81,6 +87,7 @@ def put_node(books: Books, node: Node, now: float) -> None:
 def remove_node(books: Books, name: str, now: float) -> None:
     _vacate(books, name, now)
     books.ledger.remove_node(name)
+    submissions.note_cards(books)
 
 
 def put_pod_group(books: Books, key: GangKey, group: PodGroup | None, now: float) -> None:
@@ -89,6 +96,7 @@ def put_pod_group(books: Books, key: GangKey, group: PodGroup | None, now: float
     replaced = old is not None and (group is None or group.uid != old.uid)
     if replaced:
         owner.claimed = False
+        submissions.forget(books, key)
     changed = _terms(old) != _terms(group)
     for gang in books.gangs.namesakes(key.namespace, key.name):
         if gang is owner or gang.key.dialect is Dialect.MUSTER:
@@ -99,7 +107,7 @@ def put_pod_group(books: Books, key: GangKey, group: PodGroup | None, now: float
                 gang.conduct.started = False
 
 
-def put_entry(books: Books, kind: type[Entry], key: str, entry: Entry | None) -> None:
+def put_entry(books: Books, kind: type[Entry], key: str, entry: Entry | None, now: float) -> None:
     if not books.catalog.store(kind, key, entry):
         return
     books.gangs.activate_followers((kind, key))
@@ -109,6 +117,11 @@ def put_entry(books: Books, kind: type[Entry], key: str, entry: Entry | None) ->
     if kind in (Queue, DisruptionBudget):
         books.ledger.changes |= Change.QUOTA
     books.requeue_pods |= kind is Queue
+    books.units.redescribe |= kind in (Queue, PriorityClass)
+    if kind is ResourceQuota:
+        _index_quota(books, key)
+    elif kind is Job and books.epoch is not None:
+        submissions.put_job(books, key, books.catalog.of(Job).get(key), now)
 
 
 def catch_up(books: Books, now: float) -> None:
@@ -137,7 +150,7 @@ def catch_up(books: Books, now: float) -> None:
         books.ledger.changes |= Change.QUOTA
 
 
-def change_leadership(books: Books, epoch: int | None) -> None:
+def change_leadership(books: Books, epoch: int | None, now: float) -> None:
     """Drop every decision. What a leader needs, it works out again from the objects."""
     books.epoch = epoch
     books.holds.release(books.holds.all())
@@ -154,6 +167,22 @@ def change_leadership(books: Books, epoch: int | None) -> None:
         books.queue.remove(gang.key)
         books.timers.set(gang.key, None)
         books.gangs.touch(gang)
+    books.ledger.accounts.tree = QueueTree(books.catalog.of(Queue))
+    submissions.rebuild(books, now)
+
+
+def _index_quota(books: Books, key: str) -> None:
+    namespace, units = key.partition("/")[0], books.units
+    quotas = books.quotas.setdefault(namespace, {})
+    old, new = quotas.pop(key, None), books.catalog.of(ResourceQuota).get(key)
+    if new:
+        quotas[key] = new
+    elif not quotas:
+        del books.quotas[namespace]
+    units.namespaces.add(namespace)
+    if not (old and new and (old.hard, old.selector) == (new.hard, new.selector)):
+        for ticket in list(units.aside.get(namespace, ())):
+            units.refresh(ticket)
 
 
 def _enrolled(books: Books, pod: Pod) -> Pod:

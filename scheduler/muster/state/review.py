@@ -6,7 +6,16 @@ from collections.abc import Hashable
 from muster.model.catalog import Job, PriorityClass
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import Dialect, PodGroup, Progress
-from muster.state import admission, attempts, health, launches, parking, yielding
+from muster.state import (
+    admission,
+    attempts,
+    health,
+    launches,
+    parking,
+    promises,
+    submissions,
+    yielding,
+)
 from muster.state.books import Books
 from muster.state.effects import RecordWait, ReportPod, ReportProgress
 from muster.state.gang import Gang
@@ -30,6 +39,8 @@ def review(books: Books, gangs: list[Gang], now: float) -> None:
                 health.diagnose(books, gang, standing_of(books, gang), now)
         for gang in gangs:
             _advance(books, gang, now)
+            if books.units.promises:
+                promises.note_gang(books, gang, now)
     for gang in gangs:
         if gang.empty:
             books.gangs.forget(gang)
@@ -120,8 +131,13 @@ def _subjects(gang: Gang, standing: Standing) -> tuple[Hashable, ...]:
 
 
 def _report(books: Books, gang: Gang, group: PodGroup, standing: Standing, now: float) -> None:
-    if not _speaks_for(books, gang, group):
+    ours = _speaks_for(books, gang, group)
+    if gang.key == group.key:
+        submissions.put_group(books, group, awaits_pods=ours and not gang.members.all)
+    ticket = books.units.tickets.get(group.key) if not gang.members.all else None
+    if not ours or (ticket and ticket.cause is None):  # The verdict brings another review.
         return
+    cause = (gang.conduct.launch and gang.conduct.launch.waiting) or gang.conduct.cause
     members, lead = gang.members, gang.members.lead
     progress = Progress(
         min_member=standing.minimum or 0,
@@ -133,8 +149,9 @@ def _report(books: Books, gang: Gang, group: PodGroup, standing: Standing, now: 
         terminating=members.count(Stage.TERMINATING),
         owners=tuple((owner.kind, owner.name) for owner in lead.owners) if lead else (),
         timed_out=timed_out(gang, standing, now),
+        admitted=ticket is None,
         problem=standing.spec.problem,
-        cause=(gang.conduct.launch and gang.conduct.launch.waiting) or gang.conduct.cause,
+        cause=ticket.cause if ticket else cause,
     )
     if gang.conduct.reported != (group.resource_version, progress):
         gang.conduct.reported = group.resource_version, progress

@@ -4,20 +4,25 @@ A driver applies events, calls `settle` for their effects, and runs cycles betwe
 and `close_attempt`. It applies nothing while an attempt is open. Time is always an argument.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import assert_never
 
 from muster.framework import Framework, Plan, Refusal
+from muster.model.catalog import Job
 from muster.model.causes import Cause
-from muster.model.gangs import Dialect
+from muster.model.gangs import Dialect, GangKey
 from muster.model.pods import Pod
 from muster.state import attempts, commit, events, intake, launches
+from muster.state.admission import ROOM_IN_QUEUE
 from muster.state.attempts import Attempt
 from muster.state.books import Books
+from muster.state.dequeue import dequeue
 from muster.state.effects import Effect
 from muster.state.gang import Launch
 from muster.state.review import review
+from muster.state.submissions import key_of
 from muster.state.summary import GangSummary, summarise
+from muster.state.units import Ticket
 
 
 class State:
@@ -37,7 +42,9 @@ class State:
     @property
     def next_deadline(self) -> float | None:
         """When `settle` must be called even if no event has come."""
-        return min(filter(None, (self.books.timers.earliest, self.books.next_tick)), default=None)
+        books = self.books
+        times = books.timers.earliest, books.next_tick, books.units.next_deadline
+        return min(filter(None, times), default=None)
 
     def apply(self, event: events.Event, now: float) -> None:
         assert self._attempt is None, "the ledger must not change under an open plan"
@@ -66,9 +73,9 @@ class State:
             case events.PodGroupDeleted(key):
                 intake.put_pod_group(books, key, None, now)
             case events.EntryUpdated(entry):
-                intake.put_entry(books, type(entry), entry.key, entry)
+                intake.put_entry(books, type(entry), entry.key, entry, now)
             case events.EntryDeleted(kind, key):
-                intake.put_entry(books, kind, key, None)
+                intake.put_entry(books, kind, key, None, now)
             case events.HistoryLoaded(history, at):
                 books.ledger.accounts.recall(history, at)
             case events.ReportsLost():
@@ -76,9 +83,9 @@ class State:
                     gang.conduct.reported = None
                     books.gangs.touch(gang)
             case events.LeadershipGained(epoch):
-                intake.change_leadership(books, epoch)
+                intake.change_leadership(books, epoch, now)
             case events.LeadershipLost():
-                intake.change_leadership(books, None)
+                intake.change_leadership(books, None, now)
             case _:
                 assert_never(event)
 
@@ -90,11 +97,11 @@ class State:
         intake.catch_up(books, now)
         for key in books.timers.take_due(now):
             books.gangs.touch(books.gangs[key])
-        while (gangs := books.gangs.take_touched()) or books.stirred:
-            review(books, gangs, now)
-            stirred, books.stirred = books.stirred, set()
-            for node in sorted(stirred & books.turns.keys()):
-                launches.take_turns(books, node)
+        self._review(now)
+        if books.units.lines and books.ledger.changes & ROOM_IN_QUEUE:
+            books.units.roots.update(books.units.lines_under)
+        dequeue(books, now)
+        self._review(now)
         commit.wake_parked(books)
         effects, books.effects = books.effects, []
         return effects
@@ -110,6 +117,8 @@ class State:
         """Commit all of a plan or none of it. Returns the outcome that stands."""
         attempt, self._attempt = self._attempt, None
         assert attempt is not None
+        if attempt.own_holds or attempt.yielding:  # These may end, and count against a limit.
+            self.books.units.roots.update(self.books.units.lines_under)
         return commit.close_attempt(self.books, attempt, outcome, plan_id, now)
 
     def wants_bind(self, plan_id: str, uid: str) -> bool:
@@ -117,6 +126,15 @@ class State:
 
     def wants_release(self, pod: Pod) -> bool:
         return pod.uid in self.books.released
+
+    def wants_mark(self, job: Job) -> bool:
+        """Whether a Job is as it was judged, and if it waits, is still admitted."""
+        current = self.books.catalog.of(Job).get(job.key) == job
+        return current and key_of(job.key) not in self.books.units.tickets
+
+    def waiting_units(self) -> Mapping[str, Mapping[GangKey, Ticket]]:
+        """By queue, the Jobs and PodGroups that wait for admission. A live view, at no cost."""
+        return self.books.units.by_queue
 
     def waiting(self, uid: str) -> tuple[Pod, Cause] | None:
         """A pending pod of ours and why it waits, unless it is about to be bound."""
@@ -134,6 +152,14 @@ class State:
     def summaries(self) -> dict[str, GangSummary]:
         ids = {str(gang.key) for gang in self.books.gangs if gang.key.dialect is not Dialect.NONE}
         return {each: summary for each in sorted(ids) if (summary := self.summary(each))}
+
+    def _review(self, now: float) -> None:
+        books = self.books
+        while (gangs := books.gangs.take_touched()) or books.stirred:
+            review(books, gangs, now)
+            stirred, books.stirred = books.stirred, set()
+            for node in sorted(stirred & books.turns.keys()):
+                launches.take_turns(books, node)
 
     def _binding(self, plan_id: str, uid: str) -> Launch | None:
         launch = self.books.launches.get(plan_id)

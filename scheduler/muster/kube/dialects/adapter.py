@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from muster.kube.dialects.settings import PREFIX, invalid, read_settings
+from muster.kube.dialects.settings import ADMITTED, PREFIX, invalid, read_settings
 from muster.kube.wire.common import Metadata, Quantities, Wire, read_resources
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangKey, GangSpec, Membership, PodGroup, Progress
@@ -43,6 +43,15 @@ class CommonSpec(Wire, frozen=True):
             if not name.startswith(("limits.", "count/"))
         )
         return tuple(sorted(amounts.items())) or None
+
+    @property
+    def limits(self) -> tuple[tuple[str, int], ...]:
+        stated = {
+            name.removeprefix("limits."): quantity
+            for name, quantity in self.min_resources.items()
+            if name.startswith("limits.")
+        }
+        return tuple(sorted(read_resources(stated).items()))
 
     @property
     def timeout_seconds(self) -> int | None:
@@ -91,7 +100,8 @@ class Adapter(ABC):
             status=wire.status if isinstance(wire.status, dict) else {},
             usual_schedulers=self.usual_schedulers,
             names_muster=any(
-                key.startswith(PREFIX) for key in (*metadata.annotations, *metadata.labels)
+                key.startswith(PREFIX) and key != ADMITTED
+                for key in (*metadata.annotations, *metadata.labels)
             ),
         )
         return self.finish(group, metadata, spec)

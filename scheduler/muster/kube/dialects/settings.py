@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from muster.kube.wire.common import Metadata
+from muster.kube.wire.common import Metadata, seconds_of, timestamp
 from muster.model.causes import Cause, Reason
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError, quoted
@@ -17,9 +18,10 @@ from muster.model.placements import CARDS, PLACEMENT, TRACE_ID
 PREFIX = "muster.dev/"
 POD_GROUP = "muster.dev/pod-group"
 QUEUE = "muster.dev/queue"
+ADMITTED = "muster.dev/admitted"
 SIMULATED_RUNTIME = "muster.dev/simulated-runtime"
 
-_NOT_SETTINGS = frozenset({POD_GROUP, SIMULATED_RUNTIME, CARDS, PLACEMENT, TRACE_ID})
+_NOT_SETTINGS = frozenset({POD_GROUP, ADMITTED, SIMULATED_RUNTIME, CARDS, PLACEMENT, TRACE_ID})
 # Other systems' gang keys. To bind while ignoring one would break what its author relies on.
 _UNREAD = frozenset(
     {
@@ -42,6 +44,22 @@ def read_settings(metadata: Metadata) -> GangSpec:
         stated += ((QUEUE, metadata.labels[QUEUE]),)
     labelled = tuple(filter(_is_setting, metadata.labels))
     return _read(metadata.namespace, stated, labelled)
+
+
+def admission_mark(uid: str, at: float | None) -> dict[str, str]:
+    """It names the UID, so that a copy of the object does not pass for admitted."""
+    return {ADMITTED: uid if at is None else f"{uid} {timestamp(at)}"}
+
+
+def read_admission(metadata: Metadata) -> float | None:
+    """When an object was admitted: None if it has no mark, and zero if that has no time."""
+    uid, _, time = metadata.annotations.get(ADMITTED, "").partition(" ")
+    if not uid or uid != metadata.uid:
+        return None
+    try:
+        return seconds_of(msgspec.convert(time, datetime))
+    except msgspec.ValidationError:
+        return 0.0
 
 
 def invalid(key: str, problem: object) -> Cause:

@@ -1,9 +1,10 @@
 """Volcano.
 
-Kubeflow's and Volcano's own operators create no pods while a PodGroup is `Pending`. So a sound one
-is `Inqueue` before it has any pods, and one that was admitted never goes back.
+Kubeflow's and Volcano's own operators create no pods while a PodGroup is `Pending`. So one that the
+coordinator admits is `Inqueue` before it has any pods, and it never goes back.
 """
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -19,13 +20,15 @@ from muster.kube.dialects.adapter import (
     pods_in,
     put_condition,
 )
-from muster.kube.dialects.settings import unsupported
+from muster.kube.dialects.settings import admission_mark, read_admission, unsupported
 from muster.kube.wire.common import Metadata, timestamp
 from muster.model.causes import Cause, Reason
+from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangSpec, Membership, PodGroup, Progress
 
 _GROUP_NAME = "scheduling.k8s.io/group-name"
 _ROLE = "volcano.sh/task-spec"
+_NOT_ADMITTED = (None, "", "Pending")
 _CLOCK_SKEW_SECONDS = 60
 
 
@@ -59,6 +62,14 @@ class Volcano(Adapter):
             problem=_problem(wire),
         )
 
+    def finish(self, group: PodGroup, metadata: Metadata, spec: object) -> PodGroup:
+        at = read_admission(metadata)
+        admitted = at is not None or group.status.get("phase") not in _NOT_ADMITTED
+        group = msgspec.structs.replace(group, admitted=admitted, admitted_at=at)
+        with suppress(InputError):  # A limit that cannot be read is not known.
+            group = msgspec.structs.replace(group, min_limits=msgspec.convert(spec, _Spec).limits)
+        return group
+
     def report(self, group: PodGroup, progress: Progress, now: float) -> Report:
         status: Status = {
             "phase": _phase(group, progress),
@@ -71,7 +82,12 @@ class Volcano(Adapter):
             stamp = {"lastTransitionTime": time, "transitionID": group.resource_version}
             put_condition(conditions, condition | stamp, "type")
             status["conditions"] = conditions
-        return Report(status)
+        enters = group.status.get("phase") in _NOT_ADMITTED and status["phase"] != "Pending"
+        if enters and condition is None:  # What it waited for is over.
+            status["conditions"] = [c for c in conditions if c.get("type") != "Unschedulable"]
+        # From this time, a new leader knows how long to assume its `minResources`.
+        marks = enters and not group.admitted and group.spec.min_resources and not pods_in(progress)
+        return Report(status, admission_mark(group.uid, now) if marks else {})
 
 
 def role_of(pod: Metadata) -> str:
@@ -90,8 +106,9 @@ def _phase(group: PodGroup, progress: Progress) -> str:
         return "Completed" if placed == progress.succeeded + progress.failed else "Running"
     if progress.running and progress.cause and progress.cause.reason is Reason.UNSCHEDULABLE:
         return "Unknown"
-    admitted = group.status.get("phase") not in (None, "", "Pending")
-    return "Inqueue" if admitted or not progress.problem else "Pending"
+    return (
+        "Inqueue" if group.admitted or (progress.admitted and not progress.problem) else "Pending"
+    )
 
 
 def _condition(progress: Progress) -> Status | None:
@@ -105,7 +122,9 @@ def _condition(progress: Progress) -> Status | None:
     reason = "NotEnoughResources"
     if cause.reason is Reason.WAITING_FOR_MEMBERS:
         reason = "NotEnoughPodsOfTask" if cause.topic.startswith("role ") else "NotEnoughTasks"
-    message = f"{missing}/{pods_in(progress)} tasks in gang unschedulable: {cause.message}"
+    message = cause.message
+    if progress.admitted:
+        message = f"{missing}/{pods_in(progress)} tasks in gang unschedulable: {message}"
     return {"type": "Unschedulable", "status": "True", "reason": reason, "message": message}
 
 

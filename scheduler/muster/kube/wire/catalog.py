@@ -1,9 +1,9 @@
-"""Namespaces, PriorityClasses and Jobs."""
+"""Namespaces and PriorityClasses."""
 
 import msgspec
 
 from muster.kube.wire.common import Metadata, Wire
-from muster.model.catalog import Job, Namespace, PriorityClass
+from muster.model.catalog import Namespace, PriorityClass
 
 
 class _Namespace(Wire, frozen=True):
@@ -13,21 +13,8 @@ class _Namespace(Wire, frozen=True):
 class _PriorityClass(Wire, frozen=True):
     metadata: Metadata
     value: int = 0
-
-
-class _JobSpec(Wire, frozen=True):
-    parallelism: int = 1
-    completions: int | None = None
-
-
-class _JobStatus(Wire, frozen=True):
-    succeeded: int = 0
-
-
-class _Job(Wire, frozen=True):
-    metadata: Metadata
-    spec: _JobSpec = _JobSpec()
-    status: _JobStatus = _JobStatus()
+    global_default: bool = False
+    preemption_policy: str = ""
 
 
 def read_namespace(raw: bytes | msgspec.Raw) -> Namespace:
@@ -39,13 +26,5 @@ def read_namespace(raw: bytes | msgspec.Raw) -> Namespace:
 
 def read_priority_class(raw: bytes | msgspec.Raw) -> PriorityClass:
     wire = msgspec.json.decode(raw, type=_PriorityClass)
-    return PriorityClass(wire.metadata.name, wire.value)
-
-
-def read_job(raw: bytes | msgspec.Raw) -> Job:
-    wire = msgspec.json.decode(raw, type=_Job)
-    spec = wire.spec
-    at_once = (
-        spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
-    )
-    return Job(wire.metadata.key, wire.metadata.uid, at_once, wire.status.succeeded)
+    never_evicts = wire.preemption_policy == "Never"
+    return PriorityClass(wire.metadata.name, wire.value, wire.global_default, never_evicts)

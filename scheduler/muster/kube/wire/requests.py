@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from msgspec import field
+from msgspec import field, structs
 
 from muster.kube.wire.common import Quantities, Wire, read_milli
 from muster.model.resources import CPU, MEMORY, PODS, from_milli, largest, total
@@ -77,6 +77,31 @@ def effective_requests(
     if overhead:
         milli = total([milli, read_milli(overhead)])
     return from_milli(milli) | {PODS: 1}
+
+
+def effective_limits(
+    containers: Iterable[Container],
+    init_containers: Iterable[Container],
+    *,
+    pod_level: Requirements | None,
+    overhead: Quantities,
+) -> dict[str, int]:
+    """The limits that a pod states, summed by the same rules. Overhead adds only to those."""
+
+    def limited(container: Container) -> Container:
+        limits = container.resources.limits if container.resources else {}
+        return structs.replace(container, resources=Requirements(limits))
+
+    limits = effective_requests(
+        map(limited, containers),
+        map(limited, init_containers),
+        pod_level=pod_level and Requirements(pod_level.limits),
+        overhead={},
+        statuses=(),
+        resize_is_infeasible=False,
+    )
+    more = from_milli(read_milli(overhead))
+    return {name: amount + more.get(name, 0) for name, amount in limits.items() if name != PODS}
 
 
 def asked_by(container: Container) -> dict[str, int]:

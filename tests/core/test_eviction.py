@@ -165,6 +165,25 @@ def test_one_card_is_cleared_and_held_while_its_pods_exit(restarts):
     assert ("mine" in core.bound, "sneak" in core.bound, len(core.released)) == (True, False, 2)
 
 
+def test_a_gang_that_is_about_to_be_evicted_does_not_grow():
+    core = Core(node("big", gpus=4), *gang("low", [2, 2]), node("small", gpus=1))
+    core.answers = False
+    core.add_in_turn(pod("high", 4, priority=9), *gang("low", [1], quorum=2, first=2))
+    while core.unanswered:
+        core.answer(core.unanswered.pop(0))
+    assert list(core.bound) == ["high"]
+
+
+@pytest.mark.parametrize(
+    ("claimant", "victims"), [({"priority": 9, **of("guest")}, 4), (of("owner"), 2)]
+)
+def test_members_above_the_quorum_do_not_wait_for_their_victims_one_by_one(claimant, victims):
+    core = Core(*nodes(1, 4), *TEAMS, *(pod(f"v{n}", 1, **of("guest")) for n in range(4)))
+    core.lingers = True
+    core.add(*gang("elastic", [1] * 6, quorum=1, **claimant))
+    assert len(core.released) == victims
+
+
 def test_a_victim_that_overstays_is_planned_around():
     core = Core(*nodes(2, 1), pod("stuck", 1), pod("other", 1, priority=0))
     core.lingers = True

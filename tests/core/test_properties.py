@@ -64,7 +64,7 @@ class CheckedCore(Core):
 
     def live(self):
         pods = {name: self.objects["Pod", name] for name in self.bound}
-        return {name: each for name, each in pods.items() if "status" not in each}
+        return {name: each for name, each in pods.items() if "phase" not in each.get("status", {})}
 
 
 class Cluster(RuleBasedStateMachine):
@@ -191,8 +191,8 @@ class Cluster(RuleBasedStateMachine):
                 and "deletionTimestamp" not in core.objects["Pod", name]["metadata"]
             )
             assert not waits or core.cause(name).reason is not Reason.ERROR
-        for kind, name in list(core.objects):
-            core.delete(kind, name)
+        while core.objects:  # A deletion may lead to evictions.
+            core.delete(*next(iter(core.objects)))
         books = core.state.books
         assert (list(books.gangs), books.pods, books.holds.all(), books.launches) == (
             [],

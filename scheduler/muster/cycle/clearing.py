@@ -66,10 +66,10 @@ class Clearing:
                     self._on_row[at].setdefault(victim, []).append(pod.uid)
         self._reset()
 
-    def run(self, debt: Debt | None = None) -> Sliced[Clearance | None]:
+    def run(self, debt: Debt | None = None, extra: int = 0) -> Sliced[Clearance | None]:
         """Clear room on the nodes that the puzzle is confined to just now."""
         self._reset()
-        placed = yield from self._member_by_member()
+        placed = yield from self._member_by_member(extra)
         if not placed and len(self._puzzle.lots) > 1:
             self._reset()
             placed = yield from self._all_at_once()
@@ -93,9 +93,10 @@ class Clearing:
         self._taken: list[Victim] = []
         self._gone: dict[str, Charge] = {}
 
-    def _member_by_member(self) -> Sliced[bool]:
+    def _member_by_member(self, extra: int) -> Sliced[bool]:
         puzzle = self._puzzle
-        for lot, count in enumerate(puzzle.lightest_quorum(at_least=1)):
+        for lot, least in enumerate(puzzle.lightest_quorum(at_least=1)):
+            count = min(least + extra, puzzle.sizes[lot])
             judge, offers = puzzle.lots[lot].judge, []
             usable = puzzle.feasible(judge, self._snapshot, Scope.NODE)
             for at in usable.nonzero()[0].tolist() if count else ():

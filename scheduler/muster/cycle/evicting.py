@@ -1,7 +1,9 @@
 """The actions `preempt` and `reclaim`: evict only what lets the whole quorum start."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from msgspec import structs
@@ -11,10 +13,12 @@ from muster.cycle.clearing import Clearance, Clearing
 from muster.cycle.puzzle import Puzzle, Sliced
 from muster.cycle.reserving import reserve
 from muster.framework import (
+    Accounts,
     Action,
     Arguments,
     Cause,
     Change,
+    Demand,
     Framework,
     Options,
     Plan,
@@ -27,7 +31,7 @@ from muster.framework import (
 from muster.framework.victims import Victim
 from muster.model.durations import parse_duration
 from muster.model.queues import quota_cost
-from muster.model.resources import excess, total
+from muster.model.resources import Resources, excess, total
 
 # A failed search is not repeated for this long for each victim that it had to look at, which keeps
 # such searches to about a tenth of the scheduler's time.
@@ -61,7 +65,13 @@ class Preempt(Action):
             running = context.occupancy.victims(queues if len(queues) == 1 else ())
             victims = [each for each in running if each.leaving or each.priority < priority]
             with framework.stopwatch.stage("preempt"):
-                yield from evict(framework, context, victims, min_run_seconds=self._min_run_seconds)
+                yield from evict(
+                    framework,
+                    context,
+                    victims,
+                    most_extra=len(context.demands[0].pods),
+                    min_run_seconds=self._min_run_seconds,
+                )
 
 
 class Reclaim(Action):
@@ -76,19 +86,31 @@ class Reclaim(Action):
         accounts, first = context.accounts, context.demands[0]
         if not accounts.tree.guaranteed or any(d.queue != first.queue for d in context.demands):
             return
-        whole = structs.replace(first, cost=total(demand.cost for demand in context.demands))
-        found = {name: claim_on(accounts, whole, name) for name in accounts.tree.queues}
-        claims = {name: claim for name, claim in found.items() if claim}
+        cost = total(demand.cost for demand in context.demands)
+        claims = _claims(accounts, first, cost)
         if claims and may_evict(context):
+
+            def exceeds_guarantee(extra: int) -> bool:
+                growth = 1 + extra / max(first.needed, 1)
+                more = {name: math.ceil(amount * growth) for name, amount in cost.items()}
+                return _claims(accounts, first, more) != claims
+
             with framework.stopwatch.stage("reclaim"):
                 yield from evict(
                     framework,
                     context,
                     context.occupancy.victims(claims),
                     claims=claims,
+                    most_extra=bisect_left(range(1, len(first.pods)), True, key=exceeds_guarantee),
                     min_run_seconds=self._min_run_seconds,
                     lapse=context.waiting_since + self._notice_seconds,
                 )
+
+
+def _claims(accounts: Accounts, demand: Demand, cost: Resources) -> dict[str, Claim]:
+    asking = structs.replace(demand, cost=cost)
+    found = {name: claim_on(accounts, asking, name) for name in accounts.tree.queues}
+    return {name: claim for name, claim in found.items() if claim}
 
 
 def may_evict(context: SchedulingContext) -> bool:
@@ -111,10 +133,14 @@ def evict(
     victims: list[Victim],
     *,
     claims: dict[str, Claim] | None = None,
+    most_extra: int = 0,
     min_run_seconds: float = 0.0,
     lapse: float = math.inf,
 ) -> Sliced[None]:
-    """Plan the gang in the place of some of these victims. At `lapse`, their protections end."""
+    """Plan the gang in the place of some of these victims. At `lapse`, their protections end.
+
+    Up to `most_extra` members above the quorum get places too, if all members are alike.
+    """
     protects, now = context.now < lapse, context.now
     ripe_at = {each: each.started_at + min_run_seconds for each in victims if not each.leaving}
     young = {each for each, at in ripe_at.items() if protects and min_run_seconds and now < at}
@@ -126,9 +152,8 @@ def evict(
     yield from puzzle.sort_members()
     snapshot = context.snapshot.without(context.yielding)
     clearing, debt = Clearing(puzzle, snapshot, prices, allowance), _debt(context, snapshot)
-    clearance = (
-        (yield from puzzle.cheapest(snapshot, lambda: clearing.run(debt))) if prices else None
-    )
+    run = partial(clearing.run, debt, most_extra if len(puzzle.lots) == 1 and not debt else 0)
+    clearance = (yield from puzzle.cheapest(snapshot, run)) if prices else None
     if clearance and (plan := _plan(framework, context, puzzle, clearance)):
         context.outcome = plan
         return
@@ -154,7 +179,7 @@ def _plan(
     rest = None
     if puzzle.barred or clearance.layout.counts != puzzle.sizes:
         cause = Cause(Reason.WAITING_FOR_VICTIMS, "The quorum of its gang is placed first.")
-        rest = Refusal(cause, wake_on=Change.POD_CHANGED)
+        rest = Refusal(cause, retry_at=context.now)
     return Plan(
         framework.bind_contexts(draft),
         tuple(reservations),
@@ -171,7 +196,7 @@ def _debt(context: SchedulingContext, snapshot: Snapshot) -> QuotaDebt | None:
         for demand in context.demands
         for each in demand.over
     ]
-    if announced := total(demand.reserve for demand in context.demands):
+    if announced := total(demand.reserve for demand in context.demands if not demand.started):
         free = {k: int(np.maximum(snapshot.nodes.free(k), 0).sum(dtype=float)) for k in announced}
         debts.append((None, dict(quota_cost(excess(announced, free), None))))
     return QuotaDebt(tuple(debts)) if debts else None

@@ -17,7 +17,8 @@ def run_cycle(
         with framework.cycle(context):
             for name in framework.actions:
                 yield from _execute(framework, name, context)
-                if isinstance(context.outcome, Plan) and context.outcome.complete:
+                plan = context.outcome
+                if isinstance(plan, Plan) and plan.complete and (plan.placements or not plan.rest):
                     break
     except PluginError as error:
         on_error(error)

@@ -12,7 +12,7 @@ from muster.framework.guard import PluginError
 from muster.model.causes import Cause
 from muster.model.gangs import Dialect, GangKey, Mode
 from muster.model.pods import Pod
-from muster.state import admission, yielding
+from muster.state import admission, evictions, yielding
 from muster.state.admission import Admitted
 from muster.state.books import Books
 from muster.state.effects import RecordFailure, RecordWait
@@ -95,7 +95,7 @@ def open_attempt(books: Books, now: float) -> Attempt | None:
 
 def may_try(books: Books, circle: dict[Gang, Standing], now: float) -> bool:
     leader = next(iter(circle))
-    busy = any(gang.conduct.launch or books.is_losing_members(gang) for gang in circle)
+    busy = any(gang.conduct.launch or evictions.is_losing_members(books, gang) for gang in circle)
     return not busy and now >= leader.conduct.not_before
 
 
@@ -128,7 +128,7 @@ def _attempt(
     conduct.waiting_since = conduct.waiting_since or now
     context = SchedulingContext(
         demands,
-        snapshot.without(_places(own)),
+        evictions.with_nominees(books, circle, snapshot.without(_places(own))),
         now,
         books.ledger.accounts,
         Occupants(books, (gang.key for gang in circle), now),

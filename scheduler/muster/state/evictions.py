@@ -1,8 +1,11 @@
 """From a plan that needs victims to the moment when its room is really free."""
 
+from collections.abc import Collection
+
+from muster.framework import Snapshot
 from muster.model.causes import Cause, Reason
 from muster.state.books import Books
-from muster.state.gang import Launch
+from muster.state.gang import Gang, Launch
 
 # Others can take freed room before we bind, and to evict again at once could go on for ever.
 _FIRST_PAUSE_SECONDS = 60.0
@@ -29,6 +32,24 @@ def awaited_victims(books: Books, launch: Launch) -> Cause | None:
             books.release(pod, f"Muster evicted it to make room for {whom}.", preempted=True)
     count = f"{len(remaining)} evicted pod{'s' * (len(remaining) > 1)}"
     return Cause(Reason.WAITING_FOR_VICTIMS, f"Its room is held while {count} exit.", "victims")
+
+
+def is_losing_members(books: Books, gang: Gang) -> bool:
+    """Whether some of its bound members are about to go, and so must not be counted on."""
+    if bound := gang.members.bound.keys():
+        doomed = (books.released, *(launch.victims for launch in books.launches.values()))
+        return any(uids and not bound.isdisjoint(uids) for uids in doomed)
+    return False
+
+
+def with_nominees(books: Books, circle: Collection[Gang], snapshot: Snapshot) -> Snapshot:
+    """Nominated gangs go first after a restart. None may take the nodes cleared for another."""
+    own = {pod.nominated for gang in circle for pod in gang.members.pending.values()} - {""}
+    for gang in books.gangs if own else ():
+        for pod in () if gang.conduct.waiting_since else gang.members.pending.values():
+            if pod.nominated not in own and (at := snapshot.locate(pod.nominated)) is not None:
+                snapshot = snapshot.with_row(at, snapshot.row(at).with_pod(pod))
+    return snapshot
 
 
 def pause(launch: Launch, now: float) -> None:

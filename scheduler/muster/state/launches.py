@@ -218,6 +218,9 @@ def abandon(books: Books, launch: Launch, cause: Cause, now: float) -> None:
             gang.wait_for(cause)
             gang.back_off(now)
         books.gangs.activate(gang)
+    for pod in filter(None, map(books.pods.get, launch.victims)):
+        if spared := books.gangs.get(pod.gang_key):
+            books.gangs.touch(spared)
     _end(books, launch)
 
 

@@ -27,10 +27,13 @@ def park(books: Books, attempt: Attempt, refusal: Refusal | None, now: float) ->
         if refusal is not None:
             own = structs.replace(refusal, signature=_signature(attempt, refusal))
             own = _within_quota(books, gang, admitted.demand, own)
+            if gang.conduct.launch and _might_evict(books, admitted.demand):
+                own = structs.replace(own, retry_at=now)  # For the members that are left.
             if admitted.why:
                 own = structs.replace(own, wake_on=own.wake_on | ROOM_IN_QUEUE, signature=None)
         elif admitted.why:
-            own = Refusal(admitted.why, ROOM_IN_QUEUE)
+            again = gang.conduct.launch and _might_evict(books, admitted.demand)
+            own = Refusal(admitted.why, ROOM_IN_QUEUE, retry_at=now if again else math.inf)
         else:
             continue
         conduct = gang.conduct
@@ -46,6 +49,12 @@ def withdraw_signal(books: Books, gang: Gang) -> None:
     if gang.key in books.signalled and not (cause and cause.reason is Reason.UNSCHEDULABLE):
         del books.signalled[gang.key]
         books.ledger.changes |= Change.QUOTA
+
+
+def _might_evict(books: Books, demand: Demand) -> bool:
+    accounts = books.ledger.accounts
+    outranks = accounts.has_priority_below(demand.queue, demand.priority)
+    return outranks or bool(accounts.tree.guaranteed)
 
 
 def _within_quota(books: Books, gang: Gang, demand: Demand, refusal: Refusal) -> Refusal:

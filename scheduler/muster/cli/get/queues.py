@@ -9,7 +9,7 @@ from muster.cli.terminal import print_table, warn
 from muster.kube import kinds
 from muster.kube.reading import Reader
 from muster.kube.wire.queues import ShownQueue, read_shown_queue, write_quota
-from muster.model.queues import GPU_MEMORY, QueueTree
+from muster.model.queues import ANY_NAMESPACE, GPU_MEMORY, QueueTree
 from muster.model.resources import GPU
 
 _HEADINGS = ("NAME", "WEIGHT", "GUARANTEE", "LIMIT", "USED", "BORROWED", "WAITING", "PROBLEM")
@@ -48,7 +48,8 @@ async def survey_queues(reader: Reader, namespace: str | None) -> QueueReport:
     shown = {each.queue.key: each for each in listed}
     tree = QueueTree({name: each.queue for name, each in shown.items()})
     if namespace:
-        usable = [name for name in shown if tree.problem(name, namespace) == tree.problem(name)]
+        open_to = {name: each.queue.namespaces or (namespace,) for name, each in shown.items()}
+        usable = [name for name in shown if {namespace, ANY_NAMESPACE} & set(open_to[name])]
         wanted = {*usable, *(above.key for name in usable for above in tree.path(name))}
         shown = {name: each for name, each in shown.items() if name in wanted}
     children: dict[str, list[str]] = defaultdict(list)

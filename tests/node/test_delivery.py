@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 from collections import Counter
 
 import pytest
@@ -72,9 +73,14 @@ def gb_of(container):
 
 async def start(cluster, machine, manifests):
     """Submit pods all at once, and return them when every container has run."""
-    created = await asyncio.gather(*map(cluster.create, manifests))
+    return await started(cluster, machine, await asyncio.gather(*map(cluster.create, manifests)))
 
+
+async def started(cluster, machine, created):
     async def running():
+        for program in (machine.kubelet, machine.agent):
+            if program.process.poll() is not None:
+                pytest.fail(f"{program.name} has exited:\n{program.log}")
         pods = [await cluster.get("Pod", each["metadata"]["name"]) for each in created]
         for each in pods:
             if each["status"]["phase"] == "Failed":
@@ -185,6 +191,24 @@ async def test_another_schedulers_pod_gets_a_card_of_its_own_and_fails_none_of_o
         assert strays == {card: ["default/foreign"]}
 
     await eventually_passes(is_reported)
+
+
+async def test_our_pod_is_told_apart_from_a_foreign_one_that_waits_beside_it(cluster, machine):
+    async def is_bound():
+        return "nodeName" in (await cluster.get("Pod", "ours"))["spec"]
+
+    await start(cluster, machine, [pod(machine, "before", WHOLE)])
+    foreign = pod(machine, "foreign", WHOLE, schedulerName="default-scheduler", nodeName=NODE)
+    machine.kubelet.process.send_signal(signal.SIGSTOP)
+    try:
+        ours = await cluster.create(pod(machine, "ours", WHOLE))
+        await eventually(is_bound)
+        foreign = await cluster.create(foreign)
+    finally:
+        machine.kubelet.process.send_signal(signal.SIGCONT)
+    ours, foreign = await started(cluster, machine, [ours, foreign])
+    assert_delivered(machine, [ours])
+    assert machine.runs_of(foreign, "c0") != machine.runs_of(ours, "c0")
 
 
 async def test_any_user_reaches_the_cards_daemon_and_none_starts_without_it(cluster, machine):

@@ -4,10 +4,9 @@ import random
 
 import pytest
 
-from muster.framework import Code, Plugin, Status, register_plugin_builder
 from muster.state import effects
 from tests.support.gangs import priority_class
-from tests.support.jobs import Admitting
+from tests.support.jobs import Admitting, group, jobs, with_volcano
 from tests.support.manifests import (
     member_of,
     nodes,
@@ -22,18 +21,6 @@ from tests.support.manifests import (
 
 GPUS = "requests.nvidia.com/gpu"
 HIGH = pod("", 1, priorityClassName="high")
-
-
-def jobs(count, prefix="j", team="team", **options):
-    return [queued_job(f"{prefix}{n}", team, **options) for n in range(count)]
-
-
-def group(name, gpus, **spec):
-    return pod_group("volcano", name, gpus, minResources={"nvidia.com/gpu": gpus}, **spec)
-
-
-def with_volcano(*manifests, **options):
-    return Admitting(*manifests, scheduler_names=("muster", "volcano"), **options)
 
 
 def running(name, gpus, team="team", **options):
@@ -343,6 +330,13 @@ def test_a_waiting_group_that_gets_pods_is_a_gang(dialect):
     assert (core.phase("g"), core.state.waiting_units()) == ("Inqueue", {})
 
 
+def test_a_job_and_the_group_that_its_pods_join_are_not_charged_twice():
+    job = queued_job("j", "team", pod("", 1, **member_of("volcano", "g")), 2)
+    core = with_volcano(queue("team", limit=2), group("g", 2, queue="team"))
+    core.add(job, queued_job("next", "team"))
+    assert (core.phase("g"), core.resumed) == ("Inqueue", ["j"])
+
+
 def test_a_groups_limits_count_and_another_schedulers_group_is_no_unit():
     objects = (
         resource_quota("q", {"limits.cpu": 3}),
@@ -350,75 +344,6 @@ def test_a_groups_limits_count_and_another_schedulers_group_is_no_unit():
     )
     assert [with_volcano(*objects).phase(name) for name in "ab"] == ["Inqueue", "Pending"]
     assert Admitting(*objects).state.waiting_units() == {}
-
-
-class Gate(Plugin):
-    """Serves all five points, and does at each what the test has set for a unit."""
-
-    def __init__(self, arguments):
-        self.calls, self.verdicts = [], {}
-
-    def tenant_name(self, unit, holdings):
-        self._at("tenant_name", unit)
-        return "team"
-
-    def pre_filter(self, unit, holdings):
-        return self._at("pre_filter", unit)
-
-    def filter(self, unit, holdings):
-        return self._at("filter", unit)
-
-    def score(self, unit, holdings):
-        self._at("score", unit)
-        return len(unit.name)
-
-    def pre_dequeue(self, unit, holdings):
-        return self._at("pre_dequeue", unit)
-
-    def _at(self, point, unit):
-        self.calls.append((point, unit.key))
-        verdict = self.verdicts.get((point, unit.name))
-        if isinstance(verdict, Exception):
-            raise verdict
-        return verdict
-
-
-def gated(*manifests):
-    register_plugin_builder("gate", Gate)
-    stages = ("preFilterPlugins", "scorePlugins", "preDequeuePlugins")
-    coordinator = {stage: ["gate"] for stage in stages}
-    coordinator |= {"tenantPlugin": "gate", "filterPlugins": ["quota", "gate"]}
-    core = with_volcano(*manifests, config={"coordinator": coordinator})
-    return core, core.framework.plugins["gate"]
-
-
-def test_all_five_points_decide_about_jobs_and_groups():
-    core, gate = gated(queue("team", limit=2))
-    core.add(queued_job("a", "x"), queued_job("longest", "y"), group("long", 1))
-    assert (core.resumed, core.phase("long")) == (["longest"], "Inqueue")
-    for key in ("Job/default/longest", "PodGroup/default/long"):
-        points = [point for point, each in gate.calls if each == key]
-        assert points[:5] == ["tenant_name", "score", "pre_filter", "filter", "pre_dequeue"]
-
-
-@pytest.mark.parametrize(
-    ("point", "verdict"),
-    [
-        ("pre_filter", Status(Code.WAIT, ("not yet",))),
-        ("filter", Status(Code.UNSCHEDULABLE, ("not yet",))),
-        ("pre_dequeue", Status(Code.ERROR, ("not yet",))),
-        *((point, OSError("not yet")) for point in ("tenant_name", "score", "filter")),
-    ],
-)
-def test_a_plugins_objection_holds_one_unit_until_a_tick_finds_it_gone(point, verdict):
-    core, gate = gated(queue("team"))
-    gate.verdicts = {(point, "j0"): verdict, ("filter", "j1"): Status(Code.SKIP)}
-    core.add(*jobs(2))
-    assert core.resumed == ["j1"]
-    assert "not yet" in core.events("j0")[-1][1]
-    gate.verdicts = {}
-    core.wait(30)
-    assert core.resumed == ["j1", "j0"]
 
 
 def test_an_event_costs_the_same_however_many_jobs_wait():

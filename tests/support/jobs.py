@@ -6,7 +6,7 @@ from muster.kube.dialects.membership import ADAPTERS
 from muster.kube.dialects.settings import admission_mark
 from muster.state import effects
 from tests.support.core import Core, _name
-from tests.support.manifests import owned_by
+from tests.support.manifests import owned_by, pod_group, queued_job
 
 
 class Admitting(Core):
@@ -65,3 +65,15 @@ class Admitting(Core):
         if any(group.status.get(field) != value for field, value in report.status.items()):
             patch = {"metadata": {"annotations": report.annotations}, "status": report.status}
             self.patch("PodGroup", _name(*group.key[:2]), patch, run=False)
+
+
+def jobs(count, prefix="j", team="team", **options):
+    return [queued_job(f"{prefix}{n}", team, **options) for n in range(count)]
+
+
+def group(name, gpus, **spec):
+    return pod_group("volcano", name, gpus, minResources={"nvidia.com/gpu": gpus}, **spec)
+
+
+def with_volcano(*manifests, **options):
+    return Admitting(*manifests, scheduler_names=("muster", "volcano"), **options)

@@ -143,6 +143,8 @@ class _Round:
         if ticket.problem:
             self._set_aside(ticket, ticket.problem)
             return
+        if isinstance(ticket.source, Job):
+            promises.take_over(books, ticket.source, self._now)
         unit, spot = self._with_others(ticket.unit), Status()
         try:
             status = coordinator.filter(unit, books.holdings)

@@ -7,7 +7,7 @@ always worked out afresh from the unit's live pods, so nothing is charged twice 
 from collections import Counter
 
 from muster.framework import QueueUnit
-from muster.model.catalog import Job
+from muster.model.catalog import Job, Template
 from muster.model.gangs import Dialect, GangKey
 from muster.model.pods import Pod
 from muster.model.quotas import resource_of
@@ -71,6 +71,14 @@ def note_gang(books: Books, gang: Gang, now: float) -> None:
     """A gang's holds are charged to its queue without any pod changing."""
     if (lead := gang.members.lead) and (promise := _promise_of(books.units, lead)):
         _outdate(books.units, promise, now)
+
+
+def take_over(books: Books, job: Job, now: float) -> None:
+    """A Job whose pods will join an admitted PodGroup asks for the same room, not for more."""
+    template = job.submission.template if job.submission else None
+    if isinstance(template, Template) and (promise := _promise_of(books.units, template.pod)):
+        expect_until(books, promise, now, now)
+        recount(books, now)
 
 
 def recount(books: Books, now: float) -> None:

@@ -53,9 +53,6 @@ class Books:
             self.released.add(pod.uid)
             self.effects.append(ReleasePod(pod, message, preempted))
 
-    def is_losing_members(self, gang: Gang) -> bool:
-        return not self.released.isdisjoint(gang.members.bound) if self.released else False
-
     def park(self, gang: Gang, rank: Rank, refusal: Refusal, now: float) -> None:
         gang.conduct.due, gang.conduct.retry_at = refusal.retry, refusal.retry_at
         if refusal.back_off or refusal.retry:

@@ -112,7 +112,7 @@ spec:
                   type: object
                   additionalProperties: {type: string}
                 waiting:
-                  description: How many gangs wait. A plain pod is a gang of one.
+                  description: How many gangs and suspended Jobs wait. A plain pod is a gang of one.
                   type: integer
                 problem:
                   description: Why no new pod can start in it.

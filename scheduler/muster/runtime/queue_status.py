@@ -59,7 +59,7 @@ class QueueStatusWriter:
 
     def _changes(self) -> list[tuple[ShownQueue, QueueStatus]]:
         books = self._state.books
-        known, waiting = books.ledger.accounts.tree.queues, _waiting(books)
+        known, waiting = books.ledger.accounts.tree.queues, _waiting(self._state)
         queues = [each for name, each in self._queues.items() if name in known]
         self._written = {each.uid: self._written.get(each.uid, each.status) for each in queues}
         wanted = ((each, _status(books, each.queue.key, waiting)) for each in queues)
@@ -86,9 +86,10 @@ class QueueStatusWriter:
         return not failures
 
 
-def _waiting(books: Books) -> Counter[str]:
-    """For each queue, how many of its own gangs have members with no place."""
-    waiting: Counter[str] = Counter()
+def _waiting(state: State) -> Counter[str]:
+    """For each queue, how many of its own gangs have members with no place, or no pods yet."""
+    books = state.books
+    waiting = Counter({queue: len(units) for queue, units in state.waiting_units().items()})
     assigned = books.ledger.accounts.tree.assigned
     for gang in books.gangs:
         if gang.members.pending and not ((launch := gang.conduct.launch) and launch.permitted):

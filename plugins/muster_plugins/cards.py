@@ -37,6 +37,8 @@ class _Verdict(IntEnum):
 
 
 class Cards(Plugin):
+    by_template = True
+
     def __init__(self, arguments: Arguments) -> None:
         self._options = parse_arguments(arguments, _Options)
 

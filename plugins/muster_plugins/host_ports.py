@@ -5,6 +5,8 @@ from muster.model.constraints import HostPort
 
 
 class HostPorts(Plugin):
+    by_template = True
+
     def on_plugin_init(self, framework: Framework) -> None:
         framework.add_batch_predicate_fn(_refusals, _depends)
         framework.wake_on(Change.POD_RELEASED)

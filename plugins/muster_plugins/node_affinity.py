@@ -23,6 +23,8 @@ _FULL_SCORE = 200.0
 
 
 class NodeAffinity(Plugin):
+    by_template = True
+
     def on_plugin_init(self, framework: Framework) -> None:
         framework.add_batch_predicate_fn(_refusals, _required)
         framework.add_batch_node_order_fn(_scores, _preferred)

@@ -45,6 +45,7 @@ class _Requirements(Struct, frozen=True, cache_hash=True):
 
 
 class PodAffinity(Plugin):
+    by_template = True
     _cycle: "_Cycle | None" = None
 
     def on_plugin_init(self, framework: Framework) -> None:

@@ -30,6 +30,8 @@ _TOO_DEAR = "node(s) had only cards on which the pod would exceed its queue's li
 
 
 class Quota(Plugin):
+    by_template = True
+
     def on_plugin_init(self, framework: Framework) -> None:
         self._framework = framework
         framework.add_card_predicate_fn(self._card_costs_too_much, key=self._card_gb)

@@ -5,6 +5,8 @@ from muster.model.resources import PODS
 
 
 class ResourceFit(Plugin):
+    by_template = True
+
     def on_plugin_init(self, framework: Framework) -> None:
         framework.add_batch_predicate_fn(
             _shortages, lambda pod: Depends(Scope.ROOM, pod.shape.requests)

@@ -12,6 +12,8 @@ _PENALTY = 300.0
 
 
 class Taints(Plugin):
+    by_template = True
+
     def on_plugin_init(self, framework: Framework) -> None:
         framework.add_batch_predicate_fn(_refusals, _depends)
         framework.add_batch_node_order_fn(_scores, _depends)

@@ -24,6 +24,8 @@ _PENALTY_PER_POD = 200.0
 
 
 class TopologySpread(Plugin):
+    by_template = True
+
     def on_plugin_init(self, framework: Framework) -> None:
         framework.add_batch_predicate_fn(_refusals, lambda pod: _depends(pod, required=True))
         framework.add_batch_node_order_fn(_scores, lambda pod: _depends(pod, required=False))

@@ -38,6 +38,8 @@ class _Options(Options, frozen=True):
 
 
 class Packing(Plugin):
+    by_template = True
+
     def __init__(self, arguments: Arguments) -> None:
         self._strategy = _STRATEGIES[parse_arguments(arguments, _Options).strategy]()
 

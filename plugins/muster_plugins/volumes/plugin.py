@@ -47,6 +47,8 @@ class _Cycle:
 
 
 class Volumes(Plugin):
+    by_template = True
+
     def on_plugin_init(self, framework: Framework) -> None:
         self._framework = framework
         self._atlas = Atlas()

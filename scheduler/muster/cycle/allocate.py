@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta, structs
 
 from muster.cycle.explanation import explain
-from muster.cycle.greedy import fill
+from muster.cycle.greedy import fill, fill_in_vain
 from muster.cycle.puzzle import Layout, Puzzle, Sliced
 from muster.cycle.reserving import reserve
 from muster.cycle.search import Failure, search
@@ -79,7 +79,8 @@ class Allocate(Action):
     ) -> Sliced[Plan | Refusal]:
         stage = framework.stopwatch.stage
         with stage("place"):
-            layout = yield from fill(puzzle, puzzle.start(snapshot), puzzle.sizes)
+            start = puzzle.start(snapshot)
+            layout = fill_in_vain(puzzle, start) or (yield from fill(puzzle, start, puzzle.sizes))
         if puzzle.unmet(layout.counts):
             found = yield from self._try_harder(framework, puzzle, snapshot)
             if isinstance(found, Failure):

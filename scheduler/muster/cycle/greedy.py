@@ -2,7 +2,13 @@
 
 from collections.abc import Sequence
 
+from msgspec import structs
+
 from muster.cycle.puzzle import Layout, Puzzle, Sliced
+from muster.framework import Nodes, Scope
+
+# Smaller gangs are as quickly just tried.
+_FEW_MEMBERS = 12
 
 
 def fill(puzzle: Puzzle, layout: Layout, limits: Sequence[int]) -> Sliced[Layout]:
@@ -22,3 +28,24 @@ def fill(puzzle: Puzzle, layout: Layout, limits: Sequence[int]) -> Sliced[Layout
         # A member that fitted nowhere may fit now that those it must be near are placed.
         if layout is before or not may_open:
             return layout
+
+
+def fill_in_vain(puzzle: Puzzle, start: Layout) -> Layout | None:
+    """If alike members clearly lack room for their quorum: as many as fit, to explain with.
+
+    Every node is then filled, so none needs a score. That makes a big gang cheap to refuse.
+    """
+    if len(puzzle.lots) != 1 or puzzle.scope > Scope.ROOM or puzzle.sizes[0] < _FEW_MEMBERS:
+        return None
+    [lot], draft = puzzle.lots, start.draft
+    nodes = Nodes(draft, puzzle.feasible(lot.judge, draft).nonzero()[0])
+    copies = lot.copies(nodes)
+    if (room := int(copies.sum())) >= len(lot.judges) or not puzzle.unmet((room,)):
+        return None
+    rows, count = {}, 0
+    for at, row, most in zip(nodes.rows.tolist(), nodes, copies.tolist(), strict=True):
+        for judge in lot.judges[count : count + most]:
+            for cards in judge.cards(row)[:1]:
+                row = rows[at] = row.with_pod(structs.replace(judge.pod, cards=cards))
+                count += 1
+    return Layout(draft.with_rows(rows), (count,))

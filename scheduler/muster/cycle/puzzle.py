@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from muster.framework import Demand, Framework, Mask, SchedulingContext, Scope, Scores, Snapshot
-from muster.framework.columns import Rows
+from muster.framework.columns import Counts, Rows
 from muster.framework.judge import Judge
 from muster.framework.snapshot import Nodes
 from muster.model.causes import Cause
@@ -39,11 +39,13 @@ class Lot(Struct, frozen=True, eq=False):
 
     def room(self, draft: Snapshot, feasible: Mask) -> int:
         """How many such pods the feasible nodes have resources for, at most the lot on each."""
-        nodes = Nodes(draft, feasible.nonzero()[0])
+        return int(self.copies(Nodes(draft, feasible.nonzero()[0])).sum())
+
+    def copies(self, nodes: Nodes) -> Counts:
         copies = np.full(len(nodes), len(self.judges))
         for name, amount in self.requests.items():
             np.minimum(copies, nodes.free(name) // amount, out=copies)
-        return int(copies.sum())
+        return copies
 
 
 class Quota(Struct, frozen=True):
@@ -83,12 +85,16 @@ class Puzzle:
         """Run the pre-predicates, and form lots: the hardest to place come first."""
         for demand in self._context.demands:
             lots: dict[Hashable, list[Judge]] = defaultdict(list)
+            last: list[Judge] = []
             for pod in demand.pods:
                 if cause := pod.problem or self._framework.pre_predicate(pod):
                     self.barred.append((pod, cause))
+                elif last and self._framework.by_template and _are_twins(pod, last[-1].pod):
+                    last.append(last[-1].for_twin(pod))
                 else:
                     judge = self._framework.judge(pod)
-                    lots[_role(pod, demand), pod.shape.requests, judge.signature].append(judge)
+                    last = lots[_role(pod, demand), pod.shape.requests, judge.signature]
+                    last.append(judge)
             for judges in lots.values():
                 pod = judges[0].pod
                 self.lots.append(Lot(demand, _role(pod, demand), pod.requests, judges))
@@ -169,6 +175,11 @@ class Puzzle:
         shares = [nodes.free(name) / amount for name, amount in lot.requests.items()]
         places = float(np.minimum.reduce(shares).sum())
         return lot.judge.relaxes, places, [-amount for _, amount in lot.judge.pod.shape.requests]
+
+
+def _are_twins(pod: Pod, other: Pod) -> bool:
+    alike = pod.shape is other.shape and not pod.shape.claims
+    return alike and pod.labels == other.labels and pod.annotations == other.annotations
 
 
 def _role(pod: Pod, demand: Demand) -> str:

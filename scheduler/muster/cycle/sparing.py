@@ -15,7 +15,7 @@ def fits(judge: Judge, draft: Snapshot, at: int, row: NodeRow) -> bool:
     """Whether a member could go on a node, were its row this one. No other row is read."""
     if not row.has_room(judge.pod.requests) or not judge.cards(row):
         return False
-    return judge.scope < Scope.ROW or judge.passes(draft.with_row(at, row), at, Scope.ROW)
+    return judge.scope < Scope.ROW or judge.passes(draft.with_rows({at: row}), at, Scope.ROW)
 
 
 class Seating:

@@ -67,6 +67,10 @@ class Framework(Hooks):
                 if limit := self.actions[name].max_hold_seconds:
                     self.max_hold_seconds = limit
 
+        hooks = (*self._judging.predicates, *self._judging.scorers)
+        self.by_template = all(
+            hook.depends and self.plugins[hook.plugin].by_template for hook in hooks
+        )
         self._cycle_start_fns = self._overridden(Plugin.on_cycle_start)
         self._cycle_end_fns = self._overridden(Plugin.on_cycle_end)
         self._bind_handlers = {

@@ -40,6 +40,11 @@ class Judge:
         # Equal for pods that the predicates cannot tell apart.
         self.signature: Hashable = pod.uid if opaque else tuple(self._predicates)
 
+    def for_twin(self, pod: Pod) -> "Judge":
+        twin = object.__new__(Judge)
+        twin.__dict__ = self.__dict__ | {"pod": pod}
+        return twin
+
     def feasible(self, snapshot: Snapshot, within: Scope = Scope.CLUSTER) -> Mask:
         """The nodes that pass every predicate, or just those that look no further than `within`."""
         mask = np.ones(len(snapshot), np.bool_)

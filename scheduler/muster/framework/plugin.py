@@ -2,7 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    runtime_checkable,
+)
 
 import msgspec
 
@@ -28,6 +37,10 @@ def parse_arguments(arguments: Arguments, options: type[T]) -> T:
 
 class Plugin:
     """Policy. The class itself is the usual builder, called with the plugin's `arguments`."""
+
+    # Promises that its `depends` functions treat alike the members of a gang that differ only in
+    # name and claim no volumes. If every plugin does, they are asked once for all such members.
+    by_template: ClassVar[bool] = False
 
     def __init__(self, arguments: Arguments) -> None:
         parse_arguments(arguments, Options)

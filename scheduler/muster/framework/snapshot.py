@@ -56,20 +56,18 @@ class Snapshot(Struct, frozen=True, eq=False):
         stamps = self.table.restamp(self.stamps, at)
         return Snapshot(self.table, self.catalog, stamps, overlay, (*self.placed, (pod, at)))
 
-    def with_row(self, at: int, row: NodeRow) -> "Snapshot":
-        stamps = self.table.restamp(self.stamps, at)
-        return structs.replace(self, overlay={**self.overlay, at: row}, stamps=stamps)
+    def with_rows(self, rows: Mapping[int, NodeRow]) -> "Snapshot":
+        if not rows:
+            return self
+        stamps = self.table.restamp(self.stamps, *rows)
+        return structs.replace(self, overlay={**self.overlay, **rows}, stamps=stamps)
 
     def without(self, pods: Iterable[tuple[Pod, str]]) -> "Snapshot":
         """A draft that lacks these pods, each given with its node's name."""
         leaving: dict[int, set[str]] = {}
         for pod, node_name in pods:
             leaving.setdefault(self.table.index[node_name], set()).add(pod.uid)
-        if not leaving:
-            return self
-        rows = {at: self.row(at).without_pods(uids) for at, uids in leaving.items()}
-        stamps = self.table.restamp(self.stamps, *rows)
-        return structs.replace(self, overlay={**self.overlay, **rows}, stamps=stamps)
+        return self.with_rows({at: self.row(at).without_pods(uids) for at, uids in leaving.items()})
 
 
 class Groups(Struct, frozen=True, eq=False):

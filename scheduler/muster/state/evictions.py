@@ -48,7 +48,7 @@ def with_nominees(books: Books, circle: Collection[Gang], snapshot: Snapshot) ->
     for gang in books.gangs if own else ():
         for pod in () if gang.conduct.waiting_since else gang.members.pending.values():
             if pod.nominated not in own and (at := snapshot.locate(pod.nominated)) is not None:
-                snapshot = snapshot.with_row(at, snapshot.row(at).with_pod(pod))
+                snapshot = snapshot.with_rows({at: snapshot.row(at).with_pod(pod)})
     return snapshot
 
 

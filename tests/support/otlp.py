@@ -27,6 +27,7 @@ class Span:
     error: str | None
     attributes: dict
     resource: dict
+    links: list  # of (trace id, span id)
 
 
 class Sink:
@@ -136,6 +137,7 @@ def _spans(request):
                 error=span.status.message if span.status.code == Status.STATUS_CODE_ERROR else None,
                 attributes=_values(span.attributes),
                 resource=resource,
+                links=[(link.trace_id.hex(), link.span_id.hex()) for link in span.links],
             )
 
 

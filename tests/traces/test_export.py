@@ -7,7 +7,8 @@ import pytest
 
 from muster.model.errors import InputError
 from muster.runtime.traces.export import CYCLES_PER_BACKLOG, SPANS_PER_BATCH
-from muster.runtime.traces.spans import LONGEST_TEXT, MOST_BIND_SPANS
+from muster.runtime.traces.record import LONGEST_TEXT
+from muster.runtime.traces.spans import MOST_BIND_SPANS
 from muster.runtime.traces.tracer import open_tracer
 from tests.support.otlp import grpc_sink, http_sink
 from tests.traces.cycles import MS, START, bind, cycle

@@ -5,6 +5,7 @@ Deliveries never overlap, and only cancelling `run` interrupts one.
 """
 
 import random
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -80,6 +81,12 @@ class Watch:
         self._pause_seconds = _SHORTEST_PAUSE_SECONDS
         self._attempt = anyio.CancelScope()
         self._delivering = anyio.Lock(fast_acquire=True)
+        self._heard_at = time.monotonic()
+
+    @property
+    def silent_seconds(self) -> float:
+        """Since the server last sent a list, a change or a bookmark, or ended a watch on time."""
+        return time.monotonic() - self._heard_at
 
     async def run(self) -> None:
         """Return only if the server stops serving the collection, with everything removed."""
@@ -156,7 +163,7 @@ class Watch:
     async def _end_list(self, changes: list[Change], version: str | None) -> None:
         # Removals go first, so that they free capacity before the page's objects take it.
         await self._deliver_any(self._inventory.end_list() + changes)
-        self._version = version
+        self._version, self._heard_at = version, time.monotonic()
         self._listed.set()
         self.synced.set()
 
@@ -179,6 +186,7 @@ class Watch:
                 async with self._delivering:
                     await self._consume(buffer.feed(chunk))
         if anyio.current_time() - opened_at >= seconds:
+            self._heard_at = time.monotonic()
             self._pause_seconds = _SHORTEST_PAUSE_SECONDS
 
     async def _consume(self, lines: list[bytes]) -> None:
@@ -192,6 +200,7 @@ class Watch:
             await self._deliver_any(changes)
             raise
         await self._deliver_any(changes)
+        self._heard_at = time.monotonic()
 
     def _apply(self, event: _Event) -> list[Change]:
         if event.type == "ERROR":

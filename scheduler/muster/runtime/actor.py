@@ -88,13 +88,11 @@ class Actor:
             match effect:
                 case effects.BindPod() | effects.RunStep():
                     self._outbox.put_urgent(effect)
-                case (
-                    effects.ReportPod()
-                    | effects.ReportProgress()
-                    | effects.ReleasePod()
-                    | effects.MarkJob()
-                ):
+                case effects.ReportPod() | effects.ReportProgress() | effects.MarkJob():
                     self._outbox.put_background(effect)
+                case effects.ReleasePod():
+                    self._outbox.put_background(effect)
+                    self._journal.pod_released(effect)
                 case effects.ReportJob(job, reason, message):
                     note = Note.on_job(job, "Normal", reason, message, clock.now())
                     self._outbox.put_background(note)
@@ -105,8 +103,10 @@ class Actor:
                     self._journal.plan_abandoned(plan_id, cause)
                 case effects.RecordFailure(error):
                     self._journal.plugin_failed(error)
-                case effects.RecordWait():
-                    self._journal.gang_held_back(effect)
+                case effects.RecordWait(key):
+                    gang = self.state.books.gangs.get(key)
+                    members = gang.members.pending.values() if gang else ()
+                    self._journal.gang_held_back(effect, members)
                 case _:
                     assert_never(effect)
         if self.state.has_work:

@@ -31,6 +31,7 @@ class Feeds:
         self._client = client
         self._submit = submit
         self._watches = {kind: self._watch(kind) for kind in kinds.BUILT_IN}
+        self._custom_watches: dict[kinds.Kind, Watch] = {}  # While their kinds are served.
         self._first_lists = {kind: anyio.Event() for kind in kinds.CUSTOM}
 
     async def run(self) -> None:
@@ -48,6 +49,13 @@ class Feeds:
         ):
             await event.wait()
 
+    def silences(self) -> dict[str, float]:
+        """For each watch, by kubectl's name for its kind, the seconds since it last had news."""
+        return {
+            f"{kind.plural}.{kind.api_version.rpartition('/')[0]}".rstrip("."): watch.silent_seconds
+            for kind, watch in (self._watches | self._custom_watches).items()
+        }
+
     async def catch_up(self) -> None:
         """A watch can lag, so make sure of every bind that the last leader made."""
         await self._watches[kinds.POD].resync()
@@ -58,10 +66,11 @@ class Feeds:
 
             async def follow() -> None:
                 async with watching, anyio.create_task_group() as listing:
-                    watch = self._watch(kind)
+                    watch = self._custom_watches[kind] = self._watch(kind)
                     listing.start_soon(watch.run)
                     await watch.synced.wait()
                     self._first_lists[kind].set()
+                del self._custom_watches[kind]
 
             while True:
                 await self._discover(kind)

@@ -1,5 +1,6 @@
 """Turns what happens in each cycle into its trace, its metrics and its log line."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import structlog
@@ -8,12 +9,14 @@ from msgspec import structs
 from muster.framework import Plan, Refusal
 from muster.framework.guard import PluginError, Stopwatch
 from muster.model.causes import Cause, Reason
+from muster.model.pods import Pod
 from muster.runtime import clock
 from muster.runtime.metrics import Metrics
+from muster.runtime.traces.links import links_of
 from muster.runtime.traces.record import QUEUE_WAIT, Bind, CycleRecord, Stage
 from muster.runtime.traces.tracer import Tracer
 from muster.state.attempts import Attempt
-from muster.state.effects import BindPod, RecordWait
+from muster.state.effects import BindPod, RecordWait, ReleasePod
 
 log = structlog.get_logger()
 
@@ -39,13 +42,17 @@ class Journal:
         """A plan is known by the id of its cycle's trace."""
         return self._tracer.new_trace_id()
 
-    def gang_held_back(self, wait: RecordWait) -> None:
+    def gang_held_back(self, wait: RecordWait, members: Iterable[Pod]) -> None:
         now_ns = clock.now_ns()
         stages = (Stage("pre-filter", now_ns, now_ns),)
+        gang, links = str(wait.gang), links_of(members)
         record = CycleRecord(
-            self.new_plan_id(), str(wait.gang), wait.members, stages, (), "", "", "", {}
+            self.new_plan_id(), gang, wait.members, stages, (), "", "", "", {}, links
         )
         self._finish(record, "waiting", wait.cause)
+
+    def pod_released(self, release: ReleasePod) -> None:
+        self._metrics.pod_evicted(preempted=release.preempted)
 
     def plugin_failed(self, error: PluginError) -> None:
         log.error("cycle failed", error=str(error), exc_info=error.__cause__)
@@ -76,6 +83,7 @@ class Journal:
             reason="",
             message="",
             plugin_seconds={name: ns / 1e9 for name, ns in self._stopwatch.plugin_ns.items()},
+            links=links_of(pod for demand in attempt.context.demands for pod in demand.pods),
         )
         if isinstance(outcome, Refusal):
             self._finish(record, "conflict" if overruled else "waiting", outcome.cause)
@@ -90,7 +98,9 @@ class Journal:
     def bind_ended(self, effect: BindPod, start_ns: int, error: str | None) -> None:
         end_ns = clock.now_ns()
         self._metrics.bind_ended((end_ns - start_ns) / 1e9, failed=error is not None)
-        if error is not None:
+        if error is None:
+            self._metrics.lag.offer(effect)
+        else:
             log.warning("bind failed", pod=str(effect.pod), node=effect.node, error=error)
         if unfinished := self._unfinished.get(effect.plan_id):
             unfinished.binds.append(Bind(effect.pod.name, effect.node, start_ns, end_ns, error))

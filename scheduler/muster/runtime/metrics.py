@@ -1,9 +1,24 @@
-"""Prometheus metrics. No label takes a value that users choose."""
+"""Prometheus metrics. No label takes a value that a pod's author chooses."""
 
+from collections.abc import Iterable, Mapping
 from functools import cache
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+import anyio
+from msgspec import Struct
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily
 
+from muster.runtime.lag import Lag
+from muster.runtime.status.census import Census
+from muster.runtime.status.gauges import gauges
 from muster.state.state import State
 
 _LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -11,8 +26,9 @@ _LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 
 class Metrics:
     def __init__(self, state: State) -> None:
-        self.registry = registry = CollectorRegistry()
+        self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        self.lag = Lag(state, registry)
         self.cycle_seconds = Histogram(
             "muster_cycle_duration_seconds",
             "Time from taking a gang off the queue to the decision on its plan.",
@@ -28,16 +44,22 @@ class Metrics:
         cycles = Counter("muster_cycles", "Finished cycles.", ["outcome"], registry=registry)
         binds = Counter("muster_binds", "Finished binds.", ["result"], registry=registry)
         self._cycles, self._binds = cache(cycles.labels), cache(binds.labels)
+        self._evictions = Counter(
+            "muster_evictions",
+            "Bound pods that Muster chose to delete.",
+            ["reason"],
+            registry=registry,
+        )
         # A series that first appears with a count of one has no rate.
         for outcome in ("bound", "held", "waiting", "conflict", "error"):
             self._cycles(outcome)
         for result in ("bound", "failed"):
             self._binds(result)
+        for reason in ("preempted", "released"):
+            self._evictions.labels(reason)
 
         leader = Gauge("muster_leader", "1 on the replica that schedules.", registry=registry)
         leader.set_function(lambda: state.leading)
-        pending = Gauge("muster_pending_pods", "Our pods that have no node.", registry=registry)
-        pending.set_function(lambda: sum(len(gang.members.pending) for gang in state.books.gangs))
 
     def cycle_ended(self, outcome: str) -> None:
         self._cycles(outcome).inc()
@@ -45,3 +67,28 @@ class Metrics:
     def bind_ended(self, seconds: float, *, failed: bool) -> None:
         self._bind_seconds.observe(seconds)
         self._binds("failed" if failed else "bound").inc()
+
+    def pod_evicted(self, *, preempted: bool) -> None:
+        self._evictions.labels("preempted" if preempted else "released").inc()
+
+    async def exposition(self, census: Census, silences: Mapping[str, float]) -> bytes:
+        """`silences` has the seconds since each watch last heard from the API server."""
+        silence = GaugeMetricFamily(
+            "muster_watch_silence_seconds",
+            "Time since a watch was last known to be up to date.",
+            labels=["resource"],
+        )
+        for resource, seconds in silences.items():
+            silence.add_metric([resource], seconds)
+        parts = []
+        for family in (*self._registry.collect(), silence, *gauges(census)):
+            await anyio.lowlevel.checkpoint()
+            parts.append(generate_latest(_Only(family)))
+        return b"".join(parts)
+
+
+class _Only(Struct):
+    family: Metric
+
+    def collect(self) -> Iterable[Metric]:
+        return [self.family]

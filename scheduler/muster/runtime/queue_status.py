@@ -14,6 +14,7 @@ from muster.kube.reading import EVERYWHERE, collection_path
 from muster.kube.wire.queues import QueueStatus, ShownQueue, write_quota
 from muster.model.resources import excess
 from muster.state.books import Books
+from muster.state.gang import Gang
 from muster.state.quorum import standing_of
 from muster.state.state import State
 
@@ -90,13 +91,17 @@ def _waiting(state: State) -> Counter[str]:
     """For each queue, how many of its own gangs have members with no place, or no pods yet."""
     books = state.books
     waiting = Counter({queue: len(units) for queue, units in state.waiting_units().items()})
-    assigned = books.ledger.accounts.tree.assigned
-    for gang in books.gangs:
-        if gang.members.pending and not ((launch := gang.conduct.launch) and launch.permitted):
-            # A gang gets its tenant only once it has all its members.
-            queue = gang.conduct.tenant.queue or standing_of(books, gang).spec.queue
-            waiting[queue or assigned(gang.key.namespace)] += 1
+    waiting.update(queue for gang in books.gangs if (queue := waits_in(books, gang)))
     return waiting
+
+
+def waits_in(books: Books, gang: Gang) -> str | None:
+    """The queue of a gang that has members with no place. None for any other gang."""
+    if not gang.members.pending or ((launch := gang.conduct.launch) and launch.permitted):
+        return None
+    # A gang gets its tenant only once it has all its members.
+    queue = gang.conduct.tenant.queue or standing_of(books, gang).spec.queue
+    return queue or books.ledger.accounts.tree.assigned(gang.key.namespace)
 
 
 def _status(books: Books, name: str, waiting: Counter[str]) -> QueueStatus:

@@ -1,21 +1,22 @@
 """What the service answers over HTTP. Every route only reads."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from typing import NamedTuple
 
-import msgspec
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from muster.model.errors import InputError
+from muster.runtime.answers import Handler, complaint, json_answer
 from muster.runtime.election import Election
+from muster.runtime.feeds import Feeds
 from muster.runtime.metrics import Metrics
+from muster.runtime.status.census import CensusTaker
+from muster.runtime.status.page import Page
 from muster.runtime.traces.tracer import Tracer
 from muster.state.state import State
-
-Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 _KOORDINATOR = "/apis/v1/plugins/Coscheduling"
 
@@ -26,11 +27,15 @@ class Address(NamedTuple):
 
 
 class Routes:
-    def __init__(self, state: State, election: Election, metrics: Metrics, tracer: Tracer) -> None:
+    def __init__(
+        self, state: State, election: Election, metrics: Metrics, tracer: Tracer, feeds: Feeds
+    ) -> None:
         self._state = state
         self._election = election
         self._metrics = metrics
         self._tracer = tracer
+        self._feeds = feeds
+        self._census = CensusTaker(state)
 
     def probes(self) -> list[web.RouteDef]:
         """These name no pod, so they may be served beyond loopback."""
@@ -41,12 +46,14 @@ class Routes:
         ]
 
     def everything(self) -> list[web.RouteDef]:
-        data = {
+        page = Page(self._state, self._census, self._tracer)
+        data = page.data() | {
             "/traces/{namespace}/{name}": self._traces,
             f"{_KOORDINATOR}/gang/{{namespace}}/{{name}}": self._gang,
             f"{_KOORDINATOR}/gangs": self._gangs,
         }
-        return [*self.probes(), *(web.get(path, self._led(each)) for path, each in data.items())]
+        handlers = page.files() | {path: self._led(each) for path, each in data.items()}
+        return [*self.probes(), *(web.get(path, each) for path, each in handlers.items())]
 
     def _led(self, handler: Handler) -> Handler:
         async def answer(request: web.Request) -> web.Response:
@@ -54,7 +61,8 @@ class Routes:
                 return await handler(request)
             leader = self._election.leader or "not elected yet"
             message = f"the instance is not leader; the leader is {leader}"
-            return _json({"message": message}, HTTPStatus.SERVICE_UNAVAILABLE)
+            body = {"message": message, "leader": self._election.leader}
+            return json_answer(body, HTTPStatus.SERVICE_UNAVAILABLE)
 
         return answer
 
@@ -67,19 +75,19 @@ class Routes:
         return web.Response(text="starting\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
 
     async def _export_metrics(self, request: web.Request) -> web.Response:
-        body = generate_latest(self._metrics.registry)
+        body = await self._metrics.exposition(await self._census.recent(), self._feeds.silences())
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _traces(self, request: web.Request) -> web.Response:
-        return _json(self._tracer.recent(_gang_id(request)))
+        return json_answer(self._tracer.recent(_gang_id(request)))
 
     async def _gang(self, request: web.Request) -> web.Response:
         if summary := self._state.summary(_gang_id(request)):
-            return _json(summary)
-        return _json({"message": f"cannot find gang {_gang_id(request)}"}, HTTPStatus.NOT_FOUND)
+            return json_answer(summary)
+        return complaint(f"cannot find gang {_gang_id(request)}", HTTPStatus.NOT_FOUND)
 
     async def _gangs(self, request: web.Request) -> web.Response:
-        return _json(self._state.summaries())
+        return json_answer(self._state.summaries())
 
 
 @asynccontextmanager
@@ -100,8 +108,3 @@ async def serving(address: Address, routes: list[web.RouteDef]) -> AsyncIterator
 
 def _gang_id(request: web.Request) -> str:
     return f"{request.match_info['namespace']}/{request.match_info['name']}"
-
-
-def _json(value: object, status: int = HTTPStatus.OK) -> web.Response:
-    body = msgspec.json.encode(value)
-    return web.Response(body=body, status=status, content_type="application/json")

@@ -13,9 +13,11 @@ import msgspec
 import structlog
 
 from muster.framework import Framework
+from muster.framework.config import Config
 from muster.kube.client import Client, KubeError
 from muster.kube.credentials import load_credentials
 from muster.kube.lease import Lease
+from muster.kube.wire.publication import VERSION, Publication
 from muster.logs import configure_logging
 from muster.model.errors import InputError
 from muster.runtime import feeds, reporter, workers
@@ -24,6 +26,7 @@ from muster.runtime.election import Election
 from muster.runtime.journal import Journal
 from muster.runtime.metrics import Metrics
 from muster.runtime.outbox import Outbox
+from muster.runtime.publisher import Publisher
 from muster.runtime.queue_status import QueueStatusWriter
 from muster.runtime.routes import Address, Routes, serving
 from muster.runtime.traces.tracer import Tracer, open_tracer
@@ -35,7 +38,7 @@ log = structlog.get_logger()
 # With the release of the Lease and the last traces, a stop takes at most ten seconds.
 _BIND_DRAIN_SECONDS = 4.0
 _STATUS_DRAIN_SECONDS = 1.0
-_BOOKKEEPERS = 2  # The writers of Queue status and of the usage history.
+_BOOKKEEPERS = 3  # The writers of Queue status, the usage history and the published config.
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -46,16 +49,16 @@ class Settings(msgspec.Struct, frozen=True):
     leader_elect: bool
 
 
-def run(settings: Settings, framework: Framework) -> None:
+def run(settings: Settings, config: Config, framework: Framework) -> None:
     configure_logging()
     # Nearly all that is allocated is freed by reference counts, so collecting often only costs.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
     with open_tracer() as tracer:
-        anyio.run(_serve, settings, framework, tracer, backend_options={"use_uvloop": True})
+        anyio.run(_serve, settings, config, framework, tracer, backend_options={"use_uvloop": True})
 
 
-async def _serve(settings: Settings, framework: Framework, tracer: Tracer) -> None:
+async def _serve(settings: Settings, config: Config, framework: Framework, tracer: Tracer) -> None:
     credentials = await load_credentials(settings.kubeconfig)
     async with AsyncExitStack() as stack:
         # Separate pools, so that neither a renewal nor a watch ever queues behind binds.
@@ -74,30 +77,40 @@ async def _serve(settings: Settings, framework: Framework, tracer: Tracer) -> No
         name = _lease_name(settings)
         lease = Lease(lease_client, credentials.namespace, name, identity)
         usage = UsageStore(actor, write_client, credentials.namespace, f"{name}-usage")
+        record = Publication(
+            VERSION,
+            tuple(settings.scheduler_names),
+            msgspec.to_builtins(config),
+            identity,
+            settings.leader_elect,
+        )
+        publisher = Publisher(write_client, credentials.namespace, name, record)
         election = Election(
-            lease if settings.leader_elect else None, identity, actor, sources, usage
+            lease if settings.leader_elect else None, identity, actor, sources, usage, publisher
         )
         pool = workers.Workers(actor, outbox, journal, write_client, election.may_write)
         lane = reporter.Reporter(state, outbox, write_client, sources.served, election.may_write)
         queues = QueueStatusWriter(state, write_client, sources.queues, election.may_write)
 
         signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
-        routes = Routes(state, election, metrics, tracer)
+        routes = Routes(state, election, metrics, tracer, sources)
         await stack.enter_async_context(serving(settings.listen, routes.everything()))
         if settings.probe_listen:
             await stack.enter_async_context(serving(settings.probe_listen, routes.probes()))
 
         log.info("started", server=credentials.server, scheduler_names=settings.scheduler_names)
         async with anyio.create_task_group() as tasks:
-            for part in (actor, sources, election, pool, lane, queues):
+            for part in (actor, sources, election, pool, lane, queues, metrics.lag):
                 tasks.start_soon(part.run)
             tasks.start_soon(usage.run, election.may_write)
+            tasks.start_soon(publisher.run, lambda: state.leading and election.may_write())
             log.info("stopping", signal=(await anext(signals)).name)
             async with anyio.create_task_group() as stopping:
                 stopping.start_soon(_drain, pool, outbox)
                 with anyio.move_on_after(_BIND_DRAIN_SECONDS):
                     await usage.save(election.may_write)
             tasks.cancel_scope.cancel()
+        await publisher.sign_off()
     log.info("stopped")
 
 

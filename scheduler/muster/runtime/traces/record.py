@@ -8,6 +8,7 @@ import heapq
 import msgspec
 
 QUEUE_WAIT = "queue wait"
+LONGEST_TEXT = 1024
 
 
 class Stage(msgspec.Struct, frozen=True, gc=False):
@@ -24,6 +25,14 @@ class Bind(msgspec.Struct, frozen=True, gc=False):
     error: str | None = None
 
 
+class Link(msgspec.Struct, frozen=True, gc=False):
+    """The span in which a member was submitted."""
+
+    trace_id: str
+    span_id: str
+    sampled: bool
+
+
 class CycleRecord(msgspec.Struct, frozen=True, gc=False):
     trace_id: str  # 32 hex digits
     gang: str  # namespace/name
@@ -34,6 +43,7 @@ class CycleRecord(msgspec.Struct, frozen=True, gc=False):
     reason: str
     message: str
     plugin_seconds: dict[str, float]
+    links: tuple[Link, ...] = ()
 
     @property
     def whole(self) -> Stage:
@@ -57,6 +67,11 @@ class CycleRecord(msgspec.Struct, frozen=True, gc=False):
             key=lambda bind: (bind.error is not None, bind.end_ns - bind.start_ns),
         )
         return sorted(notable, key=lambda bind: bind.start_ns)
+
+
+def clipped(text: str) -> str:
+    # One lone surrogate, say from a plugin's exception, would make an encoder refuse everything.
+    return text[:LONGEST_TEXT].encode(errors="replace").decode()
 
 
 def _covering(name: str, parts: tuple[Stage | Bind, ...]) -> Stage:

@@ -11,12 +11,11 @@ from opentelemetry.sdk.resources import OTELResourceDetector as EnvironmentDetec
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
+from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
 
-from muster.runtime.traces.record import Bind, CycleRecord, Stage
+from muster.runtime.traces.record import Bind, CycleRecord, Stage, clipped
 
 MOST_BIND_SPANS = 16
-LONGEST_TEXT = 1024
 
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 _UNSET = Status(StatusCode.UNSET)
@@ -50,7 +49,8 @@ class SpanBuilder:
                 parent,
                 self._resource,
                 attributes,
-                status=_UNSET if error is None else Status(StatusCode.ERROR, _clipped(error)),
+                links=_links(cycle) if parent is None else (),
+                status=_UNSET if error is None else Status(StatusCode.ERROR, clipped(error)),
                 start_time=times.start_ns,
                 end_time=times.end_ns,
                 instrumentation_scope=self._scope,
@@ -73,6 +73,13 @@ class SpanBuilder:
         return spans
 
 
+def _links(cycle: CycleRecord) -> list[Link]:
+    return [
+        Link(SpanContext(int(to.trace_id, 16), int(to.span_id, 16), True, TraceFlags(to.sampled)))
+        for to in cycle.links
+    ]
+
+
 def _cycle_attributes(cycle: CycleRecord) -> _Attributes:
     attributes: _Attributes = {
         "muster.gang": cycle.gang,
@@ -82,12 +89,7 @@ def _cycle_attributes(cycle: CycleRecord) -> _Attributes:
     if cycle.reason:
         attributes["muster.reason"] = cycle.reason
     if cycle.message:
-        attributes["muster.message"] = _clipped(cycle.message)
+        attributes["muster.message"] = clipped(cycle.message)
     for plugin, seconds in cycle.plugin_seconds.items():
         attributes[f"muster.plugin.{plugin}.seconds"] = seconds
     return attributes
-
-
-def _clipped(text: str) -> str:
-    # One lone surrogate, say from a plugin's exception, would make protobuf refuse the whole batch.
-    return text[:LONGEST_TEXT].encode(errors="replace").decode()

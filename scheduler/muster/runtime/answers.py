@@ -1,0 +1,20 @@
+"""The forms of the service's HTTP answers."""
+
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+
+import msgspec
+from aiohttp import web
+
+Handler = Callable[[web.Request], Awaitable[web.Response]]
+
+_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+
+
+def json_answer(value: object, status: int = HTTPStatus.OK) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, content_type="application/json", headers=_HEADERS)
+
+
+def complaint(message: str, status: HTTPStatus) -> web.Response:
+    return json_answer({"message": message}, status)

@@ -1,0 +1,154 @@
+// Nodes and their cards, coloured by team. A few nodes are named tiles; many are drawn on a canvas.
+// A node is [name, cards, cpu], cards are [count, free, parts], a part [share, queue, namespace, held].
+
+import { addressWith, byId, choice, chosen, colourOf, counted, fill, h, number, percent, swatch } from "./dom.js";
+
+const MOST_TILES = 96;
+const MOST_CARDS = 16;
+const MOST_TEAMS = 16;
+const CELL_SIZES = [12, 9, 7, 5, 4, 3];
+const BEST_HEIGHT = 560;
+const TALLEST_CANVAS = 16000;
+const HELD_OPACITY = 0.45;
+const DIMMED_OPACITY = 0.12;
+const OTHERS = "other schedulers";
+
+const canvas = byId("canvas");
+let nodeAt = () => undefined;
+
+canvas.addEventListener("mousemove", (event) => (canvas.title = nodeAt(event) ?? ""));
+canvas.addEventListener("click", (event) => (location.hash = addressWith("node", nodeAt(event))));
+
+export function showMap(all) {
+  const text = byId("node-filter").value.trim().toLowerCase();
+  const nodes = all.filter(([name]) => name.includes(text));
+  const column = byId("team").value === "queue" ? 1 : 2;
+  const only = chosen("team");
+  const look = (part) => {
+    const dimmed = only && only !== (part[column] || OTHERS);
+    return [colourOf(part[column]), dimmed ? DIMMED_OPACITY : part[3] ? HELD_OPACITY : 1];
+  };
+  showLegend(nodes, column);
+  canvas.hidden = nodes.length <= MOST_TILES;
+  const tiles = canvas.hidden ? nodes.map((node) => tile(node, look)) : [];
+  fill(byId("tiles"), tiles, !nodes.length && h("p.dim", {}, text ? "No node matches." : "There are no nodes."));
+  if (!canvas.hidden) draw(nodes, look);
+}
+
+function showLegend(nodes, column) {
+  const gpus = new Map();
+  for (const [, cards, cpu] of nodes) {
+    for (const [count, , parts] of cpu ? [cpu] : cards) {
+      for (const part of parts) gpus.set(part[column], (gpus.get(part[column]) ?? 0) + (cpu ? 0 : count * part[0]));
+    }
+  }
+  const only = chosen("team");
+  const teams = [...gpus].sort((a, b) => b[1] - a[1]).slice(0, MOST_TEAMS);
+  if (only && !teams.some(([team]) => (team || OTHERS) === only)) teams.push([only, gpus.get(only) ?? 0]);
+  const key = (kind) => h("span.key", {}, h(`span.swatch.${kind}`, {}), kind);
+  fill(
+    byId("legend"),
+    teams.map(([team, count]) =>
+      choice("a.chip", "team", team || OTHERS, {}, swatch(team), team || OTHERS, h("b", {}, number(count)))),
+    gpus.size > teams.length && h("span.key", {}, `and ${counted(gpus.size - teams.length, "more team")}`),
+    ["held", "free", "unavailable"].map(key),
+  );
+}
+
+/** One [count, free, parts] for each card, or an even sample where a node has very many. */
+function spread([, cards, cpu]) {
+  if (cpu) return [cpu];
+  const total = cards.reduce((sum, [count]) => sum + count, 0);
+  const step = Math.max(total / MOST_CARDS, 1);
+  const shown = [];
+  let seen = 0;
+  for (const each of cards) {
+    seen += each[0];
+    while ((shown.length + 0.5) * step < seen) shown.push(each);
+  }
+  return shown;
+}
+
+function tile(node, look) {
+  const [name, , cpu] = node;
+  const card = ([, free, parts]) => h(
+    cpu ? "span.card.cpu" : "span.card",
+    {},
+    parts.map((part) => {
+      const [colour, opacity] = look(part);
+      const title = `${part[1] || OTHERS}, namespace ${part[2]}${part[3] ? ", held" : ""}`;
+      return h("i", { title, "--share": percent(part[0]), "--colour": colour, "--opacity": opacity });
+    }),
+    free > 0 && h("i.free", { "--share": percent(free) }),
+  );
+  const label = h("span.label", {}, name, cpu && h("span.dim", {}, " · CPU"));
+  return choice("a.tile", "node", name, { title: name }, label, h("span.cards", {}, spread(node).map(card)));
+}
+
+function draw(nodes, look) {
+  const width = byId("tiles").clientWidth;
+  const layouts = CELL_SIZES.map((cell) => {
+    const gap = Math.ceil(cell / 2);
+    const [across, down] = [4 * cell + gap, 2 * cell + gap];
+    const columns = Math.max(Math.floor(width / across), 1);
+    return { cell, across, down, columns, height: down * Math.ceil(nodes.length / columns) };
+  });
+  const { cell, across, down, columns, height } = layouts.find((each) => each.height <= BEST_HEIGHT) ?? layouts.at(-1);
+  const scale = Math.min(devicePixelRatio, TALLEST_CANVAS / height);
+  [canvas.width, canvas.height] = [width * scale, height * scale];
+  const pen = canvas.getContext("2d");
+  pen.scale(scale, scale);
+  const theme = getComputedStyle(canvas);
+  const [freeColour, lostColour, ink] = ["--free", "--lost", "--ink"].map((name) => theme.getPropertyValue(name));
+  const selected = chosen("node");
+  const seam = cell > 4 ? 1 : 0;
+
+  nodes.forEach((node, at) => {
+    const [left, top] = [(at % columns) * across, Math.floor(at / columns) * down];
+    const cards = spread(node);
+    const rows = cards.length > 4 ? 2 : 1;
+    const perRow = Math.ceil(cards.length / rows);
+    const [wide, tall] = [(4 * cell) / perRow, (2 * cell) / rows];
+    cards.forEach(([, free, parts], index) => {
+      let used = 0;
+      const paint = (share, colour, opacity = 1) => {
+        if (share < 1e-6) return;
+        [pen.fillStyle, pen.globalAlpha] = [colour, opacity];
+        const x = left + (index % perRow) * wide + used * (wide - seam);
+        pen.fillRect(x, top + Math.floor(index / perRow) * tall, share * (wide - seam), tall - seam);
+        used += share;
+      };
+      for (const part of parts) paint(part[0], ...look(part));
+      paint(free, freeColour);
+      paint(1 - used, lostColour);
+    });
+    if (node[0] === selected) {
+      [pen.strokeStyle, pen.globalAlpha, pen.lineWidth] = [ink, 1, 2];
+      pen.strokeRect(left, top, 4 * cell, 2 * cell);
+    }
+  });
+  nodeAt = ({ offsetX, offsetY }) => {
+    const column = Math.floor(offsetX / across);
+    return column < columns ? nodes[Math.floor(offsetY / down) * columns + column]?.[0] : undefined;
+  };
+}
+
+export function showNode(name, node) {
+  if (!name || node.message) return fill(byId("node"), name && h("p.dim", {}, node.message));
+  const facts = [`Free: ${node.free.join(", ")}`, node.cordoned && "cordoned", ...node.taints];
+  const team = byId("team").value;
+  const row = (pod) => h(
+    "li.line",
+    {},
+    choice("a.id", "gang", pod.gang, { title: pod.id }, swatch(pod[team]), pod.id),
+    pod.state && h("span.badge.calm", {}, pod.state),
+    h("span.dim.end", {}, pod.gpus, pod.cards.length > 0 && ` on card ${pod.cards.join(", ")}`),
+  );
+  fill(
+    byId("node"),
+    h("div.line", {}, h("h3", {}, name), choice("a.end", "node", name, {}, "Close")),
+    h("p.note", {}, facts.filter(Boolean).join(" · ")),
+    node.problem && h("p.problem", {}, node.problem),
+    h("ol.scroll", {}, node.pods.map(row)),
+  );
+}

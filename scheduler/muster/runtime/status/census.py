@@ -1,0 +1,187 @@
+"""Counts what waits, what each queue uses and who has each GPU, without holding up scheduling.
+
+A census is taken only when someone asks, in short turns between which the state moves on. So it is
+a view for people and graphs, whose parts may be a moment apart, and nothing is decided from it.
+"""
+
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable
+from itertools import islice
+from typing import TypeVar
+
+import anyio
+from msgspec import Struct
+
+from muster.framework import NodeRow
+from muster.model.causes import Cause
+from muster.model.gangs import Dialect, GangKey
+from muster.model.resources import Resources
+from muster.runtime import clock
+from muster.runtime.queue_status import waits_in
+from muster.runtime.status.cards import NodeUse, Tally, use_of
+from muster.state.state import State
+
+T = TypeVar("T")
+
+IN_LINE = "InLine"  # In place of a reason, for what has not had its turn yet.
+
+_BATCH = 64
+_TURN_SECONDS = 0.002
+# However many people ask, a census is reused for this long, and gets this share of our time.
+_LEAST_LIFE_SECONDS = 1.0
+_MOST_OF_OUR_TIME = 0.02
+
+
+class Waiter(Struct, frozen=True, gc=False):
+    kind: str  # Gang, Pod, Job or PodGroup.
+    key: GangKey
+    queue: str
+    pods: int  # Those that have no node.
+    since: float
+    reason: str
+    cause: Cause | None
+
+
+class QueueUse(Struct, frozen=True):
+    """Its figures include those of the queues below it."""
+
+    name: str
+    ancestors: tuple[str, ...]  # From the top down.
+    used: Resources
+    guarantee: Resources
+    limit: Resources
+    waiting: int
+    waiting_since: float | None
+    problem: str
+
+
+class Census(Struct, frozen=True):
+    at: float
+    leading: bool  # A standby knows no causes, so it counts only `pending_pods`.
+    pending_pods: int
+    waiters: list[Waiter] = []
+    reasons: dict[str, int] = {}
+    queues: list[QueueUse] = []  # Each before those below it.
+    nodes: list[NodeUse] = []  # By name.
+    gpus: Tally | None = None
+
+
+class Pace:
+    """Cuts long loops into turns, and adds up the time that those took."""
+
+    def __init__(self) -> None:
+        self.spent_seconds = 0.0
+
+    async def batches(self, items: Iterable[T]) -> AsyncIterator[list[T]]:
+        began = time.perf_counter()
+        rest = iter(list(items))  # A copy, since the state changes between turns.
+        while batch := list(islice(rest, _BATCH)):
+            yield batch
+            if (took := time.perf_counter() - began) > _TURN_SECONDS:
+                self.spent_seconds += took
+                await anyio.lowlevel.checkpoint()
+                began = time.perf_counter()
+        self.spent_seconds += time.perf_counter() - began
+
+
+class CensusTaker:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._taking = anyio.Lock()
+        self._last: Census | None = None
+        self._good_until = 0.0
+        self._uses: dict[str, tuple[NodeRow, NodeUse]] = {}  # A row is replaced, never changed.
+
+    async def recent(self) -> Census:
+        async with self._taking:
+            last, leading = self._last, self._state.leading
+            if last is None or last.leading != leading or clock.now() >= self._good_until:
+                pace = Pace()
+                last = self._last = await (self._take(pace) if leading else self._stand_by(pace))
+                life = max(_LEAST_LIFE_SECONDS, pace.spent_seconds / _MOST_OF_OUR_TIME)
+                self._good_until = clock.now() + life
+            return last
+
+    async def _stand_by(self, pace: Pace) -> Census:
+        pending = 0
+        async for gangs in pace.batches(self._state.books.gangs):
+            pending += sum(len(gang.members.pending) for gang in gangs)
+        return Census(clock.now(), False, pending)
+
+    async def _take(self, pace: Pace) -> Census:
+        at = clock.now()
+        waiters, pending = await self._waiting_gangs(pace)
+        waiters += await self._waiting_units(pace)
+        reasons, counts = Counter[str](), Counter[str]()
+        since: dict[str, float] = {}
+        async for batch in pace.batches(waiters):
+            reasons.update([each.reason for each in batch])
+            counts.update([each.queue for each in batch])
+            for each in batch:
+                if each.since < since.setdefault(each.queue, each.since):
+                    since[each.queue] = each.since
+        queues = await self._queues(pace, counts, since)
+        return Census(at, True, pending, waiters, reasons, queues, *await self._nodes(pace))
+
+    async def _waiting_gangs(self, pace: Pace) -> tuple[list[Waiter], int]:
+        books, waiters, pending = self._state.books, [], 0
+        async for gangs in pace.batches(books.gangs):
+            for gang in gangs:
+                pods = gang.members.pending
+                pending += len(pods)
+                if queue := waits_in(books, gang):
+                    first = next(iter(pods.values()))
+                    kind = "Pod" if gang.key.dialect is Dialect.NONE else "Gang"
+                    cause = gang.cause_of(first.uid)
+                    reason = cause.reason if cause else IN_LINE
+                    waiters.append(
+                        Waiter(kind, gang.key, queue, len(pods), first.created, reason, cause)
+                    )
+        return waiters, pending
+
+    async def _waiting_units(self, pace: Pace) -> list[Waiter]:
+        waiters = []
+        tickets = (each for line in self._state.waiting_units().values() for each in line.values())
+        async for batch in pace.batches(tickets):
+            for each in batch:
+                unit, cause = each.unit, each.cause
+                reason = cause.reason if cause else IN_LINE
+                waiters.append(
+                    Waiter(unit.kind, each.key, unit.tenant, 0, each.created, reason, cause)
+                )
+        return waiters
+
+    async def _queues(
+        self, pace: Pace, counts: Counter[str], since: dict[str, float]
+    ) -> list[QueueUse]:
+        accounts = self._state.books.ledger.accounts
+        tree, queues = accounts.tree, []
+        async for names in pace.batches(tree.queues):
+            for name in names:
+                below = tree.subtree(name)
+                use = QueueUse(
+                    name,
+                    ancestors=tuple(each.key for each in reversed(tree.path(name)[1:])),
+                    used=accounts.used(name),
+                    guarantee=tree.guarantee(name),
+                    limit=tree.queues[name].limit,
+                    waiting=sum(counts[each] for each in below),
+                    waiting_since=min((since[k] for k in below if k in since), default=None),
+                    problem=tree.problem(name) or "",
+                )
+                queues.append(use)
+        return sorted(queues, key=lambda each: (*each.ancestors, each.name))
+
+    async def _nodes(self, pace: Pace) -> tuple[list[NodeUse], Tally]:
+        uses: dict[str, tuple[NodeRow, NodeUse]] = {}
+        tally = Tally()
+        async for rows in pace.batches(self._state.books.ledger.rows):
+            for row in rows:
+                known = self._uses.pop(row.node.name, None)
+                if known is None or known[0] is not row:
+                    known = row, use_of(row)
+                uses[row.node.name] = known
+                tally.add(known[1])
+        self._uses = uses
+        return [uses[name][1] for name in sorted(uses)], tally

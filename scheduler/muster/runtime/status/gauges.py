@@ -1,0 +1,91 @@
+"""A census as Prometheus gauges. However many queues there are, the series are bounded."""
+
+from collections.abc import Iterator
+
+from prometheus_client.core import GaugeMetricFamily
+
+from muster.model.causes import Reason
+from muster.model.queues import GPU_MEMORY, GPU_PARTS
+from muster.model.resources import CPU, GPU, MEMORY
+from muster.runtime.status.cards import Tally
+from muster.runtime.status.census import IN_LINE, Census, QueueUse
+
+MOST_QUEUES = 100
+MOST_RESOURCES = 8  # Of one queue.
+
+_ALWAYS = (GPU, GPU_MEMORY, CPU, MEMORY)
+_PER_UNIT = {GPU: GPU_PARTS, CPU: 1000}
+
+
+def gauges(census: Census) -> Iterator[GaugeMetricFamily]:
+    """Only the leader reports more than pending pods, so a sum over replicas is right."""
+    yield GaugeMetricFamily(
+        "muster_pending_pods", "Our pods that have no node.", census.pending_pods
+    )
+    if census.gpus is not None:
+        counts = {str(each): census.reasons.get(each, 0) for each in (*Reason, IN_LINE)}
+        yield _by("reason", "muster_waiting_gangs", "Gangs, pods and Jobs that wait.", **counts)
+        yield from _of_gpus(census.gpus)
+        yield from _of_queues(census)
+
+
+def resources_of(queue: QueueUse) -> list[str]:
+    """Pods may ask for resources of any name, so beyond the usual, only a queue's own count."""
+    named = sorted({*queue.guarantee, *queue.limit}.difference(_ALWAYS))
+    return [*_ALWAYS, *named][:MOST_RESOURCES]
+
+
+def _of_gpus(gpus: Tally) -> Iterator[GaugeMetricFamily]:
+    yield _by(
+        "state",
+        "muster_gpus",
+        "GPUs. A slice counts as its share of a card.",
+        allocated=gpus.allocated,
+        held=gpus.held,
+        free=gpus.free,
+        unavailable=gpus.unavailable,
+    )
+    yield _by(
+        "within",
+        "muster_gpus_fragmented",
+        "Free GPUs in a node, or in a card, that is partly in use.",
+        node=gpus.free_in_used_nodes,
+        card=gpus.free_in_used_cards,
+    )
+    yield GaugeMetricFamily(
+        "muster_gpus_most_free_on_a_node",
+        "The most whole GPUs that one pod could get now.",
+        gpus.most_free_on_a_node,
+    )
+
+
+def _of_queues(census: Census) -> Iterator[GaugeMetricFamily]:
+    def family(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(f"muster_queue_{name}", meaning, labels=["queue", *labels])
+
+    used = family("used", "What a queue and those below it use, holds included.", "resource")
+    guarantee = family("guarantee", "What a queue is guaranteed.", "resource")
+    limit = family("limit", "The most that a queue may use.", "resource")
+    waiting = family("waiting_gangs", "What waits in a queue and in those below it.")
+    longest = family("longest_wait_seconds", "The age of the oldest of those.")
+    # An order that does not depend on the load, so that no series comes and goes with it.
+    shown = sorted(census.queues, key=lambda each: len(each.ancestors))[:MOST_QUEUES]
+    for queue in shown:
+        waiting.add_metric([queue.name], queue.waiting)
+        longest.add_metric([queue.name], max(census.at - (queue.waiting_since or census.at), 0))
+        for resource in resources_of(queue):
+            labels, unit = [queue.name, resource], _PER_UNIT.get(resource, 1)
+            used.add_metric(labels, queue.used.get(resource, 0) / unit)
+            for bound, amounts in ((guarantee, queue.guarantee), (limit, queue.limit)):
+                if resource in amounts:
+                    bound.add_metric(labels, amounts[resource] / unit)
+    yield from (used, guarantee, limit, waiting, longest)
+    omitted = len(census.queues) - len(shown)
+    yield GaugeMetricFamily("muster_queues_omitted", "Queues that have no series.", omitted)
+
+
+def _by(label: str, name: str, meaning: str, /, **values: float) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(name, meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], round(value, 6))
+    return family

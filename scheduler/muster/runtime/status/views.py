@@ -1,0 +1,150 @@
+"""The JSON that the status page draws. It is the page's own, and no stable interface."""
+
+import heapq
+from operator import attrgetter
+from typing import Annotated, Any, TypeAlias
+
+from msgspec import Meta, Struct
+
+from muster.framework import NodeRow
+from muster.model.pods import Pod
+from muster.model.queues import format_quota
+from muster.model.resources import CPU, MEMORY, format_amount, is_gpu
+from muster.runtime.status.cards import is_card
+from muster.runtime.status.census import Census, Pace, QueueUse, Waiter
+from muster.runtime.status.gauges import resources_of
+from muster.runtime.traces.record import CycleRecord, clipped
+from muster.state.books import Books
+from muster.state.quorum import standing_of
+
+View: TypeAlias = dict[str, Any]
+
+MOST_WAITERS = 500
+
+_MOST_BINDS = 8
+
+
+class Wanted(Struct, frozen=True):
+    """Which of the waiters to list. An empty filter lets all through."""
+
+    text: str = ""
+    queue: str = ""
+    reason: str = ""
+    limit: Annotated[int, Meta(ge=1, le=MOST_WAITERS)] = 25
+
+
+async def overview(census: Census) -> View:
+    queues: list[View] = []
+    async for batch in Pace().batches(census.queues):
+        queues += map(_queue, batch)
+    return {
+        "at": census.at,
+        "nodes": len(census.nodes),
+        "gpus": census.gpus,
+        "pendingPods": census.pending_pods,
+        "reasons": {str(reason): count for reason, count in census.reasons.items()},
+        "queues": queues,
+    }
+
+
+async def waiting(census: Census, books: Books, wanted: Wanted) -> View:
+    """Those that have waited longest, of all that match."""
+    queues = {wanted.queue, *books.ledger.accounts.tree.subtree(wanted.queue)}
+    text, matches, pace = wanted.text.lower(), 0, Pace()
+    oldest: list[Waiter] = []
+    async for batch in pace.batches(census.waiters):
+        if wanted.reason:
+            batch = [each for each in batch if each.reason == wanted.reason]
+        if wanted.queue:
+            batch = [each for each in batch if each.queue in queues]
+        if text:
+            batch = [each for each in batch if text in str(each.key).lower()]
+        matches += len(batch)
+        oldest += batch
+        if len(oldest) > 4 * MOST_WAITERS:
+            oldest = sorted(oldest, key=attrgetter("since"))[: wanted.limit]
+    rows = []
+    async for batch in pace.batches(heapq.nsmallest(wanted.limit, oldest, attrgetter("since"))):
+        rows += [_waiter(each, books, census.at) for each in batch]
+    return {"matches": matches, "rows": rows, "more": len(rows) < min(matches, MOST_WAITERS)}
+
+
+def node(row: NodeRow) -> View:
+    resources = [*filter(is_card, row.node.allocatable), CPU, MEMORY]
+    cards = row.cards.gpus if row.cards else ()
+    index = {card_id: gpu.index for gpu in cards for card_id in (gpu.id, str(gpu.index))}
+    by_weight = sorted(row.pods, key=lambda pod: (not any(map(is_gpu, pod.requests)), str(pod)))
+    return {
+        "cordoned": row.node.cordoned,
+        "problem": clipped(row.cards.problem) if row.cards else "",
+        "taints": [f"{each.key}:{each.effect}" for each in row.node.taints],
+        "free": [
+            f"{format_amount(name, max(row.free(name), 0))} of "
+            f"{format_amount(name, row.capacity(name))} {name}"
+            for name in resources
+        ],
+        "pods": [_pod(pod, [index[k] for k in pod.cards if k in index]) for pod in by_weight],
+    }
+
+
+def cycle(record: CycleRecord) -> View:
+    return {
+        "traceId": record.trace_id,
+        "outcome": record.outcome,
+        "members": record.members,
+        "reason": record.reason,
+        "message": clipped(record.message),
+        "whole": record.whole,
+        "stages": [*record.stages, record.binding] if record.binds else record.stages,
+        "binds": record.notable_binds(_MOST_BINDS),
+        "bindsInAll": len(record.binds),
+        "plugins": record.plugin_seconds,
+        "links": list(dict.fromkeys(link.trace_id for link in record.links)),
+    }
+
+
+def _queue(queue: QueueUse) -> View:
+    def figure(resource: str, amount: int | None) -> tuple[int, str] | None:
+        return None if amount is None else (amount, format_quota(resource, amount))
+
+    return {
+        "name": queue.name,
+        "depth": len(queue.ancestors),
+        "waiting": queue.waiting,
+        "problem": clipped(queue.problem),
+        "resources": {
+            name: {
+                "used": figure(name, queue.used.get(name, 0)),
+                "guarantee": figure(name, queue.guarantee.get(name)),
+                "limit": figure(name, queue.limit.get(name)),
+            }
+            for name in resources_of(queue)
+        },
+    }
+
+
+def _waiter(waiter: Waiter, books: Books, now: float) -> View:
+    gang = books.gangs.get(waiter.key) if waiter.kind == "Gang" else None
+    return {
+        "id": str(waiter.key),
+        "kind": waiter.kind,
+        "queue": clipped(waiter.queue),
+        "pods": waiter.pods,
+        "quorum": standing_of(books, gang).minimum if gang else None,
+        "seconds": max(now - waiter.since, 0),
+        "reason": waiter.reason,
+        "message": clipped(waiter.cause.message) if waiter.cause else "It waits for its turn.",
+    }
+
+
+def _pod(pod: Pod, cards: list[int]) -> View:
+    gpus = {k: v for k, v in pod.requests.items() if is_gpu(k)}
+    return {
+        "id": str(pod),
+        "gang": str(pod.gang_key),
+        "queue": pod.queue,
+        "namespace": pod.namespace,
+        "gpus": ", ".join(f"{count} {name}" for name, count in gpus.items()),
+        "cards": cards,
+        "state": "terminating" if pod.terminating else "" if pod.node else "held",
+    }

@@ -350,3 +350,10 @@ async def test_the_documented_example_runs(cluster, gangs):
     await cluster.create_all(yaml.safe_load_all((EXAMPLES / "queues.yaml").read_text()))
     await gangs.bound("sweep", 1)
     await status(cluster, "research", used=6, borrowed=2)
+
+
+async def test_the_pod_itself_names_the_queue_and_the_figures(cluster):
+    await cluster.create_all([*nodes(1, 8), queue("team", limit=1)])
+    await cluster.create_all(gang("g", [1, 1], settings={"queue": "team"}))
+    words = "Queue team has no room for 2 nvidia.com/gpu: it uses 0 of its limit of 1."
+    await Gangs(cluster).waiting("g", "WaitingForQuota", words)

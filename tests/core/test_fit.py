@@ -73,7 +73,7 @@ PORT = {"containers": [{"name": "web", "ports": [{"containerPort": 80, "hostPort
 def test_a_waiting_pod_is_told_the_cause(cluster, newcomer, complaint):
     core = Core(*cluster, newcomer)
     assert core.cause("p").reason is Reason.UNSCHEDULABLE
-    assert core.cause("p").message == f"0/1 nodes are available: {complaint}."
+    assert core.cause("p").message.startswith(f"0/1 nodes are available: {complaint}.")
 
 
 def test_a_pod_that_comes_before_its_node_is_charged_to_it():

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, structs
 
+from muster.cycle.confining import confinements
 from muster.cycle.explanation import explain
 from muster.cycle.greedy import fill, fill_in_vain
 from muster.cycle.puzzle import Layout, Puzzle, Sliced
@@ -28,8 +29,15 @@ from muster.framework import (
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError
 
-_MORE_ROOM = Change.POD_RELEASED | Change.NODE_ADDED | Change.NODE_CAPACITY | Change.NODE_TAINTS
+_MORE_ROOM = (
+    Change.POD_RELEASED
+    | Change.NODE_ADDED
+    | Change.NODE_CAPACITY
+    | Change.NODE_TAINTS
+    | Change.NODE_LABELS
+)
 _MORE_QUOTA = Change.POD_RELEASED | Change.QUOTA
+_UNITS_FOR_SUBSETS = 20_000
 
 
 class _Options(Options, frozen=True):
@@ -55,6 +63,7 @@ class Allocate(Action):
             yield from puzzle.sort_members()
 
         outcome = yield from self._plan(framework, puzzle, context.snapshot)
+        roomiest = puzzle.confinement
         # Room that others hold is the last resort: first what is only lent, then what is taken.
         lent = context.backfill
         # A running gang's plan for its `minResources` never fails. It only comes up short.
@@ -71,37 +80,44 @@ class Allocate(Action):
                 elif isinstance(outcome, Refusal):
                     outcome = structs.replace(outcome, wake_on=outcome.wake_on | bolder.wake_on)
         if isinstance(outcome, Refusal) and context.gathers:
+            puzzle.confinement = roomiest
             outcome = yield from _gather(puzzle, context.snapshot, outcome)
         context.outcome = outcome
 
     def _plan(
         self, framework: Framework, puzzle: Puzzle, snapshot: Snapshot
     ) -> Sliced[Plan | Refusal]:
-        stage = framework.stopwatch.stage
-        with stage("place"):
+        """The first plan in any subset of the nodes. The puzzle stays confined to the last."""
+        last_unit, gave_up = puzzle.units + self._search_budget + _UNITS_FOR_SUBSETS, False
+        for choice in confinements(framework, puzzle, snapshot):
+            puzzle.confinement = choice
+            if spent := bool(choice) and puzzle.units > last_unit:
+                puzzle.loosen()
+            layout, failure = yield from self._place(framework, puzzle, snapshot)
+            outcome = None if failure else _complete(framework, puzzle, layout)
+            if isinstance(outcome, Plan):
+                return outcome
+            gave_up |= spent or failure is Failure.OUT_OF_BUDGET
+            if spent:
+                break
+            yield from puzzle.spend(1)
+        return outcome or explain(framework, puzzle, layout, gave_up=gave_up)
+
+    def _place(
+        self, framework: Framework, puzzle: Puzzle, snapshot: Snapshot
+    ) -> Sliced[tuple[Layout, Failure | None]]:
+        with framework.stopwatch.stage("place"):
             start = puzzle.start(snapshot)
             layout = fill_in_vain(puzzle, start) or (yield from fill(puzzle, start, puzzle.sizes))
         if puzzle.unmet(layout.counts):
             found = yield from self._try_harder(framework, puzzle, snapshot)
             if isinstance(found, Failure):
-                return explain(framework, puzzle, layout, gave_up=found is Failure.OUT_OF_BUDGET)
+                return layout, found
             layout = yield from fill(puzzle, found, puzzle.sizes)
-
-        demands = framework.context.demands
-        rest = None
-        if puzzle.barred or layout.counts != puzzle.sizes:
-            rest = explain(framework, puzzle, layout)
-            if not layout.draft.placed and not any(demand.reserve for demand in demands):
-                return rest
-        reservations = []
-        if any(demand.reserve for demand in demands):
-            with stage("reserve"):
-                reserved = reserve(framework, demands, layout.draft)
-            if isinstance(reserved, Cause):
-                return Refusal(reserved, _MORE_ROOM)
-            reservations = reserved
-        placements = framework.bind_contexts(layout.draft)
-        return Plan(placements, tuple(reservations), rest)
+        if puzzle.confinement:
+            puzzle.loosen()
+            layout = yield from fill(puzzle, layout, puzzle.sizes)
+        return layout, None
 
     def _try_harder(
         self, framework: Framework, puzzle: Puzzle, snapshot: Snapshot
@@ -116,6 +132,23 @@ class Allocate(Action):
                 if puzzle.unmet(layout.counts) is None:
                     return layout
             return (yield from search(puzzle, start, self._search_budget))
+
+
+def _complete(framework: Framework, puzzle: Puzzle, layout: Layout) -> Plan | Refusal:
+    """The plan for a layout that has every quorum, if what the gangs announce fits as well."""
+    announces = any(demand.reserve for demand in framework.context.demands)
+    rest, reservations = None, []
+    if puzzle.barred or layout.counts != puzzle.sizes:
+        rest = explain(framework, puzzle, layout)
+        if not layout.draft.placed and not announces:
+            return rest
+    if announces:
+        with framework.stopwatch.stage("reserve"):
+            reserved = reserve(puzzle, framework, layout.draft)
+        if isinstance(reserved, Cause):
+            return Refusal(reserved, _MORE_ROOM)
+        reservations = reserved
+    return Plan(framework.bind_contexts(layout.draft), tuple(reservations), rest)
 
 
 def _extent(plan: Plan) -> tuple[int, int]:

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol, Self
 
+import numpy as np
 from msgspec import Struct
 
 from muster.cycle.greedy import fill
@@ -87,6 +88,10 @@ class Clearing:
             return Clearance(layout, self._taken, self._price(self._taken))
         return None
 
+    def emptied(self) -> Snapshot:
+        """The cluster without any of the victims."""
+        return self._without(self._snapshot, (c for each in self._prices for c in each.charges))
+
     def _reset(self) -> None:
         self._layout = self._puzzle.start(self._snapshot)
         self._allowance = self._initial_allowance
@@ -119,9 +124,10 @@ class Clearing:
     def _all_at_once(self) -> Sliced[bool]:
         """Members of mixed sizes may fit only in some other way. Sparing then undoes the excess."""
         puzzle = self._puzzle
-        usable = puzzle.confinement
-        here = {v for at, vs in self._on_row.items() if usable is None or usable[at] for v in vs}
-        for victim in filter(here.__contains__, self._cheapest_first):
+        masks = [puzzle.feasible(lot.judge, self._snapshot, Scope.NODE) for lot in puzzle.lots]
+        rows = np.logical_or.reduce(masks).nonzero()[0].tolist()
+        here = dict.fromkeys(victim for at in rows for victim in self._on_row.get(at, ()))
+        for victim in sorted(here, key=self._prices.__getitem__):
             self._take([victim])
         start = puzzle.start(self._without(self._snapshot, self._gone.values()))
         found: Layout | Failure = yield from fill(puzzle, start, puzzle.lightest_quorum(at_least=1))

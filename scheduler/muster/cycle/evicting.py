@@ -10,6 +10,7 @@ from msgspec import structs
 
 from muster.cycle.allowances import Claim, EvictionAllowance, QuotaDebt, claim_on
 from muster.cycle.clearing import Clearance, Clearing
+from muster.cycle.confining import cheapest
 from muster.cycle.puzzle import Puzzle, Sliced
 from muster.cycle.reserving import reserve
 from muster.framework import (
@@ -153,7 +154,7 @@ def evict(
     snapshot = context.snapshot.without(context.yielding)
     clearing, debt = Clearing(puzzle, snapshot, prices, allowance), _debt(context, snapshot)
     run = partial(clearing.run, debt, most_extra if len(puzzle.lots) == 1 and not debt else 0)
-    clearance = (yield from puzzle.cheapest(snapshot, run)) if prices else None
+    clearance = (yield from cheapest(framework, puzzle, clearing.emptied, run)) if prices else None
     if clearance and (plan := _plan(framework, context, puzzle, clearance)):
         context.outcome = plan
         return
@@ -172,7 +173,7 @@ def _plan(
     framework: Framework, context: SchedulingContext, puzzle: Puzzle, clearance: Clearance
 ) -> Plan | None:
     draft = clearance.layout.draft
-    reservations = reserve(framework, context.demands, draft)
+    reservations = reserve(puzzle, framework, draft)
     if isinstance(reservations, Cause):
         return None
     pods = {c.pod.uid: c.pod for victim in clearance.victims for c in victim.charges}

@@ -6,9 +6,14 @@ from collections.abc import Hashable
 from msgspec import structs
 
 from muster.cycle.puzzle import Layout, Puzzle, Quota
-from muster.framework import Framework, Refusal, Scope
+from muster.cycle.shortage import diagnose
+from muster.framework import Framework, Refusal, Scope, Snapshot, Subset
+from muster.framework.judge import Judge
 from muster.model.causes import Cause, Reason
+from muster.model.errors import quoted
 from muster.model.gangs import Dialect
+
+_NOT_OFFERED = "node(s) were not among those that a plugin chose for its gang"
 
 
 def explain(
@@ -24,12 +29,12 @@ def explain(
 
     reasons: dict[int, Counter[str]] = {}
     for at in stuck:
-        reasons[at], plugins = puzzle.next_member(layout, at).refusals(layout.draft)
+        reasons[at], plugins = _refusals(puzzle, puzzle.next_member(layout, at), layout.draft)
         framework.predicate_failed_fns |= plugins
     if len(puzzle.lots) > 1 or puzzle.scope > Scope.ROW:
         # With other nodes open to the members that were placed, the rest might have fitted.
         for lot in puzzle.lots:
-            framework.predicate_failed_fns |= lot.judge.refusals(layout.draft)[1]
+            framework.predicate_failed_fns |= _refusals(puzzle, lot.judge, layout.draft)[1]
             framework.predicate_failed_fns |= lot.judge.load_sensitive_plugins()
 
     blocked = next((at for at in stuck if quota is not None and at in quota.lots), stuck[0])
@@ -37,13 +42,27 @@ def explain(
     topic = sorted(reasons[blocked])
     if quota is not None and quota.demand.gang.dialect is not Dialect.NONE:
         pod = puzzle.next_member(layout, blocked).pod
-        message = f"{_gang_message(quota, layout, gave_up)} For the next, {pod.name}: {message}"
+        need = _gang_message(quota, layout, puzzle.confinement.get(quota.demand.gang), gave_up)
+        message = f"{need} For the next, {pod.name}: {message}"
         topic += ["gave up" if gave_up else "quorum", quota.role]
+    if not gave_up and (shortage := diagnose(puzzle, layout, blocked, quota)):
+        message = f"{message} {shortage.message}"
+        topic.append(shortage.topic)
     cause = Cause(Reason.UNSCHEDULABLE, message, topic=f"nodes: {', '.join(topic)}")
     refusal = framework.refusal(cause)
     return structs.replace(
-        refusal, back_off=refusal.back_off or gave_up, signature=_signature(puzzle)
+        refusal, back_off=refusal.back_off or gave_up, signature=_signature(framework, puzzle)
     )
+
+
+def _refusals(puzzle: Puzzle, judge: Judge, draft: Snapshot) -> tuple[Counter[str], set[str]]:
+    subset = puzzle.confinement.get(judge.pod.gang_key)
+    rows = draft.nodes.rows if subset is None else subset.nodes.nonzero()[0]
+    reasons, plugins = judge.refusals(draft, rows)
+    if subset is not None and len(rows) < len(draft):
+        where = f"were outside its {subset.rule}" if subset.name else f"had no {subset.rule}"
+        reasons[f"node(s) {where}" if subset.rule else _NOT_OFFERED] = len(draft) - len(rows)
+    return reasons, plugins
 
 
 def _nodes_message(node_count: int, reasons: Counter[str]) -> str:
@@ -54,22 +73,28 @@ def _nodes_message(node_count: int, reasons: Counter[str]) -> str:
     return f"0/{node_count} nodes are available: {', '.join(counted)}."
 
 
-def _gang_message(quota: Quota, layout: Layout, gave_up: bool) -> str:
+def _gang_message(quota: Quota, layout: Layout, subset: Subset | None, gave_up: bool) -> str:
     more = "more " if quota.demand.started else ""
     members = "member" if quota.count == 1 else "members"
     role = f" in the role {quota.role}" if quota.role else ""
     need = f"Gang {quota.demand.gang} needs {quota.count} {more}{members}{role}"
-    placed = quota.filled(layout.counts)
+    placed, where = quota.filled(layout.counts), ""
+    if subset and subset.rule:
+        need += f" in one {subset.rule}"
+        where = f" in {quoted(subset.name)}" if subset.name else ""
     if gave_up:
         return (
             f"{need}, and the search for places ran out of budget; they may fit in some way "
             f"that it did not reach. The first try placed {placed}."
         )
-    return f"{need}, and room was found for {placed}."
+    return f"{need}, and room was found for {placed}{where}."
 
 
-def _signature(puzzle: Puzzle) -> Hashable:
-    if puzzle.barred or puzzle.scope > Scope.ROW:
+def _signature(framework: Framework, puzzle: Puzzle) -> Hashable:
+    confined = bool(puzzle.confinement)
+    if puzzle.barred or puzzle.scope > Scope.ROW or (confined and not framework.by_template):
         return None
+    demands = framework.context.demands if confined else ()
+    places = tuple((d.required_topology, d.preferred_topology, d.bound_to) for d in demands)
     lots = tuple((lot.judge.signature, len(lot.judges)) for lot in puzzle.lots)
-    return lots, tuple((quota.lots, quota.count) for quota in puzzle.quotas)
+    return lots, places, tuple((quota.lots, quota.count) for quota in puzzle.quotas)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from muster.cycle.puzzle import Layout, Puzzle, Sliced
-from muster.framework import Nodes, Scope
+from muster.cycle.puzzle import Layout, Lot, Puzzle, Sliced
+from muster.framework import Nodes, Scope, Snapshot
 
 # Smaller gangs are as quickly just tried.
 _FEW_MEMBERS = 12
@@ -39,13 +39,21 @@ def fill_in_vain(puzzle: Puzzle, start: Layout) -> Layout | None:
         return None
     [lot], draft = puzzle.lots, start.draft
     nodes = Nodes(draft, puzzle.feasible(lot.judge, draft).nonzero()[0])
-    copies = lot.copies(nodes)
-    if (room := int(copies.sum())) >= len(lot.judges) or not puzzle.unmet((room,)):
+    room = int(lot.copies(nodes).sum())
+    if room >= len(lot.judges) or not puzzle.unmet((room,)):
         return None
+    crammed, count = cram(lot, nodes)
+    return Layout(crammed, (count,))
+
+
+def cram(lot: Lot, nodes: Nodes) -> tuple[Snapshot, int]:
+    """Fill these nodes in turn, by resources alone. It shows what is left, and is no plan."""
     rows, count = {}, 0
-    for at, row, most in zip(nodes.rows.tolist(), nodes, copies.tolist(), strict=True):
+    for at, row, most in zip(nodes.rows.tolist(), nodes, lot.copies(nodes).tolist(), strict=True):
         for judge in lot.judges[count : count + most]:
             for cards in judge.cards(row)[:1]:
                 row = rows[at] = row.with_pod(structs.replace(judge.pod, cards=cards))
                 count += 1
-    return Layout(draft.with_rows(rows), (count,))
+        if count == len(lot.judges):
+            break
+    return nodes.snapshot.with_rows(rows), count

@@ -1,17 +1,28 @@
 """An attempt, restated for placement: lots of interchangeable members, and quotas to fill."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Hashable, Sequence
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 from msgspec import Struct, structs
 
-from muster.framework import Demand, Framework, Mask, SchedulingContext, Scope, Scores, Snapshot
+from muster.framework import (
+    Demand,
+    Framework,
+    Mask,
+    NodeRow,
+    SchedulingContext,
+    Scope,
+    Scores,
+    Snapshot,
+    Subset,
+)
 from muster.framework.columns import Counts, Rows
 from muster.framework.judge import Judge
 from muster.framework.snapshot import Nodes
 from muster.model.causes import Cause
+from muster.model.gangs import GangKey
 from muster.model.gpus import Cards
 from muster.model.pods import Pod
 from muster.model.resources import Resources
@@ -21,8 +32,11 @@ T = TypeVar("T")
 # Work that yields now and then, so that its driver can let other tasks run, and returns a T.
 Sliced: TypeAlias = Generator[None, None, T]
 
+Confinement: TypeAlias = Mapping[GangKey, Subset]
+
 # A unit of work is one look at the nodes for one lot: about a tenth of a millisecond.
 _UNITS_PER_SLICE = 100
+_COUNTLESS = 2**31
 
 
 class Lot(Struct, frozen=True, eq=False):
@@ -38,13 +52,13 @@ class Lot(Struct, frozen=True, eq=False):
         return self.judges[0]
 
     def room(self, draft: Snapshot, feasible: Mask) -> int:
-        """How many such pods the feasible nodes have resources for, at most the lot on each."""
+        """How many such pods the feasible nodes have resources for."""
         return int(self.copies(Nodes(draft, feasible.nonzero()[0])).sum())
 
-    def copies(self, nodes: Nodes) -> Counts:
-        copies = np.full(len(nodes), len(self.judges))
+    def copies(self, nodes: Nodes, room: Callable[[NodeRow, str], int] = NodeRow.free) -> Counts:
+        copies = np.full(len(nodes), _COUNTLESS)
         for name, amount in self.requests.items():
-            np.minimum(copies, nodes.free(name) // amount, out=copies)
+            np.minimum(copies, nodes.measure(room, name) // amount, out=copies)
         return copies
 
 
@@ -70,8 +84,9 @@ class Layout(Struct, frozen=True):
 class Puzzle:
     def __init__(self, framework: Framework, context: SchedulingContext) -> None:
         self.units = 0
-        self.confinement: Mask | None = None  # The only nodes that may be used just now.
-        self.has_domains = False
+        # The nodes that may be used just now: by each gang, and by any.
+        self.confinement: Confinement = {}
+        self.among: Mask | None = None
         self.lots: list[Lot] = []
         self.quotas: list[Quota] = []
         self.barred: list[tuple[Pod, Cause]] = []  # Members that may go on no node.
@@ -127,13 +142,14 @@ class Puzzle:
 
     def feasible(self, judge: Judge, draft: Snapshot, within: Scope = Scope.CLUSTER) -> Mask:
         mask = judge.feasible(draft, within)
-        return mask if self.confinement is None else mask & self.confinement
+        if self.confinement and (subset := self.confinement.get(judge.pod.gang_key)):
+            mask &= subset.nodes
+        return mask if self.among is None else mask & self.among
 
-    def cheapest(
-        self, snapshot: Snapshot, attempt: Callable[[], Sliced[T | None]], among: Mask | None = None
-    ) -> Sliced[T | None]:
-        self.confinement = among
-        return (yield from attempt())
+    def loosen(self) -> None:
+        """Let each gang use all the nodes that it is allowed, and not only those it prefers."""
+        items = self.confinement.items()
+        self.confinement = {key: structs.replace(each, nodes=each.allowed) for key, each in items}
 
     def lightest_quorum(self, at_least: int = 0) -> tuple[int, ...]:
         """How many of each lot fill the quotas with the members that are easiest to place."""

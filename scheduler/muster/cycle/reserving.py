@@ -6,6 +6,7 @@ gang's leading member may run if possible, and on the roomiest nodes, where big 
 
 import numpy as np
 
+from muster.cycle.puzzle import Puzzle
 from muster.framework import Demand, Framework, NodeRow, Scope, Snapshot
 from muster.framework.columns import Rows
 from muster.framework.plans import Reservation
@@ -15,16 +16,16 @@ from muster.model.nodes import Node
 from muster.model.resources import Resources, excess, format_amount, total
 
 
-def reserve(
-    framework: Framework, demands: tuple[Demand, ...], draft: Snapshot
-) -> list[Reservation] | Cause:
+def reserve(puzzle: Puzzle, framework: Framework, draft: Snapshot) -> list[Reservation] | Cause:
     """A gang that has started takes what it can get. Any other needs all of it."""
     reservations = []
     placed = draft.placed
-    for demand in demands:
+    for demand in framework.context.demands:
         own = total(pod.requests for pod, _ in placed if pod.gang_key == demand.gang)
         wanted = excess(demand.reserve, own)
         order = _best_nodes(framework, demand, wanted, draft) if wanted else np.empty(0, np.intp)
+        if subset := puzzle.confinement.get(demand.gang):
+            order = order[subset.allowed[order]]
         for resource, left in wanted.items():
             for row in order[draft.nodes.free(resource)[order] > 0].tolist():
                 while left and (piece := _piece(demand, draft.row(row), resource, left)):

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Meta, Struct, structs
 
 from muster.cycle.clearing import Clearance, Clearing
+from muster.cycle.confining import cheapest, is_confined
 from muster.cycle.evicting import evict, may_evict
 from muster.cycle.puzzle import Puzzle, Sliced
 from muster.framework import (
@@ -43,6 +44,7 @@ from muster.model.resources import CPU, GPU, PODS, is_gpu, total
 _MOST_OF_A_POOL = 0.5
 _NEVER = 2**53
 _PAUSE_SECONDS = 60.0
+_NOTE = "Room is being set aside for it as other work ends."
 
 
 class _Options(Options, frozen=True):
@@ -75,7 +77,7 @@ class Reserve(Action):
             if isinstance(context.outcome, Plan):
                 return
         if mine and now < mine.review_at and self._max_idle_share == 1:
-            context.amend(retry_at=mine.review_at, keeps_aside=True)
+            context.amend(note=_NOTE, retry_at=mine.review_at, keeps_aside=True)
         elif now < context.reserve_after:
             context.amend(retry_at=context.reserve_after)
         elif context.may_set_aside and any(demand.needed for demand in context.demands):
@@ -103,7 +105,7 @@ class Reserve(Action):
         if crowded or not pool.any() or _has_nothing_smaller(puzzle, snapshot, pool):
             return
 
-        clearance = yield from _soonest(puzzle, snapshot, pool & ~taken, now)
+        clearance = yield from _soonest(framework, puzzle, snapshot, pool & ~taken)
         if clearance is None:
             context.amend(reserve_after=now + _PAUSE_SECONDS if not taken.any() else 0.0)
             return
@@ -127,7 +129,7 @@ class Reserve(Action):
             review_at = min(now + patience, start if start and start > now else math.inf)
         if places and context.refusal:
             evictable = not mine and any(v.charges[0].pod.backfilled for v in clearance.victims)
-            context.amend(retry_at=now + 1 if evictable else review_at)
+            context.amend(note=_NOTE, retry_at=now + 1 if evictable else review_at)
             aside = SetAside(start, review_at, idle)
             context.outcome = Plan(
                 places, rest=context.refusal, complete=False, displaces=True, aside=aside
@@ -158,19 +160,18 @@ class Reserve(Action):
 
 
 def _soonest(
-    puzzle: Puzzle, snapshot: Snapshot, pool: Mask, now: float
+    framework: Framework, puzzle: Puzzle, snapshot: Snapshot, pool: Mask
 ) -> Sliced[Clearance | None]:
     """Look at the most promising nodes first, and at all of them only if those will not do."""
-    nodes, biggest = snapshot.nodes, puzzle.lots[0].requests
+    nodes, biggest, now = snapshot.nodes, puzzle.lots[0].requests, framework.context.now
     ends = nodes.measure(_last_end)
     room = np.minimum.reduce([np.clip(nodes.free(k) / v, 0, 1) for k, v in biggest.items()])
     ranked = np.lexsort((-room, np.where(room == 1, 0, np.where(ends < now, _NEVER, ends))))
     ranked = ranked[pool[ranked]]
     own = {lot.demand.gang for lot in puzzle.lots}
     few = 2 * sum(puzzle.lightest_quorum()) + 8
-    for rows in (
-        [ranked[:few], ranked] if few < len(ranked) and not puzzle.has_domains else [ranked]
-    ):
+    shortlists = few < len(ranked) and not is_confined(framework, puzzle)
+    for rows in [ranked[:few], ranked] if shortlists else [ranked]:
         prices = {
             Victim(
                 pod.gang_key, (Charge(pod, row.node.name, {}),), pod.queue, pod.priority, 0
@@ -181,9 +182,8 @@ def _soonest(
             if pod.queue and not pod.immune and pod.gang_key not in own
         }
         clearing = Clearing(puzzle, snapshot, prices, _Anything())
-        among = np.zeros(len(snapshot), np.bool_)
-        among[rows] = True
-        if clearance := (yield from puzzle.cheapest(snapshot, clearing.run, among)):
+        puzzle.among = np.isin(nodes.rows, rows)
+        if clearance := (yield from cheapest(framework, puzzle, clearing.emptied, clearing.run)):
             return clearance
     return None
 

@@ -29,6 +29,7 @@ from muster.framework.plugin import (
 )
 from muster.framework.rows import NodeRow
 from muster.framework.snapshot import Catalog, Groups, Nodes, Snapshot
+from muster.framework.subsets import Room, Subset
 from muster.framework.victims import Price, Victim
 from muster.model.causes import Cause, Reason
 from muster.model.pods import Pod
@@ -64,11 +65,13 @@ __all__ = [
     "QueuedGang",
     "Reason",
     "Refusal",
+    "Room",
     "SchedulingContext",
     "Scope",
     "Scores",
     "Snapshot",
     "Status",
+    "Subset",
     "Tenant",
     "Victim",
     "get_action",

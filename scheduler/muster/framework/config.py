@@ -21,6 +21,7 @@ CONSTRAINT_PLUGINS = (
     "volumes",
     "topologyspread",
     "podaffinity",
+    "topology",
 )
 
 

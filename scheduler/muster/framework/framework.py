@@ -2,7 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from typing import TypeAlias
+
+import numpy as np
+from msgspec import structs
 
 from muster.framework.accounts import Accounts, Tenant
 from muster.framework.columns import Column, Recent
@@ -10,11 +14,12 @@ from muster.framework.config import Config
 from muster.framework.coordinator import Coordinator
 from muster.framework.guard import Stopwatch
 from muster.framework.hints import Change
-from muster.framework.hooks import Hooks, VictimPriceFn
+from muster.framework.hooks import Hooks, NodeSubsetFn, VictimPriceFn
 from muster.framework.judge import Judge
 from muster.framework.plans import (
     DEFAULT_MAX_HOLD_SECONDS,
     BindContext,
+    Demand,
     QueuedGang,
     Refusal,
     SchedulingContext,
@@ -28,6 +33,7 @@ from muster.framework.plugin import (
     get_plugin_builder,
 )
 from muster.framework.snapshot import Catalog, Snapshot
+from muster.framework.subsets import Room, Subset
 from muster.framework.victims import Price, Victim
 from muster.model.causes import Cause
 from muster.model.errors import InputError
@@ -47,6 +53,7 @@ class Framework(Hooks):
         self.cycle_state: CycleState = {}
         self.pre_predicate_failed_fns: set[str] = set()
         self.predicate_failed_fns: set[str] = set()
+        self.subset_fns: set[str] = set()  # The plugins that have confined this cycle's gangs.
         self.plugins: dict[str, Plugin] = {}
         self.actions: dict[str, Action] = {}
         self._context: SchedulingContext | None = None
@@ -68,9 +75,9 @@ class Framework(Hooks):
                     self.max_hold_seconds = limit
 
         hooks = (*self._judging.predicates, *self._judging.scorers)
-        self.by_template = all(
-            hook.depends and self.plugins[hook.plugin].by_template for hook in hooks
-        )
+        names = (*(hook.plugin for hook in hooks), *(name for name, _ in self._node_subset_fns))
+        declared = all(hook.depends for hook in hooks)
+        self.by_template = declared and all(self.plugins[name].by_template for name in names)
         self._cycle_start_fns = self._overridden(Plugin.on_cycle_start)
         self._cycle_end_fns = self._overridden(Plugin.on_cycle_end)
         self._bind_handlers = {
@@ -123,6 +130,19 @@ class Framework(Hooks):
             tier, amount = tier + price.tier, amount + price.amount
         return Price(tier, amount)
 
+    def subsets(
+        self, demand: Demand, room: Room, outer: Subset | None = None, first: int = 0
+    ) -> Iterator[Subset | None]:
+        """Where to try a gang, best first. None, alone, stands for anywhere."""
+        call = self.stopwatch.call
+        for at, (name, fn) in enumerate(self._node_subset_fns[first:], first):
+            if (offers := call(name, _offers, fn, demand, room)) is not None:
+                self.subset_fns.add(name)
+                while subset := call(name, _next_subset, offers, outer, len(room.nodes)):
+                    yield from self.subsets(demand, room.within(subset.nodes), subset, at + 1)
+                return
+        yield outer
+
     def pre_predicate(self, pod: Pod) -> Cause | None:
         for name, fn in self._pre_predicate_fns:
             if cause := self.stopwatch.call(name, _ask, fn, pod):
@@ -136,7 +156,7 @@ class Framework(Hooks):
 
     def refusal(self, cause: Cause) -> Refusal:
         """A refusal that ends with the changes that the plugins behind it care about."""
-        failed = self.pre_predicate_failed_fns | self.predicate_failed_fns
+        failed = self.pre_predicate_failed_fns | self.predicate_failed_fns | self.subset_fns
         wake_on = Change.NODE_ADDED if self.predicate_failed_fns or not failed else Change.NONE
         for name in failed:
             wake_on |= self._wake_hints.get(name, ~Change.NONE)
@@ -174,6 +194,7 @@ class Framework(Hooks):
         self.cycle_state = {}
         self.pre_predicate_failed_fns = set()
         self.predicate_failed_fns = set()
+        self.subset_fns = set()
 
 
 @contextmanager
@@ -194,6 +215,26 @@ def _sort_key(fn: Callable[..., tuple[float, ...]], *arguments: object) -> tuple
 def _price(fn: VictimPriceFn, victim: Victim, accounts: Accounts) -> Price:
     tier, amount = fn(victim, accounts)
     return Price(tuple(map(float, tier)), float(amount))
+
+
+def _offers(fn: NodeSubsetFn, demand: Demand, room: Room) -> Iterator[Subset] | None:
+    offers = fn(demand, room)
+    if offers is None:
+        return None
+    offers, nowhere = iter(offers), np.zeros(len(room.nodes), np.bool_)
+    return chain([next(offers, None) or Subset(nowhere, nowhere)], offers)
+
+
+def _next_subset(offers: Iterator[Subset], outer: Subset | None, size: int) -> Subset | None:
+    subset = next(offers, None)
+    if subset is None:
+        return None
+    if any(m.shape != (size,) or m.dtype != np.bool_ for m in (subset.nodes, subset.allowed)):
+        raise TypeError("a subset's masks must have one boolean for each node")
+    outer = outer or structs.replace(subset, rank=0)
+    allowed, named = subset.allowed & outer.allowed, outer if outer.rule else subset
+    nodes = subset.nodes & outer.nodes & allowed
+    return Subset(nodes, allowed, subset.rank + outer.rank, named.rule, named.name)
 
 
 def _ask(fn: Callable[..., Cause | None], *arguments: object) -> Cause | None:

@@ -1,7 +1,7 @@
 """The functions that a plugin can add. Per-node forms are turned into array forms here."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,9 +11,10 @@ from muster.framework.accounts import Accounts, Tenant
 from muster.framework.columns import Mask, Scores
 from muster.framework.config import PluginOption
 from muster.framework.hints import Change, Depends, Scope
-from muster.framework.plans import BindContext, QueuedGang
+from muster.framework.plans import BindContext, Demand, QueuedGang
 from muster.framework.rows import NodeRow
 from muster.framework.snapshot import Catalog, Nodes
+from muster.framework.subsets import Room, Subset
 from muster.framework.victims import Price, Victim
 from muster.model.causes import Cause
 from muster.model.gpus import GPU
@@ -23,6 +24,7 @@ from muster.model.profiles import requested_profiles
 GangOrderFn: TypeAlias = Callable[[QueuedGang], tuple[float, ...]]
 TenantOrderFn: TypeAlias = Callable[[Tenant, int, Accounts], tuple[float, ...]]
 VictimPriceFn: TypeAlias = Callable[[Victim, Accounts], Price]
+NodeSubsetFn: TypeAlias = Callable[[Demand, Room], Iterable[Subset] | None]
 PrePredicateFn: TypeAlias = Callable[[Pod], Cause | None]
 PredicateFn: TypeAlias = Callable[[Pod, NodeRow], str | None]
 BatchPredicateFn: TypeAlias = Callable[[Pod, Nodes], Mapping[str, Mask]]
@@ -69,6 +71,7 @@ class Hooks:
         self._gang_order_fns: list[tuple[str, GangOrderFn]] = []
         self._tenant_order_fns: list[tuple[str, TenantOrderFn]] = []
         self._victim_price_fns: list[tuple[str, VictimPriceFn]] = []
+        self._node_subset_fns: list[tuple[str, NodeSubsetFn]] = []
         self._pre_predicate_fns: list[tuple[str, PrePredicateFn]] = []
         self._judging = Judging()
         self._pre_bind_fns: dict[str, PreBindFn] = {}
@@ -92,6 +95,14 @@ class Hooks:
     def add_victim_price_fn(self, fn: VictimPriceFn) -> None:
         """`fn` says what evicting a victim costs. Plugins' tiers are joined, and amounts added."""
         self._victim_price_fns.append((self._adding.name, fn))
+
+    def add_node_subset_fn(self, fn: NodeSubsetFn) -> None:
+        """`fn` gives the sets of nodes in which to try a gang, best first, or None for any.
+
+        A refusal describes the last one. A later plugin chooses within an earlier one's choice.
+        """
+        if self._adding.enable_predicate:
+            self._node_subset_fns.append((self._adding.name, fn))
 
     def add_pre_predicate_fn(self, fn: PrePredicateFn) -> None:
         """`fn` gives a cause to keep a pod off every node, or None."""

@@ -96,14 +96,13 @@ class Judge:
             scores += self._call(plugin, self._card_scores, fn, row, gpus)
         return [(gpus[at].id,) for at in np.argsort(-scores, kind="stable")]
 
-    def refusals(self, snapshot: Snapshot) -> tuple[Counter[str], set[str]]:
-        """How many nodes are refused for each reason, and by which plugins.
+    def refusals(self, snapshot: Snapshot, rows: Rows) -> tuple[Counter[str], set[str]]:
+        """How many of these nodes are refused for each reason, and by which plugins.
 
         A node counts for the first predicate that refuses it, as it does in kube-scheduler.
         """
         reasons: Counter[str] = Counter()
         plugins = set()
-        rows = np.arange(len(snapshot))
         for hook, _ in self._predicates:
             if not rows.size:
                 break

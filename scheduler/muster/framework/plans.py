@@ -45,6 +45,9 @@ class Demand(Struct, frozen=True):
     over: tuple[Ceiling, ...] = ()  # Bounds that only evictions can bring that cost within.
     card_gb: tuple[float, float] = (0, math.inf)  # The sizes of card that its quota allows.
     preemptible: bool = True
+    required_topology: tuple[str, ...] = ()  # Node labels whose values its members share.
+    preferred_topology: tuple[str, ...] = ()
+    bound_to: tuple[str, ...] = ()  # The node of each bound member.
 
     @property
     def queue(self) -> str:

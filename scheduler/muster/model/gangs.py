@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, structs
 
 from muster.model.causes import Cause
+from muster.model.selectors import NodeTerm
 
 DEFAULT_WAIT_SECONDS = 600.0
 
@@ -60,6 +61,9 @@ class GangSpec(Struct, frozen=True, cache_hash=True):
     queue: str | None = None
     max_runtime: float | None = None
     preemptible: bool | None = None
+    required_topology: tuple[str, ...] | None = None  # Node labels.
+    preferred_topology: tuple[str, ...] | None = None
+    nodes: tuple[NodeTerm, ...] | None = None  # Any one term will do.
     size_problem: Cause | None = None  # Matters only if nothing else gives the size.
     problem: Cause | None = None
 

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import product
 
 from msgspec import Struct, structs
 
@@ -11,10 +13,12 @@ from muster.framework.config import CoordinatorConfiguration
 from muster.framework.coordinator import QueueUnit
 from muster.model.catalog import PriorityClass
 from muster.model.causes import Cause, Reason
+from muster.model.constraints import Shape
 from muster.model.pods import Pod
 from muster.model.profiles import memory_of, requested_profiles
 from muster.model.queues import GPU_MEMORY, GPU_PARTS
 from muster.model.resources import GPU, Resources, excess, total
+from muster.model.selectors import NodeTerm
 from muster.state.books import Books
 from muster.state.gang import Gang
 from muster.state.holds import Hold
@@ -89,7 +93,7 @@ def admit(
         unit.tenant, may_borrow=unit.preemptible, credits=unit.credits
     )
     quorum, spot, why = application.quorum, application.spot, None
-    card_gb = (0.0, math.inf)
+    spec, card_gb = standing.spec, (0.0, math.inf)
     if ceilings:
         cost = total(sizes.most(pod.requests) for pod in quorum)
         card_gb = _affordable_cards(quorum, ceilings) if _first_over(ceilings, cost) else card_gb
@@ -107,7 +111,10 @@ def admit(
     def enrolled(pod: Pod) -> Pod:
         runtime = runtime_of(pod, standing)
         ends = None if runtime is None else now + runtime
-        return structs.replace(pod, queue=unit.tenant, priority=unit.priority, ends=ends)
+        shape = pod.shape if spec.nodes is None else _narrowed(pod.shape, spec.nodes)
+        return structs.replace(
+            pod, queue=unit.tenant, priority=unit.priority, ends=ends, shape=shape
+        )
 
     demand = Demand(
         gang.key,
@@ -122,6 +129,9 @@ def admit(
         over=tuple(each for each in ceilings if each.excess(unit.resources)),
         card_gb=card_gb,
         preemptible=unit.preemptible,
+        required_topology=spec.required_topology or (),
+        preferred_topology=spec.preferred_topology or (),
+        bound_to=tuple(pod.node for pod in gang.members.bound.values()),
     )
     return Admitted(demand, application.spot[len(spot) :], why)
 
@@ -161,6 +171,18 @@ def _split(gang: Gang, standing: Standing) -> tuple[list[Pod], list[Pod]]:
             optional.append(pod)
     more = max(max(standing.needed, 1) - len(required), 0)
     return required + optional[:more], optional[more:]
+
+
+@lru_cache(maxsize=256)
+def _narrowed(shape: Shape, terms: tuple[NodeTerm, ...]) -> Shape:
+    """A node must match one of the pod's own terms, and one of its PodGroup's."""
+    if shape.required_nodes is not None:
+        terms = tuple(
+            NodeTerm(a.match_expressions + b.match_expressions, a.match_fields + b.match_fields)
+            for a, b in product(shape.required_nodes, terms)
+            if NodeTerm() not in (a, b)
+        )
+    return structs.replace(shape, required_nodes=terms)
 
 
 def _first_over(ceilings: list[Ceiling], cost: Resources) -> Ceiling | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from typing import Any, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from muster.model.gangs import GangKey
 from muster.model.pods import Pod
@@ -64,7 +64,8 @@ class Holds:
         self.forget(hold.pod.uid)
         self._by_uid[hold.pod.uid] = hold
         self._by_purpose[hold.purpose].setdefault(hold.owner, {})[hold.pod.uid] = hold
-        self._ledger.charge(hold.pod, hold.node)
+        waits = hold.purpose is not Purpose.BINDING
+        self._ledger.charge(structs.replace(hold.pod, waits=True) if waits else hold.pod, hold.node)
 
     def release(self, holds: Iterable[Hold]) -> None:
         for hold in holds:

@@ -117,7 +117,7 @@ class Ledger:
 def _details(pod: Pod) -> tuple[object, ...]:
     """What plugins and actions read from a placed pod. Its status alone changes no row."""
     times = pod.ends, pod.started_at
-    return pod.node, pod.shape, pod.annotations, pod.priority, pod.deferred, times
+    return pod.node, pod.shape, pod.annotations, pod.priority, pod.waits, pod.deferred, times
 
 
 def _difference(old: Node, new: Node) -> Change:

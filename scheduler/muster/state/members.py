@@ -97,6 +97,9 @@ class Members:
             elif len(self._specs) > 1 and spec.min_member is not None:
                 largest = max(each.min_member or 0 for each in self._specs)
                 spec = structs.replace(spec, min_member=largest)
+            if len(self._specs) > 1 and spec.required_topology:
+                keys = {key for each in self._specs for key in each.required_topology or ()}
+                spec = structs.replace(spec, required_topology=tuple(sorted(keys)))
             self._spec = spec
         return self._spec
 

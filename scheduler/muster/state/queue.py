@@ -4,6 +4,9 @@ Gangs that were refused for the same request are parked together in a cohort. A 
 the best of them, as a scout. The next follows when the scout leaves the queue, and is called back
 if the scout is refused again. So an event costs one attempt for each kind of waiting gang, and not
 one for each gang.
+
+If the scout comes back with another cause, the rest follow to be told it too. A big cohort does so
+only now and then, or a busy cluster would keep thousands of conditions flipping.
 """
 
 from collections.abc import Callable, Hashable, Mapping
@@ -21,11 +24,16 @@ Heap: TypeAlias = "SortedList[Item]"
 # Chooses whose turn it is among the tenants that have a gang to try.
 Picker: TypeAlias = Callable[[Mapping[Tenant, Heap]], Tenant]
 
+_BIG_COHORT = 50
+_RETOLD_PER_SECOND = 10
+
 
 @dataclass(eq=False, slots=True)
 class _Cohort:
     signature: Hashable
     wake_on: Change
+    request: Hashable
+    since: float
     parked: Heap = field(default_factory=SortedList)
     scout: GangKey | None = None
 
@@ -45,6 +53,8 @@ class PriorityQueue:
         self._heaps: dict[Tenant, Heap] = {}
         self._cohorts: dict[Hashable, _Cohort] = {}
         self._asleep: dict[Change, dict[_Cohort, None]] = {}
+        self._tried: tuple[GangKey, _Cohort | None] | None = None
+        self._outdated: dict[_Cohort, float] = {}  # When each is to be told its new cause.
 
     def __bool__(self) -> bool:
         return bool(self._heaps)
@@ -58,10 +68,16 @@ class PriorityQueue:
     def park(self, key: GangKey, tenant: Tenant, rank: Rank, refusal: Refusal, now: float) -> None:
         self.remove(key)
         asks = key if refusal.signature is None else refusal.signature
-        signature = tenant, asks, refusal.cause.key, refusal.wake_on
-        if signature not in self._cohorts:
-            self._cohorts[signature] = _Cohort(signature, refusal.wake_on)
-        cohort = self._cohorts[signature]
+        request = tenant, asks, refusal.cause.reason, refusal.wake_on
+        signature = request, refusal.cause.key
+        cohort = self._cohorts.get(signature)
+        scouted = self._tried[1] if self._tried and self._tried[0] == key else None
+        if scouted and scouted is not cohort and scouted.request == request:
+            due = scouted.since + len(scouted.parked) / _RETOLD_PER_SECOND
+            if len(scouted.parked) >= _BIG_COHORT and now < due:
+                cohort, self._outdated[scouted] = scouted, due
+        if cohort is None:
+            cohort = self._cohorts[signature] = _Cohort(signature, refusal.wake_on, request, now)
         if cohort.scout is not None:
             scout, cohort.scout = self._entries[cohort.scout], None
             self._pull(scout)
@@ -75,12 +91,24 @@ class PriorityQueue:
             for cohort in self._asleep.pop(wake_on):
                 self._send_scout(cohort)
 
+    @property
+    def next_deadline(self) -> float | None:
+        return min(self._outdated.values(), default=None)
+
+    def wake_outdated(self, now: float) -> None:
+        for cohort in [cohort for cohort, due in self._outdated.items() if due <= now]:
+            del self._outdated[cohort]
+            if cohort in self._asleep.get(cohort.wake_on, ()):
+                del self._asleep[cohort.wake_on][cohort]
+                self._send_scout(cohort)
+
     def pop(self) -> tuple[GangKey, Rank, float]:
         """The next gang, its rank, and since when it has been waiting for this attempt."""
         rank, key = self._heaps[self._picker(self._heaps)][0]
-        since = self._entries[key].since
+        entry = self._entries[key]
+        self._tried = key, entry.cohort
         self.remove(key)
-        return key, rank, since
+        return key, rank, entry.since
 
     def remove(self, key: GangKey) -> None:
         entry = self._entries.pop(key, None)

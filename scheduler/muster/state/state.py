@@ -44,7 +44,7 @@ class State:
         """When `settle` must be called even if no event has come."""
         books = self.books
         times = books.timers.earliest, books.next_tick, books.units.next_deadline
-        return min(filter(None, times), default=None)
+        return min(filter(None, (*times, books.queue.next_deadline)), default=None)
 
     def apply(self, event: events.Event, now: float) -> None:
         assert self._attempt is None, "the ledger must not change under an open plan"
@@ -103,6 +103,7 @@ class State:
         dequeue(books, now)
         self._review(now)
         commit.wake_parked(books)
+        books.queue.wake_outdated(now)
         effects, books.effects = books.effects, []
         return effects
 

@@ -14,8 +14,8 @@ from muster.kube.dialects.adapter import (
     pods_in,
     put_condition,
 )
-from muster.kube.dialects.settings import unsupported
-from muster.kube.wire.common import Metadata, timestamp
+from muster.kube.dialects.settings import label_key, unsupported
+from muster.kube.wire.common import Metadata, NodeSelector, Wire, timestamp
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangSpec, Membership, PodGroup, Progress
@@ -27,8 +27,23 @@ _LOCKED_FOR_TIMEOUT = "pg-controller"
 _GROUP_NAME = "godel.bytedance.com/pod-group-name"
 
 
+class _Term(Wire, frozen=True):
+    topology_key: str = ""
+
+
+class _Rules(Wire, frozen=True):
+    required: tuple[_Term, ...] | None = None
+    preferred: tuple[_Term, ...] | None = None
+    node_selector: NodeSelector | None = None
+
+
+class _Affinity(Wire, frozen=True):
+    pod_group_affinity: _Rules | None = None
+    pod_group_anti_affinity: _Rules | None = None
+
+
 class _Spec(CommonSpec, frozen=True):
-    affinity: dict[str, Any] = {}
+    affinity: _Affinity | None = None
 
 
 class Godel(Adapter):
@@ -44,9 +59,13 @@ class Godel(Adapter):
         wire = msgspec.convert(spec, _Spec)
         if wire.min_member < 1:
             raise InputError(f"minMember is {wire.min_member}, and must be at least 1")
+        rules = (wire.affinity and wire.affinity.pod_group_affinity) or _Rules()
         return GangSpec(
             min_member=wire.min_member,
             priority_class=wire.priority_class_name or None,
+            required_topology=_keys(rules.required),
+            preferred_topology=_keys(rules.preferred),
+            nodes=(rules.node_selector and rules.node_selector.node_selector_terms) or None,
             problem=_problem(metadata, wire),
         )
 
@@ -88,7 +107,13 @@ class Godel(Adapter):
 def _problem(metadata: Metadata, spec: _Spec) -> Cause | None:
     if metadata.deletion_timestamp:
         return Cause(Reason.WAITING_FOR_POD_GROUP, "Its PodGroup is being deleted.")
-    return unsupported("spec.affinity of a PodGroup") if any(spec.affinity.values()) else None
+    if spec.affinity and (apart := spec.affinity.pod_group_anti_affinity) and apart.required:
+        return unsupported("spec.affinity.podGroupAntiAffinity.required of a PodGroup")
+    return None
+
+
+def _keys(terms: tuple[_Term, ...] | None) -> tuple[str, ...] | None:
+    return tuple(label_key(term.topology_key) for term in terms or ()) or None
 
 
 def _transitions(group: PodGroup, progress: Progress) -> Iterator[tuple[str, str]]:

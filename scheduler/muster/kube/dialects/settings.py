@@ -26,11 +26,16 @@ _NOT_SETTINGS = frozenset({POD_GROUP, ADMITTED, SIMULATED_RUNTIME, CARDS, PLACEM
 _UNREAD = frozenset(
     {
         "gang.scheduling.koordinator.sh/network-topology-spec",
+        "kueue.x-k8s.io/podset-slice-required-topology",
+        "kueue.x-k8s.io/podset-slice-required-topology-constraints",
         "pod-group-name",
         "scheduling.volcano.sh/group-min-member",
     }
 )
 _VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
+_KUEUE_REQUIRED = "kueue.x-k8s.io/podset-required-topology"
+_KUEUE_PREFERRED = "kueue.x-k8s.io/podset-preferred-topology"
+_LABEL = re.compile(r"([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,251}[A-Za-z0-9])?")
 
 
@@ -38,7 +43,8 @@ def read_settings(metadata: Metadata) -> GangSpec:
     stated = tuple(
         (key, value)
         for key, value in metadata.annotations.items()
-        if _is_setting(key) or key in _UNREAD or (key == _VOLCANO_QUEUE and value != "default")
+        if (_is_setting(key) or key in _UNREAD or key in _READERS)
+        and (key, value) != (_VOLCANO_QUEUE, "default")
     )
     if QUEUE in metadata.labels and QUEUE not in metadata.annotations:
         stated += ((QUEUE, metadata.labels[QUEUE]),)
@@ -73,6 +79,12 @@ def unsupported(what: str) -> Cause:
 def gang_name(text: str) -> str:
     if not _NAME.fullmatch(text):
         raise InputError(f"{quoted(text)} is not a name of letters, digits, '-', '_' and '.'")
+    return text
+
+
+def label_key(text: str) -> str:
+    if not _LABEL.fullmatch(text):
+        raise InputError(f"{quoted(text)} is not the key of a node label")
     return text
 
 
@@ -129,6 +141,10 @@ _READERS: dict[str, tuple[str, Callable[[str, str], Any]]] = {
     QUEUE: ("queue", lambda text, _: gang_name(text)),
     f"{PREFIX}max-runtime": ("max_runtime", lambda text, _: positive_seconds(text)),
     f"{PREFIX}preemptible": ("preemptible", lambda text, _: _boolean(text)),
+    f"{PREFIX}required-topology": ("required_topology", lambda text, _: (label_key(text),)),
+    f"{PREFIX}preferred-topology": ("preferred_topology", lambda text, _: (label_key(text),)),
+    _KUEUE_REQUIRED: ("required_topology", lambda text, _: (label_key(text),)),
+    _KUEUE_PREFERRED: ("preferred_topology", lambda text, _: (label_key(text),)),
     f"{PREFIX}gang-group": ("gang_group", _gang_ids),
 }
 
@@ -143,7 +159,7 @@ def _read(
             fields["problem"] = unsupported(f"the label {key}")
         elif key not in dict(stated):
             fields["problem"] = invalid(key, "it must be an annotation, not a label")
-    for key, text in sorted(stated, key=lambda each: each[0] == QUEUE):  # Our own key wins.
+    for key, text in sorted(stated, key=lambda each: _is_setting(each[0])):  # Our own keys win.
         if key not in _READERS:
             fields["problem"] = unsupported(f"the annotation {key} (here {quoted(text)})")
             continue

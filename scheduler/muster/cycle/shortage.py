@@ -1,0 +1,120 @@
+"""What kind of lack of room a gang has met: for ever, for another's sake, or by fragmentation."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from muster.cycle.puzzle import Layout, Lot, Puzzle, Quota
+from muster.framework import Counts, NodeRow, Nodes, Pod, Scope, Snapshot
+from muster.model.profiles import memory_of, requested_profiles
+from muster.model.resources import PODS, format_amount, is_gpu
+
+
+class Shortage(NamedTuple):
+    topic: str
+    message: str
+
+
+def diagnose(puzzle: Puzzle, layout: Layout, blocked: int, quota: Quota | None) -> Shortage | None:
+    """None if the nodes are simply full, or something other than resources refuses them."""
+    lot, draft = puzzle.lots[blocked], layout.draft
+    missing = quota.count - quota.filled(layout.counts) if quota else 1
+    missing = min(missing, len(lot.judges) - layout.counts[blocked])
+    nodes = _open_to(lot, puzzle, draft)
+    if not len(nodes):
+        return None
+    if (never := _never_fits(puzzle, draft, quota)) or _places(lot, nodes, NodeRow.free) >= missing:
+        return never
+    if _places(lot, nodes, _free_but_for_holds) >= missing:
+        return _held(lot, nodes)
+    return _split_over_domains(lot, layout, puzzle, blocked, missing) or _fragmented(
+        lot, nodes, missing
+    )
+
+
+def _open_to(lot: Lot, puzzle: Puzzle, draft: Snapshot) -> Nodes:
+    return Nodes(draft, puzzle.feasible(lot.judge, draft, Scope.NODE).nonzero()[0])
+
+
+def _places(lot: Lot, nodes: Nodes, room: Callable[[NodeRow, str], int]) -> int:
+    return int(np.maximum(lot.copies(nodes, room), 0).sum())
+
+
+def _never_fits(puzzle: Puzzle, draft: Snapshot, quota: Quota | None) -> Shortage | None:
+    if quota is None:
+        return None
+    most, bound = 0, ""
+    for lot in (puzzle.lots[at] for at in quota.lots):
+        nodes = Nodes(draft, lot.judge.feasible(draft, Scope.NODE).nonzero()[0])
+        places = _places(lot, nodes, NodeRow.capacity)
+        most += min(places, len(lot.judges))
+        for name, amount in lot.requests.items() if len(nodes) and not places else ():
+            if (largest := int(nodes.allocatable(name).max())) < amount:
+                asked, has = format_amount(name, amount), format_amount(name, largest)
+                bound = f"a pod asks for {asked} {name}, and no node open to it has more than {has}"
+    if most >= quota.count:
+        return None
+    bound = bound or f"even empty, those open to it would take {most} of its members"
+    return Shortage("never", f"It can never fit on today's nodes: {bound}.")
+
+
+def _free_but_for_holds(row: NodeRow, resource: str) -> int:
+    held = {pod.uid for pod in row.pods if pod.waits}
+    return (row.without_pods(held) if held else row).free(resource)
+
+
+def _held(lot: Lot, nodes: Nodes) -> Shortage:
+    gain = lot.copies(nodes, _free_but_for_holds) - np.maximum(lot.copies(nodes), 0)
+    row = nodes.snapshot.row(int(nodes.rows[gain.argmax()]))
+    holder = next(pod for pod in row.pods if pod.waits)
+    return Shortage("held", f"Room that it could use is held for {_name(holder, lot.judge.pod)}.")
+
+
+def _name(holder: Pod, reader: Pod) -> str:
+    """Another namespace's names are not the reader's to know."""
+    if not holder.namespace:
+        return f"members that a running gang of the queue {holder.queue} has announced"
+    if holder.namespace == reader.namespace:
+        return f"gang {holder.gang_key}, which is ahead of it"
+    return f"a gang of the queue {holder.queue} that is ahead of it"
+
+
+def _split_over_domains(
+    lot: Lot, layout: Layout, puzzle: Puzzle, blocked: int, missing: int
+) -> Shortage | None:
+    subset = puzzle.confinement.get(lot.demand.gang)
+    if subset is None or not subset.rule or not subset.name or lot.demand.bound_to:
+        return None
+    elsewhere, placed = lot.room(layout.draft, lot.judge.feasible(layout.draft)), layout.counts
+    if elsewhere < missing:
+        return None
+    message = (
+        f"The room is fragmented: {placed[blocked] + elsewhere} such pods would fit in all, but "
+        f"at most {placed[blocked]} in one {subset.rule}."
+    )
+    return Shortage("fragmented domains", message)
+
+
+def _fragmented(lot: Lot, nodes: Nodes, missing: int) -> Shortage | None:
+    if gb := memory_of(requested_profiles(lot.requests)):
+        total, most = (nodes.measure(_on_cards, how) for how in (sum, max))
+        if most.max() < gb and total.sum() >= gb * missing:
+            return _pieces(f"{total.sum()}gb", f"{most.max()}gb", "card")
+    for name, amount in sorted(lot.requests.items(), key=lambda each: not is_gpu(each[0])):
+        free: Counts = np.maximum(nodes.free(name), 0)
+        in_all = int(free.sum(dtype=np.float64))
+        if name != PODS and free.max() < amount and in_all >= amount * missing:
+            largest = format_amount(name, int(free.max()))
+            return _pieces(f"{format_amount(name, in_all)} {name}", largest, "node")
+    return None
+
+
+def _on_cards(row: NodeRow, combine: Callable[[list[int]], int]) -> int:
+    cards = row.cards.gpus if row.cards else ()
+    return combine([0, *(gpu.available_gb for gpu in cards if gpu.healthy)])
+
+
+def _pieces(total: str, most: str, unit: str) -> Shortage:
+    message = f"The room is fragmented: {total} are free, but at most {most} on any {unit}."
+    return Shortage(f"fragmented {unit}s", message)

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock --editable
 
-.PHONY: demo test test-node test-gpu lint bench bench-packing lock
+.PHONY: demo test test-node test-gpu lint bench bench-queues bench-packing lock
 
 demo: .venv/demo.stamp  ## Run the demo; ARGS=--keep leaves its cluster up
 	$(BIN)/muster demo $(ARGS)
@@ -25,6 +25,10 @@ lint: .venv/dev.stamp
 
 bench: .venv/dev.stamp  ## Race kube-scheduler and a loop that only binds
 	$(BIN)/python -m tests.bench.throughput $(ARGS)
+
+bench-queues: .venv/dev.stamp  ## Simulate a week under three policies, and time a reclaim
+	$(BIN)/python -m tests.bench.reclaim
+	$(BIN)/python -m tests.bench.queues $(ARGS)
 
 bench-packing: .venv/dev.stamp  ## Replay the GPU traces in the folder TRACES; see docs/packing.md
 	$(BIN)/python -m tests.bench.packing "$(TRACES)" $(ARGS)

@@ -26,6 +26,15 @@ otlp:
   endpoint: ""
   protocol: http/protobuf  # Or grpc.
 
+monitoring:
+  # These two need the Prometheus Operator's definitions.
+  serviceMonitor: false
+  alerts: false
+  dashboard: false  # A ConfigMap that Grafana's sidecar picks up.
+  labels: {}  # For all three, such as the ones that your Prometheus selects by.
+  interval: 30s
+  selector: ""  # How the alerts find Muster's series, if you scrape it some other way.
+
 logLevel: info
 
 # Gives Muster's requests the priority that the API server gives kube-scheduler's.

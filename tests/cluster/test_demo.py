@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+from urllib.request import urlopen
 
 import psutil
 import pytest
@@ -60,7 +61,11 @@ def assert_stops(process, stop, folder):
 
 
 def test_keep_prints_commands_that_work_until_ctrl_c(keeper, tmp_path):
-    advice = "".join(read_through(keeper, "--server")[-5:])
+    lines = read_through(keeper, "--server")
+    [address] = re.findall(r"The status page is at (\S+)", "".join(lines))
+    with urlopen(address, timeout=60) as page:
+        assert "<title>Muster</title>" in page.read().decode()
+    advice = "".join(lines[-5:])
     env = os.environ | {"KUBECACHEDIR": str(tmp_path.with_name("kubectl-cache"))}
     shown = subprocess.check_output(["sh", "-ec", advice], env=env, text=True, timeout=60)
     assert "alpha-0" in shown

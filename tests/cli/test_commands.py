@@ -77,6 +77,11 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
     site = install(ROOT, tmp_path / "site")
     definition = (site / "muster/sandbox/queues.yaml").read_text()
     assert definition == (ROOT / "charts/muster/queues.yaml").read_text()
+    assets = "muster/runtime/status/assets"
+    shipped, written = (
+        {k.name for k in (at / assets).iterdir()} for at in (site, ROOT / "scheduler")
+    )
+    assert shipped == written
     # Without `site`, Python skips the editable install. The dependencies alone are linked in.
     for each in Path(sysconfig.get_path("purelib")).iterdir():
         if "muster" not in each.name and not (site / each.name).exists():
@@ -91,5 +96,23 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
 
 
 def test_the_command_line_loads_no_heavy_module_until_a_command_runs():
-    script = "import sys, muster.cli.main; print(*{'numpy', 'aiohttp'} & sys.modules.keys())"
+    script = """
+import sys
+service = {"opentelemetry", "grpc", "prometheus_client", "muster.runtime.service"}
+import muster.cli.main
+print(*(service | {"numpy", "aiohttp", "kubernetes_asyncio"}) & sys.modules.keys())
+import muster.simulator.simulation
+print(*(service | {"aiohttp", "kubernetes_asyncio"}) & sys.modules.keys())
+import muster.cli.explain.survey, muster.cli.doctor.checks, muster.cli.what_if
+print(*service & sys.modules.keys())
+"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+def test_commands_complete_in_the_shell():
+    env = {"_MUSTER_COMPLETE": "complete_bash", "COMP_WORDS": "muster d", "COMP_CWORD": "1"}
+    assert sorted(muster(env=env).stdout.split()) == ["demo", "doctor"]
+
+
+def test_the_flags_of_a_cluster_need_from_cluster():
+    assert "need --from-cluster" in complaint(muster("simulate", "-f", "-", "--context", "prod"))

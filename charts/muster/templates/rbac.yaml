@@ -88,7 +88,11 @@ rules:
     resources: [leases]
     resourceNames: [{{ include "muster.name" . }}]
     verbs: [get, update]
-  # The usage history. Muster creates it by server-side apply, which RBAC can limit to one name.
+  # Muster creates these by server-side apply, which RBAC can limit to one name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [muster-schedulers]
+    verbs: [create, patch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [{{ include "muster.name" . }}-usage]
@@ -104,3 +108,38 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     {{- include "muster.serviceAccount" . | nindent 4 }}
+---
+# What `muster explain` and `muster simulate --from-cluster` need to plan. It is bound to no one,
+# since it shows every namespace's pods.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "muster.clusterName" . }}.viewer
+  labels: {{- include "muster.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, namespaces, pods, resourcequotas, persistentvolumeclaims, persistentvolumes]
+    verbs: [list]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list]
+  - {apiGroups: [batch], resources: [jobs], verbs: [list]}
+  - {apiGroups: [muster.dev], resources: [queues], verbs: [list]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
+  - apiGroups:
+      - scheduling.godel.kubewharf.io
+      - scheduling.sigs.k8s.io
+      - scheduling.volcano.sh
+      - scheduling.x-k8s.io
+    resources: [podgroups]
+    verbs: [list]
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-schedulers], verbs: [list]}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "muster.name" . }}-usage]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ include "muster.name" . }}]
+    verbs: [get]

@@ -9,6 +9,8 @@ import typer
 
 from muster.cli.agent import agent
 from muster.cli.demo import demo
+from muster.cli.doctor import doctor
+from muster.cli.explain import explain
 from muster.cli.get import get
 from muster.cli.run import run
 from muster.cli.simulate import simulate
@@ -20,6 +22,8 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 app.command()(run)
 app.command()(demo)
 app.command()(simulate)
+app.command()(explain)
+app.command()(doctor)
 app.command()(trace)
 app.command()(agent)
 app.add_typer(get, name="get")

@@ -12,6 +12,7 @@ from muster.model.errors import InputError, quoted
 
 if TYPE_CHECKING:
     from muster.framework import Framework
+    from muster.framework.config import Config
 
 
 class Output(StrEnum):
@@ -36,9 +37,24 @@ KubeconfigOption = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Default: the pod's own account, else kubectl's file."),
 ]
+SchedulerNamespaceOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Where Muster runs. [default: look in all namespaces]"),
+]
+TimeoutOption = Annotated[
+    float, typer.Option(metavar="SECONDS", min=0, help="How long to plan on the copy, at most.")
+]
+DEFAULT_TIMEOUT_SECONDS = 30.0
 
 
-def load_framework(path: Path | None, clock: Callable[[], int] = lambda: 0) -> "Framework":
+def load_framework(path: Path | None) -> "Framework":
+    return load_config(path)[1]
+
+
+def load_config(
+    path: Path | None, clock: Callable[[], int] = lambda: 0
+) -> tuple["Config", "Framework"]:
+    """The config, and a framework that proves that its plugins start."""
     from muster.framework import Framework
     from muster.framework.config import Config
     from muster.kube.documents import read_documents
@@ -47,7 +63,8 @@ def load_framework(path: Path | None, clock: Callable[[], int] = lambda: 0) -> "
     try:
         if len(documents) > 1:
             raise InputError(f"a config is one document, and this file has {len(documents)}")
-        return Framework(Config.parse(documents[0] if documents else {}), clock)
+        config = Config.parse(documents[0] if documents else {})
+        return config, Framework(config, clock)
     except InputError as error:
         raise InputError(f"{path or 'the default config'}: {error}") from error
 

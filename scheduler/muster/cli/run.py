@@ -9,7 +9,7 @@ from muster.cli.options import (
     ConfigOption,
     KubeconfigOption,
     checked_scheduler_names,
-    load_framework,
+    load_config,
 )
 from muster.model.errors import InputError, quoted
 
@@ -43,7 +43,7 @@ def run(
         Address(*_address("--probe-listen", probe_listen)) if probe_listen else None,
         leader_elect=not no_leader_elect,
     )
-    service.run(settings, load_framework(config, clock.now_ns))
+    service.run(settings, *load_config(config, clock.now_ns))
 
 
 def _address(flag: str, text: str) -> tuple[str, int]:

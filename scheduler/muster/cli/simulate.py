@@ -9,15 +9,22 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from muster.cli.options import (
+    DEFAULT_TIMEOUT_SECONDS,
     ConfigOption,
+    ContextOption,
+    KubeconfigOption,
     Output,
     OutputOption,
+    SchedulerNamespaceOption,
+    TimeoutOption,
     checked_scheduler_names,
     load_framework,
 )
 from muster.cli.terminal import print_json, print_table, warn
+from muster.model.errors import InputError
 
 if TYPE_CHECKING:
+    from muster.simulator.manifests import Manifest
     from muster.simulator.simulation import Fate
     from muster.state.events import Event
 
@@ -39,16 +46,44 @@ def simulate(
         ),
     ] = None,
     output: OutputOption = Output.TABLE,
+    from_cluster: Annotated[
+        bool,
+        typer.Option("--from-cluster", help="Add them to a read-only copy of the live cluster."),
+    ] = False,
+    namespace: Annotated[
+        str | None,
+        typer.Option("--namespace", "-n", metavar="NAME", help="For objects that name none."),
+    ] = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+    scheduler_namespace: SchedulerNamespaceOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT_SECONDS,
 ) -> None:
-    """Place the pods in manifests on the nodes in them, on a virtual clock."""
+    """Place the pods in manifests on the nodes in them or in a cluster, on a virtual clock."""
+    paths, names = [*filename, *(more or ())], checked_scheduler_names(scheduler_name or [])
+    if from_cluster:
+        from muster.cli.get.showing import show
+        from muster.cli.what_if import Question, ask
+
+        question = Question(paths, namespace, config, names, scheduler_namespace, timeout)
+        show(lambda reader: ask(reader, question), output, kubeconfig, context)
+    elif namespace or context or kubeconfig or scheduler_namespace:
+        flags = "--namespace, --context, --kubeconfig and --scheduler-namespace"
+        raise InputError(f"{flags} need --from-cluster")
+    else:
+        _simulate_alone(paths, config, names, output)
+
+
+def _simulate_alone(
+    paths: list[Path], config: Path | None, names: list[str], output: Output
+) -> None:
     from muster.kube.dialects.membership import ADAPTERS
     from muster.simulator.simulation import Simulation
 
     usual = ["muster", *(name for each in ADAPTERS.values() for name in each.usual_schedulers)]
-    names = checked_scheduler_names(scheduler_name or usual)
     with redirect_stdout(sys.stderr):  # What a plugin prints or logs must not spoil the output.
-        simulation = Simulation(load_framework(config), names)
-        fates = simulation.run(_read([*filename, *(more or ())]))
+        simulation = Simulation(load_framework(config), names or usual)
+        fates = simulation.run(admitted(read_files(paths)))
     summary = {
         "nodes": len(simulation.state.books.ledger.rows),
         "pods": len(fates),
@@ -63,19 +98,24 @@ def simulate(
         print(f"\n{summary['bound']} of {len(fates)} pods bound; nodes: {summary['nodes']}")
 
 
-def _read(paths: list[Path]) -> list["Event"]:
-    from muster.simulator.admission import admit
+def read_files(paths: list[Path]) -> list["Manifest"]:
     from muster.simulator.manifests import read_manifests
 
     manifests = read_manifests(paths)
-    admitted = admit(manifests)
     sources = {each.source for each in manifests}
     for path in paths:
         if not any(Path(source).is_relative_to(path) for source in sources):
             warn(f"there are no objects in {path}")
-    for kind, count in admitted.ignored.items():
+    return manifests
+
+
+def admitted(manifests: list["Manifest"], surroundings: Sequence["Manifest"] = ()) -> list["Event"]:
+    from muster.simulator.admission import admit
+
+    result = admit(manifests, surroundings)
+    for kind, count in result.ignored.items():
         warn(f"ignoring {count} of kind {kind}")
-    return admitted.events
+    return result.events
 
 
 def print_fates(fates: Sequence["Fate"]) -> None:

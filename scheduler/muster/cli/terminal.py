@@ -3,12 +3,17 @@
 Names and messages come from whoever can create a pod, and are read by whoever runs the cluster.
 """
 
+import os
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 
 import msgspec
 from rich.cells import cell_len, set_cell_size
+from rich.console import Console
 from rich.text import Text
+
+_NARROWEST_TEXT = 30
 
 
 def plain(text: str) -> Text:
@@ -30,3 +35,31 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("   ".join(map(set_cell_size, line, widths)).rstrip())
+
+
+def open_console() -> Console:
+    """NO_COLOR takes away bold too, which rich alone would leave."""
+    return Console(highlight=False, color_system=None if os.environ.get("NO_COLOR") else "auto")
+
+
+def print_labelled(lines: Iterable[tuple[str, str, str]]) -> None:
+    """Each is a label, its text and the label's style. Only a terminal gets the text wrapped."""
+    console, rows = open_console(), list(lines)
+    indent = max(len(label) for label, _, _ in rows) + 2
+    width = max(console.width - indent, _NARROWEST_TEXT) if console.is_terminal else sys.maxsize
+    for label, text, style in rows:
+        parts = textwrap.wrap(
+            plain(text).plain, width, break_long_words=False, break_on_hyphens=False
+        )
+        body = f"\n{'':{indent}}".join(parts)
+        line = Text.assemble((label, style), " " * (indent - len(label)), body)
+        console.print(line, soft_wrap=True)
+
+
+def spoken_duration(seconds: float) -> str:
+    """In its two largest units."""
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    parts = [*zip((*divmod(hours, 24), minute, second), "dhms", strict=True)]
+    first = next((at for at, (count, _) in enumerate(parts) if count), 0)
+    return "".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count) or "0s"

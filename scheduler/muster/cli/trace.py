@@ -9,9 +9,8 @@ from urllib.request import ProxyHandler, build_opener
 
 import msgspec
 import typer
-from rich.console import Console
 
-from muster.cli.terminal import plain
+from muster.cli.terminal import open_console, plain
 from muster.cli.waterfall import waterfall
 from muster.model.errors import InputError, quoted
 from muster.runtime.traces.record import CycleRecord
@@ -46,7 +45,7 @@ def trace(
             f"no recent cycles for {gang}: check the name and the namespace "
             "(the history is short, and starts again with each leader)"
         )
-    Console().print(waterfall(cycles))
+    open_console().print(waterfall(cycles))
 
 
 def fetch_cycles(server: str, namespace: str, name: str) -> list[CycleRecord]:

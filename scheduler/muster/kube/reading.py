@@ -27,11 +27,12 @@ T = TypeVar("T")
 EVERYWHERE = ""  # In place of a namespace.
 
 _PAGE_SIZE = 500
+_CONNECTIONS = 8
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 class ForbiddenError(InputError):
-    """The caller may not list a collection."""
+    """The caller lacks a right."""
 
 
 class _Metadata(msgspec.Struct):
@@ -54,6 +55,30 @@ class Reader:
         self.namespace = namespace  # The caller's own.
         self.gaps: list[str] = []
         self._client = client
+
+    async def fetch(
+        self, path: str, into: type[T], what: str, review: object = None, **params: str
+    ) -> T | None:
+        """None if it does not exist. A review is a question that is posted, and never stored."""
+        try:
+            method = "GET" if review is None else "POST"
+            body = await self._client.request(method, path, review, params=params)
+            return msgspec.json.decode(body, type=into)
+        except KubeError as error:
+            status = error.status if isinstance(error, ApiError) else None
+            if status == HTTPStatus.NOT_FOUND:
+                return None
+            if status == HTTPStatus.FORBIDDEN:
+                raise ForbiddenError(f"you may not {what}") from error
+            raise InputError(f"cannot {what}: {error}") from error
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise InputError(f"cannot {what}: the answer is not Kubernetes'") from error
+
+    async def serves(self, kind: kinds.Kind) -> bool:
+        try:
+            return await served(self._client, kind.api_version, kind.plural) is not None
+        except (KubeError, msgspec.DecodeError) as error:
+            raise InputError(f"cannot ask for {resource_name(kind)}: {error}") from error
 
     async def events(self, kind: kinds.Kind, namespace: str = EVERYWHERE) -> list[Event]:
         return await self.objects(kind, kind.updated, namespace)
@@ -85,7 +110,7 @@ class Reader:
             try:
                 events += await self.events(kind, namespace)
             except ForbiddenError:
-                refused.append(_resource(kind))
+                refused.append(resource_name(kind))
         if refused:
             self.gaps.append(f"you may not list {', '.join(refused)}, so this may be incomplete")
         return events
@@ -125,19 +150,27 @@ class Reader:
 @asynccontextmanager
 async def open_reader(kubeconfig: Path | None, context: str | None) -> AsyncIterator[Reader]:
     credentials = await load_credentials(kubeconfig, context)
-    async with Client(credentials, connections=1) as client:
+    async with Client(credentials, connections=_CONNECTIONS) as client:
         yield Reader(client, credentials.namespace)
 
 
 def collection_path(kind: kinds.Kind, namespace: str) -> str:
     if namespace == EVERYWHERE or not kind.namespaced:
         return f"{api_path(kind.api_version)}/{kind.plural}"
+    return f"{api_path(kind.api_version)}/namespaces/{checked_namespace(namespace)}/{kind.plural}"
+
+
+def checked_namespace(namespace: str) -> str:
     if not _NAMESPACE.fullmatch(namespace):
         raise InputError(f"{quoted(namespace)} is not the name of a namespace")
-    return f"{api_path(kind.api_version)}/namespaces/{namespace}/{kind.plural}"
+    return namespace
 
 
-def _resource(kind: kinds.Kind) -> str:
+def kind_named(name: str) -> kinds.Kind:
+    return next(kind for kind in kinds.BUILT_IN if kind.name == name)
+
+
+def resource_name(kind: kinds.Kind) -> str:
     """As `kubectl auth can-i` takes it."""
     group = kind.api_version.rpartition("/")[0]
     return f"{kind.plural}.{group}" if group else kind.plural
@@ -145,6 +178,6 @@ def _resource(kind: kinds.Kind) -> str:
 
 def _describe(kind: kinds.Kind, namespace: str) -> str:
     if not kind.namespaced:
-        return _resource(kind)
+        return resource_name(kind)
     where = "all namespaces" if namespace == EVERYWHERE else f"the namespace {namespace}"
-    return f"{_resource(kind)} in {where}"
+    return f"{resource_name(kind)} in {where}"

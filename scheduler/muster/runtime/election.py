@@ -6,6 +6,7 @@ import structlog
 from muster.kube.lease import Lease
 from muster.runtime.actor import Actor
 from muster.runtime.feeds import Feeds
+from muster.runtime.publisher import Publisher
 from muster.runtime.usage_store import UsageStore
 from muster.state.events import LeadershipGained, LeadershipLost
 
@@ -14,7 +15,13 @@ log = structlog.get_logger()
 
 class Election:
     def __init__(
-        self, lease: Lease | None, identity: str, actor: Actor, feeds: Feeds, usage: UsageStore
+        self,
+        lease: Lease | None,
+        identity: str,
+        actor: Actor,
+        feeds: Feeds,
+        usage: UsageStore,
+        publisher: Publisher,
     ) -> None:
         """With no Lease, this replica always leads."""
         self._lease = lease
@@ -22,6 +29,7 @@ class Election:
         self._actor = actor
         self._feeds = feeds
         self._usage = usage
+        self._publisher = publisher
         self._ready = False
 
     @property
@@ -60,6 +68,7 @@ class Election:
         await self._lead(epoch)
 
     async def _lead(self, epoch: int) -> None:
+        await self._publisher.begin_term()
         await self._usage.load()
         await self._actor.submit([LeadershipGained(epoch)])
         log.info("leading", identity=self._identity, epoch=epoch)

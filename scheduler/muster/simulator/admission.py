@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -31,7 +31,8 @@ class Admitted(msgspec.Struct, frozen=True):
     ignored: Counter[str]  # Objects of kinds that scheduling does not read.
 
 
-def admit(manifests: list[Manifest]) -> Admitted:
+def admit(manifests: list[Manifest], surroundings: Sequence[Manifest] = ()) -> Admitted:
+    """`surroundings` are the Namespaces, PriorityClasses and StorageClasses that exist already."""
     objects: _Objects = {}
     ignored: Counter[str] = Counter()
     for number, manifest in enumerate(manifests):
@@ -42,7 +43,7 @@ def admit(manifests: list[Manifest]) -> Admitted:
 
     _assign_uids(objects)
     _assign_times(list(objects.values()))
-    priorities = _priorities(manifests)
+    priorities = _priorities([*surroundings, *manifests])
     events = [
         (each, _event(kind, each, priorities))
         for (kind, *_), each in objects.items()
@@ -58,8 +59,10 @@ def admit(manifests: list[Manifest]) -> Admitted:
             ):
                 _store(objects, kinds.POD, pod, 0)
                 events.append((pod, _event(kinds.POD, pod, priorities)))
-    events += [(each, _event(kinds.CLAIM, each, priorities)) for each in _claims(objects)]
-    for namespace in sorted({key[1] for key in objects} - {""}):
+    claims = _claims(objects, surroundings)
+    events += [(each, _event(kinds.CLAIM, each, priorities)) for each in claims]
+    existing = {each.metadata["name"] for each in surroundings if each.kind == "Namespace"}
+    for namespace in sorted({key[1] for key in objects} - {"", *existing}):
         if (kinds.NAMESPACE, "", namespace) not in objects:
             implied = Manifest("", {"kind": "Namespace", "metadata": {"name": namespace}})
             events.append((implied, _event(kinds.NAMESPACE, implied, priorities)))
@@ -109,13 +112,13 @@ def _created(manifest: Manifest) -> float:
         raise manifest.error(problem) from error
 
 
-def _claims(objects: _Objects) -> list[Manifest]:
+def _claims(objects: _Objects, surroundings: Sequence[Manifest]) -> list[Manifest]:
     """Those that are given and those of ephemeral volumes, each with a storage class."""
     claims = {key[1:]: each for key, each in objects.items() if key[0] is kinds.CLAIM}
     for pod in (each for key, each in objects.items() if key[0] is kinds.POD):
         for claim in volumes.ephemeral_claims(pod):
             claims.setdefault((claim.metadata["namespace"], claim.metadata["name"]), claim)
-    default = volumes.default_class(objects.values())
+    default = volumes.default_class([*objects.values(), *surroundings])
     for claim in claims.values():
         if isinstance(spec := claim.body.get("spec"), dict):
             spec.setdefault("storageClassName", default)

@@ -65,7 +65,8 @@ class Simulation:
             if not self._agenda and self._now > self._last_event + _QUIET_SECONDS:
                 break
         for pod in pods:
-            self._explain(pod)
+            if not (fate := self._fates[pod.uid]).node:
+                fate.reason = ": ".join(self.why_unbound(pod))
         return list(self._fates.values())
 
     def _next_moment(self) -> float:
@@ -97,20 +98,24 @@ class Simulation:
 
     def _work(self) -> None:
         """Do all that can be done without time passing."""
+        while self._step():
+            pass
+
+    def _step(self) -> bool:
         state = self.state
-        while True:
-            while self._agenda and self._agenda[0][0] <= self._now:
-                self._last_event = self._now
-                self._apply(heapq.heappop(self._agenda)[2])
-            if pending := state.settle(self._now):
-                for effect in pending:
-                    self._perform(effect)
-            elif not state.has_work:
-                return
-            elif attempt := state.open_attempt(self._now):
-                self.cycles += 1
-                outcome = run_to_end(state.books.framework, attempt.context)
-                state.close_attempt(outcome, f"{self.cycles:032x}", self._now)
+        while self._agenda and self._agenda[0][0] <= self._now:
+            self._last_event = self._now
+            self._apply(heapq.heappop(self._agenda)[2])
+        if pending := state.settle(self._now):
+            for effect in pending:
+                self._perform(effect)
+        elif not state.has_work:
+            return False
+        elif attempt := state.open_attempt(self._now):
+            self.cycles += 1
+            outcome = run_to_end(state.books.framework, attempt.context)
+            state.close_attempt(outcome, f"{self.cycles:032x}", self._now)
+        return True
 
     def _apply(self, event: events.Event) -> None:
         released = isinstance(event, events.PodUpdated) and self._fates[event.pod.uid].reason
@@ -146,7 +151,10 @@ class Simulation:
             case effects.ReleasePod(pod, message, preempted):
                 reason = "Preempted" if preempted else "GangReleased"
                 self._fates[pod.uid].reason = f"{reason}: {message}"
-                self._schedule(self._now, events.PodDeleted(pod.uid))
+                self._release(pod)
+
+    def _release(self, pod: Pod) -> None:
+        self._schedule(self._now, events.PodDeleted(pod.uid))
 
     def _results_of(self, step: Step) -> list[events.Event]:
         """What the watches would show once the step is done."""
@@ -165,29 +173,31 @@ class Simulation:
         return []
 
     def _plan_end(self, pod: Pod, started: float) -> None:
-        if not _checked(pod).problem and (text := pod.annotations.get(SIMULATED_RUNTIME)):
+        if runtime := simulated_runtime(pod):
             ended = structs.replace(pod, phase="Succeeded")
-            self._schedule(started + positive_seconds(text), events.PodUpdated(ended))
+            self._schedule(started + runtime, events.PodUpdated(ended))
 
     def _schedule(self, when: float, event: events.Event) -> None:
         heapq.heappush(self._agenda, (when, next(self._order), event))
 
-    def _explain(self, pod: Pod) -> None:
-        fate = self._fates[pod.uid]
-        if fate.node:
-            return
+    def why_unbound(self, pod: Pod) -> tuple[str, str]:
+        """A reason and a message."""
         if self._jobs.holds(pod):
             cause = self.state.books.units.tickets[key_of(self._jobs.job_of(pod).key)].cause
             assert cause is not None
-            fate.reason = f"{cause.reason}: Its Job is suspended. {cause.message}"
-        elif waiting := self.state.waiting(pod.uid):
-            fate.reason = f"{waiting[1].reason}: {waiting[1].message}"
-        elif pod.scheduler_name not in self.state.books.scheduler_names:
-            fate.reason = f"OtherScheduler: Its schedulerName is {pod.scheduler_name}."
-        elif pod.gated:
-            fate.reason = "SchedulingGated: It has scheduling gates."
-        else:
-            fate.reason = "Ended: It was deleted, or ended, before it had a node."
+            return cause.reason, f"Its Job is suspended. {cause.message}"
+        if waiting := self.state.waiting(pod.uid):
+            return waiting[1].reason, waiting[1].message
+        if pod.scheduler_name not in self.state.books.scheduler_names:
+            return "OtherScheduler", f"Its schedulerName is {pod.scheduler_name}."
+        if pod.gated:
+            return "SchedulingGated", "It has scheduling gates."
+        return "Ended", "It was deleted, or ended, before it had a node."
+
+
+def simulated_runtime(pod: Pod) -> float | None:
+    text = pod.annotations.get(SIMULATED_RUNTIME)
+    return positive_seconds(text) if text and not _checked(pod).problem else None
 
 
 def _checked(pod: Pod) -> Pod:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from muster.cli.options import load_framework
 from muster.cli.terminal import print_table, warn
 from muster.kube import kinds
-from muster.kube.reading import EVERYWHERE, Reader
+from muster.kube.reading import EVERYWHERE, Reader, kind_named
 from muster.model.gangs import Dialect
 from muster.state.books import Books
 from muster.state.events import PodUpdated
@@ -17,7 +17,7 @@ from muster.state.members import Members, Stage
 from muster.state.quorum import Standing, standing_of
 from muster.state.state import State
 
-_JOB = next(kind for kind in kinds.BUILT_IN if kind.name == "Job")
+_JOB = kind_named("Job")
 
 
 class GangState(StrEnum):

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import anyio
 
@@ -19,13 +19,16 @@ class Report(Protocol):
     def print_tables(self) -> None: ...
 
 
+R = TypeVar("R", bound=Report)
+
+
 def show(
-    survey: Callable[[Reader], Awaitable[Report]],
+    survey: Callable[[Reader], Awaitable[R]],
     output: Output,
     kubeconfig: Path | None,
     context: str | None,
-) -> None:
-    async def read() -> Report:
+) -> R:
+    async def read() -> R:
         async with open_reader(kubeconfig, context) as reader:
             report = await survey(reader)
         for gap in reader.gaps:
@@ -38,3 +41,4 @@ def show(
         print_json(report)
     else:
         report.print_tables()
+    return report

@@ -1,0 +1,145 @@
+"""Asks the API server whether Muster's account may do all that the service does."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import anyio
+
+from muster.cli.doctor.findings import Finding, Status
+from muster.kube import kinds
+from muster.kube.reading import ForbiddenError, Reader
+from muster.kube.schedulers import Schedulers
+from muster.kube.wire.common import Metadata, Wire
+from muster.kube.wire.publication import CONFIG_MAP
+from muster.model.errors import InputError
+from muster.simulator.advice.levers import listed
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+_CHART = "app.kubernetes.io/name=muster,app.kubernetes.io/component=scheduler"
+_WRITES = {
+    "": {
+        "nodes": "patch",
+        "pods": "get delete",
+        "pods/binding": "create",
+        "pods/status": "patch",
+        "events": "create",
+        "persistentvolumeclaims": "patch",
+        "persistentvolumes": "patch",
+    },
+    "batch": {"jobs": "patch"},
+}
+
+
+class Right(NamedTuple):
+    verb: str
+    group: str
+    resource: str
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        resource, slash, part = self.resource.partition("/")
+        kind = f"{resource}{self.group and '.'}{self.group}{slash}{part}"
+        return f"{self.verb} {kind} {self.name}".rstrip()
+
+
+class _Account(NamedTuple):
+    user: str
+    groups: tuple[str, ...]
+    namespace: str
+    lease: str
+    leader_elect: bool = True
+
+
+class _Object(Wire, frozen=True):
+    metadata: Metadata
+
+
+class _Objects(Wire, frozen=True):
+    items: list[_Object]
+
+
+class _Verdict(Wire, frozen=True):
+    allowed: bool
+
+
+class _Review(Wire, frozen=True):
+    status: _Verdict
+
+
+async def check_rights(
+    reader: Reader, schedulers: Schedulers, home: str | None
+) -> AsyncIterator[Finding]:
+    accounts = await _accounts(reader, schedulers, home)
+    if not accounts:
+        yield Finding(Status.UNKNOWN, "Nothing that you may read says which account Muster uses.")
+    custom = [kind for kind in kinds.CUSTOM if await reader.serves(kind)]
+    for account in accounts:
+        if missing := await _refused(reader, account, list(_needed(account, custom))):
+            yield Finding(Status.FAILED, f"{account.user} may not {listed(missing)}.", missing)
+        else:
+            yield Finding(Status.OK, f"{account.user} has every right that Muster needs.")
+
+
+async def _accounts(reader: Reader, schedulers: Schedulers, home: str | None) -> list[_Account]:
+    """The chart's count too, since a Muster that lacks rights never gets as far as publishing."""
+    accounts = {}
+    with suppress(ForbiddenError):
+        path = f"/api/v1{f'/namespaces/{home}' if home else ''}/serviceaccounts"
+        found = await reader.fetch(path, _Objects, "list serviceaccounts", labelSelector=_CHART)
+        for each in found.items if found else ():
+            namespace, name = each.metadata.namespace, each.metadata.name
+            kin = "system:serviceaccounts"
+            groups = (kin, f"{kin}:{namespace}", "system:authenticated")
+            user = f"system:serviceaccount:{namespace}:{name}"
+            accounts[namespace, name] = _Account(user, groups, namespace, name)
+    for scheduler in schedulers.current:
+        if (published := scheduler.published).user:
+            where = scheduler.namespace, scheduler.name
+            accounts[where] = _Account(
+                published.user, published.groups, *where, published.leader_elect
+            )
+    return list(accounts.values())
+
+
+def _needed(account: _Account, custom: list[kinds.Kind]) -> Iterator[Right]:
+    for kind in (*kinds.BUILT_IN, *custom):
+        group = kind.api_version.rpartition("/")[0]
+        yield from (Right(verb, group, kind.plural) for verb in ("list", "watch"))
+        if kind in custom:
+            yield Right("patch", group, f"{kind.plural}/status")
+        if kind in kinds.POD_GROUPS.values():
+            yield Right("patch", group, kind.plural)
+    for group, resources in _WRITES.items():
+        for resource, verbs in resources.items():
+            yield from (Right(verb, group, resource) for verb in verbs.split())
+    home, lease = account.namespace, account.lease
+    for name, verbs in ((f"{lease}-usage", "get create patch"), (CONFIG_MAP, "create patch")):
+        yield from (Right(verb, "", "configmaps", home, name) for verb in verbs.split())
+    if account.leader_elect:
+        for verb, name in (("create", ""), ("get", lease), ("update", lease)):
+            yield Right(verb, "coordination.k8s.io", "leases", home, name)
+
+
+async def _refused(reader: Reader, account: _Account, rights: list[Right]) -> list[str]:
+    answers: dict[Right, bool | InputError] = {}
+
+    async def review(right: Right) -> None:
+        resource, _, part = right.resource.partition("/")
+        asked = right._asdict() | {"resource": resource, "subresource": part}
+        spec = {"user": account.user, "groups": account.groups, "resourceAttributes": asked}
+        try:
+            what = "create subjectaccessreviews"
+            answer = await reader.fetch(_REVIEWS, _Review, what, {"spec": spec})
+            answers[right] = answer is not None and answer.status.allowed
+        except InputError as error:
+            answers[right] = error
+
+    async with anyio.create_task_group() as tasks:
+        for right in rights:
+            tasks.start_soon(review, right)
+    for answer in answers.values():
+        if isinstance(answer, InputError):
+            raise answer
+    return [str(right) for right in rights if not answers[right]]

@@ -1,0 +1,45 @@
+"""`muster explain`."""
+
+from typing import Annotated
+
+import typer
+
+from muster.cli.completion import waiting_names
+from muster.cli.options import (
+    DEFAULT_TIMEOUT_SECONDS,
+    ContextOption,
+    KubeconfigOption,
+    NamespaceOption,
+    Output,
+    OutputOption,
+    SchedulerNamespaceOption,
+    TimeoutOption,
+)
+
+
+def explain(
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="A gang, pod, Job or PodGroup. Also KIND/NAME, or NAMESPACE/NAME.",
+            autocompletion=waiting_names,
+        ),
+    ],
+    namespace: NamespaceOption = None,
+    output: OutputOption = Output.TABLE,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+    scheduler_namespace: SchedulerNamespaceOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT_SECONDS,
+) -> None:
+    """Say why something waits, and the smallest changes that would let it start."""
+    from muster.cli.explain.survey import survey
+    from muster.cli.get.showing import show
+
+    show(
+        lambda reader: survey(reader, name, namespace, scheduler_namespace, timeout),
+        output,
+        kubeconfig,
+        context,
+    )

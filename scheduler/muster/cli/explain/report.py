@@ -1,0 +1,84 @@
+"""The answer of `muster explain`: its JSON, and how that reads."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+
+from msgspec import Struct
+
+from muster.cli.explain.subjects import Kind, Word
+from muster.cli.terminal import print_labelled, spoken_duration
+from muster.simulator.advice.levers import counted, listed
+from muster.simulator.advice.line import Place
+from muster.simulator.advice.search import Suggestion
+from muster.simulator.rehearsal import Eviction
+
+
+class Phase(StrEnum):
+    WAITING = "Waiting"
+    PLACED = "Placed"
+    FINISHED = "Finished"
+    EMPTY = "Empty"
+
+
+class Start(Struct, frozen=True, rename="camel"):
+    in_seconds: int
+    at: str
+    evicts: list[Eviction]
+
+
+class Explanation(Struct, rename="camel"):
+    kind: Kind
+    namespace: str
+    name: str
+    state: Phase
+    gang: str | None = None
+    reason: str | None = None
+    message: str | None = None
+    reported: Word | None = None
+    planned: bool = False
+    place: Place | None = None
+    expected_start: Start | None = None
+    suggestions: list[Suggestion] = []
+    notes: list[str] = []
+
+    def print_tables(self) -> None:
+        print_labelled(self._lines())
+
+    def _lines(self) -> Iterator[tuple[str, str, str]]:
+        member = f", of the gang {self.gang}" if self.gang and self.gang != self.name else ""
+        yield f"{self.kind}:", f"{self.namespace}/{self.name}{member}", "bold"
+        state = f"{self.state} ({self.reason})" if self.reason else self.state
+        yield "State:", state, "bold yellow" if self.state is Phase.WAITING else "bold"
+        if self.message:
+            yield "Why:" if self.state is Phase.WAITING else "", self.message, "bold"
+        if self.reported and self.reported.reason != self.reason:
+            yield "Last told:", f"{self.reported.reason}: {self.reported.message}", "bold"
+        if place := self.place:
+            more = place.position - 1 - len(place.ahead)
+            ahead = f", behind {', '.join(place.ahead)}" if place.ahead else ""
+            ahead += f" and {more} more" if more else ""
+            yield (
+                "In line:",
+                f"{place.position} of {place.length} in the queue {place.queue}{ahead}",
+                "bold",
+            )
+        if start := self.expected_start:
+            when = f"In about {spoken_duration(start.in_seconds)}, at {start.at}, if pods end when "
+            when += "they have declared and nothing new goes ahead"
+            yield (
+                "Starts:",
+                f"{when if start.in_seconds else 'Now'}.{_evicting(start.evicts)}",
+                "bold",
+            )
+        for number, suggestion in enumerate(self.suggestions):
+            first, *rest = (change.text for change in suggestion.changes)
+            text = ", and ".join([first, *(each[0].lower() + each[1:] for each in rest)])
+            label = "Or:" if number else "To start:"
+            yield label, f"{text}.{_evicting(suggestion.evicts)}", "bold green"
+        for note in self.notes:
+            yield "Note:", note, "bold"
+
+
+def _evicting(evictions: list[Eviction]) -> str:
+    names = [f"{each.namespace}/{each.name}" for each in evictions]
+    return f" That evicts {counted(len(names), 'pod')}: {listed(names)}." if names else ""

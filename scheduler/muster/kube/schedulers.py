@@ -1,0 +1,153 @@
+"""Finds the Musters of a cluster by what they publish, and whether each of them runs."""
+
+import time
+from datetime import datetime
+
+import anyio
+from msgspec import Struct
+
+from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, checked_namespace
+from muster.kube.wire.common import Metadata, Wire, seconds_of
+from muster.kube.wire.publication import (
+    CONFIG_MAP,
+    HEARTBEAT_SECONDS,
+    Publication,
+    read_publication,
+)
+from muster.kube.wire.usage import read_history
+from muster.model.errors import InputError
+from muster.state.events import HistoryLoaded
+
+_RENEWAL_SECONDS = 4  # Twice the time between a leader's renewals.
+_GREATEST_SKEW_SECONDS = 600
+_POLL_SECONDS = 0.5
+
+
+class _ConfigMap(Wire, frozen=True):
+    metadata: Metadata
+    data: dict[str, str] = {}
+
+
+class _ConfigMaps(Wire, frozen=True):
+    items: list[_ConfigMap]
+
+
+class _LeaseSpec(Wire, frozen=True):
+    holder_identity: str | None = None
+    renew_time: datetime | None = None
+
+
+class _Lease(Wire, frozen=True):
+    spec: _LeaseSpec = _LeaseSpec()
+
+
+class Scheduler(Struct, frozen=True):
+    """The replicas that share one Lease."""
+
+    namespace: str
+    name: str
+    published: Publication
+    running: bool | None  # None if the caller may not know.
+    evidence: str  # For that, as a clause.
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Schedulers(Struct, frozen=True):
+    found: list[Scheduler]  # Those that run come first.
+    blind_spot: str = ""  # Why there may be others.
+
+    @property
+    def names(self) -> set[str]:
+        return {name for each in self.found for name in each.published.scheduler_names}
+
+    @property
+    def current(self) -> list[Scheduler]:
+        """Leaves out those that have stopped, if others have taken over all of their names."""
+        return [
+            each
+            for each in self.found
+            if any(each in self.answering_to(name) for name in each.published.scheduler_names)
+        ]
+
+    def answering_to(self, name: str) -> list[Scheduler]:
+        """If any of them may be running, then only those."""
+        named = [each for each in self.found if name in each.published.scheduler_names]
+        return [each for each in named if each.running is not False] or named
+
+
+async def find_schedulers(reader: Reader, namespace: str | None) -> Schedulers:
+    scope = f"/namespaces/{checked_namespace(namespace)}" if namespace else EVERYWHERE
+    what = f"list the ConfigMap {CONFIG_MAP} in {namespace or 'all namespaces'}"
+    try:
+        listed = await reader.fetch(
+            f"/api/v1{scope}/configmaps",
+            _ConfigMaps,
+            what,
+            fieldSelector=f"metadata.name={CONFIG_MAP}",
+        )
+    except ForbiddenError as error:
+        return Schedulers([], str(error))
+    found, unreadable = [], []
+
+    async def examine(home: str, name: str, text: str) -> None:
+        try:
+            published = read_publication(text)
+        except InputError as error:
+            unreadable.append(f"what {home}/{name} has published cannot be read: {error}")
+        else:
+            pulse = await _pulse(reader, home, name, published)
+            found.append(Scheduler(home, name, published, *pulse))
+
+    async with anyio.create_task_group() as tasks:
+        for each in listed.items if listed else ():
+            for name, text in each.data.items():
+                tasks.start_soon(examine, each.metadata.namespace, name, text)
+    found.sort(key=lambda each: (not each.running, each.running is False, str(each)))
+    return Schedulers(found, "; ".join(sorted(unreadable)))
+
+
+async def stored_history(reader: Reader, scheduler: Scheduler) -> list[HistoryLoaded]:
+    name = f"{scheduler.name}-usage"
+    path = f"/api/v1/namespaces/{scheduler.namespace}/configmaps/{name}"
+    try:
+        stored = await reader.fetch(path, _ConfigMap, f"get the ConfigMap {name}")
+        text = stored.data.get("usage.json") if stored else None
+        return [HistoryLoaded(*read_history(text))] if text else []
+    except InputError as error:
+        reader.gaps.append(f"fair shares leave out the usage history: {error}")
+        return []
+
+
+async def _pulse(
+    reader: Reader, namespace: str, name: str, published: Publication
+) -> tuple[bool | None, str]:
+    if published.leader_elect:
+        try:
+            return await _lease_pulse(reader, namespace, name)
+        except InputError as error:
+            return None, str(error)
+    if published.renewed_at is None:
+        return False, "it was stopped"
+    if (silence := time.time() - published.renewed_at) > 3 * HEARTBEAT_SECONDS:
+        return False, f"its last sign of life was {silence:.0f}s ago"
+    return True, f"{published.identity} schedules without a Lease"
+
+
+async def _lease_pulse(reader: Reader, namespace: str, name: str) -> tuple[bool, str]:
+    """A Lease that looks old is watched for a renewal, since our clock may be the wrong one."""
+    path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}"
+    first = None
+    deadline = time.monotonic() + _RENEWAL_SECONDS
+    while True:
+        lease = await reader.fetch(path, _Lease, f"get the Lease {namespace}/{name}")
+        if lease is None or not lease.spec.holder_identity:
+            return False, "no replica holds its Lease"
+        spec, first = lease.spec, first or lease.spec
+        age = time.time() - (seconds_of(spec.renew_time) or 0.0)
+        if abs(age) < _RENEWAL_SECONDS or spec != first:
+            return True, f"{spec.holder_identity} leads"
+        if age > _GREATEST_SKEW_SECONDS or time.monotonic() > deadline:
+            return False, f"{spec.holder_identity} has stopped renewing its Lease"
+        await anyio.sleep(_POLL_SECONDS)

@@ -1,0 +1,95 @@
+"""Publishes the leader's scheduler names and config, so that the CLI can plan as it does.
+
+No failure here stops scheduling.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from muster.kube.client import Client, KubeError
+from muster.kube.wire.common import Wire
+from muster.kube.wire.publication import CONFIG_MAP, HEARTBEAT_SECONDS, Publication
+from muster.runtime import clock
+
+log = structlog.get_logger()
+
+_APPLY_PATCH = "application/apply-patch+yaml"
+_REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+_RESTORE_SECONDS = 60  # In case someone has deleted it. An unchanged one is not stored again.
+_TIMEOUT_SECONDS = 2
+_LONGEST_MANAGER = 128
+
+
+class _User(Wire, frozen=True):
+    username: str = ""
+    groups: tuple[str, ...] = ()
+
+
+class _ReviewStatus(Wire, frozen=True):
+    user_info: _User
+
+
+class _Review(Wire, frozen=True):
+    status: _ReviewStatus
+
+
+class Publisher:
+    def __init__(self, client: Client, namespace: str, name: str, record: Publication) -> None:
+        self._client = client
+        self._path = f"/api/v1/namespaces/{namespace}/configmaps/{CONFIG_MAP}"
+        self._name = name
+        self._record = record
+        self._failing = False
+
+    async def begin_term(self) -> None:
+        with suppress(KubeError, msgspec.DecodeError):
+            body = await self._client.request(
+                "POST", _REVIEWS, {}, timeout_seconds=_TIMEOUT_SECONDS
+            )
+            user = msgspec.json.decode(body, type=_Review).status.user_info
+            self._record = replace(self._record, user=user.username, groups=user.groups)
+        await self._publish(alive=True)
+
+    async def run(self, leads: Callable[[], bool]) -> None:
+        while True:
+            beats = self._failing or not self._record.leader_elect
+            await anyio.sleep(HEARTBEAT_SECONDS if beats else _RESTORE_SECONDS)
+            if leads():
+                await self._publish(alive=True)
+
+    async def sign_off(self) -> None:
+        """Call it once `run` has ended. With a Lease, its release says as much."""
+        if not self._record.leader_elect:
+            await self._publish(alive=False)
+
+    async def _publish(self, *, alive: bool) -> None:
+        beats = alive and not self._record.leader_elect
+        record = replace(self._record, renewed_at=round(clock.now(), 3) if beats else None)
+        body = {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": CONFIG_MAP, "labels": {"app.kubernetes.io/name": "muster"}},
+            "data": {self._name: msgspec.json.encode(record).decode()},
+        }
+        # A manager for each Lease, so that schedulers in one namespace keep each other's keys.
+        params = {"fieldManager": f"muster/{self._name}"[:_LONGEST_MANAGER], "force": "true"}
+        try:
+            await self._client.request(
+                "PATCH",
+                self._path,
+                body,
+                content_type=_APPLY_PATCH,
+                params=params,
+                timeout_seconds=_TIMEOUT_SECONDS,
+            )
+        except KubeError as error:
+            if not self._failing:
+                log.warning("cannot publish the config", config_map=CONFIG_MAP, error=str(error))
+            self._failing = True
+        else:
+            self._failing = False

@@ -1,0 +1,1 @@
+"""What would let a waiting gang start. Nothing is suggested that has not worked on a copy."""

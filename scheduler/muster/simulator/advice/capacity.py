@@ -1,0 +1,156 @@
+"""Levers that add room: on the nodes that there are, or in new ones."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+
+from msgspec import structs
+
+from muster.framework import NodeRow
+from muster.model.gpus import takes_cards
+from muster.model.nodes import Node
+from muster.model.pods import Pod
+from muster.model.profiles import requested_profiles
+from muster.model.resources import GPU, PODS, Resources, excess, format_amount, largest, total
+from muster.simulator.advice.constraints import is_open_to
+from muster.simulator.advice.levers import Case, Change, Lever, Move, counted, listed
+from muster.state.events import Event, NodeUpdated
+
+_HOSTNAME = "kubernetes.io/hostname"
+_USUAL_PODS = 110  # What a kubelet offers unless it is told otherwise.
+_MOST_KINDS = 3
+_MOST_NEW_NODES = 5000
+_MOST_COMPARISONS = 500_000
+
+
+def adding_room(case: Case, quorum: list[Pod]) -> Iterator[Lever]:
+    """What is short on the nodes that come nearest, taking the largest members first."""
+    rows = [
+        NodeRow.of(row.node, tuple(pod for pod in row.pods if pod.node and not pod.terminating))
+        for row in _rows(case)
+    ]
+    if len(rows) * len(quorum) > _MOST_COMPARISONS:
+        return
+    taken: dict[str, Resources] = defaultdict(dict)
+    extra: dict[str, Resources] = {}
+    usable = {
+        pod.shape: [row for row in rows if _could_grow_for(pod, row.node)]
+        for pod in {pod.shape: pod for pod in quorum}.values()
+    }
+    for pod in sorted(quorum, key=lambda pod: -pod.requests.get(GPU, 0)):
+        if not usable[pod.shape]:
+            return
+        row = min(usable[pod.shape], key=lambda row: _distance(pod, row, taken[row.node.name]))
+        name = row.node.name
+        taken[name] = total([taken[name], pod.requests])
+        extra[name] = excess(taken[name], {each: row.free(each) for each in taken[name]})
+    alike: dict[tuple[tuple[str, int], ...], list[str]] = defaultdict(list)
+    for name, amounts in sorted(extra.items()):
+        if amounts:
+            alike[tuple(sorted(amounts.items()))].append(name)
+    changes = tuple(_room(dict(amounts), names) for amounts, names in alike.items())
+
+    def grown(event: Event) -> Event:
+        if not (isinstance(event, NodeUpdated) and extra.get(event.node.name)):
+            return event
+        allocatable = total([event.node.allocatable, extra[event.node.name]])
+        return NodeUpdated(structs.replace(event.node, allocatable=allocatable))
+
+    if changes:
+        yield Lever(lambda _: Move(changes, lambda all_: list(map(grown, all_))), combines=False)
+
+
+def adding_nodes(case: Case, most: int) -> Iterator[Lever]:
+    """Copies of the commonest nodes that suit it, or else nodes that are made to measure."""
+    pods = list({pod.shape: pod for pod in case.pods}.values())
+    kinds: dict[Hashable, list[Node]] = defaultdict(list)
+    for row in _rows(case):
+        node, empty = row.node, NodeRow.of(row.node, ())
+        if any(is_open_to(pod, node) and empty.has_room(pod.requests) for pod in pods):
+            plain = (
+                each for each in node.allocatable.items() if not requested_profiles(dict([each]))
+            )
+            kinds[frozenset(plain), node.card_sizes, node.cards is None].append(node)
+    most = min(most, _MOST_NEW_NODES)
+    for nodes in sorted(kinds.values(), key=len, reverse=True)[:_MOST_KINDS]:
+        model = nodes[0]
+        gpus = len(model.cards.gpus) if model.cards else model.allocatable.get(GPU, 0)
+        each = f" ({counted(gpus, 'GPU')} each)" if gpus else ""
+        yield _cloning(model, most, f"like {model.name}{each}", (model.name,), {})
+    size = largest(pod.requests for pod in pods)
+    too_large = not all(any(_holds(nodes[0], pod) for nodes in kinds.values()) for pod in pods)
+    if too_large and not requested_profiles(size):
+        selected = (each for pod in pods for each in pod.shape.node_selector.requirements)
+        labels = {each.key: each.values[0] for each in selected if each.key != _HOSTNAME}
+        labels = dict.fromkeys(case.spec.required_topology or (), "new") | labels
+        marks = ", ".join(f"{key}={value}" for key, value in labels.items())
+        what = f"with {_amounts(size) or 'room for a pod'}{marks and ', labelled '}{marks}"
+        size.pop(PODS, None)
+        values = _quantities(size) | {f"label:{key}": value for key, value in labels.items()}
+        yield _cloning(Node("new", size | {PODS: _USUAL_PODS}, labels), most, what, (), values)
+
+
+def _rows(case: Case) -> list[NodeRow]:
+    """If it must share a domain: those of the one that it is in, or else of the emptiest."""
+    rows, levels = list(case.books.ledger.rows), case.spec.required_topology
+    if not levels:
+        return rows
+    lead, domains = case.pods[0], defaultdict(list)
+    for row in rows:
+        if all(level in row.node.labels for level in levels):
+            domains[tuple(row.node.labels[level] for level in levels)].append(row)
+
+    def promise(domain: list[NodeRow]) -> tuple[bool, int]:
+        home = any(p.node and p.gang_key == lead.gang_key for row in domain for p in row.pods)
+        return home, sum(row.free(GPU) for row in domain if is_open_to(lead, row.node))
+
+    return max(domains.values(), key=promise, default=[])
+
+
+def _holds(node: Node, pod: Pod) -> bool:
+    return NodeRow.of(node, ()).has_room(pod.requests)
+
+
+def _cloning(
+    model: Node, most: int, what: str, objects: tuple[str, ...], values: dict[str, str]
+) -> Lever:
+    def at(count: int) -> Move:
+        names = [f"{model.name}+{number}" for number in range(count)]
+        new = [
+            NodeUpdated(structs.replace(model, name=name, labels={**model.labels, _HOSTNAME: name}))
+            for name in names
+        ]
+        text = f"Add {counted(count, 'node')} {what if count > 1 else what.replace(' each)', ')')}"
+        change = Change("AddNodes", text, objects, {"count": str(count), **values})
+        return Move((change,), lambda events: [*events, *new])
+
+    return Lever(at, most)
+
+
+def _could_grow_for(pod: Pod, node: Node) -> bool:
+    """A node gains no new kind of resource, and what a sliced one offers is up to its cards."""
+    by_cards = node.cards is not None and any(map(takes_cards, pod.requests))
+    return not by_cards and pod.requests.keys() <= node.allocatable.keys() and is_open_to(pod, node)
+
+
+def _distance(pod: Pod, row: NodeRow, taken: Resources) -> tuple[float, int]:
+    """The share of the pod that the node lacks room for, and then how many GPUs it leaves."""
+    free = {name: row.free(name) - taken.get(name, 0) for name in pod.requests}
+    # What earlier members have overdrawn counts too, which spreads the shortfall over nodes.
+    short = sum(amount / pod.requests[name] for name, amount in excess(pod.requests, free).items())
+    return short, free.get(GPU, 0)
+
+
+def _room(amounts: Resources, names: list[str]) -> Change:
+    where = f"each of {listed(names)}" if len(names) > 1 else names[0]
+    what = _amounts(amounts, "more ") or f"{amounts[PODS]} more {PODS}"
+    return Change("AddRoom", f"Free or add {what} on {where}", tuple(names), _quantities(amounts))
+
+
+def _quantities(amounts: Resources) -> dict[str, str]:
+    """Exact, where the text is rounded."""
+    return {k: format_amount(k, v) if k == "cpu" else str(v) for k, v in sorted(amounts.items())}
+
+
+def _amounts(amounts: Resources, more: str = "") -> str:
+    shown = sorted(amounts.keys() - {PODS})
+    return " and ".join(f"{format_amount(name, amounts[name])} {more}{name}" for name in shown)

@@ -1,0 +1,91 @@
+"""Levers on what a gang is allowed: its queue, and its namespace's ResourceQuotas."""
+
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from muster.framework import Ceiling
+from muster.model.gangs import GangSpec
+from muster.model.queues import GPU_PARTS, Queue, format_quota
+from muster.model.quotas import ResourceQuota, resource_of
+from muster.model.resources import CPU, GPU, MEMORY, Resources, format_amount, total
+from muster.simulator.advice.levers import Case, Change, Lever, Move, edit_entry, switch
+from muster.state.events import EntryUpdated
+
+# Bounds are raised in the steps in which people write them.
+_STEPS = {CPU: 1000, MEMORY: 2**30, "ephemeral-storage": 2**30}
+
+
+def opening_queue(case: Case) -> Iterator[Lever]:
+    namespace = case.pods[0].namespace if case.pods else case.goal.unit and case.goal.unit.namespace
+    name, tree = case.queue, case.books.ledger.accounts.tree
+    if name not in tree.queues:
+        change = Change("CreateQueue", f"Create the Queue {name}", (name,))
+        yield switch(change, lambda objects: [*objects, EntryUpdated(Queue(name))])
+    elif namespace and tree.problem(name, namespace) and not tree.problem(name):
+        allowed = (*tree.queues[name].namespaces, namespace)
+        text = f"Add {namespace} to the namespaces of the Queue {name}"
+        yield switch(
+            Change("AllowNamespace", text, (name,), {"namespace": namespace}),
+            edit_entry(Queue, name, lambda queue: structs.replace(queue, namespaces=allowed)),
+        )
+
+
+def raising_bounds(case: Case, waiting: Resources) -> Iterator[Lever]:
+    """`waiting` is the most that all that waits could cost, and so the most that can be short."""
+    books, accounts = case.books, case.books.ledger.accounts
+    ticket = books.units.tickets.get(case.goal.unit) if case.goal.unit else None
+    costs = [books.ledger.card_sizes.most(pod.requests) for pod in case.pods]
+    asks = total([*costs, ticket.unit.resources if ticket else {}])
+    may_borrow = case.spec.preemptible is not False
+    for ceiling in accounts.ceilings(case.queue, may_borrow=may_borrow):
+        if ceiling.resource in asks and (short := ceiling.excess(waiting)):
+            yield _raising_ceiling(ceiling, short)
+    if not may_borrow:
+        text = 'Let it borrow, by removing muster.dev/preemptible: "false"'
+        move = Move((Change("AllowBorrowing", text),), case.state(GangSpec(preemptible=True)))
+        yield Lever(lambda _: move, combines=False)
+    if ticket:
+        wanted = total(
+            u.footprint.usage for u in case.units if u.namespace == ticket.unit.namespace
+        )
+        for quota in books.quotas.get(ticket.unit.namespace, {}).values():
+            for name in sorted(quota.hard.keys() & ticket.unit.footprint.usage.keys()):
+                if (short := quota.used.get(name, 0) + wanted[name] - quota.hard[name]) > 0:
+                    yield _raising_quota(quota, name, short)
+
+
+def _raising_ceiling(ceiling: Ceiling, short: int) -> Lever:
+    resource, field = ceiling.resource, "limit" if ceiling.is_limit else "guarantee"
+    step = GPU_PARTS if resource == GPU else _STEPS.get(resource, 1)
+
+    def at(steps: int) -> Move:
+        bound = ceiling.bound + steps * step
+        old, new = (format_quota(resource, each) for each in (ceiling.bound, bound))
+        text = f"Raise the {field} of the Queue {ceiling.queue} from {old} to {new} {resource}"
+
+        def raised(queue: Queue) -> Queue:
+            return structs.replace(queue, **{field: {**getattr(queue, field), resource: bound}})
+
+        change = Change(f"Raise{field.title()}", text, (ceiling.queue,), {resource: new})
+        return Move((change,), edit_entry(Queue, ceiling.queue, raised))
+
+    return Lever(at, -(-short // step))
+
+
+def _raising_quota(quota: ResourceQuota, name: str, short: int) -> Lever:
+    resource = resource_of(name)
+    step = _STEPS.get(resource, 1)
+
+    def at(steps: int) -> Move:
+        hard = quota.hard[name] + steps * step
+        old, new = (format_amount(resource, each) for each in (quota.hard[name], hard))
+        text = f"Raise {name} in the ResourceQuota {quota.key} from {old} to {new}"
+
+        def raised(each: ResourceQuota) -> ResourceQuota:
+            return structs.replace(each, hard={**each.hard, name: hard})
+
+        change = Change("RaiseResourceQuota", text, (quota.key,), {name: new})
+        return Move((change,), edit_entry(ResourceQuota, quota.key, raised))
+
+    return Lever(at, -(-short // step))

@@ -1,0 +1,130 @@
+"""Finds the smallest changes that let a gang start, by planning each on a copy.
+
+Levers that are enough alone are each turned down as far as they go. If there is none, all are
+pulled at once, and then let go one by one. Others that wait are on the copy too, and take what is
+theirs first.
+"""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from muster.model.pods import Pod
+from muster.model.resources import total
+from muster.simulator.advice import capacity, constraints, members, quotas
+from muster.simulator.advice.levers import Case, Change, Lever
+from muster.simulator.cluster_copy import ClusterCopy, Goal
+from muster.simulator.rehearsal import Eviction, Rehearsal
+from muster.state.quorum import standing_of
+
+
+class Suggestion(Struct, frozen=True):
+    changes: list[Change]  # All of them together.
+    evicts: list[Eviction]
+
+
+def suggest(copy: ClusterCopy, goal: Goal) -> Iterator[Suggestion]:
+    """Each is enough by itself. One with no changes means that none is needed."""
+    as_it_is = Rehearsal(copy, timed=False)
+    if as_it_is.play_until(lambda: as_it_is.has_met(goal)):
+        yield Suggestion([], as_it_is.evicted_for(goal.uids))
+        return
+    case = _case(copy, goal, as_it_is)
+    levers, enough = list(_levers(case)), False
+    for lever in levers:
+        if found := _smallest(case, {}, lever):
+            enough = enough or lever.combines
+            yield found[1]
+    if not enough:
+        yield from _combined(case, [lever for lever in levers if lever.combines])
+
+
+def _case(copy: ClusterCopy, goal: Goal, as_it_is: Rehearsal) -> Case:
+    books, unbound = as_it_is.state.books, [pod for pod in copy.pods if _is_unbound(pod)]
+    gangs = {pod.gang_key for pod in unbound if pod.uid in goal.uids}
+    pods = sorted((pod for pod in unbound if pod.gang_key in gangs), key=lambda pod: pod.name)
+    key = pods[0].gang_key if pods else goal.unit
+    gang = books.gangs.get(key) if key else None
+    group = books.gangs.pod_group_of(gang) if gang else None
+    if ticket := books.units.tickets.get(goal.unit) if goal.unit else None:
+        queue = ticket.unit.tenant
+    else:
+        stated = (group and group.spec.queue) or pods[0].settings.queue
+        queue = stated or books.ledger.accounts.tree.assigned(pods[0].namespace)
+    return Case(copy, goal, books, pods, group, queue)
+
+
+def _levers(case: Case) -> Iterator[Lever]:
+    """In the order in which they are shown. A later one is let go sooner."""
+    books = case.books
+    waiting = [pod for pod in case.copy.pods if _is_unbound(pod)]
+    gang = books.gangs.get(case.pods[0].gang_key) if case.pods else None
+    needed = standing_of(books, gang).needed if gang else 0
+    if case.pods:
+        waiting += case.pods[-1:] * min(max(needed - len(case.pods), 0), members.MOST_NEW_MEMBERS)
+    costs = [books.ledger.card_sizes.most(pod.requests) for pod in waiting]
+
+    yield from members.completing(case)
+    yield from quotas.opening_queue(case)
+    yield from quotas.raising_bounds(case, total([*costs, *(u.resources for u in case.units)]))
+    if case.pods:
+        yield from constraints.relaxing(case)
+        if gang is None:  # A suspended Job's, whose pods are all alike.
+            needed = case.pods[0].settings.min_member or len(case.pods)
+        by_turn = sorted(case.pods, key=lambda pod: (not pod.leads, pod.created))
+        yield from capacity.adding_room(case, by_turn[: max(needed, 1)])
+        yield from capacity.adding_nodes(case, len(waiting))
+    yield from members.lowering_quorum(case)
+    yield from members.raising_priority(case)
+
+
+def _combined(case: Case, levers: list[Lever]) -> Iterator[Suggestion]:
+    pulled = {lever: lever.most for lever in levers}
+    if len(levers) < 2 or not (best := _trial(case, pulled)):
+        return
+    # A smaller amount of one can make another needless, or let it shrink in turn.
+    settled = False
+    while not settled:
+        before = dict(pulled)
+        for lever in reversed(list(pulled)):
+            others = {each: amount for each, amount in pulled.items() if each is not lever}
+            if found := _trial(case, others):
+                pulled, best = others, found
+        for lever, amount in pulled.items():
+            if amount > 1 and (smaller := _smallest(case, pulled, lever, amount - 1)):
+                pulled[lever], best = smaller
+        settled = pulled == before
+    yield best
+
+
+def _smallest(
+    case: Case, pulled: dict[Lever, int], lever: Lever, most: int | None = None
+) -> tuple[int, Suggestion] | None:
+    """An amount that is enough, such that one step less is not."""
+    too_little, enough = 0, most or lever.most
+    if not (best := _trial(case, pulled | {lever: enough})):
+        return None
+    while enough - too_little > 1:
+        # From below, since the most can be far more than is needed.
+        amount = min(max(2 * too_little, 1), (too_little + enough) // 2)
+        if found := _trial(case, pulled | {lever: amount}):
+            enough, best = amount, found
+        else:
+            too_little = amount
+    return enough, best
+
+
+def _trial(case: Case, pulled: dict[Lever, int]) -> Suggestion | None:
+    moves = [lever.at(amount) for lever, amount in pulled.items()]
+    objects = case.copy.objects
+    for move in reversed(moves):  # New members come last, so that they are like the changed ones.
+        objects = move.edit(objects)
+    rehearsal = Rehearsal(case.copy.holding(objects), timed=False)
+    if not rehearsal.play_until(lambda: rehearsal.has_met(case.goal)):
+        return None
+    changes = [change for move in moves for change in move.changes]
+    return Suggestion(changes, rehearsal.evicted_for(case.goal.uids))
+
+
+def _is_unbound(pod: Pod) -> bool:
+    return not (pod.node or pod.finished or pod.terminating)

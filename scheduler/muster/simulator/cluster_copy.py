@@ -1,0 +1,76 @@
+"""A cluster as it was at one moment, with all that its scheduler would plan by."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec import Struct, structs
+
+from muster.framework.config import Config
+from muster.kube.dialects.settings import QUEUE
+from muster.model.catalog import Job, PriorityClass, Template
+from muster.model.gangs import GangKey, GangSpec
+from muster.model.pods import Owner, Pod
+from muster.state.events import EntryUpdated, Event, PodUpdated
+
+# Anyone may ask for two thousand million, and a copy holds every namespace's Jobs.
+_MOST_PODS_OF_A_JOB = 10_000
+
+
+class ClusterCopy(Struct, frozen=True):
+    objects: list[Event]
+    config: Config
+    scheduler_names: tuple[str, ...]
+    now: float
+    out_of_time: Callable[[], bool] = lambda: False  # On the real clock.
+
+    @property
+    def pods(self) -> list[Pod]:
+        return [event.pod for event in self.objects if isinstance(event, PodUpdated)]
+
+    def holding(self, objects: Iterable[Event]) -> "ClusterCopy":
+        return structs.replace(self, objects=list(objects))
+
+
+class Goal(Struct, frozen=True):
+    """It is met when one of these pods is bound or, if there are none, when a unit is admitted."""
+
+    uids: frozenset[str]
+    unit: GangKey | None = None  # A suspended Job, or a PodGroup with no pods.
+
+
+def with_pods_to_come(objects: list[Event]) -> list[Event]:
+    """Adds the pods that each suspended Job will have once it is admitted."""
+    entries = [event.entry for event in objects if isinstance(event, EntryUpdated)]
+    classes = {each.key: each for each in entries if isinstance(each, PriorityClass)}
+    jobs = (each for each in entries if isinstance(each, Job))
+    return [*objects, *(PodUpdated(pod) for job in jobs for pod in _pods_of(job, classes))]
+
+
+def restated(pod: Pod, settings: GangSpec) -> Pod:
+    """The pod as if it stated these settings too."""
+    member = pod.membership
+    return structs.replace(
+        pod,
+        settings=settings.over(pod.settings),
+        membership=member and structs.replace(member, spec=settings.over(member.spec)),
+    )
+
+
+def _pods_of(job: Job, classes: dict[str, PriorityClass]) -> Iterator[Pod]:
+    submission = job.submission
+    if not (submission and submission.waits and isinstance(submission.template, Template)):
+        return
+    template = submission.template
+    default = next((each for each in classes.values() if each.is_default), None)
+    chosen = classes.get(template.priority_class, default)
+    name = template.pod.name
+    labels = {"job-name": name, "batch.kubernetes.io/job-name": name, QUEUE: submission.queue}
+    pod = structs.replace(
+        restated(template.pod, GangSpec(queue=submission.queue)),
+        created=submission.created,
+        labels={**template.pod.labels, **labels},
+        owners=(Owner("Job", name, job.uid, controller=True),),
+        priority=chosen.value if chosen else 0,
+        never_evicts=template.pod.never_evicts or bool(chosen and chosen.never_evicts),
+    )
+    for index in range(min(submission.expected, _MOST_PODS_OF_A_JOB)):
+        yield structs.replace(pod, uid=f"{job.uid}/{index}", name=f"{name}-{index}")

@@ -1,0 +1,122 @@
+"""Plays a copy of a live cluster forward from now, as a leader that has just taken over would."""
+
+import math
+from collections.abc import Callable
+
+from msgspec import Struct, structs
+
+from muster.framework import Framework
+from muster.model.gangs import GangKey
+from muster.model.pods import Pod
+from muster.simulator.cluster_copy import ClusterCopy, Goal
+from muster.simulator.simulation import Fate, Simulation, simulated_runtime
+from muster.state import events
+
+# Longer than a gang's longest pause between two attempts.
+_RETRY_SECONDS = 15.0
+
+
+class OutOfTimeError(Exception):
+    """The caller will wait no longer."""
+
+
+class Eviction(Struct, frozen=True, order=True):
+    namespace: str
+    name: str
+    node: str
+    queue: str
+
+
+class Rehearsal(Simulation):
+    def __init__(self, copy: ClusterCopy, *, timed: bool) -> None:
+        """If `timed`, pods end as declared and take their grace periods to leave.
+
+        If not, none ends, and those that are told to leave do so at once.
+        """
+        super().__init__(Framework(copy.config), copy.scheduler_names)
+        self._copy, self._timed = copy, timed
+        self._start = self._now = self._last_event = copy.now
+        self._pods = {pod.uid: pod for pod in copy.pods}
+        self._evictions: list[tuple[Eviction, set[GangKey]]] = []
+        self._jobs.hold(copy.objects)
+        for event in sorted(copy.objects, key=_created):
+            self._enter(event)
+        self.state.apply(events.LeadershipGained(epoch=0), copy.now)
+        self._work()
+
+    @property
+    def elapsed(self) -> float:
+        return self._now - self._start
+
+    def fate(self, pod: Pod) -> Fate:
+        return self._fates[pod.uid]
+
+    def has_met(self, goal: Goal) -> bool:
+        if not goal.uids:
+            return goal.unit not in self.state.books.units.tickets
+        return any(self._fates[uid].node and not self._fates[uid].reason for uid in goal.uids)
+
+    def evicted_for(self, uids: frozenset[str]) -> list[Eviction]:
+        gangs = {self._pods[uid].gang_key for uid in uids}
+        return sorted(each for each, whom in self._evictions if whom & gangs)
+
+    def play_until(self, done: Callable[[], bool]) -> bool:
+        """False if all that is known to come has come, and it is still not so."""
+        while not done():
+            moment = self._next_moment()
+            if not self._agenda and moment > self._last_event + _RETRY_SECONDS:
+                return False
+            self._now = moment
+            self._work()
+        return True
+
+    def _enter(self, event: events.Event) -> None:
+        if not isinstance(event, events.PodUpdated):
+            self.state.apply(event, self._now)
+            return
+        pod = event.pod
+        self._fates[pod.uid] = Fate(pod.namespace, pod.name, pod.node or None)
+        if self._jobs.holds(pod):
+            return
+        # Kubelets are taken to admit what is bound, as they do whatever is bound later.
+        pod = structs.replace(pod, started=bool(pod.node))
+        self.state.apply(events.PodUpdated(pod), self._now)
+        if pod.node and pod.deleted_at is not None and not pod.finished:
+            self._leave(pod, pod.deleted_at)
+        elif pod.node and not pod.finished:
+            self._plan_end(pod, pod.started_at or pod.created)
+
+    def _plan_end(self, pod: Pod, started: float) -> None:
+        if not self._timed:
+            return
+        known = self.state.books.pods.get(pod.uid, pod)
+        ends = (
+            (pod.placement.until if pod.placement else known.ends) or math.inf,
+            started + (pod.settings.max_runtime or math.inf),
+            started + (pod.deadline_seconds or math.inf),
+            started + (simulated_runtime(pod) or math.inf),
+        )
+        # Nothing can be said of a pod that has outstayed its promise.
+        if (end := min(each for each in (*ends, math.inf) if each > self._now)) < math.inf:
+            self._schedule(end, events.PodUpdated(structs.replace(pod, phase="Succeeded")))
+
+    def _release(self, pod: Pod) -> None:
+        for launch in self.state.books.launches.values():
+            if pod.uid in launch.victims:
+                eviction = Eviction(pod.namespace, pod.name, pod.node, pod.queue)
+                self._evictions.append((eviction, {gang.key for gang in launch.gangs}))
+        self._leave(pod, self._now + pod.grace_seconds)
+
+    def _leave(self, pod: Pod, at_the_latest: float) -> None:
+        when = max(at_the_latest, self._now) if self._timed else self._now
+        self._schedule(when, events.PodDeleted(pod.uid))
+
+    def _step(self) -> bool:
+        if self._copy.out_of_time():
+            raise OutOfTimeError
+        return super()._step()
+
+
+def _created(event: events.Event) -> float:
+    """Pods come last, and in the order in which the scheduler met them."""
+    return event.pod.created if isinstance(event, events.PodUpdated) else -math.inf

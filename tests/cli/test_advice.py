@@ -1,0 +1,192 @@
+"""What `muster explain` finds on a copy of a cluster: changes, the place in line, the start."""
+
+import random
+from collections import Counter
+
+import pytest
+from msgspec import structs
+
+from muster.simulator.advice.line import place_of_gang
+from muster.simulator.advice.search import suggest
+from muster.simulator.rehearsal import OutOfTimeError, Rehearsal
+from tests.support.advice import GPU, carried_out, copy_of, outcome, suggestions
+from tests.support.gangs import priority_class
+from tests.support.manifests import gang, member_of, node, nodes, pod, queue, slice_of, sliced_node
+
+TAINT = {"key": "team", "value": "vision", "effect": "NoSchedule"}
+TEAM = {"queue": "team"}
+RACK = {"required-topology": "rack"}
+
+
+def spoilt(manifest, **spec):
+    return manifest | {"spec": spec}
+
+
+def in_rack(name, rack):
+    return node(name, gpus=2, labels={"rack": rack})
+
+
+@pytest.mark.parametrize(
+    ("manifests", "expected"),
+    [
+        (
+            [*nodes(1, 8), queue("team", limit=1), *gang("train", [1, 1], settings=TEAM)],
+            [
+                "Raise the limit of the Queue team from 1 to 2 nvidia.com/gpu",
+                "Lower its quorum from 2 to 1, if it can work with so few",
+            ],
+        ),
+        (
+            [*nodes(2, 2), pod("a", 1, nodeName="n1"), pod("b", 1, nodeName="n2"), pod("train", 2)],
+            ["Free or add 1 more nvidia.com/gpu on n1", "Add 1 node like n1 (2 GPUs)"],
+        ),
+        (
+            [*nodes(1, 8), pod("train", 16)],
+            ["Free or add 8 more nvidia.com/gpu on n1", "Add 1 node with 16 nvidia.com/gpu"],
+        ),
+        (
+            [spoilt(node("n1"), taints=[TAINT]), pod("train", 1)],
+            ["Tolerate the taint team=vision:NoSchedule", "Add 1 node with 1 nvidia.com/gpu"],
+        ),
+        (
+            [*nodes(1, 1), pod("train", 1, **member_of("volcano", "g"))],
+            ["Create the volcano PodGroup g, for example with minMember: 1"],
+        ),
+        (
+            [sliced_node("n1"), *gang("train", [0, 0], requests=slice_of(10))],
+            [
+                "Add 1 node like n1 (1 GPU)",
+                "Lower its quorum from 2 to 1, if it can work with so few",
+            ],
+        ),
+        (
+            [*nodes(1, 2), queue("team", limit=2), *gang("train", [2], quorum=2, settings=TEAM)],
+            [
+                "Lower its quorum from 2 to 1, if it can work with so few",
+                "Create 1 more member like train-0 + Raise the limit of the Queue team from 2 to 4 "
+                "nvidia.com/gpu + Add 1 node like n1 (2 GPUs)",
+            ],
+        ),
+        (
+            [
+                *(in_rack(name, name[0]) for name in ("x1", "y1", "y2")),
+                *gang("train", [2, 2, 2], settings=RACK),
+            ],
+            [
+                "Make its required topology, rack, a preferred one",
+                "Free or add 2 more nvidia.com/gpu on y1",
+                "Add 1 node like y1 (2 GPUs)",
+                "Lower its quorum from 3 to 2, if it can work with so few",
+            ],
+        ),
+        ([*nodes(1, 1), pod("train", 1, annotations={"muster.dev/max-runtime": "soon"})], []),
+    ],
+    ids=["limit", "fragments", "huge", "taint", "group", "slices", "three", "rack", "invalid"],
+)
+def test_the_smallest_changes(manifests, expected):
+    found = [" + ".join(change.text for change in each.changes) for each in suggestions(manifests)]
+    assert found == expected
+
+
+def test_those_ahead_take_new_nodes_first_and_a_priority_passes_them():
+    manifests = [*nodes(1, 1), pod("old", 1, nodeName="n1"), pod("a", 1), pod("b", 1)]
+    manifests += [pod("train", 1), priority_class("high", 10), priority_class("top", 20)]
+    more, sooner = suggestions(manifests)
+    assert more.changes[0].text == "Add 3 nodes like n1 (1 GPU each)"
+    assert (sooner.changes[0].objects, [each.name for each in sooner.evicts]) == (
+        ("high",),
+        ["old"],
+    )
+
+
+def test_the_start_follows_from_declared_run_times_and_the_line():
+    def lasting(name, runtime, **spec):
+        return pod(name, 1, annotations={"muster.dev/max-runtime": runtime}, **spec)
+
+    manifests = [*nodes(1, 1), lasting("old", "1h", nodeName="n1"), lasting("a", "30m")]
+    cluster, goal = copy_of([*manifests, pod("train", 1), pod("z", 1)])
+    rehearsal = Rehearsal(cluster, timed=True)
+    key = next(each.gang_key for each in cluster.pods if each.uid in goal.uids)
+    place = place_of_gang(rehearsal.state.books, key, cluster.now)
+    assert structs.astuple(place) == ("default", 2, 3, ["default/a"])
+    assert rehearsal.play_until(lambda: rehearsal.has_met(goal))
+    assert rehearsal.elapsed == 5400
+
+    cluster, goal = copy_of([*manifests, pod("endless", 1), pod("train", 1)])
+    rehearsal = Rehearsal(cluster, timed=True)
+    assert not rehearsal.play_until(lambda: rehearsal.has_met(goal))
+
+
+def test_planning_stops_when_time_is_up():
+    cluster, goal = copy_of([pod("train", 1)])
+    with pytest.raises(OutOfTimeError):
+        list(suggest(structs.replace(cluster, out_of_time=lambda: True), goal))
+
+
+def world(seed):
+    rng = random.Random(seed)
+    manifests = [priority_class("high", 10), queue("other")]
+    for number in range(rng.randint(1, 4)):
+        labels = {"pool": rng.choice("ab"), "rack": rng.choice("xy")}
+        each = node(f"n{number}", gpus=(gpus := rng.choice([2, 4])), labels=labels)
+        spec = rng.choice([{}, {}, {}, {"taints": [TAINT]}, {"unschedulable": True}])
+        manifests.append(spoilt(each, **spec))
+        if used := rng.randint(0, gpus):
+            mine = {"muster.dev/queue": rng.choice(["team", "other"])}
+            manifests.append(pod(f"old-{number}", used, nodeName=f"n{number}", annotations=mine))
+    bounds = rng.choice([{}, {}, {"limit": rng.randint(0, 6)}, {"guarantee": 2}, None])
+    manifests += [] if bounds is None else [queue("team", **bounds)]
+    for number in range(rng.randint(0, 2)):
+        settings = {"queue": rng.choice(["team", "other"])}
+        manifests += gang(f"rival{number}", [2] * rng.randint(1, 2), settings=settings)
+    size = rng.randint(1, 4)
+    return manifests + gang(
+        "train",
+        [rng.choice([1, 2, 2, 4, 6])] * size,
+        quorum=size + (rng.random() < 0.2),
+        settings=TEAM | rng.choice([{}, {}, {}, {"preemptible": "false"}, RACK]),
+        **rng.choice(
+            [{}, {}, {"nodeSelector": {"pool": "b"}}, {"schedulingGates": [{"name": "a"}]}]
+        ),
+    )
+
+
+def one_step_less(change):
+    """None for a change that has no amount, or is at its least."""
+    values = dict(change.values)
+    match change.action:
+        case "AddNodes" | "AddMembers":
+            values["count"] = str(int(values["count"]) - 1)
+        case "RaiseLimit" | "RaiseGuarantee":
+            values[GPU] = str(int(values[GPU]) - 1)
+        case "LowerQuorum":
+            values["minMember"] = str(int(values["minMember"]) + 1)
+        case "Uncordon":
+            return structs.replace(change, objects=change.objects[:-1])
+        case _:
+            return None
+    return structs.replace(change, values=values)
+
+
+def test_a_suggestion_carried_out_on_the_manifests_starts_the_gang_and_no_less_does():
+    seen, waiting, helped = Counter(), 0, 0
+    for seed in range(60):
+        manifests = world(seed)
+        found = suggestions(manifests)
+        if outcome(manifests)[0]:
+            assert [each.changes for each in found] == [[]], seed
+            continue
+        waiting, helped = waiting + 1, helped + bool(found)
+        for suggestion in found:
+            changes = suggestion.changes
+            starts, evicted = outcome(carried_out(manifests, changes))
+            assert starts, (seed, changes)
+            assert {each.name for each in suggestion.evicts} <= evicted, (seed, changes)
+            for change in changes:
+                seen[change.action] += 1
+                rest = [each for each in changes if each is not change]
+                smaller = one_step_less(change)
+                for less in [rest, [*rest, smaller]] if smaller else [rest]:
+                    assert not outcome(carried_out(manifests, less))[0], (seed, changes, less)
+    assert helped == waiting > 40
+    assert len(seen) >= 12, seen

@@ -1,0 +1,297 @@
+"""`muster explain`, `doctor` and `simulate --from-cluster`, on a real API server."""
+
+import io
+import json
+import os
+import pty
+import subprocess
+import sys
+from functools import partial
+
+import anyio
+import pytest
+import yaml
+
+from muster.cli.main import main
+from muster.kube.wire.publication import CONFIG_MAP
+from muster.sandbox.definitions import queue_definition
+from tests.support.command import ROOT, complaint, muster
+from tests.support.gangs import condition_of, definition, priority_class
+from tests.support.manifests import (
+    gang,
+    node,
+    nodes,
+    pod,
+    pod_group,
+    queue,
+    queued_job,
+    resource_quota,
+    sliced_node,
+)
+from tests.support.service import MUSTER
+from tests.support.waiting import eventually
+
+RBAC = "rbac.authorization.k8s.io"
+HOUR = {"muster.dev/max-runtime": "1h"}
+
+
+@pytest.fixture
+async def cli(cluster, monkeypatch, capsys):
+    """Runs a command, in a cluster where no earlier test's Muster has left its record."""
+    await cluster.force_delete_all("ConfigMap", fieldSelector=f"metadata.name={CONFIG_MAP}")
+    for manifest in (queue_definition(), definition("volcano")):
+        if not await cluster.get(manifest["kind"], manifest["metadata"]["name"]):
+            await cluster.create(manifest)
+
+    def in_this_process(args, stdin):
+        monkeypatch.setattr(sys, "argv", ["muster", *map(str, args)])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return subprocess.CompletedProcess(args, ended.value.code, *capsys.readouterr())
+
+    async def run(*args, kubeconfig=cluster.kubeconfig, stdin=""):
+        command = (*args, "--kubeconfig", kubeconfig)
+        return await anyio.to_thread.run_sync(in_this_process, command, stdin)
+
+    return run
+
+
+async def asked(cli, *args, **options):
+    result = await cli(*args, "-o", "json", **options)
+    assert result.stdout, result.stderr
+    return json.loads(result.stdout)
+
+
+async def examined(cli, cluster, **options):
+    """The status, and each check's findings."""
+    result = await cli(
+        "doctor", "--scheduler-namespace", cluster.namespace, "-o", "json", **options
+    )
+    report, findings = json.loads(result.stdout), {}
+    assert result.returncode == (0 if report["healthy"] else 1)
+    for each in report["checks"]:
+        findings.setdefault(each["check"], []).append(f"{each['status']}: {each['message']}")
+    return result.returncode, findings
+
+
+def changes(answer):
+    return [[change["text"] for change in each["changes"]] for each in answer["suggestions"]]
+
+
+async def told(cluster, name):
+    async def reason():
+        return condition_of(await cluster.get("Pod", name), "PodScheduled").get("reason")
+
+    return await eventually(reason)
+
+
+async def bound(cluster, name):
+    async def node_name():
+        return (await cluster.get("Pod", name))["spec"].get("nodeName")
+
+    return await eventually(node_name)
+
+
+async def account(cluster, name, kind, role):
+    """The kubeconfig of a new account, once it has a role that lets it list pods."""
+    await cluster.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}})
+    await cluster.create(
+        {
+            "apiVersion": f"{RBAC}/v1",
+            "kind": f"{kind}Binding",
+            "metadata": {"name": f"{cluster.namespace}-{name}"},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": cluster.namespace}],
+            "roleRef": {"apiGroup": RBAC, "kind": kind, "name": role},
+        }
+    )
+    user = f"system:serviceaccount:{cluster.namespace}:{name}"
+
+    async def in_force():
+        answer = await cluster.kubectl("auth", "can-i", "list", "pods", "--as", user, check=False)
+        return answer.returncode == 0
+
+    await eventually(in_force)
+    return await cluster.service_account_kubeconfig(name)
+
+
+async def test_they_say_whether_muster_is_not_running_or_the_name_is_misspelt(cluster, cli):
+    ns = cluster.namespace
+    await cluster.create_all([node("n1"), pod("early", 1)])
+    answer = await asked(cli, "explain", "early")
+    assert (answer["reason"], answer["planned"]) == ("SchedulerNotRunning", False)
+    status, findings = await examined(cli, cluster)
+    assert status == 1
+    assert findings["leader"][0].startswith("failed: Muster is not running")
+    assert findings["pods"][0].startswith(f"failed: Pending: {ns}/early. Muster is not running")
+
+    service = await cluster.start_muster()
+    await bound(cluster, "early")
+    status, findings = await examined(cli, cluster)
+    assert (status, {each[0][:3] for each in findings.values()}) == (0, {"ok:"})
+
+    await cluster.create_all([pod("typo", 1, scheduler="mustre"), sliced_node("agentless")])
+    assert (await cli("explain", "typo")).stdout.splitlines() == [
+        f"Pod:       {ns}/typo",
+        "State:     Waiting (SchedulerNameMisspelt)",
+        "Why:       The schedulerName 'mustre' looks like a misspelling of 'muster'.",
+        "To start:  Create it again with schedulerName: muster.",
+    ]
+    status, findings = await examined(cli, cluster)
+    assert (status, findings["leader"][0][:3]) == (1, "ok:")
+    assert "misspelling of 'muster'" in findings["pods"][0]
+    assert findings["agents"] == ["warning: No agent has reported on agentless."]
+
+    assert await service.terminate() == 0
+    await cluster.create(pod("late", 1))
+    answer = await asked(cli, "explain", "pod/late")
+    assert answer["message"] == f"Muster ({ns}/muster) is not running: no replica holds its Lease."
+    assert answer["notes"] == ["Once Muster runs, it starts at once."]
+
+
+async def test_explain_plans_with_the_charts_roles_and_falls_back_without(cluster, cli):
+    ns = cluster.namespace
+    chart = ("muster", ROOT / "charts/muster", "-n", ns, "--show-only", "templates/rbac.yaml")
+    await cluster.kubectl(
+        "create", "-f", "-", stdin=(await cluster.helm("template", *chart)).stdout
+    )
+    rule = {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}
+    role = {"apiVersion": f"{RBAC}/v1", "kind": "Role", "metadata": {"name": "pods"}}
+    await cluster.create(role | {"rules": [rule]})
+    viewer = await account(cluster, "viewer", "ClusterRole", f"muster.{ns}.viewer")
+    user = await account(cluster, "user", "Role", "pods")
+    await cluster.create_all(
+        [
+            *nodes(1, 8),
+            queue("team", limit=2),
+            queue("batch"),
+            resource_quota("gpus", 20),
+            pod("old", 2, annotations=HOUR | {"muster.dev/queue": "team"}),
+        ]
+    )
+    await cluster.patch(
+        "ResourceQuota",
+        "gpus",
+        {
+            "status": {
+                "hard": {"requests.nvidia.com/gpu": 20},
+                "used": {"requests.nvidia.com/gpu": 0},
+            }
+        },
+        subresource="status",
+    )
+    names = ("--scheduler-name=muster", "--scheduler-name=volcano")
+    await cluster.start_muster(
+        *names, kubeconfig=await cluster.service_account_kubeconfig("muster")
+    )
+    await bound(cluster, "old")
+    await cluster.create_all(
+        [
+            *gang("train", [1, 1], settings={"queue": "team"}),
+            queued_job("sweep", "batch", pod("", 4), pods=6),
+            pod_group("volcano", "later", 1, queue="team", minResources={"nvidia.com/gpu": "3"}),
+        ]
+    )
+    await told(cluster, "train-1")
+
+    answer = await asked(cli, "explain", "train-1", kubeconfig=viewer)
+    assert (answer["gang"], answer["reason"], answer["notes"]) == ("train", "WaitingForQuota", [])
+    assert answer["message"] == answer["reported"]["message"]
+    assert answer["place"] == {"queue": "team", "position": 1, "length": 1, "ahead": []}
+    assert 3400 < answer["expectedStart"]["inSeconds"] <= 3601
+    assert changes(answer) == [["Raise the limit of the Queue team from 2 to 4 nvidia.com/gpu"]]
+
+    job = await asked(cli, "explain", "sweep")
+    assert (job["kind"], job["reason"]) == ("Job", "WaitingForQuota")
+    assert changes(job)[0][0].startswith(f"Raise requests.nvidia.com/gpu in the ResourceQuota {ns}")
+    group = await asked(cli, "explain", "later")
+    assert (group["kind"], group["reason"]) == ("PodGroup", "WaitingForQuota")
+    assert changes(group)[0][0].startswith("Raise the limit of the Queue team from 2 to ")
+
+    own = await asked(cli, "explain", "train", kubeconfig=user)
+    assert (own["message"], own["planned"], own["suggestions"]) == (answer["message"], False, [])
+    assert own["notes"] == [
+        f"No plan was made: you may not list the ConfigMap {CONFIG_MAP} in all namespaces."
+    ]
+    status, findings = await examined(cli, cluster, kubeconfig=user)
+    assert (status, findings["crds"][0][:3]) == (0, "ok:")
+    assert {findings[each][0][:8] for each in ("leader", "rbac", "agents")} == {"unknown:"}
+
+    assert (await examined(cli, cluster))[1]["rbac"] == [
+        f"ok: system:serviceaccount:{ns}:muster has every right that Muster needs."
+    ]
+    await cluster.delete("RoleBinding", "muster")
+    assert "may not get configmaps muster-usage" in (await examined(cli, cluster))[1]["rbac"][0]
+
+    await cluster.patch("muster.dev/v1/Queue", "team", {"spec": {"limit": {"nvidia.com/gpu": "4"}}})
+    await bound(cluster, "train-1")
+
+
+async def test_what_if_follows_the_published_config_and_only_reads(cluster, cli, proxy):
+    ns = cluster.namespace
+    await cluster.create_all([*nodes(2, 2), priority_class("high", 10)])
+    service = await cluster.start_muster("--no-leader-elect", config={"actions": "allocate"})
+    await cluster.create(pod("old", 2, annotations=HOUR, terminationGracePeriodSeconds=5))
+    taken = await bound(cluster, "old")
+    member = pod("", 2, annotations={"muster.dev/pod-group": "job"}, priorityClassName="high")
+    job = queued_job("job", "", member, pods=2, metadata={"labels": {}}, suspend=False)
+    what_if = partial(cli, stdin=yaml.dump(job), kubeconfig=proxy.kubeconfig)
+    command = ("simulate", "--from-cluster", "-f", "-")
+
+    patient = await asked(what_if, *command)
+    assert patient["evicted"] == []
+    assert {(each["namespace"], each["node"]) for each in patient["pods"]} == {
+        (ns, "n1"),
+        (ns, "n2"),
+    }
+    assert all(3400 < each["boundAtSeconds"] <= 3601 for each in patient["pods"])
+
+    async def publish(**fields):
+        record = json.loads((await cluster.get("ConfigMap", CONFIG_MAP))["data"]["muster"]) | fields
+        await cluster.patch("ConfigMap", CONFIG_MAP, {"data": {"muster": json.dumps(record)}})
+
+    assert await service.terminate() == 0
+    await publish(config={})
+    result = await what_if(*command)
+    assert result.stderr == f"muster: Muster ({ns}/muster) is not running: it was stopped\n"
+    lines = [line.split() for line in result.stdout.splitlines()]
+    assert [line[3:5] for line in lines[1:3]] == [["5s", "WaitingForVictims:"]] * 2
+    assert lines[4:6] == [["EVICTED", "NODE", "QUEUE"], [f"{ns}/old", taken, "default"]]
+
+    await cluster.create(pod("waits", 4))
+    await publish(config={"tiers": [{"plugins": [{"name": "ours"}]}]})
+    assert "cannot start plugin ours" in complaint(await what_if(*command))
+    answer = await asked(what_if, "explain", "waits")
+    assert not answer["planned"]
+    assert "cannot start plugin ours" in answer["notes"][0]
+    assert {call.method for call in proxy.calls} == {"GET"}
+
+
+def on_a_terminal(*args, **env):
+    ours, theirs = pty.openpty()
+    env = {"PATH": os.environ["PATH"], "TERM": "xterm", "COLUMNS": "60"} | env
+    subprocess.run([MUSTER, *args], stdout=theirs, env=env, check=True, timeout=120)
+    os.close(theirs)
+    with os.fdopen(ours, "rb", buffering=0) as screen:
+        return screen.read(65536).decode()
+
+
+async def test_in_a_terminal_text_stays_text_and_names_complete(cluster, cli):
+    await cluster.create_all(gang("train", [1], scheduler="theirs"))
+    said = {"type": "PodScheduled", "status": "False", "reason": "No", "message": "\x1b[2J[b]\n"}
+    await cluster.patch("Pod", "train-0", {"status": {"conditions": [said]}}, subresource="status")
+    show = partial(on_a_terminal, "explain", "train", "--kubeconfig", cluster.kubeconfig)
+    coloured = await anyio.to_thread.run_sync(show)
+    assert "\x1b[1m" in coloured
+    assert "\x1b[2J" not in coloured
+    plain = await anyio.to_thread.run_sync(partial(show, NO_COLOR="1"))
+    assert "\x1b" not in plain
+    assert r"\x1b[2J[b]\n" in plain
+    assert max(map(len, plain.splitlines())) <= 60
+
+    words = f"muster explain --kubeconfig {cluster.kubeconfig} tr"
+    env = {"_MUSTER_COMPLETE": "complete_bash", "COMP_WORDS": words, "COMP_CWORD": "4"}
+    offered = await anyio.to_thread.run_sync(partial(muster, env=env))
+    assert offered.stdout.split() == ["train", "train-0"]
+    assert "there is no gang, pod, Job or PodGroup 'nil'" in complaint(await cli("explain", "nil"))

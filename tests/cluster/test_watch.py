@@ -1,6 +1,7 @@
 """Watches and discovery against a real API server, through a proxy that spoils connections."""
 
 import json
+import time
 
 import anyio
 import pytest
@@ -214,6 +215,20 @@ async def test_a_refusal_is_logged_and_retried(cluster, proxy, follow, status, h
     assert mirror.story == ["+a"]
     assert hint in logs[0]["event"]
     assert logs[0]["path"].endswith("/configmaps")
+
+
+async def test_a_refused_watch_stays_silent_until_news_arrives(cluster, proxy, follow):
+    refusal = proxy.inject(answer(500), when=is_watch)
+    mirror = await follow()
+    listed_by, hits = time.monotonic(), refusal.hits
+    await eventually(lambda: refusal.hits > hits + 1)
+    assert time.monotonic() - listed_by <= mirror.watch.silent_seconds
+
+    refusal.lift()
+    created_at = time.monotonic()
+    await cluster.create(note("a"))
+    await mirror.told(1)
+    assert mirror.watch.silent_seconds <= time.monotonic() - created_at
 
 
 async def test_resync_catches_up_past_a_stuck_stream(cluster, proxy, follow):

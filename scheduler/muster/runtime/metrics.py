@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from functools import cache
 
-import anyio
 from msgspec import Struct
 from prometheus_client import (
     CollectorRegistry,
@@ -17,6 +16,7 @@ from prometheus_client import (
 from prometheus_client.core import GaugeMetricFamily
 
 from muster.runtime.lag import Lag
+from muster.runtime.pace import Pace
 from muster.runtime.status.census import Census
 from muster.runtime.status.gauges import gauges
 from muster.state.state import State
@@ -80,9 +80,9 @@ class Metrics:
         )
         for resource, seconds in silences.items():
             silence.add_metric([resource], seconds)
-        parts = []
+        parts, pace = [], Pace()
         for family in (*self._registry.collect(), silence, *gauges(census)):
-            await anyio.lowlevel.checkpoint()
+            await pace.give_way()
             parts.append(generate_latest(_Only(family)))
         return b"".join(parts)
 

@@ -4,11 +4,7 @@ A census is taken only when someone asks, in short turns between which the state
 a view for people and graphs, whose parts may be a moment apart, and nothing is decided from it.
 """
 
-import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable
-from itertools import islice
-from typing import TypeVar
 
 import anyio
 from msgspec import Struct
@@ -18,16 +14,13 @@ from muster.model.causes import Cause
 from muster.model.gangs import Dialect, GangKey
 from muster.model.resources import Resources
 from muster.runtime import clock
+from muster.runtime.pace import Pace
 from muster.runtime.queue_status import waits_in
 from muster.runtime.status.cards import NodeUse, Tally, use_of
 from muster.state.state import State
 
-T = TypeVar("T")
-
 IN_LINE = "InLine"  # In place of a reason, for what has not had its turn yet.
 
-_BATCH = 64
-_TURN_SECONDS = 0.002
 # However many people ask, a census is reused for this long, and gets this share of our time.
 _LEAST_LIFE_SECONDS = 1.0
 _MOST_OF_OUR_TIME = 0.02
@@ -65,24 +58,6 @@ class Census(Struct, frozen=True):
     queues: list[QueueUse] = []  # Each before those below it.
     nodes: list[NodeUse] = []  # By name.
     gpus: Tally | None = None
-
-
-class Pace:
-    """Cuts long loops into turns, and adds up the time that those took."""
-
-    def __init__(self) -> None:
-        self.spent_seconds = 0.0
-
-    async def batches(self, items: Iterable[T]) -> AsyncIterator[list[T]]:
-        began = time.perf_counter()
-        rest = iter(list(items))  # A copy, since the state changes between turns.
-        while batch := list(islice(rest, _BATCH)):
-            yield batch
-            if (took := time.perf_counter() - began) > _TURN_SECONDS:
-                self.spent_seconds += took
-                await anyio.lowlevel.checkpoint()
-                began = time.perf_counter()
-        self.spent_seconds += time.perf_counter() - began
 
 
 class CensusTaker:

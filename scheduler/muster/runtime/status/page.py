@@ -9,8 +9,9 @@ from aiohttp import web
 
 from muster.model.errors import quoted
 from muster.runtime.answers import Handler, complaint, json_answer
+from muster.runtime.pace import Pace
 from muster.runtime.status import views
-from muster.runtime.status.census import CensusTaker, Pace
+from muster.runtime.status.census import CensusTaker
 from muster.runtime.traces.tracer import Tracer
 from muster.state.state import State
 

@@ -10,8 +10,9 @@ from muster.framework import NodeRow
 from muster.model.pods import Pod
 from muster.model.queues import format_quota
 from muster.model.resources import CPU, MEMORY, format_amount, is_gpu
+from muster.runtime.pace import Pace
 from muster.runtime.status.cards import is_card
-from muster.runtime.status.census import Census, Pace, QueueUse, Waiter
+from muster.runtime.status.census import Census, QueueUse, Waiter
 from muster.runtime.status.gauges import resources_of
 from muster.runtime.traces.record import CycleRecord, clipped
 from muster.state.books import Books

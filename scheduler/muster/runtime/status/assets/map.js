@@ -5,7 +5,7 @@ import { addressWith, byId, choice, chosen, colourOf, counted, fill, h, number, 
 
 const MOST_TILES = 96;
 const MOST_CARDS = 16;
-const MOST_TEAMS = 16;
+const MOST_TEAMS = 200;
 const CELL_SIZES = [12, 9, 7, 5, 4, 3];
 const BEST_HEIGHT = 560;
 const TALLEST_CANVAS = 16000;
@@ -15,15 +15,21 @@ const OTHERS = "other schedulers";
 
 const canvas = byId("canvas");
 let nodeAt = () => undefined;
+let drawnFrom = [];
 
 canvas.addEventListener("mousemove", (event) => (canvas.title = nodeAt(event) ?? ""));
 canvas.addEventListener("click", (event) => (location.hash = addressWith("node", nodeAt(event))));
 
 export function showMap(all) {
   const text = byId("node-filter").value.trim().toLowerCase();
-  const nodes = all.filter(([name]) => name.includes(text));
   const column = byId("team").value === "queue" ? 1 : 2;
   const only = chosen("team");
+  // Drawing thousands of nodes takes long enough to be worth skipping.
+  const ink = getComputedStyle(canvas).color;
+  const inputs = [all, text, column, location.hash, byId("tiles").clientWidth, devicePixelRatio, ink];
+  if (inputs.every((each, at) => each === drawnFrom[at])) return;
+  drawnFrom = inputs;
+  const nodes = all.filter(([name]) => name.includes(text));
   const look = (part) => {
     const dimmed = only && only !== (part[column] || OTHERS);
     return [colourOf(part[column]), dimmed ? DIMMED_OPACITY : part[3] ? HELD_OPACITY : 1];
@@ -45,13 +51,11 @@ function showLegend(nodes, column) {
   const only = chosen("team");
   const teams = [...gpus].sort((a, b) => b[1] - a[1]).slice(0, MOST_TEAMS);
   if (only && !teams.some(([team]) => (team || OTHERS) === only)) teams.push([only, gpus.get(only) ?? 0]);
-  const key = (kind) => h("span.key", {}, h(`span.swatch.${kind}`, {}), kind);
   fill(
     byId("legend"),
     teams.map(([team, count]) =>
       choice("a.chip", "team", team || OTHERS, {}, swatch(team), team || OTHERS, h("b", {}, number(count)))),
     gpus.size > teams.length && h("span.key", {}, `and ${counted(gpus.size - teams.length, "more team")}`),
-    ["held", "free", "unavailable"].map(key),
   );
 }
 
@@ -102,6 +106,7 @@ function draw(nodes, look) {
   const [freeColour, lostColour, ink] = ["--free", "--lost", "--ink"].map((name) => theme.getPropertyValue(name));
   const selected = chosen("node");
   const seam = cell > 4 ? 1 : 0;
+  let loaded; // Setting a colour parses it.
 
   nodes.forEach((node, at) => {
     const [left, top] = [(at % columns) * across, Math.floor(at / columns) * down];
@@ -113,7 +118,8 @@ function draw(nodes, look) {
       let used = 0;
       const paint = (share, colour, opacity = 1) => {
         if (share < 1e-6) return;
-        [pen.fillStyle, pen.globalAlpha] = [colour, opacity];
+        if (colour !== loaded) pen.fillStyle = loaded = colour;
+        pen.globalAlpha = opacity;
         const x = left + (index % perRow) * wide + used * (wide - seam);
         pen.fillRect(x, top + Math.floor(index / perRow) * tall, share * (wide - seam), tall - seam);
         used += share;

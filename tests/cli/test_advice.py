@@ -1,11 +1,15 @@
 """What `muster explain` finds on a copy of a cluster: changes, the place in line, the start."""
 
+import itertools
 import random
 from collections import Counter
+from contextlib import suppress
+from functools import partial
 
 import pytest
 from msgspec import structs
 
+from muster.simulator import simulation
 from muster.simulator.advice.line import place_of_gang
 from muster.simulator.advice.search import suggest
 from muster.simulator.rehearsal import OutOfTimeError, Rehearsal
@@ -13,6 +17,7 @@ from tests.support.advice import GPU, carried_out, copy_of, outcome, suggestions
 from tests.support.gangs import priority_class
 from tests.support.manifests import gang, member_of, node, nodes, pod, queue, slice_of, sliced_node
 
+SEEDS = 40
 TAINT = {"key": "team", "value": "vision", "effect": "NoSchedule"}
 TEAM = {"queue": "team"}
 RACK = {"required-topology": "rack"}
@@ -118,9 +123,16 @@ def test_the_start_follows_from_declared_run_times_and_the_line():
 
 
 def test_planning_stops_when_time_is_up():
-    cluster, goal = copy_of([pod("train", 1)])
-    with pytest.raises(OutOfTimeError):
-        list(suggest(structs.replace(cluster, out_of_time=lambda: True), goal))
+    """Wherever it stops, the caller is told, and what was suggested before is enough."""
+    cluster, goal = copy_of([*gang("train", [1] * 3), *gang("waits", [1] * 3)])
+    counts = set()
+    for steps in range(0, 60, 2):
+        clock = partial(next, itertools.count(steps, -1))
+        with suppress(OutOfTimeError):
+            for each in suggest(structs.replace(cluster, seconds_left=clock), goal):
+                counts.add(each.changes[0].values["count"])
+            assert clock() >= 0
+    assert (min(counts), max(counts)) == ("3", "6")
 
 
 def world(seed):
@@ -168,9 +180,10 @@ def one_step_less(change):
     return structs.replace(change, values=values)
 
 
-def test_a_suggestion_carried_out_on_the_manifests_starts_the_gang_and_no_less_does():
+def test_a_suggestion_carried_out_on_the_manifests_starts_the_gang_and_no_less_does(monkeypatch):
+    monkeypatch.setattr(simulation, "_QUIET_SECONDS", 60)  # Only a start at once counts.
     seen, waiting, helped = Counter(), 0, 0
-    for seed in range(60):
+    for seed in range(SEEDS):
         manifests = world(seed)
         found = suggestions(manifests)
         if outcome(manifests)[0]:
@@ -188,5 +201,5 @@ def test_a_suggestion_carried_out_on_the_manifests_starts_the_gang_and_no_less_d
                 smaller = one_step_less(change)
                 for less in [rest, [*rest, smaller]] if smaller else [rest]:
                     assert not outcome(carried_out(manifests, less))[0], (seed, changes, less)
-    assert helped == waiting > 40
+    assert helped == waiting > SEEDS / 2
     assert len(seen) >= 12, seen

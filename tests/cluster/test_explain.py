@@ -6,6 +6,7 @@ import os
 import pty
 import subprocess
 import sys
+import time
 from functools import partial
 
 import anyio
@@ -136,12 +137,19 @@ async def test_they_say_whether_muster_is_not_running_or_the_name_is_misspelt(cl
         f"Pod:       {ns}/typo",
         "State:     Waiting (SchedulerNameMisspelt)",
         "Why:       The schedulerName 'mustre' looks like a misspelling of 'muster'.",
-        "To start:  Create it again with schedulerName: muster.",
+        "To start:  Create typo again with schedulerName: muster.",
     ]
     status, findings = await examined(cli, cluster)
     assert (status, findings["leader"][0][:3]) == (1, "ok:")
     assert "misspelling of 'muster'" in findings["pods"][0]
     assert findings["agents"] == ["warning: No agent has reported on agentless."]
+
+    await cluster.create_all(
+        [*gang("pair", [1], quorum=2), *gang("pair", [1], quorum=2, first=1, scheduler="mustre")]
+    )
+    await told(cluster, "pair-0")
+    answer = await asked(cli, "explain", "pair-0")
+    assert changes(answer) == [["Create pair-1 again with schedulerName: muster"]]
 
     assert await service.terminate() == 0
     await cluster.create(pod("late", 1))
@@ -202,7 +210,7 @@ async def test_explain_plans_with_the_charts_roles_and_falls_back_without(cluste
     assert 3400 < answer["expectedStart"]["inSeconds"] <= 3601
     assert changes(answer) == [["Raise the limit of the Queue team from 2 to 4 nvidia.com/gpu"]]
 
-    job = await asked(cli, "explain", "sweep")
+    job = await asked(cli, "explain", "sweep", "-A")
     assert (job["kind"], job["reason"]) == ("Job", "WaitingForQuota")
     assert changes(job)[0][0].startswith(f"Raise requests.nvidia.com/gpu in the ResourceQuota {ns}")
     group = await asked(cli, "explain", "later")
@@ -266,6 +274,54 @@ async def test_what_if_follows_the_published_config_and_only_reads(cluster, cli,
     assert not answer["planned"]
     assert "cannot start plugin ours" in answer["notes"][0]
     assert {call.method for call in proxy.calls} == {"GET"}
+
+
+def config_map(name, **documents):
+    data = {key: json.dumps(each) for key, each in documents.items()}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+
+
+async def test_stored_records_of_version_1_are_read(cluster, cli):
+    """No service runs. The test writes what one of this release would have."""
+    ns, now = cluster.namespace, time.time()
+    record = {"version": 1, "schedulerNames": ["muster"], "config": {}, "identity": "a"}
+    alive = record | {"leaderElect": False, "renewedAt": now, "laterField": 1}
+    killed = record | {"leaderElect": True, "schedulerNames": ["old"]}
+    stale = {"holderIdentity": "a", "renewTime": "2020-01-01T00:00:00.000000Z"}
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": stale}
+    broken = sliced_node("broken")
+    inventory = {"v": 1, "cards": [], "problem": "no driver"}
+    broken["metadata"]["annotations"] = {"muster.dev/gpu-inventory": json.dumps(inventory)}
+    await cluster.create_all(
+        [
+            config_map(CONFIG_MAP, one=alive, two=alive, old=killed, future={"version": 2}),
+            lease | {"metadata": {"name": "old"}},
+            *nodes(1, 1),
+            broken,
+            pod("a", 2),
+            pod("b", 2, metadata={"namespace": "default"}),
+            pod("theirs", 0, scheduler="yunikorn"),
+        ]
+    )
+    status, findings = await examined(cli, cluster)
+    assert status == 1
+    assert "has version 2, and this release reads 1" in findings["leader"][0]
+    assert findings["leader"][3:] == [
+        f"warning: Muster ({ns}/old) is not running: a has stopped renewing its Lease.",
+        f"failed: {ns}/one, {ns}/two all answer to muster, and would overfill nodes.",
+    ]
+    assert findings["agents"] == ["failed: The agent serves no cards (no driver) on broken."]
+    await cluster.patch("ConfigMap", CONFIG_MAP, {"data": {"future": None}})
+    assert "No scheduler of that name shows any" in (await examined(cli, cluster))[1]["pods"][0]
+
+    for heavy, position in ((ns, 2), ("default", 1)):
+        tenants = [{"queue": "default", "namespace": heavy, "use": {"nvidia.com/gpu": 1}}]
+        history = {"usage.json": {"version": 1, "at": now, "tenants": tenants}}
+        await cluster.force_delete("ConfigMap", "one-usage")
+        await cluster.create(config_map("one-usage", **history))
+        answer = await asked(cli, "explain", "a")
+        assert answer["place"]["position"] == position
+    assert answer["notes"][0].startswith("Several Musters answer to muster")
 
 
 def on_a_terminal(*args, **env):

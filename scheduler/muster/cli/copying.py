@@ -1,5 +1,6 @@
 """Takes the read-only copy of a live cluster that `explain` and `simulate` plan on."""
 
+import gc
 import time
 
 from muster.framework import Framework
@@ -46,5 +47,6 @@ async def read_objects(
 def copy_of(
     objects: list[Event], config: Config, names: tuple[str, ...], timeout_seconds: float
 ) -> ClusterCopy:
+    gc.set_threshold(50_000, 20, 20)  # Each plan builds a whole state, which sets off collections.
     deadline = time.monotonic() + timeout_seconds
-    return ClusterCopy(objects, config, names, time.time(), lambda: time.monotonic() >= deadline)
+    return ClusterCopy(objects, config, names, time.time(), lambda: deadline - time.monotonic())

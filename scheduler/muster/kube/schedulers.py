@@ -130,7 +130,7 @@ async def _pulse(
             return None, str(error)
     if published.renewed_at is None:
         return False, "it was stopped"
-    if (silence := time.time() - published.renewed_at) > 3 * HEARTBEAT_SECONDS:
+    if abs(silence := time.time() - published.renewed_at) > 3 * HEARTBEAT_SECONDS:
         return False, f"its last sign of life was {silence:.0f}s ago"
     return True, f"{published.identity} schedules without a Lease"
 

@@ -1,5 +1,6 @@
 """A cluster as it was at one moment, with all that its scheduler would plan by."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct, structs
@@ -20,7 +21,7 @@ class ClusterCopy(Struct, frozen=True):
     config: Config
     scheduler_names: tuple[str, ...]
     now: float
-    out_of_time: Callable[[], bool] = lambda: False  # On the real clock.
+    seconds_left: Callable[[], float] = lambda: math.inf  # For planning, on the real clock.
 
     @property
     def pods(self) -> list[Pod]:
@@ -43,6 +44,10 @@ def with_pods_to_come(objects: list[Event]) -> list[Event]:
     classes = {each.key: each for each in entries if isinstance(each, PriorityClass)}
     jobs = (each for each in entries if isinstance(each, Job))
     return [*objects, *(PodUpdated(pod) for job in jobs for pod in _pods_of(job, classes))]
+
+
+def is_unbound(pod: Pod) -> bool:
+    return not (pod.node or pod.finished or pod.terminating)
 
 
 def restated(pod: Pod, settings: GangSpec) -> Pod:

@@ -112,7 +112,7 @@ class Rehearsal(Simulation):
         self._schedule(when, events.PodDeleted(pod.uid))
 
     def _step(self) -> bool:
-        if self._copy.out_of_time():
+        if self._copy.seconds_left() <= 0:
             raise OutOfTimeError
         return super()._step()
 

@@ -19,6 +19,7 @@ from muster.model.errors import InputError, quoted
 from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.simulator.advice.levers import counted, listed
+from muster.simulator.cluster_copy import is_unbound
 
 # A scheduler that runs has said something of a pod by then.
 _PATIENCE_SECONDS = 60
@@ -170,4 +171,4 @@ async def _unserved_pods(
 
 
 def _is_pending(pod: Pod) -> bool:
-    return not (pod.node or pod.gated or pod.finished or pod.terminating)
+    return is_unbound(pod) and not pod.gated

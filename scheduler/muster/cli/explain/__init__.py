@@ -7,6 +7,7 @@ import typer
 from muster.cli.completion import waiting_names
 from muster.cli.options import (
     DEFAULT_TIMEOUT_SECONDS,
+    AllNamespacesOption,
     ContextOption,
     KubeconfigOption,
     NamespaceOption,
@@ -27,6 +28,7 @@ def explain(
         ),
     ],
     namespace: NamespaceOption = None,
+    all_namespaces: AllNamespacesOption = False,
     output: OutputOption = Output.TABLE,
     context: ContextOption = None,
     kubeconfig: KubeconfigOption = None,
@@ -36,9 +38,11 @@ def explain(
     """Say why something waits, and the smallest changes that would let it start."""
     from muster.cli.explain.survey import survey
     from muster.cli.get.showing import show
+    from muster.kube.reading import EVERYWHERE
 
+    scope = EVERYWHERE if all_namespaces else namespace or None
     show(
-        lambda reader: survey(reader, name, namespace, scheduler_namespace, timeout),
+        lambda reader: survey(reader, name, scope, scheduler_namespace, timeout),
         output,
         kubeconfig,
         context,

@@ -7,10 +7,10 @@ from muster.cli.explain.subjects import Subject
 from muster.kube.wire.common import timestamp
 from muster.model.catalog import Job
 from muster.model.pods import Pod
-from muster.simulator.advice.levers import Change
+from muster.simulator.advice.levers import Change, listed
 from muster.simulator.advice.line import place_of_gang, place_of_unit
 from muster.simulator.advice.search import Suggestion, suggest
-from muster.simulator.cluster_copy import ClusterCopy, Goal
+from muster.simulator.cluster_copy import ClusterCopy, Goal, is_unbound
 from muster.simulator.rehearsal import OutOfTimeError, Rehearsal
 from muster.state.events import PodUpdated
 from muster.state.submissions import key_of
@@ -43,14 +43,16 @@ def plan(answer: Explanation, subject: Subject, copy: ClusterCopy, rename: str |
             )
             return
         _diagnose(answer, rehearsal, goal, lead, copy.now)
+        _forecast(answer, rehearsal, goal, copy)
         _suggest(answer, copy, goal, [])
-        _forecast(answer, rehearsal, goal, copy.now)
     except OutOfTimeError:
-        answer.notes.append("Planning ran out of time, so there may be more. See --timeout.")
+        answer.notes.append(
+            "Time ran out, so other or smaller changes may help too. See --timeout."
+        )
 
 
 def _goal(subject: Subject, copy: ClusterCopy) -> tuple[Goal, Pod | None]:
-    unbound = [pod for pod in copy.pods if not (pod.node or pod.terminating or pod.finished)]
+    unbound = [pod for pod in copy.pods if is_unbound(pod)]
     source, unit = subject.source, None
     if source and subject.awaits_admission:
         unit = key_of(source.key) if isinstance(source, Job) else source.key
@@ -105,13 +107,21 @@ def _suggest_with_rename(answer: Explanation, copy: ClusterCopy, goal: Goal, nam
         else each
         for each in copy.objects
     )
-    text = f"Create it again with schedulerName: {name}"
-    _suggest(answer, renamed, goal, [Change("SetSchedulerName", text, values={"name": name})])
+    members = (pod for pod in copy.pods if pod.gang_key in gangs and is_unbound(pod))
+    wrong = tuple(pod.name for pod in members if pod.scheduler_name != name)
+    text = f"Create {listed(wrong)} again with schedulerName: {name}"
+    _suggest(answer, renamed, goal, [Change("SetSchedulerName", text, wrong, {"name": name})])
     answer.planned = True
 
 
-def _forecast(answer: Explanation, rehearsal: Rehearsal, goal: Goal, now: float) -> None:
-    if rehearsal.play_until(lambda: rehearsal.has_met(goal)):
+def _forecast(answer: Explanation, rehearsal: Rehearsal, goal: Goal, copy: ClusterCopy) -> None:
+    for_suggestions = copy.seconds_left() * 2 / 3
+    ended = rehearsal.play_until(
+        lambda: rehearsal.has_met(goal) or copy.seconds_left() < for_suggestions
+    )
+    if ended and not rehearsal.has_met(goal):
+        answer.notes.append("There was no time to work out when it will start. See --timeout.")
+    elif ended:
         seconds = max(round(rehearsal.elapsed), 1)
         evicts = rehearsal.evicted_for(goal.uids)
-        answer.expected_start = Start(seconds, timestamp(now + seconds), evicts)
+        answer.expected_start = Start(seconds, timestamp(copy.now + seconds), evicts)

@@ -10,16 +10,19 @@ import msgspec
 from msgspec import Struct
 
 from muster.kube import kinds
-from muster.kube.reading import ForbiddenError, Reader, collection_path, kind_named
+from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, collection_path, kind_named
 from muster.kube.wire.common import Wire
 from muster.kube.wire.pods import read_pod
 from muster.model.catalog import Job
 from muster.model.errors import InputError, quoted
 from muster.model.gangs import PodGroup
 from muster.model.pods import Pod
+from muster.simulator.advice.levers import listed
+from muster.simulator.cluster_copy import is_unbound
 from muster.state.events import EntryUpdated, Event, PodGroupUpdated
 
 _NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.]*")
+_OTHER_KINDS = (kind_named("Job"), *kinds.POD_GROUPS.values())
 
 
 class Kind(StrEnum):
@@ -46,7 +49,7 @@ class Subject(Struct, frozen=True):
 
     @property
     def unbound(self) -> list[Pod]:
-        return [pod for pod in self.pods if not (pod.node or pod.finished or pod.terminating)]
+        return list(filter(is_unbound, self.pods))
 
     @property
     def awaits_admission(self) -> bool:
@@ -76,15 +79,17 @@ async def find_subject(
     """What is meant, and the pods of its namespace. Of namesakes, one that waits is meant."""
     prefix, _, name = text.rpartition("/")
     kind = _KINDS.get(prefix.lower())
-    namespace = (None if kind else prefix) or namespace or reader.namespace
     if not _NAME.fullmatch(name):
         raise InputError(f"{quoted(text)} is not a name: write NAME, KIND/NAME or NAMESPACE/NAME")
+    if prefix and not kind:
+        namespace = prefix
+    elif namespace == EVERYWHERE:
+        namespace = await _namespace_of(reader, name)
+    namespace = namespace or reader.namespace
     pods = await _pods(reader, namespace, name)
     found = [each for each in _of_pods(namespace, name, pods) if kind in (None, each.kind)]
     if not any(each.waits for each in found) and kind is not Kind.POD:
-        others = await reader.permitted_events(
-            [kind_named("Job"), *kinds.POD_GROUPS.values()], namespace
-        )
+        others = await reader.permitted_events(_OTHER_KINDS, namespace)
         wanted = (Kind.POD_GROUP,) if kind is Kind.GANG else (kind,) if kind else tuple(Kind)
         found += (each for each in _of_others(namespace, name, pods, others) if each.kind in wanted)
     if not found:
@@ -119,6 +124,20 @@ async def own_word(reader: Reader, subject: Subject) -> Word | None:
         )
         return Word(*events[-1][1:]) if events else None
     return None
+
+
+async def _namespace_of(reader: Reader, name: str) -> str:
+    homes = {pod.namespace for pod in await reader.pods() if name in (pod.name, pod.gang_key.name)}
+    for event in () if homes else await reader.permitted_events(_OTHER_KINDS):
+        match event:
+            case EntryUpdated(Job(key)) if key.endswith(f"/{name}"):
+                homes.add(key.partition("/")[0])
+            case PodGroupUpdated(group) if group.key.name == name:
+                homes.add(group.key.namespace)
+    if len(homes) != 1:
+        where = f"in {listed(sorted(homes))}: choose one with -n" if homes else "in no namespace"
+        raise InputError(f"{quoted(name)} is {where}")
+    return homes.pop()
 
 
 async def _pods(reader: Reader, namespace: str, name: str) -> list[Pod]:

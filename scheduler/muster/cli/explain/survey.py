@@ -15,6 +15,7 @@ from muster.model.errors import InputError, quoted
 from muster.model.gangs import PodGroup
 from muster.model.pods import Pod
 from muster.simulator.advice.levers import counted, listed
+from muster.simulator.cluster_copy import is_unbound
 
 
 async def survey(
@@ -28,7 +29,7 @@ async def survey(
         return answer
     answer.reported = await own_word(reader, subject)
     schedulers = await find_schedulers(reader, home)
-    asked = _scheduler_name(subject, schedulers)
+    asked = _scheduler_name(subject, neighbours, schedulers)
     answered = any(is_answered(pod) for pod in neighbours if pod.scheduler_name == asked)
     unserved = why_unserved(asked, schedulers, answered=answered)
     if unserved and (unserved.reason == NOT_RUNNING or not answer.reported or not answered):
@@ -49,10 +50,12 @@ async def survey(
     return answer
 
 
-def _scheduler_name(subject: Subject, schedulers: Schedulers) -> str:
+def _scheduler_name(subject: Subject, neighbours: list[Pod], schedulers: Schedulers) -> str:
     if subject.unbound:
         # One member with another name keeps its whole gang waiting, so that is the one to ask for.
-        names = sorted({pod.scheduler_name for pod in subject.unbound})
+        gang = subject.unbound[0].gang_key
+        members = (p for p in neighbours if p.gang_key == gang and is_unbound(p))
+        names = sorted({pod.scheduler_name for pod in members})
         return min(names, key=lambda name: name in schedulers.names)
     # Any Muster admits a Job, whichever scheduler its pods name.
     wanted: tuple[str, ...] = ()

@@ -6,15 +6,15 @@ theirs first.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from msgspec import Struct
 
-from muster.model.pods import Pod
 from muster.model.resources import total
 from muster.simulator.advice import capacity, constraints, members, quotas
 from muster.simulator.advice.levers import Case, Change, Lever
-from muster.simulator.cluster_copy import ClusterCopy, Goal
-from muster.simulator.rehearsal import Eviction, Rehearsal
+from muster.simulator.cluster_copy import ClusterCopy, Goal, is_unbound
+from muster.simulator.rehearsal import Eviction, OutOfTimeError, Rehearsal
 from muster.state.quorum import standing_of
 
 
@@ -37,10 +37,12 @@ def suggest(copy: ClusterCopy, goal: Goal) -> Iterator[Suggestion]:
             yield found[1]
     if not enough:
         yield from _combined(case, [lever for lever in levers if lever.combines])
+    if copy.seconds_left() <= 0:
+        raise OutOfTimeError
 
 
 def _case(copy: ClusterCopy, goal: Goal, as_it_is: Rehearsal) -> Case:
-    books, unbound = as_it_is.state.books, [pod for pod in copy.pods if _is_unbound(pod)]
+    books, unbound = as_it_is.state.books, [pod for pod in copy.pods if is_unbound(pod)]
     gangs = {pod.gang_key for pod in unbound if pod.uid in goal.uids}
     pods = sorted((pod for pod in unbound if pod.gang_key in gangs), key=lambda pod: pod.name)
     key = pods[0].gang_key if pods else goal.unit
@@ -57,7 +59,7 @@ def _case(copy: ClusterCopy, goal: Goal, as_it_is: Rehearsal) -> Case:
 def _levers(case: Case) -> Iterator[Lever]:
     """In the order in which they are shown. A later one is let go sooner."""
     books = case.books
-    waiting = [pod for pod in case.copy.pods if _is_unbound(pod)]
+    waiting = [pod for pod in case.copy.pods if is_unbound(pod)]
     gang = books.gangs.get(case.pods[0].gang_key) if case.pods else None
     needed = standing_of(books, gang).needed if gang else 0
     if case.pods:
@@ -82,18 +84,19 @@ def _combined(case: Case, levers: list[Lever]) -> Iterator[Suggestion]:
     pulled = {lever: lever.most for lever in levers}
     if len(levers) < 2 or not (best := _trial(case, pulled)):
         return
-    # A smaller amount of one can make another needless, or let it shrink in turn.
-    settled = False
-    while not settled:
-        before = dict(pulled)
-        for lever in reversed(list(pulled)):
-            others = {each: amount for each, amount in pulled.items() if each is not lever}
-            if found := _trial(case, others):
-                pulled, best = others, found
-        for lever, amount in pulled.items():
-            if amount > 1 and (smaller := _smallest(case, pulled, lever, amount - 1)):
-                pulled[lever], best = smaller
-        settled = pulled == before
+    with suppress(OutOfTimeError):
+        # A smaller amount of one can make another needless, or let it shrink in turn.
+        settled = False
+        while not settled:
+            before = dict(pulled)
+            for lever in reversed(list(pulled)):
+                others = {each: amount for each, amount in pulled.items() if each is not lever}
+                if found := _trial(case, others):
+                    pulled, best = others, found
+            for lever, amount in pulled.items():
+                if amount > 1 and (smaller := _smallest(case, pulled, lever, amount - 1)):
+                    pulled[lever], best = smaller
+            settled = pulled == before
     yield best
 
 
@@ -104,13 +107,15 @@ def _smallest(
     too_little, enough = 0, most or lever.most
     if not (best := _trial(case, pulled | {lever: enough})):
         return None
-    while enough - too_little > 1:
-        # From below, since the most can be far more than is needed.
-        amount = min(max(2 * too_little, 1), (too_little + enough) // 2)
-        if found := _trial(case, pulled | {lever: amount}):
-            enough, best = amount, found
-        else:
-            too_little = amount
+    guesses = iter((1, enough - 1))  # The ends are the likeliest answers.
+    with suppress(OutOfTimeError):  # What is enough is worth telling, even if less might do.
+        while enough - too_little > 1:
+            # Then from below, since the most can be far more than is needed.
+            amount = next(guesses, min(4 * too_little, (too_little + enough) // 2))
+            if found := _trial(case, pulled | {lever: amount}):
+                enough, best = amount, found
+            else:
+                too_little = amount
     return enough, best
 
 
@@ -124,7 +129,3 @@ def _trial(case: Case, pulled: dict[Lever, int]) -> Suggestion | None:
         return None
     changes = [change for move in moves for change in move.changes]
     return Suggestion(changes, rehearsal.evicted_for(case.goal.uids))
-
-
-def _is_unbound(pod: Pod) -> bool:
-    return not (pod.node or pod.finished or pod.terminating)

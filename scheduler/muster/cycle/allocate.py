@@ -20,6 +20,7 @@ from muster.framework import (
     Framework,
     Options,
     Plan,
+    Reason,
     Refusal,
     SchedulingContext,
     Scope,
@@ -38,6 +39,7 @@ _MORE_ROOM = (
 )
 _MORE_QUOTA = Change.POD_RELEASED | Change.QUOTA
 _UNITS_FOR_SUBSETS = 20_000
+_NO_ROOM = Cause(Reason.UNSCHEDULABLE, "There is no room.")
 
 
 class _Options(Options, frozen=True):
@@ -70,9 +72,8 @@ class Allocate(Action):
         announces = any(demand.reserve and demand.started for demand in context.demands)
         for taken, worth_a_try in (((), lent), (context.yielding, context.yielding)):
             if worth_a_try and (isinstance(outcome, Refusal) or announces):
-                bolder = yield from self._plan(
-                    framework, puzzle, context.snapshot.without(lent + taken)
-                )
+                roomier = context.snapshot.without(lent + taken)
+                bolder = yield from self._plan(framework, puzzle, roomier, explains=False)
                 if isinstance(bolder, Plan):
                     if isinstance(outcome, Refusal) or _extent(bolder) > _extent(outcome):
                         flags = {"displaces": bool(taken), "backfills": bool(lent)}
@@ -85,7 +86,7 @@ class Allocate(Action):
         context.outcome = outcome
 
     def _plan(
-        self, framework: Framework, puzzle: Puzzle, snapshot: Snapshot
+        self, framework: Framework, puzzle: Puzzle, snapshot: Snapshot, *, explains: bool = True
     ) -> Sliced[Plan | Refusal]:
         """The first plan in any subset of the nodes. The puzzle stays confined to the last."""
         last_unit, gave_up = puzzle.units + self._search_budget + _UNITS_FOR_SUBSETS, False
@@ -101,7 +102,11 @@ class Allocate(Action):
             if spent:
                 break
             yield from puzzle.spend(1)
-        return outcome or explain(framework, puzzle, layout, gave_up=gave_up)
+        if outcome or explains:
+            return outcome or explain(framework, puzzle, layout, gave_up=gave_up)
+        for lot in puzzle.lots:
+            framework.predicate_failed_fns |= lot.judge.load_sensitive_plugins()
+        return framework.refusal(_NO_ROOM)
 
     def _place(
         self, framework: Framework, puzzle: Puzzle, snapshot: Snapshot

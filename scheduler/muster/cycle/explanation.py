@@ -51,7 +51,10 @@ def explain(
     cause = Cause(Reason.UNSCHEDULABLE, message, topic=f"nodes: {', '.join(topic)}")
     refusal = framework.refusal(cause)
     return structs.replace(
-        refusal, back_off=refusal.back_off or gave_up, signature=_signature(framework, puzzle)
+        refusal,
+        found=sum(layout.counts),
+        back_off=refusal.back_off or gave_up,
+        signature=_signature(framework, puzzle),
     )
 
 

@@ -40,7 +40,7 @@ from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.resources import CPU, GPU, PODS, is_gpu, total
 
-# Only a pool's first reservation may take its nodes beyond this share, as each one idles room.
+# Once this share of a pool's nodes is set aside, no further gang joins in, as each idles room.
 _MOST_OF_A_POOL = 0.5
 _NEVER = 2**53
 _PAUSE_SECONDS = 60.0
@@ -76,7 +76,9 @@ class Reserve(Action):
                 yield from evict(framework, context, late)
             if isinstance(context.outcome, Plan):
                 return
-        if mine and now < mine.review_at and self._max_idle_share == 1:
+        # Room that has come free anywhere takes the place of the room that would drain last.
+        settled = mine is not None and now < mine.review_at and refusal.found <= mine.found
+        if mine and settled and self._max_idle_share == 1:
             context.amend(note=_NOTE, retry_at=mine.review_at, keeps_aside=True)
         elif now < context.reserve_after:
             context.amend(retry_at=context.reserve_after)
@@ -101,16 +103,13 @@ class Reserve(Action):
         taken[
             [at for name in context.set_aside_nodes if (at := snapshot.locate(name)) is not None]
         ] = True
-        crowded = (taken & pool).sum() > _MOST_OF_A_POOL * pool.sum()
+        crowded = not mine and (taken & pool).sum() > _MOST_OF_A_POOL * pool.sum()
         if crowded or not pool.any() or _has_nothing_smaller(puzzle, snapshot, pool):
             return
 
         clearance = yield from _soonest(framework, puzzle, snapshot, pool & ~taken)
         if clearance is None:
             context.amend(reserve_after=now + _PAUSE_SECONDS if not taken.any() else 0.0)
-            return
-        rows = {at for _, at in clearance.layout.draft.placed}
-        if (taken & pool).any() and (taken & pool).sum() + len(rows) > _MOST_OF_A_POOL * pool.sum():
             return
         places, idle = self._within_idle_cap(clearance, snapshot, pool, context)
         ends = [_end_of(victim.charges[0].pod, now) for victim in clearance.victims]
@@ -130,7 +129,9 @@ class Reserve(Action):
         if places and context.refusal:
             evictable = not mine and any(v.charges[0].pod.backfilled for v in clearance.victims)
             context.amend(note=_NOTE, retry_at=now + 1 if evictable else review_at)
-            aside = SetAside(start, review_at, idle)
+            first = (mine and mine.first_start) or (None if start is None else (now, start))
+            since = mine.since if mine else now
+            aside = SetAside(start, review_at, idle, context.refusal.found, since, first)
             context.outcome = Plan(
                 places, rest=context.refusal, complete=False, displaces=True, aside=aside
             )

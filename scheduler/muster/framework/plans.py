@@ -103,6 +103,7 @@ class Refusal(Struct, frozen=True):
     retry: bool = False  # Once that has passed, try again even if nothing has changed.
     # Gangs refused with equal signatures ask the same of the cluster, so one can try for all.
     signature: Hashable = None
+    found: int = 0  # For how many members there was room.
     retry_at: float = math.inf  # When time alone may have changed the answer.
     evict_after: float = 0.0  # Until when to look for no victims,
     reserve_after: float = 0.0  # and to set no room aside.
@@ -116,6 +117,17 @@ class SetAside(Struct, frozen=True):
     start: float | None  # When they will all have ended, if they all say.
     review_at: float
     idle: int  # How much of the room was free when it was last reviewed.
+    found: int  # For how many members there was room anywhere, when it was last chosen.
+    since: float
+    first_start: tuple[float, float] | None  # When `start` was first known, and what it was then.
+
+    def likely_start(self, now: float) -> float | None:
+        """Work often ends before it has promised to. Expect `start` to keep coming closer so."""
+        if self.start is None or self.first_start is None:
+            return None
+        known_at, first = self.first_start
+        drift = max(first - self.start, 0) / max(now - known_at, 1)
+        return now + (self.start - now) / (1 + drift)
 
 
 class Plan(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """The tables that make up the state. The modules beside this one are the rules that change them."""
 
+import math
 from collections.abc import Mapping
 
 from muster.framework import Accounts, Framework, Holdings, Refusal, Tenant
@@ -65,11 +66,13 @@ class Books:
         return self.framework.tenant_order(conduct.tenant, conduct.priority, self.ledger.accounts)
 
     def _pick(self, heaps: Mapping[Tenant, Heap]) -> Tenant:
-        """Urgent gangs go first, whosever they are. Then the plugins say whose turn it is."""
+        """Urgent gangs go first, then those that room is draining for. Then the plugins choose."""
 
-        def turn(tenant: Tenant) -> tuple[int, SortKey, Rank]:
+        def turn(tenant: Tenant) -> tuple[int, float, SortKey, Rank]:
             rank, key = heaps[tenant][0]
-            return rank[0], self.tenant_order(self.gangs[key]), rank
+            gang = self.gangs[key]
+            aside = gang.conduct.aside if gang.conduct.drained else None
+            return rank[0], aside.since if aside else math.inf, self.tenant_order(gang), rank
 
         try:
             return min(heaps, key=turn) if len(heaps) > 1 else next(iter(heaps))

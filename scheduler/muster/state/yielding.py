@@ -42,8 +42,7 @@ def for_backfill(
         for key, table in owners.items()
         if key not in excluded
         and (aside := books.gangs[key].conduct.aside)
-        and aside.start is not None
-        and last <= aside.start
+        and last <= (aside.likely_start(books.ledger.accounts.now) or 0)
         for hold in table.values()
     ]
 
@@ -110,5 +109,7 @@ def _gives_way(
         return rank < theirs
     elif held.priority != wanted.priority:
         return wanted.priority > held.priority
+    if held.aside and wanted.aside:
+        return wanted.aside.since < held.aside.since
     # Fair shares keep shifting, so they may only undo a wait in which nothing has been idle yet.
     return not held.drained and books.tenant_order(gang) < books.tenant_order(owner)

@@ -213,6 +213,7 @@ async def test_explain_plans_with_the_charts_roles_and_falls_back_without(cluste
     job = await asked(cli, "explain", "sweep", "-A")
     assert (job["kind"], job["reason"]) == ("Job", "WaitingForQuota")
     assert changes(job)[0][0].startswith(f"Raise requests.nvidia.com/gpu in the ResourceQuota {ns}")
+    assert job["place"] is None  # It is larger than the whole quota, so holds no one up.
     group = await asked(cli, "explain", "later")
     assert (group["kind"], group["reason"]) == ("PodGroup", "WaitingForQuota")
     assert changes(group)[0][0].startswith("Raise the limit of the Queue team from 2 to ")

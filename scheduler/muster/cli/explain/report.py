@@ -51,8 +51,8 @@ class Explanation(Struct, rename="camel"):
         yield "State:", state, "bold yellow" if self.state is Phase.WAITING else "bold"
         if self.message:
             yield "Why:" if self.state is Phase.WAITING else "", self.message, "bold"
-        if self.reported and self.reported.reason != self.reason:
-            yield "Last told:", f"{self.reported.reason}: {self.reported.message}", "bold"
+        if (told := self.reported) and told.reason != self.reason and told.message != self.message:
+            yield "Last told:", f"{told.reason}: {told.message}", "bold"
         if place := self.place:
             more = place.position - 1 - len(place.ahead)
             ahead = f", behind {', '.join(place.ahead)}" if place.ahead else ""

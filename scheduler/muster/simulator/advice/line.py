@@ -26,6 +26,8 @@ def place_of_unit(books: Books, key: GangKey) -> Place | None:
     ticket = books.units.tickets.get(key)
     if ticket is None or ticket.line is None:
         return None
+    if books.ledger.accounts.tree.problem(*ticket.tenant):
+        return None
     order, accounts, queue = books.framework.tenant_order, books.ledger.accounts, ticket.unit.tenant
     line = sorted(
         (each for each in books.units.by_queue[queue].values() if each.line),

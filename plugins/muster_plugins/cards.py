@@ -1,6 +1,9 @@
 """Whether a sliced node has a card for a pod, and whom a card may be shared with."""
 
 from enum import IntEnum
+from functools import lru_cache
+
+import numpy as np
 
 from muster.framework import (
     Arguments,
@@ -16,6 +19,7 @@ from muster.framework import (
     Scope,
     parse_arguments,
 )
+from muster.model.constraints import Shape
 from muster.model.gpus import GPU, takes_cards
 from muster.model.nodes import Node
 from muster.model.profiles import memory_of, requested_profiles
@@ -49,18 +53,19 @@ class Cards(Plugin):
         framework.wake_on(Change.POD_RELEASED | Change.NODE_CAPACITY)
 
 
-def _card_requests(pod: Pod) -> tuple[tuple[str, int], ...]:
-    return tuple(each for each in pod.shape.requests if takes_cards(each[0]))
+@lru_cache(maxsize=1024)
+def _card_requests(shape: Shape) -> tuple[tuple[str, int], ...]:
+    return tuple(each for each in shape.requests if takes_cards(each[0]))
 
 
 def _depends(pod: Pod) -> Depends | None:
-    requests = _card_requests(pod)
+    requests = _card_requests(pod.shape)
     return Depends(Scope.ROOM, requests) if requests else None
 
 
 def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
-    verdicts = nodes.measure(_verdict, _card_requests(pod))
-    if not verdicts.any():
+    verdicts = nodes.measure(_verdict, _card_requests(pod.shape))
+    if not np.count_nonzero(verdicts):
         return {}
     slices = requested_profiles(pod.requests)
     wanted = f"{memory_of(slices)}gb"
@@ -69,7 +74,7 @@ def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
         _Verdict.TOO_SMALL: f"node(s) had no card as large as {wanted}",
         _Verdict.UNLOCATED: "node(s) had another scheduler's pod on an unknown card",
         _Verdict.UNHEALTHY: "node(s) had room only on unhealthy cards",
-        _Verdict.FULL: f"Insufficient {'+'.join(name for name, _ in _card_requests(pod))}",
+        _Verdict.FULL: f"Insufficient {'+'.join(name for name, _ in _card_requests(pod.shape))}",
     }
     refused = {reason: verdicts == verdict for verdict, reason in reasons.items()}
     if (unreadable := verdicts == _Verdict.UNREADABLE).any():

@@ -56,7 +56,10 @@ class PodAffinity(Plugin):
 
     def on_cycle_start(self, framework: Framework) -> None:
         members = [pod for demand in framework.context.demands for pod in demand.pods]
-        shapes = {pod.shape for pod in members}
+        shapes = {pod.shape for pod in members if pod.shape.has_pod_terms}
+        if not shapes and not framework.snapshot.has_pod_terms:
+            self._cycle = None
+            return
         terms = set().union(*framework.snapshot.nodes.group_rows(_terms_on).values())
         terms.update(term for shape in shapes for term in _outward_terms(shape))
         attracting = {term for shape in shapes for term in shape.affinity}

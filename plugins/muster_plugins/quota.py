@@ -63,9 +63,10 @@ class Quota(Plugin):
     # What a GPU pod costs depends on its card, so near a limit only some cards will do.
 
     def _card_gb(self, pod: Pod) -> tuple[float, float]:
-        key = pod.gang_key
         demands = self._framework.context.demands
-        return next(demand.card_gb for demand in demands if demand.gang == key)
+        if len(demands) == 1:
+            return demands[0].card_gb
+        return next(demand.card_gb for demand in demands if demand.gang == pod.gang_key)
 
     def _card_costs_too_much(self, pod: Pod, row: NodeRow, gpu: GPU) -> str | None:
         return _TOO_DEAR if gpu.memory_gb < self._card_gb(pod)[0] else None

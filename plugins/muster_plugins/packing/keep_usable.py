@@ -16,7 +16,7 @@ from muster_plugins.packing.usable import Gauge, Site
 _TIE_BREAK = 1e-6
 _REMEMBERED_RATINGS = 20_000
 # Up to this many nodes, looking at each is cheaper than grouping the whole cluster.
-_FEW_NODES = 4
+_FEW_NODES = 8
 
 
 class KeepUsable(Strategy):

@@ -20,10 +20,8 @@ def fill(puzzle: Puzzle, layout: Layout, limits: Sequence[int]) -> Sliced[Layout
             while layout.counts[lot] < limit:
                 yield from puzzle.spend(1)
                 judge = puzzle.next_member(layout, lot)
-                rows = puzzle.feasible(judge, layout.draft).nonzero()[0]
-                if not rows.size:
+                if (best := puzzle.best_row(judge, layout.draft)) is None:
                     break
-                best = int(rows[puzzle.merit(judge, layout.draft, rows).argmax()])
                 layout = puzzle.place(layout, lot, best, judge.cards(layout.draft.row(best))[0])
         # A member that fitted nowhere may fit now that those it must be near are placed.
         if layout is before or not may_open:

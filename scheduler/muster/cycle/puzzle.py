@@ -167,6 +167,14 @@ class Puzzle:
     def next_member(self, layout: Layout, lot: int) -> Judge:
         return self.lots[lot].judges[layout.counts[lot]]
 
+    def best_row(self, judge: Judge, draft: Snapshot) -> int | None:
+        if self.confinement or self.among is not None or self._shunned_rows or not len(draft):
+            rows = self.feasible(judge, draft).nonzero()[0]
+            return int(rows[self.merit(judge, draft, rows).argmax()]) if rows.size else None
+        merits = judge.merits(draft)
+        best = int(merits.argmax())
+        return best if merits[best] > -np.inf else None
+
     def merit(self, judge: Judge, draft: Snapshot, rows: Rows) -> Scores:
         scores = judge.scores(draft, rows)
         if self._shunned_rows:

@@ -13,6 +13,7 @@ from muster.model.resources import PODS, Resources, total
 
 # A past use below this much of a unit is forgotten.
 _NEGLIGIBLE = 1e-3
+_GRAIN_SECONDS = 0.1  # Of past use.
 
 
 class Tenant(NamedTuple):
@@ -106,6 +107,8 @@ class Accounts:
     def ceilings(
         self, queue: str, *, may_borrow: bool = True, credits: Iterable[Credit] = ()
     ) -> list[Ceiling]:
+        if may_borrow and not self.tree.has_limits:
+            return []
         path, credits, ceilings = self.tree.path(queue), list(credits), []
         for each in path:
             used = self.used(each.key, credits) if each.limit else {}
@@ -158,6 +161,12 @@ class Accounts:
         self._charges[charge.pod.queue][charge.pod.uid] = charge
         self._post(charge, 1)
 
+    def update(self, pod: Pod) -> None:
+        """Take in a new version of a pod, which costs the same."""
+        if pod.queue:
+            charges = self._charges[pod.queue]
+            charges[pod.uid] = Charge(pod, *charges[pod.uid][1:])
+
     def remove(self, pod: Pod) -> None:
         self._post(self._charges[pod.queue].pop(pod.uid), -1)
 
@@ -166,9 +175,12 @@ class Accounts:
         for account in self._both(Tenant(pod.queue, pod.namespace)):
             sums = account.aside if pod.deferred else account.used
             for resource, amount in charge.cost.items():
-                account.past.setdefault(resource, 0.0)
-                sums[resource] = sums.get(resource, 0) + sign * amount
-                if not sums[resource]:
+                if resource not in sums:
+                    sums[resource] = sign * amount
+                    account.past.setdefault(resource, 0.0)
+                elif left := sums[resource] + sign * amount:
+                    sums[resource] = left
+                else:
                     del sums[resource]
         priorities = self._priorities[pod.queue]
         priorities[pod.priority] += sign
@@ -188,7 +200,7 @@ class Accounts:
         return filter(None, (self._accounts.get(name, {}).get(namespace) for name in queues))
 
     def _age(self, account: _Account) -> None:
-        if self.now > account.at:
+        if self.now >= account.at + _GRAIN_SECONDS:
             fading, account.at = self._fading(self.now - account.at), self.now
             for resource, past in account.past.items():
                 used = account.used.get(resource, 0)

@@ -1,7 +1,7 @@
 """The framework: the configured actions and plugins, and the state of the cycle in progress."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from itertools import chain
 from typing import TypeAlias
 
@@ -103,13 +103,12 @@ class Framework(Hooks):
         """Tell plugins that a cycle starts and ends, and clear its state afterwards."""
         self._context = context
         self.stopwatch.reset()
-        with ExitStack() as ending:
-            ending.callback(self._clear_cycle_state)
-            for name, on_end in reversed(self._cycle_end_fns):
-                ending.callback(self.stopwatch.call, name, on_end, self)
+        try:
             for name, on_start in self._cycle_start_fns:
                 self.stopwatch.call(name, on_start, self)
             yield
+        finally:
+            self._end_cycle(self._cycle_end_fns)
 
     def gang_order(self, gang: QueuedGang) -> SortKey:
         call = self.stopwatch.call
@@ -189,7 +188,14 @@ class Framework(Hooks):
             if getattr(type(plugin), method.__name__, method) is not method
         ]
 
-    def _clear_cycle_state(self) -> None:
+    def _end_cycle(self, fns: list[tuple[str, Callable[["Framework"], None]]]) -> None:
+        """Every plugin is told, even if an earlier one raises."""
+        if fns:
+            try:
+                self.stopwatch.call(*fns[0], self)
+            finally:
+                self._end_cycle(fns[1:])
+            return
         self._context = self._draft = None
         self.cycle_state = {}
         self.pre_predicate_failed_fns = set()

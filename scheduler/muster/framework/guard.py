@@ -1,9 +1,8 @@
 """The border to plugin code: every call across it is timed, and its failure gets a name."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TypeVar, TypeVarTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar, TypeVarTuple
 
 from muster.model.causes import Cause, Reason
 
@@ -20,6 +19,18 @@ class PluginError(Exception):
         self.cause = Cause(Reason.ERROR, str(self), topic=f"{culprit} failed")
 
 
+class _Stage(NamedTuple):
+    stages: dict[str, tuple[int, int]]
+    name: str
+    clock: Callable[[], int]
+
+    def __enter__(self) -> None:
+        self.stages.setdefault(self.name, (self.clock(), 0))
+
+    def __exit__(self, *exception: object) -> None:
+        self.stages[self.name] = self.stages[self.name][0], self.clock()
+
+
 class Stopwatch:
     """Plain timings of the current cycle, by an injected clock that counts nanoseconds."""
 
@@ -31,14 +42,9 @@ class Stopwatch:
     def reset(self) -> None:
         self.stages, self.plugin_ns = {}, defaultdict(int)
 
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
+    def stage(self, name: str) -> "_Stage":
         """A stage that is entered again lasts from its first start to its last end."""
-        start = self.stages[name][0] if name in self.stages else self._clock()
-        try:
-            yield
-        finally:
-            self.stages[name] = start, self._clock()
+        return _Stage(self.stages, name, self._clock)
 
     def call(self, plugin: str, fn: Callable[[*Ts], T], *arguments: *Ts) -> T:
         start = self._clock()

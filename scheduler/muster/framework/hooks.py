@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ from muster.framework.snapshot import Catalog, Nodes
 from muster.framework.subsets import Room, Subset
 from muster.framework.victims import Price, Victim
 from muster.model.causes import Cause
+from muster.model.constraints import Shape
 from muster.model.gpus import GPU
 from muster.model.pods import Pod
 from muster.model.profiles import requested_profiles
@@ -172,8 +174,8 @@ class Hooks:
             return reason
 
         def depends(pod: Pod) -> Depends | None:
-            if slices := requested_profiles(pod.requests):
-                return Depends(Scope.ROW, (*slices.items(), *(each.key(pod) for each in so_far)))
+            if slices := _slices_of(pod.shape):
+                return Depends(Scope.ROW, (*slices, *(each.key(pod) for each in so_far)))
             return None
 
         self.add_predicate_fn(no_card_passes, depends)
@@ -190,6 +192,11 @@ class Hooks:
         changes. A cause with the reason `SchedulerError` abandons the plan.
         """
         self._pre_bind_fns[self._adding.name] = fn
+
+
+@lru_cache(maxsize=1024)
+def _slices_of(shape: Shape) -> tuple[Hashable, ...]:
+    return tuple(requested_profiles(dict(shape.requests)).items())
 
 
 def cards_with_room(pod: Pod, row: NodeRow) -> list[GPU]:

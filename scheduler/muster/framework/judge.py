@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from functools import partial, reduce
+from operator import or_
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +14,15 @@ from muster.framework.guard import Stopwatch
 from muster.framework.hints import Depends, Scope
 from muster.framework.hooks import CardOrderFn, Hook, Judging, cards_with_room
 from muster.framework.rows import NodeRow
-from muster.framework.snapshot import Nodes, Snapshot
+from muster.framework.snapshot import FEW_ROWS, Nodes, Snapshot
 from muster.model.gpus import GPU, Cards
 from muster.model.pods import Pod
 from muster.model.profiles import requested_profiles
 
-Evaluate = Callable[[Hook, Pod, Nodes], NDArray[Any]]
+Values: TypeAlias = NDArray[Any]
+Evaluate: TypeAlias = Callable[[Hook, Pod, Nodes], Values]
+
+_LEAST_MERIT = -1e300  # A score may be minus infinity too, but refuses no node.
 
 
 class Judge:
@@ -39,6 +44,7 @@ class Judge:
         self.relaxes = any(each.relaxes for each in declared)
         # Equal for pods that the predicates cannot tell apart.
         self.signature: Hashable = pod.uid if opaque else tuple(self._predicates)
+        self._merits = self._merit_column()
 
     def for_twin(self, pod: Pod) -> "Judge":
         twin = object.__new__(Judge)
@@ -82,6 +88,17 @@ class Judge:
             result += scores
         return result
 
+    def merits(self, snapshot: Snapshot) -> Scores:
+        """Every node's score, or minus infinity where the pod may not go. Do not change it.
+
+        Where no hook looks beyond one row, this is cached as a whole, so that placing a pod costs
+        one look at the node that it changed.
+        """
+        if self._merits is None:
+            return self._all_merits(snapshot)
+        column, epochs = self._merits
+        return column.read(snapshot.stamps, partial(self._merits_of, snapshot), epochs)
+
     def cards(self, row: NodeRow) -> list[Cards]:
         """The cards that the pod could get on a node that it fits, the best choice first."""
         if row.cards is None:
@@ -122,6 +139,38 @@ class Judge:
             if depends is None or depends.scope > Scope.NODE
         }
 
+    def _merit_column(self) -> tuple[Column, Hashable] | None:
+        key: list[Hashable] = []
+        epochs: list[Hashable] = []
+        for hook, depends in (*self._predicates, *self._scorers):
+            if depends is None or depends.scope > Scope.ROW or hook.mapped:
+                return None
+            key.append((hook, depends.key))
+            epochs.append(depends.epoch)
+        return self._results[tuple(key)], tuple(epochs)
+
+    def _all_merits(self, snapshot: Snapshot) -> Scores:
+        merits, rows = np.full(len(snapshot), -np.inf), self.feasible(snapshot).nonzero()[0]
+        if rows.size:
+            merits[rows] = np.fmax(self.scores(snapshot, rows), _LEAST_MERIT)
+        return merits
+
+    def _merits_of(self, snapshot: Snapshot, rows: Rows) -> Scores:
+        if len(rows) > FEW_ROWS:
+            return self._all_merits(snapshot)[rows]
+        nodes, passed = Nodes(snapshot, rows), None
+        for hook, depends in self._predicates:
+            if depends and depends.scope is Scope.NODE:
+                mask = self._cached(hook, depends, snapshot, _passes)[rows]
+            else:
+                mask = self._call(hook.plugin, _passes, hook, self.pod, nodes)
+            passed = mask if passed is None else passed & mask
+        scores = np.zeros(len(rows))
+        if passed is None or np.count_nonzero(passed):
+            for hook, _ in self._scorers:
+                scores += self._call(hook.plugin, _scores, hook, self.pod, nodes)
+        return np.where(passed is None or passed, np.fmax(scores, _LEAST_MERIT), -np.inf)
+
     def _applicable(self, hooks: list[Hook]) -> list[tuple[Hook, Depends | None]]:
         result: list[tuple[Hook, Depends | None]] = []
         for hook in hooks:
@@ -139,15 +188,9 @@ class Judge:
 
     def _cached(
         self, hook: Hook, depends: Depends, snapshot: Snapshot, evaluate: Evaluate
-    ) -> NDArray[Any]:
-        def compute(rows: Rows) -> NDArray[Any]:
+    ) -> Values:
+        def compute(rows: Rows) -> Values:
             return self._call(hook.plugin, evaluate, hook, self.pod, Nodes(snapshot, rows))
-
-        def widen(stale: Rows) -> Rows:
-            if depends.scope is Scope.CLUSTER:
-                return np.arange(len(snapshot))
-            domains = snapshot.nodes.label(depends.domain).codes
-            return np.isin(domains, domains[stale]).nonzero()[0]
 
         column = self._results[hook, depends.key, depends.scope, depends.domain]
         if depends.scope is Scope.NODE:
@@ -156,7 +199,14 @@ class Judge:
             return column.read(snapshot.stamps, compute, depends.epoch)
         # A node that left a domain affects rows that its stamp no longer leads to.
         version = depends.epoch, snapshot.table.node_epoch
-        return column.read(snapshot.stamps, compute, version, widen)
+        return column.read(snapshot.stamps, compute, version, partial(_widen, snapshot, depends))
+
+
+def _widen(snapshot: Snapshot, depends: Depends, stale: Rows) -> Rows:
+    if depends.scope is Scope.CLUSTER:
+        return np.arange(len(snapshot))
+    domains = snapshot.nodes.label(depends.domain).codes
+    return np.isin(domains, domains[stale]).nonzero()[0]
 
 
 def _declared(fn: Callable[[Pod], Depends | None], pod: Pod) -> Depends | None:
@@ -175,10 +225,7 @@ def _refused(hook: Hook, pod: Pod, nodes: Nodes) -> Mapping[str, Mask]:
 
 
 def _none_of(masks: Mapping[str, Mask], size: int) -> Mask:
-    refused = np.zeros(size, np.bool_)
-    for mask in masks.values():
-        refused |= mask
-    return ~refused
+    return ~reduce(or_, masks.values()) if masks else np.ones(size, np.bool_)
 
 
 def _passes(hook: Hook, pod: Pod, nodes: Nodes) -> Mask:

@@ -1,7 +1,8 @@
 """The classes that plugins and actions derive from, and the registries that find them by name."""
 
 from collections.abc import Callable, Iterator, Mapping
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -84,6 +85,11 @@ class Action:
 PluginBuilder: TypeAlias = Callable[[Arguments], Plugin]
 
 
+@cache
+def _installed(group: str) -> EntryPoints:
+    return entry_points(group=group)
+
+
 class _Registry(Generic[T]):
     """Names registered in this process, and behind them the installed entry points."""
 
@@ -97,7 +103,7 @@ class _Registry(Generic[T]):
 
     def get(self, name: str) -> T:
         if name not in self._registered:
-            installed = entry_points(group=self._group)
+            installed = _installed(self._group)
             if name not in installed.names:
                 known = ", ".join(sorted(installed.names | self._registered.keys()))
                 raise InputError(f"unknown {self._kind} {quoted(name)}; installed: {known}")

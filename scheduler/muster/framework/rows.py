@@ -36,7 +36,9 @@ class NodeRow(Struct, frozen=True):
 
     def free(self, resource: str) -> int:
         """Below zero on a node that others have overfilled."""
-        requested = min(self.requested.get(resource, 0), LARGEST_AMOUNT)
+        requested = self.requested.get(resource, 0)
+        if requested > LARGEST_AMOUNT:
+            requested = LARGEST_AMOUNT
         if self.cards is None or not takes_cards(resource):
             return self.node.allocatable.get(resource, 0) - requested
         free = self.cards.free(resource)
@@ -63,8 +65,15 @@ class NodeRow(Struct, frozen=True):
         return [pod for pod in self.pods if gpu.id in pod.cards or str(gpu.index) in pod.cards]
 
     def with_pod(self, pod: Pod) -> "NodeRow":
-        requested = total((self.requested, pod.requests))
+        requested = dict(self.requested)
+        for name, amount in pod.requests.items():
+            requested[name] = requested.get(name, 0) + amount
         return NodeRow(self.node, (*self.pods, pod), requested, _charged(self.cards, (pod,)))
+
+    def with_version(self, pod: Pod) -> "NodeRow":
+        """For a pod that is here already, and takes the same room as before."""
+        pods = tuple([pod if each.uid == pod.uid else each for each in self.pods])
+        return NodeRow(self.node, pods, self.requested, self.cards)
 
     def without_pods(self, uids: Container[str]) -> "NodeRow":
         return NodeRow.of(self.node, tuple(pod for pod in self.pods if pod.uid not in uids))
@@ -102,6 +111,7 @@ class NodeTable:
         self.stamps: Stamps = np.empty(0, np.int64)  # These change with a node or its pods,
         self.node_stamps: Stamps = np.empty(0, np.int64)  # and these with the node alone.
         self.node_epoch = 0
+        self.pods_with_terms = 0
         self.columns = Recent(Column, _CACHED_COLUMNS)
         self.vocabularies = Recent(Vocabulary, _CACHED_COLUMNS)
         self._next_stamp = itertools.count()

@@ -20,7 +20,7 @@ from muster.model.pods import Pod
 E = TypeVar("E", bound=Entry)
 
 # Up to this many rows, reading them directly is cheaper than checking a whole column.
-_FEW_ROWS = 4
+FEW_ROWS = 8
 
 
 class Catalog(Protocol):
@@ -44,6 +44,11 @@ class Snapshot(Struct, frozen=True, eq=False):
     @property
     def nodes(self) -> "Nodes":
         return Nodes(self, np.arange(len(self)))
+
+    @property
+    def has_pod_terms(self) -> bool:
+        """Whether any bound or held pod has inter-pod affinity of any kind. This costs nothing."""
+        return self.table.pods_with_terms > 0
 
     def row(self, at: int) -> NodeRow:
         return self.overlay.get(at) or self.table.rows[at]
@@ -103,17 +108,18 @@ class Groups(Struct, frozen=True, eq=False):
 class Nodes:
     """Some of a snapshot's nodes. Every array has one entry for each, in the order of `rows`."""
 
-    __slots__ = ("rows", "snapshot")
+    __slots__ = ("_few", "rows", "snapshot")
 
     def __init__(self, snapshot: Snapshot, rows: Rows) -> None:
         self.snapshot = snapshot
         self.rows = rows
+        self._few = list(map(snapshot.row, rows.tolist())) if len(rows) <= FEW_ROWS else None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __iter__(self) -> Iterator[NodeRow]:
-        return map(self.snapshot.row, self.rows.tolist())
+        return iter(self._few) if self._few else map(self.snapshot.row, self.rows.tolist())
 
     def allocatable(self, resource: str) -> Counts:
         return self.measure(NodeRow.capacity, resource)
@@ -128,12 +134,13 @@ class Nodes:
     def measure(self, fn: Callable[..., int], *arguments: Hashable) -> Counts:
         """`fn(row, *arguments)` for each node, computed again only for rows that have changed."""
 
+        if self._few is not None:
+            return np.array([fn(row, *arguments) for row in self._few], np.int64)
+
         def compute(rows: Rows) -> Counts:
             row = self.snapshot.row
             return np.array([fn(row(at), *arguments) for at in rows.tolist()], np.int64)
 
-        if len(self.rows) <= _FEW_ROWS:
-            return compute(self.rows)
         column = self.snapshot.table.columns[fn, arguments]
         return column.read(self.snapshot.stamps, compute)[self.rows]
 

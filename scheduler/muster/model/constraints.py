@@ -72,3 +72,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
     spread: tuple[SpreadConstraint, ...] = ()
     claims: tuple[ClaimReference, ...] = ()
     unsupported: tuple[str, ...] = ()  # What Muster cannot honour, each named for the user.
+
+    @property
+    def has_pod_terms(self) -> bool:
+        return bool(self.affinity or self.anti_affinity or self.preferred_pods)

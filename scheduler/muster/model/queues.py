@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from muster.model.catalog import Entry
 from muster.model.errors import quoted
+from muster.model.limits import QUEUE_DEPTH
 from muster.model.profiles import memory_of, requested_profiles
 from muster.model.resources import GPU, Resources, format_amount, largest, total
 
@@ -44,6 +45,7 @@ class QueueTree:
             for namespace in self.queues[name].namespaces:
                 self._assigned.setdefault(namespace, name)
         self.depth = max(map(len, self._paths.values()), default=1)
+        self.has_limits = any(queue.limit for queue in self.queues.values())
         self.guaranteed = frozenset(total(below[""]))  # The resources that anyone is promised.
 
     def path(self, name: str) -> tuple[Queue, ...]:
@@ -79,6 +81,8 @@ class QueueTree:
             queue = self.queues.get(step)
             if step in path:
                 problem = f"its parents form a cycle ({' > '.join([*path, step])})"
+            elif len(path) >= QUEUE_DEPTH.most:
+                problem = f"its branch of the tree has {QUEUE_DEPTH.complaint}"
             elif queue is None:
                 problem = f"its ancestor {quoted(step)} does not exist"
             elif queue.problem:

@@ -50,14 +50,17 @@ def apply(books: Books, gang: Gang, standing: Standing, now: float) -> Applicati
     assert lead is not None, f"gang {gang.key} applies with no live member"
     quorum, spot = _split(gang, standing)
     reserve = to_reserve(gang, standing, now)
-    least = books.ledger.card_sizes.least
-    announced = excess(reserve, total(pod.requests for pod in quorum)) if reserve else {}
+    sizes = books.ledger.card_sizes
+    cost = sizes.least_for(quorum)
+    if reserve:
+        announced = excess(reserve, total(pod.requests for pod in quorum))
+        cost = total([cost, sizes.least(announced)])
     unit = QueueUnit(
         "Gang",
         gang.key.namespace,
         gang.key.name,
         priority_of(books, gang, standing),
-        total(map(least, (*(pod.requests for pod in quorum), announced))),
+        cost,
         queue=spec.queue,
         preemptible=spec.preemptible is not False,
         may_evict=not lead.never_evicts,
@@ -103,7 +106,7 @@ def admit(
                 spot, why = spot[:count], ceiling.cause(cost)
                 break
     if spot:
-        above = structs.replace(unit, spot_resources=total(sizes.least(p.requests) for p in spot))
+        above = structs.replace(unit, spot_resources=sizes.least_for(spot))
         status = books.framework.coordinator.filter(above.spot_unit(), books.holdings)
         if not status.is_success:
             spot, why = [], status.as_cause()
@@ -161,6 +164,8 @@ def to_reserve(gang: Gang, standing: Standing, now: float) -> Resources:
 
 def _split(gang: Gang, standing: Standing) -> tuple[list[Pod], list[Pod]]:
     """The pending members that make the quorum, and the rest. A running gang grows one by one."""
+    if len(gang.members.pending) <= 1:
+        return list(gang.members.pending.values()), []
     pods = sorted(gang.members.pending.values(), key=lambda p: (not p.leads, p.created, p.name))
     roles, required, optional = dict(standing.roles_needed), [], []
     for pod in pods:

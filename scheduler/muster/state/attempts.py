@@ -47,13 +47,9 @@ def enqueue(books: Books, gang: Gang, standing: Standing, now: float) -> None:
     """Put a gang in the priority queue, if the coordinator admits it."""
     try:
         unit = admission.apply(books, gang, standing, now).unit
-        score = books.framework.coordinator.score(unit, books.holdings)
-        order = books.framework.gang_order(_queued(gang, standing, unit.priority))
-        gang.conduct.tenant, gang.conduct.priority = (
-            Tenant(unit.tenant, unit.namespace),
-            unit.priority,
-        )
-        rank = _urgency(gang), ((-score,), *order), gang.arrival
+        rank = rank_of(books, gang, standing, unit)
+        gang.conduct.tenant = Tenant(unit.tenant, unit.namespace)
+        gang.conduct.priority = unit.priority
         holds = [*books.holds.of(gang.key, *WAITING), *yielding.to(books, [gang], rank, unit)]
         unit = structs.replace(unit, credits=admission.credits_for(books, holds))
         cause = books.framework.coordinator.filter(unit, books.holdings).as_cause()
@@ -65,6 +61,12 @@ def enqueue(books: Books, gang: Gang, standing: Standing, now: float) -> None:
         _turn_away(books, gang, rank, admission.refusal_of(books, unit, cause, now), now)
     else:
         books.queue.activate(gang.key, gang.conduct.tenant, rank, now)
+
+
+def rank_of(books: Books, gang: Gang, standing: Standing, unit: QueueUnit) -> Rank:
+    score = books.framework.coordinator.score(unit, books.holdings)
+    order = books.framework.gang_order(_queued(gang, standing, unit.priority))
+    return _urgency(gang), ((-score,), *order), gang.arrival
 
 
 def reservation_rank(books: Books, gang: Gang, standing: Standing, rank: Rank) -> Rank:

@@ -44,6 +44,7 @@ class Books:
         self.stirred: set[str] = set()  # Nodes on which those may have their turn now.
         self.turns_to_recheck: set[str] = set()  # Nodes on which they may have lost their cards.
         self.released: set[str] = set()  # Pods that we are deleting, until the watch shows it.
+        self.late: set[str] = set()  # Pods whose binds landed late, until they have been judged.
         self.terminating: set[str] = set()
         self.recheck_launches = False
         self.requeue_pods = False
@@ -65,17 +66,17 @@ class Books:
         conduct = gang.conduct
         return self.framework.tenant_order(conduct.tenant, conduct.priority, self.ledger.accounts)
 
-    def _pick(self, heaps: Mapping[Tenant, Heap]) -> Tenant:
+    def turn_of(self, gang: Gang, rank: Rank) -> tuple[int, float, SortKey, Rank]:
         """Urgent gangs go first, then those that room is draining for. Then the plugins choose."""
+        aside = gang.conduct.aside if gang.conduct.drained else None
+        return rank[0], aside.since if aside else math.inf, self.tenant_order(gang), rank
 
-        def turn(tenant: Tenant) -> tuple[int, float, SortKey, Rank]:
-            rank, key = heaps[tenant][0]
-            gang = self.gangs[key]
-            aside = gang.conduct.aside if gang.conduct.drained else None
-            return rank[0], aside.since if aside else math.inf, self.tenant_order(gang), rank
-
+    def _pick(self, heaps: Mapping[Tenant, Heap]) -> Tenant:
+        if len(heaps) == 1:
+            return next(iter(heaps))
         try:
-            return min(heaps, key=turn) if len(heaps) > 1 else next(iter(heaps))
+            heads = {tenant: heap[0] for tenant, heap in heaps.items()}
+            return min(heads, key=lambda t: self.turn_of(self.gangs[heads[t][1]], heads[t][0]))
         except PluginError as error:
             self.effects.append(RecordFailure(error))
             return min(heaps, key=lambda tenant: heaps[tenant][0])

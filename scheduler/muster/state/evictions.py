@@ -30,8 +30,8 @@ def awaited_victims(books: Books, launch: Launch) -> Cause | None:
                 f"gang {gang.key}" if same else f"a gang of the queue {gang.conduct.tenant.queue}"
             )
             books.release(pod, f"Muster evicted it to make room for {whom}.", preempted=True)
-    count = f"{len(remaining)} evicted pod{'s' * (len(remaining) > 1)}"
-    return Cause(Reason.WAITING_FOR_VICTIMS, f"Its room is held while {count} exit.", "victims")
+    exits = "1 evicted pod exits" if len(remaining) == 1 else f"{len(remaining)} evicted pods exit"
+    return Cause(Reason.WAITING_FOR_VICTIMS, f"Its room is held while {exits}.", "victims")
 
 
 def is_losing_members(books: Books, gang: Gang) -> bool:

@@ -47,7 +47,10 @@ class Launch:
         if node != planned.node:
             return structs.replace(pod, node=node)
         record = self.records[pod.uid]
-        return structs.replace(pod, node=node, placement=record, cards=planned.pod.cards)
+        annotations = {**pod.annotations, **planned.annotations}
+        return structs.replace(
+            pod, node=node, placement=record, cards=planned.pod.cards, annotations=annotations
+        )
 
     def has_sent(self, uid: str) -> bool:
         return self.permitted and uid in self.unbound and uid not in self.unsent

@@ -1,7 +1,7 @@
 """Room that is taken but not bound. Every hold is charged to the ledger, and expires."""
 
 from collections.abc import Iterable, Mapping
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any, TypeAlias
 
 from msgspec import Struct, structs
@@ -14,7 +14,7 @@ from muster.state.ledger import Ledger
 Rank: TypeAlias = tuple[int, tuple[Any, ...], int]
 
 
-class Purpose(Enum):
+class Purpose(IntEnum):
     BINDING = auto()  # A pod of a committed plan. This kind alone never yields.
     GATHERING = auto()  # A member that waits for room for the rest of its quorum.
     RESERVED = auto()  # A placeholder for members that `minResources` announces.
@@ -49,8 +49,15 @@ class Holds:
         return list(self._by_uid.values())
 
     def of(self, owner: GangKey, *purposes: Purpose) -> list[Hold]:
-        tables = (self._by_purpose[purpose].get(owner, {}) for purpose in purposes)
-        return [hold for table in tables for hold in table.values()]
+        holds: list[Hold] = []
+        for purpose in purposes:
+            if (owners := self._by_purpose[purpose]) and owner in owners:
+                holds += owners[owner].values()
+        return holds
+
+    @property
+    def any_waiting(self) -> bool:
+        return any(map(self._by_purpose.__getitem__, WAITING))
 
     def on(self, node_name: str) -> list[Hold]:
         row = self._ledger.row(node_name)

@@ -58,24 +58,32 @@ class Ledger:
     def charge(self, pod: Pod, node_name: str) -> None:
         """Charge a pod to a node, in place of any charge that it has."""
         old, old_node = self._charges.get(pod.uid, (pod, None))
+        row = self.row(node_name)
         if old_node != node_name:
             self.release(pod.uid)
             self.changes |= Change.POD_PLACED
         else:
-            relabelled = (old.labels, old.terminating) != (pod.labels, pod.terminating)
-            moved = (old.cards, old.queue) != (pod.cards, pod.queue)
-            same = _details(old) == _details(pod)
-            if same and not relabelled and not moved:
+            same_room = _room(old) == _room(pod)
+            if same_room and _details(old) == _details(pod):
+                return
+            if (old.node, old.labels, old.terminating) != (pod.node, pod.labels, pod.terminating):
+                self.changes |= Change.POD_CHANGED
+            if same_room and row:
+                self._charges[pod.uid] = pod, node_name
+                self._table.put(row.with_version(pod))
+                self.accounts.update(pod)
                 return
             self._uncharge(pod.uid)
-            if relabelled or old.node != pod.node:
-                self.changes |= Change.POD_CHANGED
-            if moved or excess(old.requests, pod.requests):
+            row = self.row(node_name)
+            if (old.cards, old.queue) != (pod.cards, pod.queue) or excess(
+                old.requests, pod.requests
+            ):
                 self.changes |= Change.POD_RELEASED
         self._charges[pod.uid] = pod, node_name
+        self._table.pods_with_terms += pod.shape.has_pod_terms
         if pod.backfilled:
             self.backfilled.add(pod.uid)
-        if row := self.row(node_name):
+        if row:
             self._table.put(row.with_pod(pod))
         else:
             self._without_node[node_name][pod.uid] = pod
@@ -104,6 +112,7 @@ class Ledger:
     def _uncharge(self, uid: str) -> None:
         pod, node_name = self._charges.pop(uid)
         self.backfilled.discard(uid)
+        self._table.pods_with_terms -= pod.shape.has_pod_terms
         if pod.queue:
             self.accounts.remove(pod)
         if row := self.row(node_name):
@@ -114,10 +123,15 @@ class Ledger:
                 del self._without_node[node_name]
 
 
+def _room(pod: Pod) -> tuple[object, ...]:
+    """What the sums and tallies over placed pods depend on."""
+    return pod.shape, pod.cards, pod.queue, pod.priority, pod.deferred, pod.backfilled
+
+
 def _details(pod: Pod) -> tuple[object, ...]:
-    """What plugins and actions read from a placed pod. Its status alone changes no row."""
+    """What else plugins and actions read from a placed pod. Its status alone changes no row."""
     times = pod.ends, pod.started_at
-    return pod.node, pod.shape, pod.annotations, pod.priority, pod.waits, pod.deferred, times
+    return pod.node, pod.labels, pod.annotations, pod.terminating, pod.waits, times
 
 
 def _difference(old: Node, new: Node) -> Change:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import reduce
 from typing import NamedTuple, TypeVar
 
@@ -16,7 +16,7 @@ K = TypeVar("K", bound=Hashable)
 _NOTHING_STATED = GangSpec()
 
 
-class Stage(Enum):
+class Stage(IntEnum):
     GATED = auto()
     PENDING = auto()
     BOUND = auto()

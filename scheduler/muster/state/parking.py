@@ -6,7 +6,6 @@ from msgspec import structs
 
 from muster.framework import Change, Demand, Refusal
 from muster.model.causes import Cause, Reason
-from muster.model.resources import total
 from muster.state.admission import ROOM_IN_QUEUE
 from muster.state.attempts import Attempt
 from muster.state.books import Books
@@ -74,11 +73,10 @@ def _within_quota(books: Books, gang: Gang, demand: Demand, refusal: Refusal) ->
             message = f"{cause.message} That counts the gangs ahead of it that wait for nodes."
             cause = Cause(cause.reason, message, f"{cause.topic} ahead")
             return structs.replace(refusal, cause=cause, wake_on=refusal.wake_on | ROOM_IN_QUEUE)
-    unplaced = (
-        pod for pod in demand.pods if not books.holds.get(pod.uid) or not gang.conduct.launch
-    )
-    least = books.ledger.card_sizes.least
-    books.signalled[gang.key] = demand.queue, total(least(pod.requests) for pod in unplaced)
+    unplaced = [
+        pod for pod in demand.pods if not (gang.conduct.launch and books.holds.get(pod.uid))
+    ]
+    books.signalled[gang.key] = demand.queue, books.ledger.card_sizes.least_for(unplaced)
     return refusal
 
 

@@ -1,21 +1,28 @@
 """What pods cost in quota, which for GPUs depends on the cards that they get."""
 
 from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
 
+from muster.model.constraints import Shape
 from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.profiles import memory_of, requested_profiles
 from muster.model.queues import GPU_MEMORY, GPU_PARTS, quota_cost
-from muster.model.resources import GPU, Resources, largest
+from muster.model.resources import GPU, Resources, largest, total
 
 
 def cost_on(pod: Pod, node: Node | None) -> Resources:
-    if node is None or not any(map(takes_cards, pod.requests)):
-        return quota_cost(pod.requests, None)
-    named = [gpu.memory_gb for each in pod.cards if node.cards and (gpu := node.cards.card(each))]
-    sizes = named or node.card_sizes
-    return quota_cost(pod.requests, sum(sizes) / len(sizes) if sizes else None)
+    sizes: Sequence[int] = node.card_sizes if node else ()
+    if pod.cards and node and node.cards:
+        sizes = [gpu.memory_gb for each in pod.cards if (gpu := node.cards.card(each))] or sizes
+    return _cost(pod.shape, sum(sizes) / len(sizes) if sizes else None)
+
+
+@lru_cache(maxsize=4096)
+def _cost(shape: Shape, card_gb: float | None) -> Resources:
+    return quota_cost(dict(shape.requests), card_gb)
 
 
 def capacity_of(node: Node) -> Resources:
@@ -39,9 +46,16 @@ class CardSizes:
             tally += Counter()  # Drops the sizes that are gone.
 
     def least(self, requests: Resources) -> Resources:
-        if GPU in requests:
-            return quota_cost(requests, min(self._all, default=None))
-        return quota_cost(requests, max(self._sliced, default=None))
+        return quota_cost(requests, self._cheapest(requests))
+
+    def least_for(self, pods: Sequence[Pod]) -> Resources:
+        if pods and all(pod.shape is pods[0].shape for pod in pods):
+            each = _cost(pods[0].shape, self._cheapest(pods[0].requests))
+            return {name: amount * len(pods) for name, amount in each.items()}
+        return total(self.least(pod.requests) for pod in pods)
+
+    def _cheapest(self, requests: Resources) -> int | None:
+        return min(self._all, default=None) if GPU in requests else max(self._sliced, default=None)
 
     def most(self, requests: Resources) -> Resources:
         if GPU in requests:

@@ -10,6 +10,8 @@ from muster.state.holds import Hold, Purpose, Rank
 def to(books: Books, circle: list[Gang], rank: Rank, unit: QueueUnit) -> list[Hold]:
     """The holds that give way to a gang, the worst-ranked first."""
     holds: list[Hold] = []
+    if not books.holds.any_waiting:
+        return holds
     # Room is set aside on top of what is there, and must not keep a gang from what it holds.
     firm = (books.holds.of(gang.key, Purpose.GATHERING, Purpose.RESERVED) for gang in circle)
     own_nodes = {hold.node for some in firm for hold in some}

@@ -2,10 +2,9 @@
 
 from msgspec import Struct
 
-from muster.framework import QueuedGang
 from muster.model.causes import Cause
 from muster.model.gangs import GangKey
-from muster.state import admission
+from muster.state import admission, attempts
 from muster.state.books import Books
 from muster.state.gang import Gang
 from muster.state.pre_filter import pre_filter
@@ -60,18 +59,9 @@ def _is_in_line(books: Books, gang: Gang, now: float) -> bool:
 
 
 def _turn(books: Books, gang: Gang, now: float) -> tuple[object, ...]:
-    standing, lead, conduct = standing_of(books, gang), gang.members.lead, gang.conduct
-    assert lead is not None
+    standing = standing_of(books, gang)
     unit = admission.apply(books, gang, standing, now).unit
-    created = standing.pod_group.created if standing.pod_group else lead.created
-    return (
-        not conduct.stranded_by,
-        conduct.below_quorum_since is None,
-        books.tenant_order(gang),
-        -books.framework.coordinator.score(unit, books.holdings),
-        books.framework.gang_order(QueuedGang(gang.key, unit.priority, created, lead.labels)),
-        gang.arrival,
-    )
+    return books.turn_of(gang, attempts.rank_of(books, gang, standing, unit))
 
 
 def _place(queue: str, line: list[GangKey], key: GangKey) -> Place:

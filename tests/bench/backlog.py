@@ -1,8 +1,7 @@
 """The work that each contender is given: empty 8-GPU nodes and pending one-GPU pods."""
 
-from dataclasses import dataclass
-
 import anyio
+from msgspec import Struct
 
 from muster.sandbox.nodes import node_manifest
 
@@ -11,22 +10,24 @@ PODS_PATH = "/api/v1/namespaces/default/pods"
 CREATORS = 32
 
 
-@dataclass(frozen=True)
-class Backlog:
+class Backlog(Struct, frozen=True):
     nodes: int
     pods: int
     gang_size: int
 
     async def create(self, client, scheduler_name):
-        nodes = (
-            node_manifest(f"gpu-{index:05}", gpus=GPUS_PER_NODE) for index in range(self.nodes)
-        )
-        pods = (self._pod(index, scheduler_name) for index in range(self.pods))
+        await self.create_nodes(client)
+        await _create_all(client, PODS_PATH, self.pod_manifests(scheduler_name))
+
+    async def create_nodes(self, client):
+        names = (f"gpu-{index:05}" for index in range(self.nodes))
+        nodes = (node_manifest(name, gpus=GPUS_PER_NODE) for name in names)
         await _create_all(client, "/api/v1/nodes", nodes)
-        await _create_all(client, PODS_PATH, pods)
+
+    def pod_manifests(self, scheduler_name):
+        return (self._pod(index, scheduler_name) for index in range(self.pods))
 
     def _pod(self, index, scheduler_name):
-        """Every contender gets the gang annotations, so that all handle objects of one size."""
         gang = index // self.gang_size
         members = min(self.gang_size, self.pods - gang * self.gang_size)
         annotations = {

@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections import Counter
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,7 +44,6 @@ class Result:
     drained_seconds: float
     drained_cpu_ms_per_pod: float
     drained_writes_per_pod: float
-    observer_cpu_ms_per_pod: float
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class _Bindings:
     """Notes when each pod's binding is first seen."""
 
     def __init__(self, expected):
-        self.nodes = {}
+        self.nodes, self.seen_at = {}, {}
         self.first_at = self.last_at = None
         self.complete = anyio.Event()
         self._expected = expected
@@ -80,27 +80,34 @@ class _Bindings:
         self.first_at = self.first_at or self.last_at
         for pod in (self._decode(change.raw) for change in changes if isinstance(change, Updated)):
             self.nodes[pod.metadata.name] = pod.spec.node_name
+            self.seen_at.setdefault(pod.metadata.name, self.last_at)
         if len(self.nodes) == self._expected:
             self.complete.set()
+
+
+@asynccontextmanager
+async def watch_bindings(client, expected):
+    bindings = _Bindings(expected)
+    watch = Watch(client, _BOUND_PODS, bindings.observe)
+    watching = asyncio.create_task(watch.run())
+    try:
+        await watch.synced.wait()
+        yield bindings
+    finally:
+        watching.cancel()
 
 
 async def race(plane, backlog, name, contender):
     async with Client(await load_credentials(plane.kubeconfig), connections=CREATORS) as client:
         await backlog.create(client, name)
         setup_writes = await _writes(client)
-        bindings = _Bindings(backlog.pods)
-        watch = Watch(client, _BOUND_PODS, bindings.observe)
-        watching = asyncio.create_task(watch.run())
-        await watch.synced.wait()
-
-        started_at, own_cpu_before = time.monotonic(), time.process_time()
-        with contender(plane) as program:
-            await _until_bound(program, bindings)
-            watching.cancel()
-            own_cpu = time.process_time() - own_cpu_before
-            memory_mib = _peak_memory_mib(program)
-            bound = await _sample(client, program, at=bindings.last_at)
-            drained = await _until_quiet(client, program, bound)
+        async with watch_bindings(client, backlog.pods) as bindings:
+            started_at = time.monotonic()
+            with contender(plane) as program:
+                await until_bound(program, bindings)
+                memory_mib = _peak_memory_mib(program)
+                bound = await _sample(client, program, at=bindings.last_at)
+                drained = await _until_quiet(client, program, bound)
 
     if max(Counter(bindings.nodes.values()).values()) > GPUS_PER_NODE:
         raise RaceError(f"{name} overfilled a node")
@@ -116,11 +123,10 @@ async def race(plane, backlog, name, contender):
         drained_seconds=drained.at - bindings.first_at,
         drained_cpu_ms_per_pod=1000 * drained.cpu_seconds / backlog.pods,
         drained_writes_per_pod=(drained.writes - setup_writes) / backlog.pods,
-        observer_cpu_ms_per_pod=1000 * own_cpu / backlog.pods,
     )
 
 
-async def _until_bound(program, bindings):
+async def until_bound(program, bindings):
     began_at = time.monotonic()
     while not bindings.complete.is_set():
         stalled = time.monotonic() - (bindings.last_at or began_at) > _STALL_SECONDS

@@ -1,103 +1,167 @@
-"""Races Muster against kube-scheduler and a loop that only binds.
+"""Races Muster against kube-scheduler and a loop that only binds, and holds it to its targets.
 
-Each drains the same backlog on a fresh control plane, timed from its first binding to its last.
-Rates depend on the machine and drift, so compare only the ratios within one run. Linux only.
+Each race is on a fresh control plane. Rates depend on the machine and drift, so compare only the
+ratios within one run. Linux only.
 """
 
 import argparse
 import os
 import sys
+from functools import partial
 from statistics import median
+from typing import NamedTuple
 
 import uvloop
+from msgspec import structs
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from muster.sandbox.binaries import BinariesUnavailableError
 from muster.sandbox.control_plane import ControlPlaneError, control_plane
-from tests.bench.backlog import GPUS_PER_NODE, Backlog
-from tests.bench.contenders import CONTENDERS, KUBE_SCHEDULER, MUSTER_NAME
+from tests.bench.backlog import Backlog
+from tests.bench.contenders import BIND_ONLY, CONTENDERS, KUBE_SCHEDULER, MUSTER_NAME
 from tests.bench.race import RaceError, race
+from tests.bench.scaling import simulate
+from tests.bench.steady import trickle
 
-TARGET_RATIO = 2
+GANGS, SINGLES = "muster, gangs of 8", "muster, single pods"
 
-SECTIONS = {
-    "At the last binding": [
-        ("pods/s", "pods_per_second", ".0f"),
-        ("seconds since the first binding", "bound_seconds", ".1f"),
-        ("CPU per pod, ms", "cpu_ms_per_pod", ".2f"),
-        ("peak memory, MiB", "peak_memory_mib", ".0f"),
-        ("API writes per pod", "writes_per_pod", ".2f"),
-    ],
-    "Once Events have drained": [
-        ("seconds since the first binding", "drained_seconds", ".1f"),
-        ("CPU per pod, ms", "drained_cpu_ms_per_pod", ".2f"),
-        ("API writes per pod", "drained_writes_per_pod", ".2f"),
-    ],
-    "Also": [
-        ("seconds from start to first binding", "startup_seconds", ".1f"),
-        ("the observer's CPU per pod, ms", "observer_cpu_ms_per_pod", ".2f"),
-    ],
+DRAIN_ROWS = {
+    "pods_per_second": "pods/s",
+    "bound_seconds": "seconds, first binding to last",
+    "cpu_ms_per_pod": "CPU per pod, ms",
+    "peak_memory_mib": "peak memory, MiB",
+    "writes_per_pod": "API writes per pod",
+    "drained_seconds": "once Events have drained: seconds",
+    "drained_cpu_ms_per_pod": "  CPU per pod, ms",
+    "drained_writes_per_pod": "  API writes per pod",
+    "startup_seconds": "seconds from start to first binding",
+}
+STEADY_ROWS = {"median_ms": "median latency, ms", "p99_ms": "p99 latency, ms"}
+SIMULATE_ROWS = {"cpu_ms_per_pod": "CPU per pod, ms", "memory_kib_per_pod": "peak KiB per pod"}
+
+
+class Target(NamedTuple):
+    """A bound on one figure of an entrant, as a multiple of a rival's."""
+
+    entrant: str
+    rival: str
+    field: str
+    least: float = 0.0
+    most: float = float("inf")
+
+
+class Workload(NamedTuple):
+    title: str
+    entrants: dict  # Each name's way to run once.
+    rows: dict
+    targets: list
+
+
+def on_fresh_plane(measure, backlog, name):
+    with control_plane() as plane:
+        return uvloop.run(measure(plane, backlog, name, CONTENDERS[name]))
+
+
+def drain(nodes, pods, *, compares_memory=False):
+    backlog, run = Backlog(nodes, pods, gang_size=8), partial(on_fresh_plane, race)
+    singles = structs.replace(backlog, gang_size=1)
+    entrants = {
+        GANGS: partial(run, backlog, MUSTER_NAME),
+        SINGLES: partial(run, singles, MUSTER_NAME),
+        **{name: partial(run, singles, name) for name in (KUBE_SCHEDULER, BIND_ONLY)},
+    }
+    targets = []
+    for name in (GANGS, SINGLES):
+        targets += [
+            Target(name, KUBE_SCHEDULER, "pods_per_second", least=2.5),
+            Target(name, BIND_ONLY, "pods_per_second", least=0.7),
+            Target(name, KUBE_SCHEDULER, "cpu_ms_per_pod", most=1 / 3),
+            *[Target(name, KUBE_SCHEDULER, "peak_memory_mib", most=1)] * compares_memory,
+        ]
+    return Workload(f"{pods:,} one-GPU pods onto {nodes:,} nodes", entrants, DRAIN_ROWS, targets)
+
+
+def duel(title, measure, backlog, rival, rows, fields):
+    names = MUSTER_NAME, rival
+    entrants = {name: partial(on_fresh_plane, measure, backlog, name) for name in names}
+    return Workload(title, entrants, rows, [Target(*names, each, most=1.5) for each in fields])
+
+
+def scaling():
+    sizes = {"500 nodes, 15,000 pods": (500, 15_000), "5,000 nodes, 150,000 pods": (5_000, 150_000)}
+    small, large = sizes
+    return Workload(
+        "muster simulate",
+        {name: partial(simulate, *size) for name, size in sizes.items()},
+        SIMULATE_ROWS,
+        [
+            Target(large, small, "cpu_ms_per_pod", most=2),
+            Target(large, small, "memory_kib_per_pod", most=1),
+        ],
+    )
+
+
+WORKLOADS = {
+    "drain": drain(1_000, 5_000),
+    "large": drain(5_000, 10_000, compares_memory=True),
+    "gang": duel(
+        "One gang of 1,024 pods on 1,000 nodes",
+        race,
+        Backlog(1_000, 1_024, gang_size=1_024),
+        BIND_ONLY,
+        DRAIN_ROWS,
+        ["bound_seconds"],
+    ),
+    "steady": duel(
+        "50 single pods a second on 1,000 nodes, from creation to binding",
+        trickle,
+        Backlog(1_000, 1_000, gang_size=1),
+        KUBE_SCHEDULER,
+        STEADY_ROWS,
+        STEADY_ROWS,
+    ),
+    "simulate": scaling(),
 }
 
 
 def main():
-    options = parse_options()
-    backlog = Backlog(options.nodes, options.pods, options.gang_size)
-    print(
-        f"{backlog.pods} one-GPU pods (gangs of {backlog.gang_size} for Muster) onto "
-        f"{backlog.nodes} nodes, on {len(os.sched_getaffinity(0))} cores; "
-        f"median of {options.repeats}"
-    )
-    results = run_races(backlog, options.contenders, options.repeats)
-    Console().print(tabulate(results))
-
-    rates = {name: median(run.pods_per_second for run in runs) for name, runs in results.items()}
-    if (ours := rates.pop(MUSTER_NAME, None)) is None:
-        return
-    for name, rate in rates.items():
-        print(f"{MUSTER_NAME} runs at {ours / rate:.2f}x the rate of {name}")
-    if ours < TARGET_RATIO * rates.get(KUBE_SCHEDULER, 0):
-        sys.exit(f"That is under the target of {TARGET_RATIO}x {KUBE_SCHEDULER}.")
-
-
-def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=1000)
-    parser.add_argument("--pods", type=int, default=5000)
-    parser.add_argument("--gang-size", type=int, default=8, help="1 means plain pods")
-    parser.add_argument("--repeats", type=int, default=1, help="report the median of so many runs")
-    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--repeats", type=int, default=3, help="report the median of so many runs")
     options = parser.parse_args()
-    if min(options.nodes, options.pods, options.gang_size, options.repeats) < 1:
-        parser.error("every number must be at least 1")
-    if options.pods > options.nodes * GPUS_PER_NODE:
-        parser.error(f"{options.pods} pods do not fit on {options.nodes} nodes")
-    return options
+    if options.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    print(f"On {len(os.sched_getaffinity(0))} cores; medians of {options.repeats}")
+    met = [run(WORKLOADS[name], options.repeats) for name in options.workloads]
+    sys.exit(0 if all(met) else "Some targets were missed.")
 
 
-def run_races(backlog, names, repeats):
-    results = {name: [] for name in names}
+def run(workload, repeats):
+    print(f"\n{workload.title}", flush=True)
+    results = {name: [] for name in workload.entrants}
+    field, label = next(iter(workload.rows.items()))
     # They take turns, so that a slow spell of the machine does not fall on one of them alone.
     for name in list(results) * repeats:
-        with control_plane() as plane:
-            result = uvloop.run(race(plane, backlog, name, CONTENDERS[name]))
-        print(f"  {name}: {result.pods_per_second:.0f} pods/s", flush=True)
-        results[name].append(result)
-    return results
+        results[name].append(workload.entrants[name]())
+        print(f"  {name}: {label} {getattr(results[name][-1], field):.2f}", flush=True)
 
+    def figure(name, field):
+        return median(getattr(each, field) for each in results[name])
 
-def tabulate(results):
-    table = Table("", box=box.SIMPLE)
-    for name in results:
-        table.add_column(name, justify="right")
-    for title, rows in SECTIONS.items():
-        table.add_row(title, style="bold")
-        for label, field, style in rows:
-            medians = (median(getattr(run, field) for run in runs) for runs in results.values())
-            table.add_row(f"  {label}", *(format(value, style) for value in medians))
-    return table
+    table = Table("", *results, box=box.SIMPLE)
+    for field, label in workload.rows.items():
+        table.add_row(label, *(f"{figure(name, field):.2f}" for name in results))
+    Console(width=120).print(table)
+    met = []
+    for entrant, rival, field, least, most in workload.targets:
+        ratio = figure(entrant, field) / figure(rival, field)
+        met.append(least <= ratio <= most)
+        bound = f"at least {least:.2f}" if least else f"at most {most:.2f}"
+        verdict = "ok" if met[-1] else "MISSED"
+        print(f"  {entrant}: {workload.rows[field]} is {ratio:.2f}x {rival} ({bound}): {verdict}")
+    return all(met)
 
 
 if __name__ == "__main__":

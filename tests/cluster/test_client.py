@@ -5,14 +5,19 @@ import base64
 import json
 import sys
 
+import msgspec
 import pytest
 import yaml
 
 from muster.kube import credentials as credentials_module
+from muster.kube import writes
 from muster.kube.client import STRATEGIC_PATCH, ApiError, Client, UnreachableError
 from muster.kube.credentials import load_credentials
+from muster.kube.wire.pods import read_pod
 from muster.sandbox.nodes import node_manifest
 from muster.sandbox.workspace import LOOPBACK
+from muster.state.effects import ReleasePod
+from tests.support.manifests import pod
 from tests.support.proxy import answer, cut_mid_line, hang, lose_answer
 
 PLUGIN = """
@@ -173,3 +178,24 @@ async def test_in_a_pod_the_service_account_is_used(cluster, robot_token, tmp_pa
     async with Client(credentials, connections=1) as client:
         assert await whoami(client) == "robot"
     assert (await load_credentials(cluster.kubeconfig)).namespace == cluster.namespace
+
+
+async def test_a_fence_stops_the_second_request_of_an_eviction(cluster, proxy, proxied_client):
+    victim = read_pod(msgspec.json.encode(await cluster.create(pod("victim"))))
+    proxied_client.fence(lambda: not proxy.calls)
+
+    with pytest.raises(UnreachableError, match="lost the Lease"):
+        await writes.release(proxied_client, ReleasePod(victim, "To make room."), now=0)
+
+    assert [call.method for call in proxy.calls] == ["PATCH"]
+    assert "deletionTimestamp" not in (await cluster.get("Pod", "victim"))["metadata"]
+
+
+async def test_a_fence_stops_the_retry_after_a_401(proxy, proxied_client):
+    proxy.inject(answer(401), times=1)
+    proxied_client.fence(lambda: not proxy.calls)
+
+    with pytest.raises(UnreachableError, match="lost the Lease"):
+        await proxied_client.request("POST", "/api/v1/namespaces", {"metadata": {"name": "never"}})
+
+    assert len(proxy.calls) == 1

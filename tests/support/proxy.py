@@ -133,6 +133,9 @@ class Proxy:
         self._open.add(call)
         try:
             return await self._fault_for(call)(call)
+        except (aiohttp.ClientError, ConnectionError):  # One of the two ends has gone.
+            call.hang_up()
+            return web.Response()
         finally:
             self._open.discard(call)
 
@@ -145,14 +148,14 @@ class Proxy:
 
 
 @asynccontextmanager
-async def open_proxy(plane, kubeconfig):
+async def open_proxy(plane, kubeconfig, server=None):
     """A proxy whose own kubeconfig has the same user and namespace as the given one."""
     tls = ssl.create_default_context(cafile=plane.certificate)
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
     connector = aiohttp.TCPConnector(ssl=tls, limit=0)
     no_deadline = aiohttp.ClientTimeout()
     async with aiohttp.ClientSession(
-        plane.server, connector=connector, timeout=no_deadline
+        server or plane.server, connector=connector, timeout=no_deadline
     ) as upstream:
         listener = socket.create_server((LOOPBACK, 0))
         port = listener.getsockname()[1]

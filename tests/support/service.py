@@ -14,12 +14,12 @@ MUSTER = Path(sys.executable).with_name("muster")
 
 
 class Service:
-    def __init__(self, workspace, kubeconfig, *args, env=None):
+    def __init__(self, workspace, kubeconfig, *args, env=None, muster=(MUSTER,)):
         listen, probe_listen = (f"{LOOPBACK}:{port}" for port in free_ports(2))
         self.url = f"http://{listen}"
         self.probe_url = f"http://{probe_listen}"
         addresses = ["--listen", listen, "--probe-listen", probe_listen]
-        command = [MUSTER, "run", "--kubeconfig", kubeconfig, *addresses, *args]
+        command = [*muster, "run", "--kubeconfig", kubeconfig, *addresses, *args]
         self.program = workspace.start("muster", command, os.environ | (env or {}))
         self.pid = self.program.process.pid
 

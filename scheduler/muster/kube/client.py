@@ -5,7 +5,7 @@ anything else is safe to repeat is for the caller to say.
 """
 
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from functools import lru_cache
 from http import HTTPStatus
@@ -14,6 +14,7 @@ from typing import Self
 import aiohttp
 import anyio
 import msgspec
+from aiohttp.abc import AbstractStreamWriter
 from kubernetes_asyncio.client.rest import RESTClientObject
 
 from muster.kube.credentials import Credentials
@@ -50,12 +51,34 @@ class ApiError(KubeError):
         self.retry_after_seconds = retry_after_seconds
 
 
+class _FencedError(Exception):
+    """It reaches the caller as the cause of a transport error."""
+
+
+class _FencedBody(aiohttp.BytesPayload):
+    """Asks at the last moment, after any wait for a token or a connection, and on every retry."""
+
+    may_write: Callable[[], bool]
+
+    async def write_with_length(
+        self, writer: AbstractStreamWriter, content_length: int | None
+    ) -> None:
+        if not self.may_write():
+            raise _FencedError
+        await writer.write(self._value)
+
+
 class Client:
     """A pool of connections. Calls beyond its size wait their turn, within their deadline."""
 
     def __init__(self, credentials: Credentials, *, connections: int) -> None:
         self._credentials = credentials
         self._connections = connections
+        self._may_write: Callable[[], bool] | None = None
+
+    def fence(self, may_write: Callable[[], bool]) -> None:
+        """From now on a call with a body fails, with nothing sent, unless `may_write` holds."""
+        self._may_write = may_write
 
     async def __aenter__(self) -> Self:
         rest = RESTClientObject(self._credentials.configuration, maxsize=self._connections)
@@ -79,7 +102,10 @@ class Client:
         timeout_seconds: float = 30,
     ) -> bytes:
         """Make one call and return the body of a successful answer."""
-        data = None if body is None else _encode(body)
+        data: bytes | _FencedBody | None = None if body is None else _encode(body)
+        if isinstance(data, bytes) and self._may_write:
+            data = _FencedBody(data, content_type=content_type)
+            data.may_write = self._may_write
         limits = _whole_call(timeout_seconds)
         try:
             response = await self._open(method, path, params, limits, data, content_type)
@@ -113,7 +139,7 @@ class Client:
         path: str,
         params: Params | None,
         limits: aiohttp.ClientTimeout,
-        data: bytes | None = None,
+        data: bytes | _FencedBody | None = None,
         content_type: str = JSON,
     ) -> aiohttp.ClientResponse:
         credentials = self._credentials
@@ -146,6 +172,8 @@ class Client:
             refused = True
 
     def _unreachable(self, error: Exception) -> UnreachableError:
+        if isinstance(error.__cause__, _FencedError):
+            return UnreachableError("not sent, since this replica has lost the Lease")
         cause = "timed out" if isinstance(error, TimeoutError) else " ".join(str(error).split())
         return UnreachableError(f"no answer from {self._credentials.server}: {cause}")
 

@@ -85,7 +85,9 @@ class Lease:
             await self._try_claim()
             if self.held:
                 return
-            await anyio.sleep(self._retry_seconds * random.uniform(0.75, 0.95))
+            pause = self._retry_seconds * random.uniform(0.75, 0.95)
+            left = self._expires_at - time.monotonic()
+            await anyio.sleep(left if 0 < left < pause else pause)
 
     async def keep(self) -> None:
         """Renew until we no longer lead."""
@@ -127,8 +129,12 @@ class Lease:
             return True
         if self.held:
             return False  # it was taken from us, and that ends the term even if it is free again
-        duration = self._seen.lease_duration_seconds or self._duration_seconds
-        return self.holder is None or time.monotonic() >= self._changed_at + duration
+        return self.holder is None or time.monotonic() >= self._expires_at
+
+    @property
+    def _expires_at(self) -> float:
+        stated = self._seen.lease_duration_seconds if self._seen else None
+        return self._changed_at + (stated or self._duration_seconds)
 
     async def _claim(self, record: _Record | None) -> None:
         sent_at = time.monotonic()

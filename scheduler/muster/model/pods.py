@@ -55,6 +55,7 @@ class Pod(Struct, frozen=True):
     terminating: bool = False
     rejected: bool = False  # By the kubelet of its node.
     placement: Placement | None = None
+    bound_at: str = ""  # As the API server wrote it, in which form times sort as text.
     problem: Cause | None = None  # Why this pod cannot be placed as it is written.
     # The reason, message and time of a PodScheduled condition that is False.
     unscheduled: tuple[str, str, str] | None = None

@@ -68,7 +68,8 @@ async def _serve(settings: Settings, config: Config, framework: Framework, trace
         ]
         await _check_access(lease_client, credentials.server)
 
-        state, outbox = State(framework, settings.scheduler_names), Outbox()
+        state = State(framework, settings.scheduler_names)
+        outbox = Outbox(state.books.pods)
         metrics = Metrics(state)
         journal = Journal(tracer, metrics, framework.stopwatch)
         actor = Actor(state, outbox, journal)
@@ -88,6 +89,7 @@ async def _serve(settings: Settings, config: Config, framework: Framework, trace
         election = Election(
             lease if settings.leader_elect else None, identity, actor, sources, usage, publisher
         )
+        write_client.fence(election.may_write)
         pool = workers.Workers(actor, outbox, journal, write_client, election.may_write)
         lane = reporter.Reporter(state, outbox, write_client, sources.served, election.may_write)
         queues = QueueStatusWriter(state, write_client, sources.queues, election.may_write)

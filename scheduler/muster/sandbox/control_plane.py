@@ -18,6 +18,8 @@ from muster.sandbox.workspace import LOOPBACK, Program, Workspace, free_ports
 
 _START_SECONDS = 120
 _POLL_SECONDS = 0.05
+_TOKENS = "tokens.csv"
+_SIGNING_KEY = "service-accounts.key"
 
 
 class ControlPlaneError(Exception):
@@ -27,8 +29,9 @@ class ControlPlaneError(Exception):
 class ControlPlane:
     """A running API server. Processes started in its `workspace` end with it."""
 
-    def __init__(self, workspace: Workspace, port: int) -> None:
+    def __init__(self, workspace: Workspace, port: int, etcd_url: str) -> None:
         self.workspace = workspace
+        self._etcd_url = etcd_url
         self.port = port
         self.server = f"https://{LOOPBACK}:{port}"
         self.certificate = workspace.directory / "apiserver.crt"
@@ -54,6 +57,11 @@ class ControlPlane:
         path.write_text(yaml.safe_dump(config), encoding="utf-8")
         return path
 
+    def start_api_server(self, port: int) -> Program:
+        """Start a kube-apiserver on this plane's etcd. It takes a few seconds to be ready."""
+        flags = _apiserver_flags(self.workspace.directory, port, self._etcd_url)
+        return _start(self.workspace, find_binary("kube-apiserver"), flags)
+
     def start_controllers(self, names: Iterable[str]) -> Program:
         """Run these controllers of the real kube-controller-manager.
 
@@ -77,14 +85,17 @@ class ControlPlane:
 def control_plane() -> Iterator[ControlPlane]:
     """Raises `BinariesUnavailableError` or `ControlPlaneError` if there can be none."""
     require_demo_extra("cryptography")
-    apiserver, etcd = find_binary("kube-apiserver"), find_binary("etcd")
+    find_binary("kube-apiserver")  # If it must be fetched, then before anything is started.
+    etcd = find_binary("etcd")
     with Workspace() as workspace:
         port, etcd_port, peer_port = free_ports(3)
-        plane = ControlPlane(workspace, port)
         etcd_url = f"http://{LOOPBACK}:{etcd_port}"
+        plane = ControlPlane(workspace, port, etcd_url)
+        (workspace.directory / _TOKENS).write_text(f"{plane.token},admin,admin,system:masters\n")
+        (workspace.directory / _SIGNING_KEY).write_bytes(_signing_key())
         programs = [
             _start(workspace, etcd, _etcd_flags(workspace.directory, etcd_url, peer_port)),
-            _start(workspace, apiserver, _apiserver_flags(plane, etcd_url)),
+            plane.start_api_server(port),
         ]
         _wait(programs, lambda: _serves(plane, "/readyz"))
         _wait(programs, lambda: _serves(plane, "/api/v1/namespaces/default"))
@@ -112,15 +123,12 @@ def _etcd_flags(directory: Path, url: str, peer_port: int) -> list[str]:
     ]
 
 
-def _apiserver_flags(plane: ControlPlane, etcd_url: str) -> list[str]:
-    directory = plane.workspace.directory
-    tokens, key = directory / "tokens.csv", directory / "service-accounts.key"
-    tokens.write_text(f"{plane.token},admin,admin,system:masters\n")
-    key.write_bytes(_signing_key())
+def _apiserver_flags(directory: Path, port: int, etcd_url: str) -> list[str]:
+    tokens, key = directory / _TOKENS, directory / _SIGNING_KEY
     return [
         f"--etcd-servers={etcd_url}",
         f"--cert-dir={directory}",
-        f"--secure-port={plane.port}",
+        f"--secure-port={port}",
         f"--bind-address={LOOPBACK}",
         f"--advertise-address={LOOPBACK}",
         "--endpoint-reconciler-type=none",

@@ -28,8 +28,8 @@ def diagnose(books: Books, gang: Gang, standing: Standing, now: float) -> None:
         keeps = standing.spec.match_policy is MatchPolicy.ONCE_SATISFIED
         conduct.started = keeps or standing.counted > 0
     else:
-        conduct.stranded_by = conduct.stranded_by or _proof(books, gang, standing)
-        if conduct.stranded_by and not _survivors(books, gang, standing):
+        conduct.stranded_by = conduct.stranded_by or proof(books, gang, standing)
+        if conduct.stranded_by and not survivors(books, gang, standing, conduct.stranded_by):
             conduct.stranded_by = ""
         conduct.started = standing.counted > 0 and not conduct.stranded_by
 
@@ -52,12 +52,12 @@ def release(books: Books, gang: Gang, standing: Standing) -> None:
     else:
         why = "it was not repaired within its muster.dev/repair-timeout"
     message = f"Gang {gang.key} had {standing.counted} of {standing.minimum} members, and {why}."
-    for pod in _survivors(books, gang, standing):
+    for pod in survivors(books, gang, standing, gang.conduct.stranded_by):
         books.release(pod, message)
     books.holds.release(books.holds.of(gang.key, *WAITING))
 
 
-def _proof(books: Books, gang: Gang, standing: Standing) -> str:
+def proof(books: Books, gang: Gang, standing: Standing) -> str:
     """The first plan, if any, whose bound pods name one of this gang's pending pods as a peer."""
     members = gang.members
     ever_bound = sum(map(members.count, (Stage.FAILED, Stage.TERMINATING))) + standing.counted
@@ -70,9 +70,8 @@ def _proof(books: Books, gang: Gang, standing: Standing) -> str:
     return next((each.plan for each in records if not pending.isdisjoint(each.peers)), "")
 
 
-def _survivors(books: Books, gang: Gang, standing: Standing) -> list[Pod]:
-    """Its own bound members and, if it is half-bound, those its siblings got from the same plan."""
-    plan = gang.conduct.stranded_by
+def survivors(books: Books, gang: Gang, standing: Standing, plan: str) -> list[Pod]:
+    """Its own bound members, and those that its siblings got from its first plan, if given."""
     return [
         pod
         for pod in _bound_in_group(books, gang, standing)

@@ -12,7 +12,7 @@ from muster.model.pods import Pod
 from muster.model.queues import Queue, QueueTree
 from muster.model.quotas import ResourceQuota
 from muster.model.storage import StorageEntry
-from muster.state import delivery, launches, promises, submissions, yielding
+from muster.state import delivery, late_binds, launches, promises, submissions, yielding
 from muster.state.books import Books
 from muster.state.effects import WarnNode
 from muster.state.gang import Conduct, Gang
@@ -64,6 +64,10 @@ def put_pod(books: Books, uid: str, pod: Pod | None, now: float) -> None:
         books.ledger.charge(pod, pod.node)
         if not as_planned and not (old and old.node) and any(map(takes_cards, pod.requests)):
             _recheck_cards(books, pod.node, now)
+        if (record := pod.placement) and old and books.epoch is not None:
+            ours = as_planned and hold and hold.node == pod.node and record.epoch == books.epoch
+            if not ours and record != old.placement:
+                books.late.add(uid)
     elif not books.holds.get(uid):
         books.ledger.release(uid)
 
@@ -135,6 +139,8 @@ def catch_up(books: Books, now: float) -> None:
         for gang in books.gangs:
             if gang.members.pending or gang.pod_group:
                 books.gangs.activate(gang)
+    if books.late:
+        late_binds.judge(books, now)
     while books.turns_to_recheck:
         node = books.turns_to_recheck.pop()
         for uid, launch in list(books.turns.get(node, {}).items()):
@@ -160,6 +166,9 @@ def change_leadership(books: Books, epoch: int | None, now: float) -> None:
     books.requeue_pods = True  # Their PodGroups may have come after them.
     books.released.clear()
     books.effects.clear()
+    books.late.clear()
+    if epoch is not None:
+        late_binds.recall(books, now)
     for row in books.ledger.rows:
         _warn_about(books, row.node)
     for gang in books.gangs:

@@ -20,6 +20,7 @@ from muster.kube.wire.requests import (
 from muster.model.causes import Cause, Reason
 from muster.model.constraints import ANY_ADDRESS, ClaimReference, HostPort, Shape, Toleration
 from muster.model.errors import InputError
+from muster.model.limits import LimitError, check_shape
 from muster.model.placements import CARDS, PLACEMENT, Placement
 from muster.model.pods import Pod
 from muster.model.profiles import check_slice_name, requested_profiles
@@ -134,7 +135,9 @@ def read_pod(raw: bytes | msgspec.Raw) -> Pod:
             _check_slices(spec, requests)
     except InputError as error:
         problem = Cause(Reason.INVALID, f"Pod {metadata.key} has a bad request: {error}.")
-    shape, shared_requests = _shared(_shape(metadata, spec, requests))
+    shape, shared_requests, excess = _shared(_shape(metadata, spec, requests))
+    if excess:
+        problem = Cause(Reason.INVALID, f"Pod {metadata.key} is too large: {excess}.")
     scheduled = next((each for each in status.conditions if each.type == "PodScheduled"), None)
     record = annotations.get(PLACEMENT) if spec.node_name else None
     return Pod(
@@ -172,6 +175,7 @@ def read_pod(raw: bytes | msgspec.Raw) -> Pod:
         terminating=metadata.deletion_timestamp is not None,
         rejected=status.phase == "Failed" and status.reason.startswith(_KUBELET_REFUSALS),
         placement=Placement.parse(record) if record else None,
+        bound_at=(record and scheduled and scheduled.last_transition_time) or "",
         problem=problem,
         unscheduled=(scheduled.reason, scheduled.message, scheduled.last_transition_time or "")
         if scheduled and scheduled.status == "False"
@@ -180,9 +184,16 @@ def read_pod(raw: bytes | msgspec.Raw) -> Pod:
 
 
 @lru_cache(maxsize=4096)
-def _shared(shape: Shape) -> tuple[Shape, Resources]:
-    """One copy for all the pods of a template, which saves memory and makes comparing quick."""
-    return shape, dict(shape.requests)
+def _shared(shape: Shape) -> tuple[Shape, Resources, str]:
+    """One copy for all the pods of a template, which saves memory and makes comparing quick.
+
+    It comes with the limit that it is over, if any, so that is checked once for them all.
+    """
+    try:
+        check_shape(shape)
+    except LimitError as error:
+        return shape, dict(shape.requests), str(error)
+    return shape, dict(shape.requests), ""
 
 
 def _leads(metadata: Metadata) -> bool:

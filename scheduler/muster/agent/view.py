@@ -15,6 +15,7 @@ from muster.kube.client import Client, KubeError
 from muster.kube.watch import Change, Updated, Watch
 from muster.kube.wire.common import Metadata, Wire, object_key
 from muster.kube.wire.inventory import Card, wanted_sizes
+from muster.kube.wire.nesting import at_any_depth
 
 log = structlog.get_logger()
 
@@ -103,7 +104,8 @@ class NodeView:
     async def _list_tenants(self) -> list[Tenant]:
         """A consistent read: the watch may not have delivered the pod that is being admitted."""
         body = await self._client.request("GET", self._pods_path, timeout_seconds=_LIST_SECONDS)
-        return [read_tenant(raw) for raw in msgspec.json.decode(body, type=_Pods).items or ()]
+        pods = at_any_depth(msgspec.json.Decoder(_Pods).decode, body)
+        return [at_any_depth(read_tenant, raw) for raw in pods.items or ()]
 
     async def _note_node(self, changes: list[Change]) -> None:
         if isinstance(last := changes[-1], Updated):
@@ -115,7 +117,7 @@ class NodeView:
     async def _note_pods(self, changes: list[Change]) -> None:
         for change in changes:
             if isinstance(change, Updated):
-                tenant = read_tenant(change.raw)
+                tenant = at_any_depth(read_tenant, change.raw)
                 self._tenants[tenant.key] = tenant
             elif gone := self._tenants.pop(object_key(change.namespace, change.name), None):
                 strayed_to = {card for card, pod in self._strays if pod == gone.key}

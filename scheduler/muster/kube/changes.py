@@ -5,8 +5,11 @@ under the same name is removed before its successor appears.
 """
 
 from collections.abc import Iterable
+from functools import partial
 
 import msgspec
+
+from muster.kube.wire.nesting import at_any_depth
 
 
 class Updated(msgspec.Struct, frozen=True):
@@ -37,7 +40,7 @@ class _Object(msgspec.Struct, gc=False):
     metadata: _Metadata
 
 
-_decode_object = msgspec.json.Decoder(_Object).decode
+_decode_object = partial(at_any_depth, msgspec.json.Decoder(_Object).decode)
 
 
 class Inventory:

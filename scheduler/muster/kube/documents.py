@@ -1,7 +1,6 @@
 """Reads YAML and JSON files as people really save them, and refuses those built to explode."""
 
 import codecs
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,9 @@ from typing import Any
 import msgspec
 import yaml
 
+from muster.kube.bounded import check_depth, check_yaml, read_bytes
 from muster.model.errors import InputError, quoted
 
-_DEEPEST_NESTING = 100
-_MOST_ALIASED_VALUES = 5_000_000
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -39,9 +37,8 @@ for _tag in ("timestamp", "value", "merge"):
 def read_documents(path: Path) -> list[Any]:
     """The file's documents, less the empty ones and any key whose value is null. `-` is stdin."""
     try:
-        data = sys.stdin.buffer.read() if path == Path("-") else path.read_bytes()
-        documents = _parse(_decode(data))
-        return [_without_nulls(each, 0) for each in documents if each is not None]
+        documents = _parse(_decode(read_bytes(path)))
+        return [_without_nulls(each, 1) for each in documents if each is not None]
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except (InputError, ValueError, yaml.YAMLError) as error:
@@ -66,7 +63,7 @@ def _parse(text: str) -> list[Any]:
         with suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.Decoder().decode_lines(text)
     try:
-        _check_structure(text)
+        check_yaml(text, unique_keys=True)
         return list(yaml.load_all(text, _Loader))
     except yaml.MarkedYAMLError as error:
         at = error.problem_mark.line if error.problem_mark else 0
@@ -77,55 +74,10 @@ def _parse(text: str) -> list[Any]:
         raise InputError("a value does not suit its !!tag") from error
 
 
-def _check_structure(text: str) -> None:
-    """Look at the events before anything is built: depth, repeated keys, and what aliases add."""
-    sizes: dict[str | None, int] = {}
-    open_nodes: list[_Collection] = []
-    values = aliased = 0
-    for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.CollectionEndEvent):
-            closed = open_nodes.pop()
-            sizes[closed.anchor] = values - closed.values_before
-        elif isinstance(event, yaml.NodeEvent):
-            line = event.start_mark.line + 1 if event.start_mark else 0
-            if open_nodes:
-                open_nodes[-1].add(event, line)
-            size = sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-            values, aliased = values + size, aliased + size - 1
-            if aliased > _MOST_ALIASED_VALUES:
-                raise InputError(
-                    f"line {line}: aliases expand to over {_MOST_ALIASED_VALUES:,} values"
-                )
-            if isinstance(event, yaml.CollectionStartEvent):
-                keys: set[str] | None = set() if isinstance(event, yaml.MappingStartEvent) else None
-                open_nodes.append(_Collection(event.anchor, values, keys))
-                _check_depth(len(open_nodes))
-
-
-class _Collection(msgspec.Struct):
-    anchor: str | None
-    values_before: int
-    keys: set[str] | None  # None for a sequence.
-    children: int = 0
-
-    def add(self, event: yaml.NodeEvent, line: int) -> None:
-        self.children += 1
-        if self.keys is not None and self.children % 2 and isinstance(event, yaml.ScalarEvent):
-            # The later value would win in silence. A missing `---` is the usual cause.
-            if event.value in self.keys and event.value != "<<":
-                raise InputError(f"line {line}: the key {event.value!r} appears twice")
-            self.keys.add(event.value)
-
-
-def _check_depth(depth: int) -> None:
-    if depth > _DEEPEST_NESTING:
-        raise InputError(f"nested more than {_DEEPEST_NESTING} levels deep")
-
-
 def _without_nulls(value: Any, depth: int) -> Any:
     if not isinstance(value, dict | list):
         return value
-    _check_depth(depth)
+    check_depth(depth)
     if isinstance(value, list):
         return [_without_nulls(each, depth + 1) for each in value]
     return {str(k): _without_nulls(v, depth + 1) for k, v in value.items() if v is not None}

@@ -13,6 +13,7 @@ import msgspec
 import yaml
 from kubernetes_asyncio.config.kube_config import ConfigNode
 
+from muster.kube.bounded import check_yaml, read_bytes
 from muster.model.errors import InputError, quoted
 
 
@@ -65,7 +66,9 @@ def select_context(paths: Sequence[Path], name: str | None) -> tuple[dict[str, A
 
 def _read(path: Path) -> _File:
     try:
-        return msgspec.convert(yaml.safe_load(path.read_bytes()) or {}, _File)
+        data = read_bytes(path.absolute())
+        check_yaml(data, unique_keys=False)
+        return msgspec.convert(yaml.safe_load(data) or {}, _File)
     except OSError as error:
         raise InputError(error.strerror) from error
     except yaml.YAMLError as error:

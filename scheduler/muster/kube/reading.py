@@ -17,6 +17,7 @@ from muster.kube.client import ApiError, Client, KubeError
 from muster.kube.credentials import load_credentials
 from muster.kube.discovery import api_path, served
 from muster.kube.wire.common import object_key
+from muster.kube.wire.nesting import at_any_depth
 from muster.model.errors import InputError, quoted
 from muster.model.nodes import Node
 from muster.model.pods import Pod
@@ -131,7 +132,7 @@ class Reader:
         found: list[T] = []
         while True:
             body = await self._client.request("GET", path, params=params)
-            page = msgspec.json.decode(body, type=_Page)
+            page = at_any_depth(msgspec.json.Decoder(_Page).decode, body)
             found += (each for raw in page.items or () if (each := self._read(kind, read, raw)))
             if not page.metadata.continue_token:
                 return found
@@ -139,9 +140,9 @@ class Reader:
 
     def _read(self, kind: kinds.Kind, read: Callable[[kinds.Raw], T], raw: msgspec.Raw) -> T | None:
         try:
-            return read(raw)
+            return at_any_depth(read, raw)
         except (msgspec.MsgspecError, InputError) as error:
-            metadata = msgspec.json.decode(raw, type=_Item).metadata
+            metadata = at_any_depth(msgspec.json.Decoder(_Item).decode, raw).metadata
             key = object_key(metadata.namespace, metadata.name)
             self.gaps.append(f"cannot read {kind.name} {key}: {error}")
             return None

@@ -16,6 +16,7 @@ import structlog
 
 from muster.kube.changes import Change, Inventory, LineBuffer, Removed, Updated
 from muster.kube.client import ApiError, Client, KubeError
+from muster.kube.wire.nesting import at_any_depth
 
 __all__ = ["Change", "Removed", "Updated", "Watch"]
 
@@ -145,7 +146,7 @@ class Watch:
             )
             async with self._delivering:
                 with _decoding():
-                    page = _decode_page(body)
+                    page = at_any_depth(_decode_page, body)
                     changes = self._inventory.listed(page.items or ())
                 if not page.metadata.continue_token:
                     await self._end_list(changes, page.metadata.resource_version)
@@ -194,7 +195,7 @@ class Watch:
         try:
             with _decoding():
                 for line in lines:
-                    changes += self._apply(_decode_event(line))
+                    changes += self._apply(at_any_depth(_decode_event, line))
         except (ApiError, _GarbledError):
             # The lines before a bad one are already in the inventory, so no relist would show them.
             await self._deliver_any(changes)

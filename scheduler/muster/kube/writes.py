@@ -13,6 +13,7 @@ from muster.kube.dialects.membership import ADAPTERS
 from muster.kube.dialects.settings import QUEUE, admission_mark
 from muster.kube.wire.common import Metadata, Wire, timestamp
 from muster.kube.wire.inventory import size_annotation
+from muster.kube.wire.nesting import shallow
 from muster.kube.wire.pods import read_pod
 from muster.kube.wire.storage import BOUND_BY_CONTROLLER, SELECTED_NODE
 from muster.model.catalog import Job
@@ -230,7 +231,7 @@ async def report(client: Client, group: PodGroup, wanted: Report, *, has_status:
     if wanted.annotations:
         metadata = {"resourceVersion": version, "annotations": wanted.annotations}
         written = await _merge(client, path, {"metadata": metadata})
-        version = msgspec.json.decode(written, type=_Written).metadata.resource_version
+        version = msgspec.json.decode(shallow(written), type=_Written).metadata.resource_version
     patch = {"metadata": {"resourceVersion": version}, "status": changes}
     await _merge(client, f"{path}/status" if has_status else path, patch)
     return True

@@ -37,7 +37,7 @@ class Placement(msgspec.Struct, frozen=True, omit_defaults=True):
         """A record that cannot be read proves nothing, so it counts as absent."""
         try:
             return _DECODER.decode(text)
-        except (msgspec.MsgspecError, UnicodeError):
+        except (msgspec.MsgspecError, UnicodeError, RecursionError):
             return None
 
     def dump(self) -> str:

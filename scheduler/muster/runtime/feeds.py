@@ -10,6 +10,7 @@ from muster.kube import kinds
 from muster.kube.client import Client, KubeError
 from muster.kube.discovery import Served, api_path, served
 from muster.kube.watch import Change, Removed, Watch
+from muster.kube.wire.nesting import at_any_depth
 from muster.kube.wire.queues import ShownQueue, read_shown_queue
 from muster.model.errors import InputError
 from muster.state.events import Event, ReportsLost
@@ -106,7 +107,7 @@ class Feeds:
             if isinstance(change, Removed):
                 self.queues.pop(change.name, None)
             else:
-                shown = read_shown_queue(change.raw)
+                shown = at_any_depth(read_shown_queue, change.raw)
                 self.queues[shown.queue.key] = shown
 
 
@@ -114,9 +115,9 @@ def _translate(kind: kinds.Kind, change: Change) -> Event | None:
     if isinstance(change, Removed):
         return kind.removed(change.namespace, change.name, change.uid)
     try:
-        return kind.updated(change.raw)
+        return at_any_depth(kind.updated, change.raw)
     except (msgspec.MsgspecError, InputError) as error:
-        metadata = msgspec.json.decode(change.raw)["metadata"]
+        metadata = at_any_depth(msgspec.json.decode, change.raw)["metadata"]
         where = {"namespace": metadata.get("namespace"), "name": metadata.get("name")}
         log.error("cannot read an object", kind=kind.name, **where, error=str(error))
         return None

@@ -1,5 +1,6 @@
 """Whether a gang may be tried at all, and with which other gangs. No node is looked at."""
 
+from muster.model import limits
 from muster.model.catalog import PriorityClass
 from muster.model.causes import Cause, Reason
 from muster.model.errors import quoted
@@ -18,9 +19,12 @@ def pre_filter(books: Books, gang: Gang, now: float) -> dict[Gang, Standing] | C
     if cause := _unready(books, gang, circle[gang], now):
         return cause
     unvisited = [] if gang.conduct.started else [gang]
+    joined: set[tuple[str, Dialect]] = set()  # Gangs of a group mostly all name each other.
     while unvisited:
         member = unvisited.pop()
         for gang_id in circle[member].spec.gang_group or ():
+            if (gang_id, member.key.dialect) in joined:
+                continue
             sibling = books.gangs.named(gang_id, member.key.dialect)
             if gang_id == str(member.key) or sibling in circle:
                 continue
@@ -38,6 +42,11 @@ def pre_filter(books: Books, gang: Gang, now: float) -> dict[Gang, Standing] | C
                 return _sibling_wait(gang, gang_id, f"is not ready. {cause.message}", cause)
             circle[sibling] = standing
             unvisited.append(sibling)
+            joined.add((gang_id, member.key.dialect))
+            if len(circle) > limits.GANG_GROUP_SIZE.most:
+                return _group_too_large(gang, limits.GANG_GROUP_SIZE)
+    if len(circle) > 1 and sum(map(_size, circle)) > limits.GANG_SIZE.most:
+        return _group_too_large(gang, limits.GANG_SIZE)
     return circle
 
 
@@ -56,6 +65,11 @@ def _unready(books: Books, gang: Gang, standing: Standing, now: float) -> Cause 
         return Cause(spec.problem.reason, f"Gang {gang.key}: {spec.problem.message}")
     if standing.minimum is None:
         return _unsized(gang, standing)
+    try:
+        limits.GANG_SIZE.check(max(standing.minimum, _size(gang)))
+        limits.check_gang(spec)
+    except limits.LimitError as error:
+        return Cause(Reason.INVALID, f"Gang {gang.key} is too large: {error}.")
     if timed_out(gang, standing, now):
         message = f"Pods could not be scheduled since PodGroup {gang.key} was timed out"
         return Cause(Reason.TIMED_OUT, message)
@@ -76,6 +90,15 @@ def _unready(books: Books, gang: Gang, standing: Standing, now: float) -> Cause 
             message = f"Gang {gang.key} needs {missing} more in the role {quoted(role)}."
             return Cause(Reason.WAITING_FOR_MEMBERS, message, topic=f"role {role}")
     return None
+
+
+def _size(gang: Gang) -> int:
+    return len(gang.members.pending) + len(gang.members.bound)
+
+
+def _group_too_large(gang: Gang, limit: limits.Limit) -> Cause:
+    message = f"The gang group of {gang.key}, with all that it leads to, has {limit.complaint}."
+    return Cause(Reason.INVALID, message)
 
 
 def _unsized(gang: Gang, standing: Standing) -> Cause:

@@ -7,6 +7,8 @@ import msgspec
 
 from muster.kube.dialects.settings import ADMITTED, PREFIX, invalid, read_settings
 from muster.kube.wire.common import Metadata, Quantities, Wire, read_resources
+from muster.kube.wire.nesting import shallow
+from muster.model import limits
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangKey, GangSpec, Membership, PodGroup, Progress
 from muster.model.resources import largest
@@ -83,12 +85,14 @@ class Adapter(ABC):
 
     def read_pod_group(self, raw: bytes | msgspec.Raw) -> PodGroup:
         """A PodGroup with a malformed spec is read too, so that its pods can say what is wrong."""
-        wire = msgspec.json.decode(raw, type=_PodGroup)
+        # Its status is kept whole, and is later compared and written back.
+        wire = msgspec.json.decode(shallow(raw), type=_PodGroup)
         metadata, spec = wire.metadata, wire.spec or {}
         if isinstance(spec, dict):  # To Kubernetes, a null is a field that is not set.
             spec = {field: value for field, value in spec.items() if value is not None}
         try:
             settings = self.settings(metadata, spec)
+            limits.check_gang(settings)
         except (msgspec.ValidationError, InputError) as error:
             settings, spec = GangSpec(problem=invalid("The spec of its PodGroup", error)), {}
         group = PodGroup(

@@ -1,6 +1,7 @@
 """Koordinator: its annotations, the lightweight labels, and `scheduling.sigs.k8s.io`.
 
-Koordinator replaces a malformed optional value with the default, and so does this.
+Koordinator replaces a malformed optional value with the default, and so does this. A gang group
+that is over a limit is refused, since to drop it would split the group.
 """
 
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from muster.kube.dialects import settings
 from muster.kube.dialects.adapter import Adapter, CommonSpec, Report, placed_in, pods_in
 from muster.kube.dialects.scheduler_plugins import FINAL_PHASES, late_phase, status_with
 from muster.kube.wire.common import Metadata
+from muster.model import limits
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangSpec, MatchPolicy, Membership, PodGroup, Progress
@@ -79,10 +81,14 @@ def _shared_settings(metadata: Metadata) -> GangSpec:
     """The annotations that work on a pod and on a PodGroup alike."""
     annotations = metadata.annotations
     policy = annotations.get(f"{_OWN}/match-policy") or annotations.get(f"{_SIG}/match-policy", "")
+    try:
+        group = _optional(metadata, "groups", lambda text: _gang_ids(text, metadata.namespace))
+    except limits.LimitError as error:
+        return GangSpec(problem=settings.invalid(f"{_OWN}/groups", error))
     return GangSpec(
         total_members=_optional(metadata, "total-number", settings.whole_number),
         mode=_optional(metadata, "mode", settings.mode),
-        gang_group=_optional(metadata, "groups", lambda text: _gang_ids(text, metadata.namespace)),
+        gang_group=group,
         match_policy=MatchPolicy(policy)
         if policy in tuple(MatchPolicy)
         else MatchPolicy.ONCE_SATISFIED,
@@ -91,7 +97,9 @@ def _shared_settings(metadata: Metadata) -> GangSpec:
 
 def _gang_ids(text: str, namespace: str) -> tuple[str, ...] | None:
     """Any text may name a gang here. To drop the list for an odd one would split the group."""
+    limits.ANNOTATION_LENGTH.check(len(text))
     ids = {name if "/" in name else f"{namespace}/{name}" for name in settings.json_names(text)}
+    limits.GANG_GROUP_SIZE.check(len(ids))
     return tuple(sorted(ids)) or None
 
 
@@ -99,5 +107,7 @@ def _optional(metadata: Metadata, name: str, read: Callable[[str], T]) -> T | No
     text = metadata.annotations.get(f"{_OWN}/{name}")
     try:
         return None if text is None else read(text)
+    except limits.LimitError:
+        raise
     except InputError:
         return None

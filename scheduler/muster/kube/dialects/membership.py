@@ -9,6 +9,7 @@ from muster.kube.dialects.scheduler_plugins import SchedulerPlugins
 from muster.kube.dialects.settings import POD_GROUP, gang_name, invalid, read_settings
 from muster.kube.dialects.volcano import Volcano, role_of
 from muster.kube.wire.common import Metadata
+from muster.model import limits
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangSpec, Membership
@@ -32,8 +33,12 @@ def read_membership(pod: Metadata, scheduler_name: str) -> tuple[Membership | No
     except InputError as error:
         return None, GangSpec(problem=invalid(POD_GROUP, error))
     if named is not None:
+        role = role_of(pod)
+        if len(named.name) > limits.NAME_LENGTH.most or len(role) > limits.NAME_LENGTH.most:
+            what = f"The name of the gang or role of pod {pod.key}"
+            return None, GangSpec(problem=invalid(what, f"it has {limits.NAME_LENGTH.complaint}"))
         spec = settings if named.spec == _NOTHING_STATED else settings.over(named.spec)
-        return structs.replace(named, spec=spec, role=role_of(pod)), spec
+        return structs.replace(named, spec=spec, role=role), spec
     of_gangs = (settings.min_member, settings.mode, settings.wait_seconds, settings.repair_seconds)
     if settings.problem or not any((*of_gangs, settings.gang_group)):
         return None, settings

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from muster.kube.wire.common import Metadata, seconds_of, timestamp
+from muster.model import limits
 from muster.model.causes import Cause, Reason
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError, quoted
@@ -48,6 +49,9 @@ def read_settings(metadata: Metadata) -> GangSpec:
     )
     if QUEUE in metadata.labels and QUEUE not in metadata.annotations:
         stated += ((QUEUE, metadata.labels[QUEUE]),)
+    for key, text in stated:  # Before the cache, which would keep the text.
+        if len(text) > limits.ANNOTATION_LENGTH.most:
+            return GangSpec(problem=invalid(key, f"it has {limits.ANNOTATION_LENGTH.complaint}"))
     labelled = tuple(filter(_is_setting, metadata.labels))
     return _read(metadata.namespace, stated, labelled)
 
@@ -128,6 +132,7 @@ def _is_setting(key: str) -> bool:
 def _gang_ids(text: str, namespace: str) -> tuple[str, ...]:
     """Each name in a JSON array, or between commas, as "namespace/name"."""
     names = json_names(text) if text.lstrip().startswith("[") else text.split(",")
+    limits.GANG_GROUP_SIZE.check(len(set(names)))
     parts = (name.strip().split("/", 1) for name in names)
     return tuple(sorted({"/".join(map(gang_name, [namespace, *each][-2:])) for each in parts}))
 

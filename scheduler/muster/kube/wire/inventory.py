@@ -5,6 +5,7 @@ import re
 import msgspec
 
 from muster.kube.wire.common import Metadata
+from muster.model import limits
 from muster.model.errors import InputError, quoted
 from muster.model.gpus import DEFAULT_MOST_CLIENTS, GPU, SlicedNode
 from muster.model.profiles import MIB_PER_GB, ProfileName, extract_profile_name
@@ -14,8 +15,6 @@ OPT_IN_LABELS = ("muster.dev/gpu-slicing", "nos.nebuly.com/gpu-partitioning")
 INVENTORY = "muster.dev/gpu-inventory"
 # Written by the scheduler, one key for each size, so that no write needs to read first.
 SIZE_PREFIX = "slices.muster.dev/"
-
-_MOST_CARDS = 256
 
 
 class Card(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -77,9 +76,10 @@ def labelled_size(node: Metadata) -> tuple[int, ...]:
 def _from_inventory(text: str) -> SlicedNode:
     try:
         inventory = msgspec.json.decode(text, type=Inventory)
-    except (msgspec.MsgspecError, UnicodeError) as error:
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise InputError(f"the annotation {INVENTORY} cannot be read: {error}") from error
     cards = inventory.cards
+    limits.CARDS.check(len(cards))
     if inventory.problem:
         raise InputError(inventory.problem)
     if not len({card.uuid for card in cards}) == len({card.index for card in cards}) == len(cards):
@@ -113,6 +113,6 @@ def _from_labels(labels: dict[str, str]) -> SlicedNode:
 
     count, memory_mib = int(label("count", "[0-9]{1,9}")), int(label("memory", "[1-9][0-9]{0,11}"))
     model = label("product", ".+")
-    if count > _MOST_CARDS:
-        raise InputError(f"the label nvidia.com/gpu.count is {count}, which is over {_MOST_CARDS}")
+    if count > (most := limits.CARDS.most):
+        raise InputError(f"the label nvidia.com/gpu.count is {count}, which is over {most}")
     return SlicedNode(tuple(GPU(model, index, memory_mib // MIB_PER_GB) for index in range(count)))

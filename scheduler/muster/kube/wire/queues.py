@@ -5,10 +5,11 @@ from typing import Annotated, Any
 import msgspec
 
 from muster.kube.wire.common import Metadata, Quantities, Selector, Wire, read_milli
+from muster.model import limits
 from muster.model.catalog import DisruptionBudget
 from muster.model.errors import InputError
 from muster.model.queues import GPU_PARTS, Queue, format_quota
-from muster.model.resources import GPU, Resources, from_milli
+from muster.model.resources import GPU, LARGEST_AMOUNT, Resources, from_milli
 
 QUEUE_API = "muster.dev/v1"
 
@@ -62,6 +63,7 @@ def read_queue(raw: bytes | msgspec.Raw) -> Queue:
     wire = msgspec.json.decode(raw, type=_Queue)
     try:
         spec = msgspec.convert(wire.spec or {}, _QueueSpec)
+        limits.RESOURCE_NAMES.check(len(spec.guarantee.keys() | spec.limit.keys()))
         guarantee, limit = read_quota(spec.guarantee), read_quota(spec.limit)
     except (msgspec.ValidationError, InputError) as error:
         return Queue(wire.metadata.name, problem=str(error))
@@ -83,7 +85,7 @@ def write_quota(amounts: Resources) -> dict[str, str]:
 
 def read_quota(quantities: Quantities) -> dict[str, int]:
     milli = read_milli(quantities)
-    gpus = {GPU: milli[GPU] * (GPU_PARTS // 1000)} if GPU in milli else {}
+    gpus = {GPU: min(milli[GPU] * (GPU_PARTS // 1000), LARGEST_AMOUNT)} if GPU in milli else {}
     return dict.fromkeys(milli, 0) | from_milli(milli) | gpus
 
 

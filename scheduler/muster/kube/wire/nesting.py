@@ -1,0 +1,45 @@
+"""The API server stores JSON that is nested deeper than Python can decode, or even skip.
+
+Anyone who may write a PodGroup can store such an object. Muster reads nothing that deep, so the
+deep parts are dropped and the object is read like any other.
+"""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+
+from muster.model import limits
+
+T = TypeVar("T")
+
+# The closing quote is optional, or a line that is cut inside a string would take quadratic time.
+_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(?P<opens>[\[{])|(?P<closes>[\]}])', re.DOTALL)
+
+
+def at_any_depth(read: Callable[[bytes | msgspec.Raw], T], raw: bytes | msgspec.Raw) -> T:
+    """What `read` makes of JSON. An ordinary object costs nothing extra."""
+    try:
+        return read(raw)
+    except RecursionError:
+        return read(shallow(raw))
+
+
+def shallow(raw: bytes | msgspec.Raw) -> bytes:
+    """The JSON with null in place of each array or object that lies past the nesting limit."""
+    data, most = bytes(raw), limits.NESTING.most
+    if data.count(b"{") + data.count(b"[") <= most:
+        return data
+    kept, start, depth = [], 0, 0
+    for token in _TOKEN.finditer(data):
+        if token.lastgroup == "opens":
+            depth += 1
+            if depth == most + 1:
+                kept += [data[start : token.start()], b"null"]
+                start = len(data)
+        elif token.lastgroup == "closes":
+            if depth == most + 1:
+                start = token.end()
+            depth -= 1
+    return b"".join([*kept, data[start:]])

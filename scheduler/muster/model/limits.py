@@ -1,0 +1,79 @@
+"""Every limit on what one object or file may ask of Muster. docs/limits.md states them."""
+
+from msgspec import Struct
+
+from muster.model.constraints import Shape
+from muster.model.errors import InputError
+from muster.model.gangs import GangSpec
+from muster.model.selectors import LabelSelector, NodeTerm
+
+
+class LimitError(InputError):
+    """Input that may be well formed, but is too large."""
+
+
+class Limit(Struct, frozen=True):
+    most: int
+    what: str
+
+    @property
+    def complaint(self) -> str:
+        """It leaves out the count, so that a waiting pod's condition stays as the count grows."""
+        return f"more than {self.most:,} {self.what}, which is Muster's limit"
+
+    def check(self, count: int) -> None:
+        if count > self.most:
+            raise LimitError(f"it has {self.complaint}")
+
+
+GANG_SIZE = Limit(20_000, "members")
+GANG_GROUP_SIZE = Limit(100, "gangs")
+ROLES = Limit(1_000, "role minimums")
+TOPOLOGY_KEYS = Limit(16, "topology keys")
+NAME_LENGTH = Limit(253, "characters")
+ANNOTATION_LENGTH = Limit(32_768, "characters")
+
+RESOURCE_NAMES = Limit(64, "kinds of resource")
+POD_TERMS = Limit(100, "pod affinity and spread terms")
+EXPRESSIONS = Limit(5_000, "selector terms and expressions")
+SELECTOR_VALUES = Limit(20_000, "selector values")
+TOLERATIONS = Limit(1_000, "tolerations")
+HOST_PORTS = Limit(2_000, "host ports")
+CLAIMS = Limit(256, "volume claims")
+
+QUEUE_DEPTH = Limit(32, "levels")
+CARDS = Limit(256, "cards")
+
+FILE_BYTES = Limit(512 * 2**20, "bytes")
+NESTING = Limit(100, "levels")
+ALIASED_VALUES = Limit(5_000_000, "values")
+ALIASED_TEXT = Limit(256 * 2**20, "characters")
+
+
+def check_gang(spec: GangSpec) -> None:
+    GANG_SIZE.check(spec.min_member or 0)
+    ROLES.check(len(spec.role_minimums or ()))
+    RESOURCE_NAMES.check(len(spec.min_resources or ()))
+    TOPOLOGY_KEYS.check(len(spec.required_topology or ()) + len(spec.preferred_topology or ()))
+    if spec.nodes:
+        _check_selectors(list(spec.nodes), [])
+
+
+def check_shape(shape: Shape) -> None:
+    RESOURCE_NAMES.check(len(shape.requests) - 1)  # Every pod also takes one of `pods`.
+    TOLERATIONS.check(len(shape.tolerations))
+    HOST_PORTS.check(len(shape.host_ports))
+    CLAIMS.check(len(shape.claims))
+    terms = [*shape.affinity, *shape.anti_affinity, *(term for _, term in shape.preferred_pods)]
+    POD_TERMS.check(len(terms) + len(shape.spread))
+    selectors = [shape.node_selector, *(each.selector for each in shape.spread)]
+    selectors += (each for term in terms for each in (term.selector, term.namespace_selector))
+    nodes = [*(shape.required_nodes or ()), *(term for _, term in shape.preferred_nodes)]
+    _check_selectors(nodes, selectors)
+
+
+def _check_selectors(nodes: list[NodeTerm], selectors: list[LabelSelector | None]) -> None:
+    expressions = [each for term in nodes for each in term.match_expressions + term.match_fields]
+    expressions += (each for selector in selectors if selector for each in selector.requirements)
+    EXPRESSIONS.check(len(nodes) + len(expressions))
+    SELECTOR_VALUES.check(sum(len(each.values) for each in expressions))

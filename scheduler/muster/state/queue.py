@@ -7,6 +7,9 @@ one for each gang.
 
 If the scout comes back with another cause, the rest follow to be told it too. A big cohort does so
 only now and then, or a busy cluster would keep thousands of conditions flipping.
+
+Refusals cost a tenant no share, so by share alone a backlog that fits nowhere would keep its turn
+until all of it had been tried. So a tenant with many refusals in one backlog lets the others pass.
 """
 
 from collections.abc import Callable, Hashable, Mapping
@@ -26,6 +29,7 @@ Picker: TypeAlias = Callable[[Mapping[Tenant, Heap]], Tenant]
 
 _BIG_COHORT = 50
 _RETOLD_PER_SECOND = 10
+REFUSALS_PER_TURN = 64
 
 
 @dataclass(eq=False, slots=True)
@@ -55,6 +59,7 @@ class PriorityQueue:
         self._asleep: dict[Change, dict[_Cohort, None]] = {}
         self._tried: tuple[GangKey, _Cohort | None] | None = None
         self._outdated: dict[_Cohort, float] = {}  # When each is to be told its new cause.
+        self._refusals: dict[Tenant, int] = {}  # Since the tenant last had nothing to try.
 
     def __bool__(self) -> bool:
         return bool(self._heaps)
@@ -71,7 +76,11 @@ class PriorityQueue:
         request = tenant, asks, refusal.cause.reason, refusal.wake_on
         signature = request, refusal.cause.key
         cohort = self._cohorts.get(signature)
-        scouted = self._tried[1] if self._tried and self._tried[0] == key else None
+        scouted = None
+        if self._tried and self._tried[0] == key:
+            scouted = self._tried[1]
+            if tenant in self._heaps:
+                self._refusals[tenant] = self._refusals.get(tenant, 0) + 1
         if scouted and scouted is not cohort and scouted.request == request:
             due = scouted.since + len(scouted.parked) / _RETOLD_PER_SECOND
             if len(scouted.parked) >= _BIG_COHORT and now < due:
@@ -104,7 +113,7 @@ class PriorityQueue:
 
     def pop(self) -> tuple[GangKey, Rank, float]:
         """The next gang, its rank, and since when it has been waiting for this attempt."""
-        rank, key = self._heaps[self._picker(self._heaps)][0]
+        rank, key = self._heaps[self._picker(self._contenders())][0]
         entry = self._entries[key]
         self._tried = key, entry.cohort
         self.remove(key)
@@ -124,6 +133,17 @@ class PriorityQueue:
         if not cohort.parked and cohort.scout is None:
             del self._cohorts[cohort.signature], self._asleep[cohort.wake_on][cohort]
 
+    def _contenders(self) -> Mapping[Tenant, Heap]:
+        """Of the tenants with the most urgent gangs, those that have wasted the fewest turns."""
+        if len(self._heaps) == 1 or max(self._refusals.values(), default=0) < REFUSALS_PER_TURN:
+            return self._heaps
+        order = {
+            tenant: (heap[0][0][0], self._refusals.get(tenant, 0) // REFUSALS_PER_TURN)
+            for tenant, heap in self._heaps.items()
+        }
+        first = min(order.values())
+        return {tenant: heap for tenant, heap in self._heaps.items() if order[tenant] == first}
+
     def _send_scout(self, cohort: _Cohort) -> None:
         if cohort.parked:
             _, cohort.scout = cohort.parked.pop(0)
@@ -140,3 +160,4 @@ class PriorityQueue:
         self._heaps[entry.tenant].remove(entry.item)
         if not self._heaps[entry.tenant]:
             del self._heaps[entry.tenant]
+            self._refusals.pop(entry.tenant, None)

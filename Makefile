@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock --editable
 
-.PHONY: demo test test-node test-gpu lint bench bench-queues bench-packing lock
+.PHONY: demo test test-node test-gpu soak lint bench bench-queues bench-packing lock
 
 demo: .venv/demo.stamp  ## Run the demo; ARGS=--keep leaves its cluster up
 	$(BIN)/muster demo $(ARGS)
@@ -15,6 +15,9 @@ test-node: .venv/dev.stamp  ## Run the agent under a real kubelet and containerd
 
 test-gpu: .venv/dev.stamp  ## Check discovery and memory caps on a real NVIDIA card
 	$(BIN)/pytest tests/gpu $(ARGS)
+
+soak: .venv/dev.stamp  ## Inject 500 faults or more, and watch memory; see docs/failures.md
+	$(BIN)/python -m tests.chaos.soak $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

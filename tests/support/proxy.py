@@ -32,9 +32,10 @@ class Call:
         self.request = request
         self._upstream = upstream
 
-    def send(self):
-        """Pass the request on to the API server."""
+    def send(self, token=None):
+        """Pass the request on to the API server, with its own token or another."""
         headers = _passed_on(self.request.headers)
+        headers |= {"Authorization": f"Bearer {token}"} if token else {}
         return self._upstream.request(
             self.method, self.request.rel_url, data=self.body, headers=headers
         )
@@ -91,7 +92,7 @@ async def cut_mid_line(call):
     return response
 
 
-@dataclass
+@dataclass(eq=False)
 class Rule:
     fault: Callable
     when: Callable
@@ -117,15 +118,20 @@ class Proxy:
         self._rules.append(Rule(fault, when, times))
         return self._rules[-1]
 
-    def hang_up(self):
+    def remove(self, rule):
+        self._rules.remove(rule)
+
+    def hang_up(self, when=lambda call: True):
         """Drop the calls that are open now."""
-        for call in self._open:
+        for call in filter(when, self._open):
             call.hang_up()
 
-    def silence(self):
+    def silence(self, when=lambda call: True):
         """Leave the calls that are open now connected, and never send them another byte."""
-        for call in self._open:
+        calls = list(filter(when, self._open))
+        for call in calls:
             call.silenced = True
+        return calls
 
     async def handle(self, request):
         call = Call(request, await request.read(), self._upstream)

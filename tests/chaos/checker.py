@@ -1,0 +1,174 @@
+"""Holds the API server's history to Muster's guarantees. It shares no code with Muster.
+
+`violations` are what went wrong for good. `unsettled` is what may be so for a while, but must
+pass once the faults have stopped. Each is a line that begins with the name of its rule.
+"""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from tests.chaos.room import Pod, Room
+
+CARD_GB = 80
+# Muster deletes a pod with the pod's own grace period, and nobody else here does.
+MUSTERS_GRACE = 30
+
+
+@dataclass
+class Job:
+    """A gang, or a plain pod. A run lasts while any of its pods is bound."""
+
+    pods: dict = field(default_factory=dict)
+    started: bool = False  # This run has had its quorum.
+    late: bool = False  # One of its binds landed in a later epoch.
+    lost_bound: bool = False  # To someone other than Muster.
+    first_loss: int | None = None  # The epoch in which it first lost a pod to anyone.
+    doomed: set = field(default_factory=set)  # Bound when it was seen below its quorum.
+
+    @property
+    def bound(self):
+        return [pod for pod in self.pods.values() if pod.counts]
+
+    @property
+    def pending(self):
+        return [pod for pod in self.pods.values() if pod.pending]
+
+
+class Checker:
+    def __init__(self):
+        self.violations = []
+        self.seen = Counter()
+        self.jobs = defaultdict(Job)
+        self._room = Room(CARD_GB)
+        self._epoch = 0
+        self._terms = []  # (when it began, holder)
+        self._placed = {}  # The pods that take room.
+        self._late = set()
+        self._nominees = set()  # The (queue, priority) of each pod that has been nominated.
+
+    def read(self, events):
+        for change, manifest in events:
+            name = manifest["metadata"]["name"]
+            match manifest["kind"]:
+                case "Node":
+                    self._room.nodes[name] = manifest
+                case "Queue":
+                    self._room.queues[name] = manifest
+                case "Lease":
+                    self._lease(manifest["spec"])
+                case "Pod" if manifest["spec"]["schedulerName"] == "muster":
+                    self._pod(Pod.of(manifest), gone=change == "DELETED")
+
+    def read_requests(self, requests):
+        """Each bind or eviction as (when it began, whose it was, what it was)."""
+        for at, identity, what in requests:
+            begun = bisect_right(self._terms, at, key=lambda term: term[0])
+            if not begun or self._terms[begun - 1][1] != identity:
+                self.violations.append(f"lease: {identity} began {what} without the Lease")
+
+    def unsettled(self):
+        over = self._room.overfull(self._placed.values())
+        return [
+            *(f"room: {place} is left over by {float(by):g}" for place, by in over.items()),
+            *(f"gang: {name} is left partly bound" for name in self._half_bound()),
+            *(f"placed: {name} fits, but waits" for name in self._waiting() if self._fits(name)),
+        ]
+
+    def hopeless(self):
+        """The waiting pods that have no room, unless they are owed a verdict as half-bound."""
+        names = self._waiting() - self._half_bound()
+        return [pod for name in names if not self._fits(name) for pod in self.jobs[name].pending]
+
+    def at_rest(self):
+        pods = (pod for job in self.jobs.values() for pod in job.pods.values())
+        return all(pod.node and pod.grace is None for pod in pods)
+
+    def _lease(self, spec):
+        self._epoch, holder = spec.get("leaseTransitions", 0), spec.get("holderIdentity")
+        term = datetime.fromisoformat(spec["acquireTime"]).timestamp(), holder
+        if holder and term not in self._terms[-1:]:
+            self._terms.append(term)
+            self.seen["terms"] += 1
+
+    def _pod(self, pod, *, gone):
+        job = self.jobs[pod.job]
+        old = job.pods.get(pod.uid)
+        if old and old.grace is None and not old.finished and (gone or pod.grace is not None):
+            self._deletion(job, pod)
+        if pod.nominated:
+            self._nominees.add((pod.queue, pod.priority))
+        job.pods[pod.uid] = self._placed[pod.uid] = pod
+        if gone or not pod.takes_room:
+            del self._placed[pod.uid]
+        if gone:
+            del job.pods[pod.uid]
+        elif pod.node and not (old and old.node):
+            self._bind(job, pod)
+        if not job.bound:
+            job.started = False
+        if not job.pods:
+            del self.jobs[pod.job]
+
+    def _bind(self, job, pod):
+        self.seen["binds"] += 1
+        job.started |= len(job.bound) >= pod.quorum
+        if pod.epoch < self._epoch:
+            self.seen["late binds"] += 1
+            self._late.add(pod.uid)
+            job.late = True
+        if self._room.overfull(self._placed.values()):
+            timely = [each for each in self._placed.values() if each.uid not in self._late]
+            others = self._room.overfull(each for each in timely if each is not pod)
+            for place, by in self._room.overfull(timely).items():
+                if by > others.get(place, 0):
+                    self.violations.append(f"room: {pod.name} put {place} over by {float(by):g}")
+            self.seen["late binds that overcommitted"] += pod.uid in self._late
+
+    def _deletion(self, job, pod):
+        if job.first_loss is None:
+            job.first_loss = self._epoch
+        if pod.grace != MUSTERS_GRACE:
+            job.lost_bound |= bool(pod.node)
+        elif pod.disruption == "PreemptionByScheduler" and self._has_claimant(pod):
+            self.seen["evictions"] += 1
+        elif job.late:
+            self.seen["pods of late gangs taken back"] += 1
+        elif not job.started:
+            self.seen["half-bound pods released"] += 1
+        elif pod.repairs and (pod.uid in job.doomed or len(job.bound) < pod.quorum):
+            self.seen["damaged pods released"] += 1
+        else:
+            self.violations.append(f"gang: {pod.job} had started, and lost {pod.name} to Muster")
+        # A release that is under way may be crossed by a replacement's bind.
+        left = {each.uid for each in job.bound} - {pod.uid}
+        if len(left) < pod.quorum:
+            job.doomed |= left
+
+    def _has_claimant(self, victim):
+        return any(
+            priority > victim.priority
+            if queue == victim.queue
+            else "guarantee" in self._room.queues[queue]["spec"]
+            for queue, priority in self._nominees
+        )
+
+    def _half_bound(self):
+        """Where the pods left cannot prove that a gang never started, Muster must spare it."""
+        return {
+            name
+            for name, job in self.jobs.items()
+            if job.bound and not job.started
+            if not job.lost_bound and job.first_loss in (None, self._epoch)
+        }
+
+    def _waiting(self):
+        return {name for name, job in self.jobs.items() if job.pending}
+
+    def _fits(self, name):
+        job = self.jobs[name]
+        pod = job.pending[0]
+        needed = max(pod.quorum - len(job.bound), 1)
+        others = list(self._placed.values())
+        return needed <= len(job.pending) and self._room.fits(pod, needed, others)

@@ -1,0 +1,119 @@
+"""A churning mix of gangs, slices and plain pods, in queues that evict from each other.
+
+It plays the jobs' controllers too: a gang's lost pods are replaced. Like the kubelet, it talks to
+an API server that no fault touches, so work goes on changing while Muster is cut off.
+"""
+
+import itertools
+from collections import deque
+from contextlib import suppress
+
+import anyio
+
+from muster.kube.client import ApiError
+from muster.sandbox.definitions import queue_definition
+from tests.chaos.checker import CARD_GB
+from tests.support.manifests import gang, node, pod, queue, slice_of, sliced_node
+
+MAIN = {"pool": "main"}
+NODES = [
+    *(node(f"n{at}", gpus=4, cpu="12", labels=MAIN) for at in range(6)),
+    *(sliced_node(f"s{at}", 2, gb=CARD_GB, cpu="16", labels=MAIN) for at in range(3)),
+]
+QUEUES = [
+    queue("science", limit=22),
+    queue("vision", parent="science", guarantee=8, limit=14),
+    queue("speech", parent="science", guarantee=6),
+    queue("serving", guarantee=6, limit=12),
+    queue("batch", limit={"nvidia.com/gpu": 16, "cpu": 30}),
+]
+PRIORITIES = {"low": 0, "middle": 10, "high": 20}
+_MOST_JOBS = 24
+# Names come round again, as they do in life, and so the bounded store of traces fills early.
+_NAMES = 60
+
+
+class Workload:
+    def __init__(self, api, checker, random):
+        self._api = api
+        self._checker = checker
+        self._random = random
+        self._serial = itertools.count()
+        self._names = deque(f"job{at}" for at in range(_NAMES))
+        self._jobs = {}  # By label: its name, its size, and a function that makes one more pod.
+
+    async def set_up(self):
+        classes = (
+            {
+                "apiVersion": "scheduling.k8s.io/v1",
+                "kind": "PriorityClass",
+                "metadata": {"name": name},
+                "value": value,
+            }
+            for name, value in PRIORITIES.items()
+        )
+        await self._api.create_all([queue_definition(), *classes, *NODES, *QUEUES])
+
+    async def step(self):
+        """Replace what was lost, end some job and submit another."""
+        for label, (_, size, make) in list(self._jobs.items()):
+            job = self._checker.jobs.get(label)
+            live = [each for each in job.pods.values() if each.grace is None] if job else []
+            if not live or all(each.finished for each in live):
+                await self._end(label)
+            elif len(live) < size and self._random.random() < 0.3:
+                await self._api.create_all([make() for _ in range(size - len(live))])
+        # To end a gang that is partly bound would hide whether Muster ever does.
+        jobs = {label: self._checker.jobs[label] for label in self._jobs}
+        endable = [label for label, job in jobs.items() if job.started or not job.bound]
+        if len(self._jobs) >= _MOST_JOBS and endable:
+            await self._end(self._random.choice(endable))
+        while self._names and (len(self._jobs) < _MOST_JOBS / 2 or self._random.random() < 0.6):
+            if len(self._jobs) < _MOST_JOBS + 2:
+                await self._submit()
+
+    async def delete(self, name, *, grace=1):
+        path = await self._api.path("Pod", name)
+        with suppress(ApiError):
+            await self._api.call("DELETE", path, {"gracePeriodSeconds": grace})
+
+    async def delete_all(self, **selectors):
+        for each in await self._api.list("Pod", **selectors):
+            await self.delete(each["metadata"]["name"])
+
+    async def replace_node(self, name):
+        """Delete a node, collect its pods as the control plane would, and bring it back."""
+        await self._api.delete("Node", name)
+        await anyio.sleep(0.3)
+        await self.delete_all(fieldSelector=f"spec.nodeName={name}")
+        await self._api.create(next(each for each in NODES if each["metadata"]["name"] == name))
+
+    async def _end(self, label):
+        self._names.append(self._jobs.pop(label)[0])
+        await self.delete_all(labelSelector=f"job={label}")
+
+    async def _submit(self):
+        choose, name = self._random.choice, self._names.popleft()
+        label = f"{name}.{next(self._serial)}"
+        size = choose([1, 1, 2, 3, 4, 6])
+        gpus, slices = choose([(1, {}), (1, {}), (2, {}), (0, slice_of(choose([10, 20, 40])))])
+        options = {
+            "requests": {"cpu": choose([1, 2, 3]), **slices},
+            "labels": {"job": label, "muster.dev/queue": choose(QUEUES[1:])["metadata"]["name"]},
+            "priorityClassName": choose(list(PRIORITIES)),
+            "nodeSelector": MAIN,
+        }
+        settings = {"wait-time": "3s", "mode": choose(["Strict", "Strict", "NonStrict"])}
+        settings |= choose([{}, {}, {"repair-timeout": "2s"}])
+        quorum = choose([size, size, max(size - 2, 2)])
+        runtime = choose([{}, {"muster.dev/simulated-runtime": "2s"}])
+
+        def make():
+            at = next(self._serial)
+            if size == 1:
+                return pod(name if at % 2 else f"{name}-{at}", gpus, annotations=runtime, **options)
+            return gang(name, [gpus], quorum=quorum, first=at, settings=settings, **options)[0]
+
+        self._jobs[label] = name, size, make
+        with suppress(ApiError):  # Its namesake may not have gone yet.
+            await self._api.create_all([make() for _ in range(size)])

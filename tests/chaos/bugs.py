@@ -55,5 +55,5 @@ def never_wakes():
 
 
 if __name__ == "__main__":
-    globals()[sys.argv.pop(1).replace("-", "_")]()
+    globals()[sys.argv.pop(1)]()
     main()

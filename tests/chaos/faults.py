@@ -10,13 +10,14 @@ from aiohttp import web
 
 from tests.chaos.checker import CARD_GB
 from tests.chaos.replicas import is_bind, is_eviction, is_pod_watch
-from tests.chaos.workload import MAIN, NODES
+from tests.chaos.workload import MAIN
 from tests.support.manifests import gang, node, pod, queue, slice_of, sliced_node
 from tests.support.proxy import answer, cut_mid_line, hang, lose_answer, relay
 from tests.support.waiting import eventually
 
 _serial = itertools.count()
 _EXPIRED = {"type": "ERROR", "object": {"code": 410, "reason": "Expired", "message": "too old"}}
+_RENEW_DEADLINE_SECONDS = 10
 _CHANCE_SECONDS = 1.5  # For a call to come that a fault can spoil.
 
 
@@ -36,8 +37,14 @@ async def _until(check, seconds):
         return await eventually(check, within_seconds=seconds)
 
 
+def _is_staged(call):
+    """An upheaval has its own plans for these."""
+    return is_bind(call) and call.path.split("/")[-2].startswith(("late", "cut", "rival"))
+
+
 async def _spoil(run, fault, when, *, times=None, reconnect=False):
-    with _injected(run.replicas, fault, when=when, times=times or run.random.randint(1, 5)) as hit:
+    terms = {"when": lambda call: when(call) and not _is_staged(call)}
+    with _injected(run.replicas, fault, times=times or run.random.randint(1, 5), **terms) as hit:
         for replica in run.replicas if reconnect else ():
             replica.proxy.hang_up(lambda call: is_pod_watch(call) and not call.silenced)
         if await _until(hit, _CHANCE_SECONDS):
@@ -98,23 +105,25 @@ async def pod_deleted(run):
         await run.workload.delete(call.path.split("/")[-2], grace=0)
         return await relay(call)
 
-    return await _spoil(run, delete_first, lambda c: is_bind(c) and "/job" in c.path, times=1)
+    return await _spoil(run, delete_first, is_bind, times=1)
 
 
 async def node_deleted(run):
     """While a bind to it is on its way."""
-    names, targets = {each["metadata"]["name"] for each in NODES}, []
+    targets = []
 
     async def delay(call):
         targets.append(json.loads(call.body)["target"]["name"])
         await anyio.sleep(0.4)
         return await relay(call)
 
-    with _injected(run.replicas, delay, when=is_bind, times=1) as hit:
+    with _injected(
+        run.replicas, delay, when=lambda c: is_bind(c) and not _is_staged(c), times=1
+    ) as hit:
         await _until(hit, _CHANCE_SECONDS)
-    if struck := bool(targets) and targets[0] in names:
+    if targets:
         await run.workload.replace_node(targets[0])
-    return struck
+    return hit()
 
 
 async def collector_trouble(run):
@@ -154,7 +163,7 @@ async def kill_in_mid_gang(run):
         await _until(lambda: label in run.checker.jobs and run.checker.jobs[label].bound, 20)
         leader.service.kill()
     run.props.append(label)
-    await run.shorten_lease(1)
+    await run.shorten_lease()
     await run.restart(leader)
 
 
@@ -177,7 +186,7 @@ async def long_stall(run):
     await eventually(lambda: not any(call.request.transport for call in stalled), within_seconds=90)
 
 
-async def freeze_past_the_lease(run):
+async def freeze_past_the_lease(run, meanwhile=None):
     """Its binds in flight land late: on a node, a card and a limit that are taken by then."""
     leader, name, held = await run.leader(), f"late{next(_serial)}", []
     stage, late, rivals = _contest(name)
@@ -191,8 +200,12 @@ async def freeze_past_the_lease(run):
         await run.cluster.create_all(late)
         await _until(lambda: len({call.path for call in held}) == len(late), 30)
         await leader.freeze()
-    await run.shorten_lease(10)
+    past_its_deadline = anyio.current_time() + _RENEW_DEADLINE_SECONDS
     await run.cluster.create_all(rivals)
+    if meanwhile:
+        await meanwhile(run)
+    await anyio.sleep_until(past_its_deadline)
+    await run.shorten_lease()
     jobs, labels = run.checker.jobs, [each["metadata"]["labels"]["job"] for each in rivals]
     await _until(lambda: all(label in jobs and jobs[label].bound for label in labels), 60)
     await anyio.sleep(1)  # The API server keeps the times of binds in whole seconds.

@@ -99,18 +99,11 @@ class Replica:
         self.proxy = proxy
         self.identity = None
         self.requests = []
-        self.services = []
         self._cluster = cluster
         self._env = env
-        self._command = (
-            (sys.executable, "-m", "tests.chaos.bugs", planted) if planted else (MUSTER,)
-        )
+        self.planted = planted  # The bug that its next process has.
         proxy.inject(relay, when=self._note)
         self.start()
-
-    @property
-    def service(self):
-        return self.services[-1]
 
     @property
     def resident_mib(self):
@@ -119,7 +112,11 @@ class Replica:
 
     def start(self):
         workspace, kubeconfig = self._cluster.plane.workspace, self.proxy.kubeconfig
-        self.services.append(Service(workspace, kubeconfig, env=self._env, muster=self._command))
+        muster = (
+            (sys.executable, "-m", "tests.chaos.bugs", self.planted) if self.planted else (MUSTER,)
+        )
+        self.service = Service(workspace, kubeconfig, env=self._env, muster=muster)
+        self._cluster.programs.append(self.service.program)
 
     async def leads(self):
         with suppress(aiohttp.ClientError):

@@ -62,10 +62,10 @@ class Run:
 
         await eventually(is_up, within_seconds=PATIENCE_SECONDS)
 
-    async def shorten_lease(self, seconds):
+    async def shorten_lease(self):
         """Spare a short run some waiting. The holder must be sure to have stopped by then."""
         if self._hurried:
-            await self.cluster.patch("Lease", "muster", {"spec": {"leaseDurationSeconds": seconds}})
+            await self.cluster.patch("Lease", "muster", {"spec": {"leaseDurationSeconds": 1}})
 
     async def storm(self, *upheavals, lanes=2, until=lambda: True):
         """Churn under small faults while the upheavals happen, and then until `until` holds."""
@@ -77,17 +77,17 @@ class Run:
                 await self.workload.step()
                 await anyio.sleep(_STEP_SECONDS)
 
-        async def pester(kinds):
+        async def pester(kinds, random):
             while not over.is_set():
-                for fault in self.random.sample(kinds, len(kinds)):
+                for fault in random.sample(kinds, len(kinds)):
                     if not over.is_set():
                         self.struck[fault.__name__] += await fault(self)
-                        await anyio.sleep(self.random.uniform(0.2, 1))
+                        await anyio.sleep(random.uniform(0.2, 1))
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(churn)
             for lane in range(lanes):
-                tasks.start_soon(pester, faults.SMALL[lane::lanes])
+                tasks.start_soon(pester, faults.SMALL[lane::lanes], Random(self.random.random()))
             for upheaval in upheavals:
                 await upheaval(self)
                 self.struck[upheaval.__name__] += 1
@@ -193,7 +193,6 @@ async def open_run(cluster, seed, *, hurried=False, planted=None):
             run.replicas.append(
                 Replica(cluster, await stack.enter_async_context(opened), env, planted)
             )
-            stack.callback(lambda replica=run.replicas[-1]: replica.service.kill())
         for replica in run.replicas:
             await replica.service.ready()
         yield run

@@ -83,9 +83,12 @@ async def main(plane, options):
         print(*wrong[:20] or ["every rule held"], sep="\n")
         if wrong:
             kept = Path(tempfile.mkdtemp(prefix="muster-soak-"))
-            for service in (each for replica in run.replicas for each in replica.services):
-                shutil.copy(service.program.log_path, kept)
+            for program in cluster.programs:
+                shutil.copy(program.log_path, kept)
             print(f"the replicas' logs are in {kept}")
+        for program in cluster.programs:
+            program.kill()
+        cluster.programs.clear()  # Or their logs would be printed.
         return bool(wrong)
 
 

@@ -4,17 +4,26 @@ from tests.chaos import faults
 from tests.chaos.run import open_run
 
 
-async def test_every_rule_holds_under_every_fault(pristine_cluster):
+async def freeze_and_restart_the_api_server(run):
+    await faults.freeze_past_the_lease(run, meanwhile=faults.api_server_restart)
+
+
+async def test_every_rule_holds_under_every_fault_but_not_with_a_planted_bug(pristine_cluster):
     async with open_run(pristine_cluster, seed=1, hurried=True) as run:
-        await run.storm(
-            faults.freeze_past_the_lease,
-            faults.kill_in_mid_gang,
-            faults.api_server_restart,
-            until=lambda: all(run.struck[each.__name__] for each in faults.SMALL),
-        )
-        wrong = await run.rest()
-        print(run.struck, run.checker.seen)
-        pristine_cluster.programs += (s.program for each in run.replicas for s in each.services)
-    assert wrong == []
-    assert run.checker.seen["late binds that overcommitted"]
-    assert run.checker.seen["evictions"]
+        seen, violations = run.checker.seen, run.checker.violations
+
+        def all_has_happened():
+            return seen["evictions"] and all(run.struck[each.__name__] for each in faults.SMALL)
+
+        upheavals = freeze_and_restart_the_api_server, faults.kill_in_mid_gang
+        await run.storm(*upheavals, until=all_has_happened)
+        assert await run.rest() == []
+        assert seen["late binds that overcommitted"]
+
+        for replica in run.replicas:
+            replica.service.kill()
+        await run.shorten_lease()
+        run.replicas[0].planted = "forgets_bound_pods"
+        await run.restart(run.replicas[0])
+        await run.storm(lanes=0, until=lambda: violations)
+        assert violations[0].startswith("room: ")

@@ -150,3 +150,14 @@ def test_past_use_fades():
         return list(core.bound)
 
     assert (first_after(hours=1), first_after(hours=48)) == (["b"], ["a"])
+
+
+def test_a_slice_counts_toward_its_limit_while_its_node_is_missing():
+    half = {"requests": slice_of(40), "labels": {"muster.dev/queue": "team"}}
+    cluster = [sliced_node("n1", gb=80), sliced_node("n2", gb=80)]
+    core = Core(*cluster, queue("team", limit="0.5"), pod("first", **half))
+    core.delete("Node", core.bound["first"])
+    core.set_phase("Running", "first")
+    core.patch("Pod", "first", {"metadata": {"labels": {"changed": "yes"}}})
+    core.add(pod("second", **half))
+    assert list(core.bound) == ["first"]

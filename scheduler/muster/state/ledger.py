@@ -88,7 +88,9 @@ class Ledger:
         else:
             self._without_node[node_name][pod.uid] = pod
         if pod.queue:
-            self.accounts.add(Charge(pod, node_name, cost_on(pod, row.node if row else None)))
+            # A node that is missing may come back, so its pods must not count for nothing.
+            cost = cost_on(pod, row.node) if row else self.card_sizes.most(pod.requests)
+            self.accounts.add(Charge(pod, node_name, cost))
 
     def release(self, uid: str) -> None:
         if uid in self._charges:

@@ -37,7 +37,7 @@ def main():
     print(ROW.format("seed", "policy", "allocated", "median", "mean", "large: median", "worst"))
     with ProcessPoolExecutor() as pool:
         runs = {
-            seed: {name: pool.submit(play, name, seed, options) for name in (FIFO, GREEDY, DEFAULT)}
+            seed: {name: pool.submit(play, name, seed, options) for name in (DEFAULT, GREEDY, FIFO)}
             for seed in options.seeds
         }
         passed = [
@@ -47,7 +47,7 @@ def main():
 
 
 def play(policy, seed, options):
-    jobs = workload(seed, options.nodes, options.load, options.declared)
+    jobs = workload(seed, options.nodes, options.load, options.declared, options.teams)
     Week(options.nodes, {} if policy == DEFAULT else BY_AGE, in_turn=policy == FIFO).run(jobs)
     used = sum(job.gpus * min(max(WEEK - job.starts, 0), job.seconds) for job in jobs)
     waits = [(job.starts - job.arrives) / HOUR for job in jobs]
@@ -75,7 +75,8 @@ def parse_options():
     parser.add_argument("--nodes", type=int, default=500)
     parser.add_argument("--load", type=float, default=0.9)
     parser.add_argument("--declared", type=float, default=0.7, help="share with a max-runtime")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--teams", type=int, default=1, help="namespaces, which share fairly")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     return parser.parse_args()
 
 

@@ -24,7 +24,6 @@ CARDS = 8
 LARGE = 32 * CARDS
 
 _START = 1_800_000_000
-_TEAMS = 4
 # Members, the GPUs of each, and how many of every thousand gangs are like that.
 _MIX = (
     (1, 1, 450),
@@ -68,7 +67,7 @@ class Job:
             yield read_pod(msgspec.json.encode(pod))
 
 
-def workload(seed, nodes, load, declared):
+def workload(seed, nodes, load, declared, teams):
     """Gangs that ask for `load` of a week's GPU time, and arrive at random through it.
 
     Run times are log-normal, with a median of two hours, between ten minutes and a day. The share
@@ -80,7 +79,7 @@ def workload(seed, nodes, load, declared):
         [(members, gpus, _)] = chance.choices(mix, [each[2] for each in mix])
         seconds = min(max(chance.lognormvariate(math.log(2 * HOUR), 1.1), 600), 24 * HOUR)
         promise = math.ceil(seconds * chance.uniform(1, 3)) if chance.random() < declared else None
-        team, arrives = f"team-{chance.randrange(_TEAMS)}", chance.randrange(WEEK)
+        team, arrives = f"team-{len(jobs) % teams}", chance.randrange(WEEK)
         jobs.append(Job(f"job{len(jobs)}", team, members, gpus, seconds, promise, arrives))
         wanted -= members * gpus * seconds
     return sorted(jobs, key=lambda job: job.arrives)

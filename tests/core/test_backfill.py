@@ -1,7 +1,11 @@
 """`reserve`: room set aside for the head of the line, and the gaps that others may use."""
 
+import json
+from collections import Counter
+
 import pytest
 
+from muster.model.placements import PLACEMENT
 from tests.support.core import Core
 from tests.support.manifests import gang, node, nodes, pod, queue
 
@@ -105,3 +109,38 @@ def test_a_long_drain_outlasts_the_limit_on_holds():
     core.wait(600 * MINUTE)
     core.delete("Pod", "slow")
     assert sorted(core.bound) == ["big-0", "big-1"]
+
+
+def test_weights_hold_when_every_team_has_room_set_aside():
+    core = Core(*nodes(9, 1), queue("a", weight=3), queue("b"))
+    jobs = ((team, f"{team}{number}") for number in range(60) for team in "ab")
+    core.add(*(p for team, name in jobs for p in gang(name, [1, 1], settings={"queue": team})))
+    ran = Counter()
+    for _ in range(48):
+        core.wait(5 * MINUTE)
+        oldest = min(core.bound, key=lambda name: placement_of(core, name))
+        ran[oldest[0]] += 1
+        for name in (oldest, oldest[:-1] + "1"):
+            core.delete("Pod", name)
+    assert 2.5 <= ran["a"] / ran["b"] <= 3.5
+
+
+def placement_of(core, name):
+    return json.loads(core.objects["Pod", name]["metadata"]["annotations"][PLACEMENT])["at"], name
+
+
+def test_room_that_comes_free_elsewhere_takes_the_place_of_the_slowest():
+    core = Core(*nodes(3, 1), timed("a", 10), timed("b", 20), timed("c", 60))
+    core.add_in_turn(*gang("big", [1, 1]), pod("small", 1))
+    core.delete("Pod", "c")
+    core.delete("Pod", "a")
+    assert sorted(core.bound) == ["b", "big-0", "big-1"]
+
+
+def test_less_is_lent_where_work_ends_long_before_it_has_promised_to():
+    core = Core(*nodes(4, 1), *(timed(f"p{n}", 100 * n) for n in range(1, 5)))
+    core.add(*gang("big", [1] * 3))
+    core.wait(10 * MINUTE)
+    core.delete("Pod", "p4")
+    core.add_in_turn(timed("long", 100), timed("short", 10))
+    assert ("long" in core.bound, "short" in core.bound) == (False, True)

@@ -130,7 +130,9 @@ class Reserve(Action):
             evictable = not mine and any(v.charges[0].pod.backfilled for v in clearance.victims)
             context.amend(note=_NOTE, retry_at=now + 1 if evictable else review_at)
             first = (mine and mine.first_start) or (None if start is None else (now, start))
-            since = mine.since if mine else now
+            since = min(
+                mine.since if mine else math.inf, now if context.refusal.found else math.inf
+            )
             aside = SetAside(start, review_at, idle, context.refusal.found, since, first)
             context.outcome = Plan(
                 places, rest=context.refusal, complete=False, displaces=True, aside=aside

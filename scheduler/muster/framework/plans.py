@@ -118,7 +118,7 @@ class SetAside(Struct, frozen=True):
     review_at: float
     idle: int  # How much of the room was free when it was last reviewed.
     found: int  # For how many members there was room anywhere, when it was last chosen.
-    since: float
+    since: float  # When it first had a whole place free, or infinity.
     first_start: tuple[float, float] | None  # When `start` was first known, and what it was then.
 
     def likely_start(self, now: float) -> float | None:

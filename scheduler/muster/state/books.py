@@ -68,7 +68,7 @@ class Books:
 
     def turn_of(self, gang: Gang, rank: Rank) -> tuple[int, float, SortKey, Rank]:
         """Urgent gangs go first, then those that room is draining for. Then the plugins choose."""
-        aside = gang.conduct.aside if gang.conduct.drained else None
+        aside = gang.conduct.aside
         return rank[0], aside.since if aside else math.inf, self.tenant_order(gang), rank
 
     def _pick(self, heaps: Mapping[Tenant, Heap]) -> Tenant:

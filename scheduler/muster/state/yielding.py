@@ -111,7 +111,8 @@ def _gives_way(
         return rank < theirs
     elif held.priority != wanted.priority:
         return wanted.priority > held.priority
-    if held.aside and wanted.aside:
+    if held.aside and wanted.aside and held.aside.since != wanted.aside.since:
+        # Free places all go to one gang, or several would each sit on a part of what they need.
         return wanted.aside.since < held.aside.since
     # Fair shares keep shifting, so they may only undo a wait in which nothing has been idle yet.
     return not held.drained and books.tenant_order(gang) < books.tenant_order(owner)

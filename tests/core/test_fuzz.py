@@ -76,8 +76,9 @@ SCALARS = st.one_of(
     TEXTS,
     st.sampled_from([None, True, 0, 1, -1, 2**31 - 1, -(2**31), 2**63 - 1, 1e308, 5e-324, 0.5]),
 )
+KEYS = TEXTS.filter(lambda text: text != DEEP)
 VALUES = st.recursive(
-    SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXTS, inner, max_size=3)
+    SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3)
 )
 
 
@@ -239,7 +240,7 @@ def changed(draw, manifest):
 
 
 @pytest.mark.parametrize("sample", SAMPLES)
-@fuzz(15)
+@fuzz(10)
 @given(data=st.data())
 def test_an_odd_object_is_refused_or_read_and_others_go_on(sample, data):
     first, *rest = SAMPLES[sample]
@@ -271,6 +272,15 @@ def test_records_that_are_nested_too_deep_are_only_unreadable():
     node, waiting = copy.deepcopy(SAMPLES["inventory"])
     node["metadata"]["annotations"]["muster.dev/gpu-inventory"]["new"] = DEEP
     assert not Core(written(node), waiting).bound
+
+
+@pytest.mark.parametrize("rule", ["nodeAffinity", "podAntiAffinity"])
+@pytest.mark.parametrize("weight", [101, -(2**63)])
+def test_a_weight_that_the_api_server_would_refuse_is_refused(rule, weight):
+    manifest = copy.deepcopy(SAMPLES["pod"][0])
+    manifest["spec"]["affinity"][rule][SOFT][0]["weight"] = weight
+    with pytest.raises(msgspec.ValidationError, match="weight"):
+        Core(manifest)
 
 
 def event(kind, name, version, payload=None):

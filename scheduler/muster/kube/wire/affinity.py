@@ -1,9 +1,9 @@
 """Affinity and spread, with each pod's own namespace and labels filled into its terms."""
 
 from collections.abc import Iterator
-from typing import Generic, TypeVar
+from typing import Annotated, Generic, TypeAlias, TypeVar
 
-from msgspec import field
+from msgspec import Meta, field
 
 from muster.kube.wire.common import Metadata, NodeSelector, Selector, Wire
 from muster.model.constraints import PodTerm, SpreadConstraint
@@ -11,6 +11,8 @@ from muster.model.selectors import NodeTerm, Requirement
 
 R = TypeVar("R")
 P = TypeVar("P")
+# The API server sees to this range, but a file does not.
+_Weight: TypeAlias = Annotated[int, Meta(ge=0, le=100)]
 
 
 class _Rules(Wire, Generic[R, P], frozen=True):
@@ -21,7 +23,7 @@ class _Rules(Wire, Generic[R, P], frozen=True):
 
 
 class _WeightedNodeTerm(Wire, frozen=True):
-    weight: int
+    weight: _Weight
     preference: NodeTerm = NodeTerm()
 
 
@@ -50,7 +52,7 @@ class _Term(Wire, frozen=True):
 
 
 class _WeightedTerm(Wire, frozen=True):
-    weight: int
+    weight: _Weight
     pod_affinity_term: _Term
 
 

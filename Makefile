@@ -10,7 +10,7 @@ demo: .venv/demo.stamp  ## Run the demo; ARGS=--keep leaves its cluster up
 test: .venv/dev.stamp  ## Run every test that needs neither root nor a GPU; ARGS goes to pytest
 	$(BIN)/pytest $(ARGS)
 
-test-node: .venv/dev.stamp  ## Run the agent under a real kubelet and containerd; needs root
+test-node: .venv/dev.stamp  ## Run the agent, the image and the chart under a real kubelet; needs root
 	$(BIN)/python -m tests.node.isolate $(ARGS)
 
 test-gpu: .venv/dev.stamp  ## Check discovery and memory caps on a real NVIDIA card

@@ -2,7 +2,8 @@
 
 It starts itself twice. The first copy makes a cgroup below the caller's, and removes it afterwards.
 The second has every namespace to itself, so its mounts and processes all end with it.
-With `--check`, it only says whether this machine can run the tests.
+With `--check`, it only says whether this machine can run the tests. With `--without-image`, it
+neither builds the image nor runs the test that installs it. Other arguments go to pytest.
 """
 
 import os
@@ -12,14 +13,18 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from muster.sandbox.binaries import find_binary
-from tests.node.programs import RUNTIME, SEARCH_PATH, fetch_runtime
+from tests.node.image import build_image
+from tests.node.programs import BASE_FILES, IMAGE_TOOLS, RUNTIME, SEARCH_PATH, fetch
 
 ISOLATED = "MUSTER_TEST_ISOLATED"
+BUILT_IMAGE = "MUSTER_TEST_IMAGE"
 NODE_ADDRESS = "10.99.0.1"
 
+_WITHOUT_IMAGE = "--without-image"
 _CGROUPS = Path("/sys/fs/cgroup")
 _COVERED = ("/run", "/var/lib", "/var/log")
 _OUTER = ["unshare", "--mount", "--cgroup", "--propagation=private"]
@@ -78,6 +83,16 @@ def mount_cgroups():
     return roots
 
 
+def with_image(arguments):
+    """The build comes first, since it needs the network, which the tests do not have."""
+    if _WITHOUT_IMAGE in arguments:
+        return in_own_cgroup([each for each in arguments if each != _WITHOUT_IMAGE])
+    with tempfile.TemporaryDirectory(dir=RUNTIME.parent) as scratch:
+        print("Building the Containerfile", file=sys.stderr)
+        os.environ[BUILT_IMAGE] = str(build_image(Path(scratch)))
+        return in_own_cgroup(arguments)
+
+
 def in_own_cgroup(arguments):
     name = f"muster-test-{secrets.token_hex(4)}"
     groups = [root / name for root in mount_cgroups()]
@@ -131,14 +146,14 @@ def in_own_namespaces(arguments):
 def main(arguments):
     match arguments:
         case ["--outer", *rest]:
-            return in_own_cgroup(rest)
+            return with_image(rest)
         case ["--inner", *rest] if os.getpid() == 1:
             return in_own_namespaces(rest)
     if reason := obstacle():
         return f"This machine cannot run a real kubelet: {reason}."
     if arguments != ["--check"]:
-        fetch_runtime()
-        for name in ("etcd", "kubelet"):
+        fetch(RUNTIME, *(() if _WITHOUT_IMAGE in arguments else (IMAGE_TOOLS, BASE_FILES)))
+        for name in ("etcd", "kubelet", "helm"):
             find_binary(name)
         os.execvp(_OUTER[0], [*_OUTER, *_ITSELF, "--outer", *arguments])
     return 0

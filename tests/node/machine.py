@@ -17,15 +17,17 @@ import yaml
 
 from muster.sandbox.binaries import find_binary
 from tests.node.isolate import NODE_ADDRESS
-from tests.node.programs import SEARCH_PATH
+from tests.node.programs import HAS_OVERLAYS, IMAGE_TOOLS, SEARCH_PATH
 from tests.support.command import ROOT
 from tests.support.service import MUSTER
 
 NODE = "n1"
 CARDS_GB = (40, 40, 40, 40)
 IMAGE = "muster.test/busybox:1"
+LOG_TAIL = 10_000
 
 _SOCKET = "/run/containerd/containerd.sock"
+_SNAPSHOTTER = "overlayfs" if HAS_OVERLAYS else "native"
 _CONTAINERD = f"""
 version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]
@@ -34,9 +36,25 @@ sandbox_image = "{IMAGE}"
 restrict_oom_score_adj = true
 disable_apparmor = true
 disable_hugetlb_controller = true
-containerd.snapshotter = "native"
+containerd.snapshotter = "{_SNAPSHOTTER}"
 cni.conf_dir = "/run/cni"
+cni.bin_dir = "{IMAGE_TOOLS}/usr/lib/cni"
 """
+_POD_NETWORK = {
+    "cniVersion": "1.0.0",
+    "name": "pods",
+    "plugins": [
+        {
+            "type": "ptp",
+            "ipam": {
+                "type": "host-local",
+                "subnet": "10.98.0.0/24",
+                "routes": [{"dst": "0.0.0.0/0"}],
+            },
+        }
+    ],
+}
+_API_SERVICE_ADDRESS = "10.96.0.1"
 _KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
@@ -69,7 +87,24 @@ class Machine:
         Path("/var/lib/kubelet/device-plugins").mkdir(parents=True)
         self._start_containerd()
         self.start_kubelet()
-        self.start_agent()
+        self.agent = None
+
+    @property
+    def programs(self):
+        return [each for each in (self.kubelet, self.agent) if each]
+
+    def load_image(self, archive):
+        ctr = [_tool("ctr"), "--namespace=k8s.io", "--connect-timeout=60s"]
+        command = [*ctr, "images", "import", f"--snapshotter={_SNAPSHOTTER}", archive]
+        subprocess.run(command, check=True)
+
+    def start_pod_network(self):
+        """Gives pods addresses, and plays kube-proxy's part for the API server's Service."""
+        Path("/run/cni/pods.conflist").write_text(json.dumps(_POD_NETWORK))
+        address = f"{_API_SERVICE_ADDRESS}/32"
+        subprocess.run([_tool("busybox"), "ip", "address", "add", address, "dev", "lo"], check=True)
+        relay = ("-m", "tests.node.relay", _API_SERVICE_ADDRESS, str(self._plane.port))
+        self._start(sys.executable, *relay)
 
     def start_kubelet(self):
         config = self._write("kubelet.yaml", yaml.safe_dump(_KUBELET).encode())
@@ -95,6 +130,11 @@ class Machine:
         module = "tests.node.agent_with_mps"
         self.agent = self._start(sys.executable, "-m", module, self._plane.kubeconfig)
 
+    def stop_agent(self):
+        if self.agent:
+            self.agent.kill()
+        self.agent = None
+
     def registrations(self):
         """How often the present agent has registered each resource."""
         return Counter(re.findall(r'"resource":"([^"]+)".*"event":"registered"', self.agent.log))
@@ -113,9 +153,7 @@ class Machine:
     def _start_containerd(self):
         config = self._write("containerd.toml", _CONTAINERD.encode())
         self._start(_tool("containerd"), f"--config={config}")
-        archive = self._write("image.tar", _image())
-        ctr = [_tool("ctr"), "--namespace=k8s.io", "--connect-timeout=60s"]
-        subprocess.run([*ctr, "images", "import", "--snapshotter=native", archive], check=True)
+        self.load_image(self._write("image.tar", _image()))
 
     def _start(self, program, *arguments):
         return self._workspace.start(Path(program).name, [program, *arguments], self._environment)

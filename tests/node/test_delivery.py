@@ -1,107 +1,32 @@
 """What containers really get, from the real scheduler, agent, kubelet and containerd."""
 
-import asyncio
 import json
 import signal
-from collections import Counter
 
 import pytest
 
 from muster.agent.mps import HOST_FOLDER
-from tests.node.machine import CARDS_GB, IMAGE, NODE
+from tests.node.machine import CARDS_GB, LOG_TAIL, NODE
+from tests.node.workloads import WHOLE, assert_delivered, mixed_gang, pod, start, started
 from tests.support.manifests import slice_of
+from tests.support.service import Service
 from tests.support.waiting import eventually, eventually_passes
 
-WHOLE = {"nvidia.com/gpu": 1}
-REPORT = 'echo "$NVIDIA_VISIBLE_DEVICES|$CUDA_MPS_PINNED_DEVICE_MEM_LIMIT" >> "$REPORT"'
-RUN_UNTIL_TOLD = 'until /busybox rm "$REPORT.stop" 2>/dev/null; do /busybox sleep 0.5; done'
+
+@pytest.fixture(scope="module", autouse=True)
+def service(plane, machine):
+    """The scheduler and the agent, run from the checkout."""
+    service = Service(plane.workspace, plane.kubeconfig, "--no-leader-elect")
+    machine.start_agent()
+    yield service
+    service.kill()
+    machine.stop_agent()
 
 
-def container(name, limits, *, init=False):
-    script = REPORT if init else f"trap exit TERM; {REPORT}; {RUN_UNTIL_TOLD}"
-    return {
-        "name": name,
-        "image": IMAGE,
-        "imagePullPolicy": "Never",
-        "command": ["/busybox", "sh", "-c", script],
-        "env": [
-            {"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},
-            {"name": "REPORT", "value": f"/reports/$(POD).{name}"},
-        ],
-        "resources": {"limits": {resource: str(count) for resource, count in limits.items()}},
-        "volumeMounts": [{"name": "reports", "mountPath": "/reports"}],
-    }
-
-
-def pod(machine, name, *limits, init=None, **spec):
-    """A container for each of `limits`. It needs no network of its own, so the node has no CNI."""
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": name},
-        "spec": {
-            "schedulerName": "muster",
-            "hostNetwork": True,
-            "terminationGracePeriodSeconds": 1,
-            "initContainers": [container("init", init, init=True)] if init else [],
-            "containers": [container(f"c{at}", each) for at, each in enumerate(limits)],
-            "volumes": [{"name": "reports", "hostPath": {"path": str(machine.reports)}}],
-            **spec,
-        },
-    }
-
-
-def mixed_gang(machine, name):
-    """Its 20gb slices cannot all share one card, which is what a kubelet could mix up."""
-    pods = [
-        *(pod(machine, f"{name}-{at}", slice_of(20)) for at in range(3)),
-        pod(machine, f"{name}-whole", WHOLE),
-        pod(machine, f"{name}-double", slice_of(5, 2), securityContext={"runAsUser": 1000}),
-        pod(machine, f"{name}-pair", slice_of(20), slice_of(5), init=slice_of(20)),
-    ]
-    for each in pods:
-        settings = {"muster.dev/pod-group": name, "muster.dev/min-member": str(len(pods))}
-        each["metadata"]["annotations"] = settings
-    return pods
-
-
-def gb_of(container):
-    ((resource, count),) = container["resources"]["limits"].items()
-    size = resource.removeprefix("nvidia.com/gpu").strip("-gb")
-    return int(size or 0) * int(count)
-
-
-async def start(cluster, machine, manifests):
-    """Submit pods all at once, and return them when every container has run."""
-    return await started(cluster, machine, await asyncio.gather(*map(cluster.create, manifests)))
-
-
-async def started(cluster, machine, created):
-    async def running():
-        for program in (machine.kubelet, machine.agent):
-            if program.process.poll() is not None:
-                pytest.fail(f"{program.name} has exited:\n{program.log}")
-        pods = [await cluster.get("Pod", each["metadata"]["name"]) for each in created]
-        for each in pods:
-            if each["status"]["phase"] == "Failed":
-                pytest.fail(f"{each['metadata']['name']} failed: {each['status']}")
-            for one in each["spec"]["containers"]:
-                assert machine.runs_of(each, one["name"]), each["status"]
-        return pods
-
-    return await eventually_passes(running, within_seconds=120)
-
-
-def assert_delivered(machine, pods):
-    """Each container saw its pod's card and its own cap, and no card is overfull."""
-    used_gb = Counter()
-    for each in pods:
-        card, spec = each["metadata"]["annotations"]["muster.dev/gpu"], each["spec"]
-        for one in (*spec.get("initContainers", ()), *spec["containers"]):
-            cap = f"0={gb_of(one) * 1000}M" if gb_of(one) else ""
-            assert set(machine.runs_of(each, one["name"])) == {(card, cap)}
-        used_gb[card] += sum(gb_of(one) or max(CARDS_GB) for one in spec["containers"])
-    assert max(used_gb.values()) <= max(CARDS_GB)
+@pytest.fixture(autouse=True)
+def _scheduler_log(service):
+    yield
+    print(f"--- log of the scheduler ---\n{service.log[-LOG_TAIL:]}")
 
 
 async def inventory(cluster):
@@ -122,7 +47,7 @@ async def stop_agent(cluster, machine):
         allocatable = (await cluster.get("Node", NODE))["status"]["allocatable"]
         return all(count == "0" for name, count in allocatable.items() if "gpu" in name)
 
-    machine.agent.kill()
+    machine.stop_agent()
     await eventually(offers_nothing)
 
 

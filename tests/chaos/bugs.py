@@ -3,6 +3,7 @@
 import sys
 
 import anyio
+from msgspec import structs
 
 from muster.cli.main import main
 from muster.framework import Accounts
@@ -12,11 +13,14 @@ from muster.state.ledger import Ledger
 from muster.state.queue import PriorityQueue
 
 
-def forgets_bound_pods():
-    charge = Ledger.charge
-    Ledger.charge = lambda self, pod, node: (
-        self.release(pod.uid) if pod.node else charge(self, pod, node)
-    )
+def overrates_nodes():
+    put_node = Ledger.put_node
+
+    def double(self, node):
+        doubled = {resource: 2 * amount for resource, amount in node.allocatable.items()}
+        return put_node(self, structs.replace(node, allocatable=doubled))
+
+    Ledger.put_node = double
 
 
 def leaks_quota():

@@ -22,6 +22,7 @@ class Job:
 
     pods: dict = field(default_factory=dict)
     started: bool = False  # This run has had its quorum.
+    passed_over: set = field(default_factory=set)  # Waiting when it did, and never bound since.
     late: bool = False  # One of its binds landed in a later epoch.
     lost_bound: bool = False  # To someone other than Muster.
     first_loss: int | None = None  # The epoch in which it first lost a pod to anyone.
@@ -113,7 +114,9 @@ class Checker:
 
     def _bind(self, job, pod):
         self.seen["binds"] += 1
-        job.started |= len(job.bound) >= pod.quorum
+        if not job.started and len(job.bound) >= pod.quorum:
+            job.started, job.passed_over = True, {each.uid for each in job.pending}
+        job.passed_over.discard(pod.uid)
         if pod.epoch < self._epoch:
             self.seen["late binds"] += 1
             self._late.add(pod.uid)
@@ -135,9 +138,9 @@ class Checker:
             self.seen["evictions"] += 1
         elif job.late:
             self.seen["pods of late gangs taken back"] += 1
-        elif not job.started:
+        elif not job.started or (job.passed_over and job.lost_bound and self._is_short(job, pod)):
             self.seen["half-bound pods released"] += 1
-        elif pod.repairs and (pod.uid in job.doomed or len(job.bound) < pod.quorum):
+        elif pod.repairs and self._is_short(job, pod):
             self.seen["damaged pods released"] += 1
         else:
             self.violations.append(f"gang: {pod.job} had started, and lost {pod.name} to Muster")
@@ -145,6 +148,9 @@ class Checker:
         left = {each.uid for each in job.bound} - {pod.uid}
         if len(left) < pod.quorum:
             job.doomed |= left
+
+    def _is_short(self, job, pod):
+        return len(job.bound) < pod.quorum or pod.uid in job.doomed
 
     def _has_claimant(self, victim):
         return any(

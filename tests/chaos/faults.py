@@ -163,7 +163,7 @@ async def kill_in_mid_gang(run):
         await _until(lambda: label in run.checker.jobs and run.checker.jobs[label].bound, 20)
         leader.service.kill()
     run.props.append(label)
-    await run.shorten_lease()
+    await run.shorten_lease(leader)
     await run.restart(leader)
 
 
@@ -205,7 +205,7 @@ async def freeze_past_the_lease(run, meanwhile=None):
     if meanwhile:
         await meanwhile(run)
     await anyio.sleep_until(past_its_deadline)
-    await run.shorten_lease()
+    await run.shorten_lease(leader)
     jobs, labels = run.checker.jobs, [each["metadata"]["labels"]["job"] for each in rivals]
     await _until(lambda: all(label in jobs and jobs[label].bound for label in labels), 60)
     await anyio.sleep(1)  # The API server keeps the times of binds in whole seconds.

@@ -88,7 +88,9 @@ class Account:
         )
         path = await cluster.path("ServiceAccount", "muster/token")
         issued = await cluster.call("POST", path, {"spec": {"boundObjectRef": secret}})
-        self._file.write_text(issued["status"]["token"])
+        draft = self._file.with_suffix(".new")
+        draft.write_text(issued["status"]["token"])
+        draft.replace(self._file)
         await cluster.force_delete("Secret", f"token-{serial - 1}")
 
 

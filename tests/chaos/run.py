@@ -3,12 +3,13 @@
 import json
 import socket
 from collections import Counter
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from random import Random
 
 import anyio
 from aiohttp import web
 
+from muster.kube.client import ApiError
 from muster.sandbox.kubelet import run_kubelet
 from muster.sandbox.workspace import LOOPBACK
 from tests.chaos import faults
@@ -62,10 +63,13 @@ class Run:
 
         await eventually(is_up, within_seconds=PATIENCE_SECONDS)
 
-    async def shorten_lease(self):
-        """Spare a short run some waiting. The holder must be sure to have stopped by then."""
-        if self._hurried:
-            await self.cluster.patch("Lease", "muster", {"spec": {"leaseDurationSeconds": 1}})
+    async def shorten_lease(self, *stopped):
+        """Spare a short run some waiting, if the holder is among those that have stopped."""
+        lease = await self.cluster.get("Lease", "muster")
+        if self._hurried and lease["spec"]["holderIdentity"] in [each.identity for each in stopped]:
+            lease["spec"]["leaseDurationSeconds"] = 1
+            with suppress(ApiError):  # It has changed hands since.
+                await self.cluster.call("PUT", await self.cluster.path("Lease", "muster"), lease)
 
     async def storm(self, *upheavals, lanes=2, until=lambda: True):
         """Churn under small faults while the upheavals happen, and then until `until` holds."""

@@ -23,8 +23,15 @@ from tests.support.waiting import eventually
 
 # The first rounds replace processes. In the others the same two live on, so that a leak would show.
 _DEADLY = [faults.kill_in_mid_gang, faults.clean_stop]
-_SURVIVABLE = [faults.freeze_past_the_lease, faults.api_server_restart]
-_ROUNDS = [_DEADLY * 2 + _SURVIVABLE, *[_SURVIVABLE] * 3, [faults.long_stall], *[_SURVIVABLE] * 3]
+_FREEZE, _RESTART = faults.freeze_past_the_lease, faults.api_server_restart
+_ROUNDS = [
+    [*_DEADLY, *_DEADLY, _FREEZE, _RESTART],
+    [_FREEZE, _RESTART],
+    [_FREEZE, faults.long_stall],
+    [_FREEZE, _RESTART],
+    [_FREEZE],
+    [_FREEZE, _FREEZE],
+]
 _MOST_GROWTH_MIB = 4
 _HAND_OVERS = 3
 
@@ -76,7 +83,10 @@ async def main(plane, options):
         run.patience_seconds = 20 if options.plant else PATIENCE_SECONDS
         for name, kill in () if options.plant else (("clean stop", False), ("kill", True)):
             times = [await hand_over(run, kill=kill) for _ in range(_HAND_OVERS)]
-            print(f"{name}: median {statistics.median(times):.1f} s, worst {max(times):.1f} s")
+            print(
+                f"{name}: median {statistics.median(times):.1f} s, worst {max(times):.1f} s",
+                flush=True,
+            )
         wrong = await soak(run, options.faults)
         for name, count in (*sorted(run.struck.items()), *sorted(run.checker.seen.items())):
             print(f"{count:7} {name.replace('_', ' ')}")

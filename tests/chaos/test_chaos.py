@@ -5,7 +5,12 @@ from tests.chaos.run import open_run
 
 
 async def freeze_and_restart_the_api_server(run):
-    await faults.freeze_past_the_lease(run, meanwhile=faults.api_server_restart)
+    # On a starved machine the Lease can change hands before the freeze, which spoils its staging.
+    for _ in range(3):
+        await faults.freeze_past_the_lease(run, meanwhile=faults.api_server_restart)
+        await run.observe()
+        if run.checker.seen["late binds that overcommitted"]:
+            return
 
 
 async def test_every_rule_holds_under_every_fault_but_not_with_a_planted_bug(pristine_cluster):
@@ -22,8 +27,8 @@ async def test_every_rule_holds_under_every_fault_but_not_with_a_planted_bug(pri
 
         for replica in run.replicas:
             replica.service.kill()
-        await run.shorten_lease()
-        run.replicas[0].planted = "forgets_bound_pods"
+        await run.shorten_lease(*run.replicas)
+        run.replicas[0].planted = "overrates_nodes"
         await run.restart(run.replicas[0])
         await run.storm(lanes=0, until=lambda: violations)
         assert violations[0].startswith("room: ")

@@ -1,5 +1,7 @@
 """Leader election against a real API server."""
 
+import time
+
 import anyio
 import pytest
 
@@ -116,6 +118,27 @@ async def test_a_lost_answer_does_not_end_the_term(cluster, proxy, proxied_clien
 
     await eventually(lambda: sum(map(is_write, proxy.calls)) > writes + 5)
     assert (leader.held, leader.epoch) == (True, 0)
+
+
+async def test_a_renewal_that_is_confirmed_after_the_deadline_ends_the_term(cluster, candidate):
+    class Stalling:
+        """The process stalls just as the answer to a renewal comes in."""
+
+        async def request(self, method, *args, **options):
+            reply = await cluster.client.request(method, *args, **options)
+            while method == "PUT" and leader.held:
+                time.sleep(0.01)  # noqa: ASYNC251
+            return reply
+
+    leader = candidate("leader", Stalling(), SHORT)
+    await acquire(leader)
+
+    with anyio.fail_after(60):
+        await leader.keep()
+
+    assert not leader.held
+    await acquire(leader)
+    assert leader.epoch == 1
 
 
 @pytest.mark.parametrize("usurper", ["someone", ""])

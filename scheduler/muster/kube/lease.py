@@ -63,6 +63,7 @@ class Lease:
         self._seen: _Spec | None = None
         self._changed_at = -math.inf
         self._held_until = -math.inf
+        self._ended_epoch: int | None = None  # Of our last term.
 
     @property
     def held(self) -> bool:
@@ -76,7 +77,7 @@ class Lease:
 
     @property
     def epoch(self) -> int:
-        """How often the Lease has changed hands."""
+        """How many terms came before the present one."""
         return self._seen.lease_transitions if self._seen else 0
 
     async def acquire(self) -> None:
@@ -91,14 +92,18 @@ class Lease:
 
     async def keep(self) -> None:
         """Renew until we no longer lead."""
+        epoch = self.epoch
         while self.held:
-            with anyio.move_on_after(self._held_until - time.monotonic()) as term:
+            deadline = self._held_until
+            with anyio.move_on_after(deadline - time.monotonic()):
                 await anyio.sleep(self._retry_seconds)
                 if self.held:
                     await self._try_claim()
-            if term.cancelled_caught:
+            # Even if a renewal has just come through: writes were dropped since the deadline,
+            # and only a new term works out again what is to be done.
+            if time.monotonic() >= deadline:
                 break
-        self._held_until = -math.inf
+        self._held_until, self._ended_epoch = -math.inf, epoch
 
     async def release(self) -> None:
         """Stop leading, and spare the standby its wait if the server can be told in time.
@@ -139,7 +144,8 @@ class Lease:
     async def _claim(self, record: _Record | None) -> None:
         sent_at = time.monotonic()
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        if self._seen and self.holder == self._identity:
+        # To lead again is a new epoch, by which the binds of our last term can be told.
+        if self._seen and self.holder == self._identity and self.epoch != self._ended_epoch:
             spec = self._seen
         else:
             transitions = self.epoch + 1 if self._seen else 0

@@ -298,7 +298,7 @@ def _records(
 
 def _bind(launch: Launch, context: BindContext) -> BindPod:
     pod = context.pod
-    annotations = context.annotations | {
+    annotations = context.annotations = context.annotations | {
         TRACE_ID: launch.id,
         PLACEMENT: launch.records[pod.uid].dump(),
     }

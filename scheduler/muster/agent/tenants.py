@@ -60,7 +60,7 @@ class _Pod(Wire, frozen=True):
     status: _Status = _Status()
 
 
-def read_tenant(raw: msgspec.Raw) -> Tenant:
+def read_tenant(raw: bytes | msgspec.Raw) -> Tenant:
     pod = msgspec.json.decode(raw, type=_Pod)
     app_needs = _needs(pod.spec.containers)
     statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)

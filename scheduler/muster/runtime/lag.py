@@ -55,10 +55,15 @@ class Lag:
             assert self._sample is not None
             bind, since = self._sample
             while (lag := time.monotonic() - since) < _LONGEST_WATCH_LAG_SECONDS:
-                pod = self._pods.get(bind.pod.uid)
-                if pod is None or pod.annotations.get(TRACE_ID) == bind.plan_id:
+                if self._watch_has_shown(bind):
                     break
                 await anyio.sleep(max(_WATCH_POLL_SECONDS, lag / 10))
             self._watch.observe(lag)
             await anyio.sleep(_WATCH_PERIOD_SECONDS)
             self._sample, self._sampled = None, anyio.Event()
+
+    def _watch_has_shown(self, bind: BindPod) -> bool:
+        pod = self._pods.get(bind.pod.uid)
+        if pod is None:
+            return True
+        return bool(pod.resource_version) and pod.annotations.get(TRACE_ID) == bind.plan_id

@@ -42,14 +42,22 @@ class Launch:
     failures: dict["Gang", str] = field(default_factory=dict)
 
     def as_bound(self, pod: Pod, node: str) -> Pod:
-        """The pod as the watch will show it, unless someone else has bound it elsewhere."""
+        """The pod as the watch will show it, unless someone else has bound it elsewhere.
+
+        It has no version until then.
+        """
         planned = self.unbound[pod.uid]
         if node != planned.node:
             return structs.replace(pod, node=node)
         record = self.records[pod.uid]
         annotations = {**pod.annotations, **planned.annotations}
         return structs.replace(
-            pod, node=node, placement=record, cards=planned.pod.cards, annotations=annotations
+            pod,
+            node=node,
+            placement=record,
+            cards=planned.pod.cards,
+            annotations=annotations,
+            resource_version="",
         )
 
     def has_sent(self, uid: str) -> bool:

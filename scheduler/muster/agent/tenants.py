@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 
 from muster.agent.protocol import NodeResources
-from muster.kube.wire.common import Metadata, Wire, object_key
+from muster.kube.wire.common import Metadata, Raw, Wire, object_key
 from muster.kube.wire.requests import Container
 from muster.model.gpus import takes_cards
 from muster.model.placements import CARDS
@@ -60,7 +60,7 @@ class _Pod(Wire, frozen=True):
     status: _Status = _Status()
 
 
-def read_tenant(raw: bytes | msgspec.Raw) -> Tenant:
+def read_tenant(raw: Raw) -> Tenant:
     pod = msgspec.json.decode(raw, type=_Pod)
     app_needs = _needs(pod.spec.containers)
     statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)

@@ -9,7 +9,7 @@ from muster.kube.dialects.adapter import Adapter
 from muster.kube.dialects.membership import ADAPTERS
 from muster.kube.wire import storage
 from muster.kube.wire.catalog import read_namespace, read_priority_class
-from muster.kube.wire.common import object_key
+from muster.kube.wire.common import Raw, object_key
 from muster.kube.wire.jobs import read_job
 from muster.kube.wire.nodes import read_node
 from muster.kube.wire.pods import read_pod
@@ -31,7 +31,6 @@ from muster.model.storage import (
 from muster.state import events
 
 E = TypeVar("E", bound=Entry)
-Raw = bytes | msgspec.Raw
 
 _STORAGE = "storage.k8s.io/v1"
 

@@ -16,7 +16,7 @@ from muster.kube import kinds
 from muster.kube.client import ApiError, Client, KubeError
 from muster.kube.credentials import load_credentials
 from muster.kube.discovery import api_path, served
-from muster.kube.wire.common import object_key
+from muster.kube.wire.common import Raw, object_key
 from muster.kube.wire.nesting import at_any_depth
 from muster.model.errors import InputError, quoted
 from muster.model.nodes import Node
@@ -85,7 +85,7 @@ class Reader:
         return await self.objects(kind, kind.updated, namespace)
 
     async def objects(
-        self, kind: kinds.Kind, read: Callable[[kinds.Raw], T], namespace: str = EVERYWHERE
+        self, kind: kinds.Kind, read: Callable[[Raw], T], namespace: str = EVERYWHERE
     ) -> list[T]:
         """One for each object. A custom kind that the cluster does not serve has none."""
         what = _describe(kind, namespace)
@@ -124,9 +124,7 @@ class Reader:
         events = await self.events(kinds.POD, namespace)
         return [event.pod for event in events if isinstance(event, PodUpdated)]
 
-    async def _list(
-        self, kind: kinds.Kind, read: Callable[[kinds.Raw], T], namespace: str
-    ) -> list[T]:
+    async def _list(self, kind: kinds.Kind, read: Callable[[Raw], T], namespace: str) -> list[T]:
         path = collection_path(kind, namespace)
         params: dict[str, str | int] = {"limit": _PAGE_SIZE}
         found: list[T] = []
@@ -138,7 +136,7 @@ class Reader:
                 return found
             params["continue"] = page.metadata.continue_token
 
-    def _read(self, kind: kinds.Kind, read: Callable[[kinds.Raw], T], raw: msgspec.Raw) -> T | None:
+    def _read(self, kind: kinds.Kind, read: Callable[[Raw], T], raw: msgspec.Raw) -> T | None:
         try:
             return at_any_depth(read, raw)
         except (msgspec.MsgspecError, InputError) as error:

@@ -12,7 +12,7 @@ from muster.cli.unserved import OTHER, is_answered, why_unserved
 from muster.kube import kinds
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, checked_namespace
 from muster.kube.schedulers import Schedulers, find_schedulers
-from muster.kube.wire.common import Metadata, Wire
+from muster.kube.wire.common import Metadata, Raw, Wire
 from muster.kube.wire.inventory import INVENTORY
 from muster.kube.wire.nodes import read_node
 from muster.model.errors import InputError, quoted
@@ -107,7 +107,7 @@ async def _definitions(reader: Reader, pods: list[Pod]) -> AsyncIterator[Finding
             yield Finding(Status.FAILED, f"{message}{listed(stuck)}.", stuck)
 
 
-def _read_node(raw: kinds.Raw) -> tuple[Node, bool]:
+def _read_node(raw: Raw) -> tuple[Node, bool]:
     return read_node(raw), INVENTORY in msgspec.json.decode(raw, type=_Object).metadata.annotations
 
 

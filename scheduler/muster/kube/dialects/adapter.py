@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from muster.kube.dialects.settings import ADMITTED, PREFIX, invalid, read_settings
-from muster.kube.wire.common import Metadata, Quantities, Wire, read_resources
+from muster.kube.wire.common import Metadata, Quantities, Raw, Wire, read_resources
 from muster.kube.wire.nesting import shallow
 from muster.model import limits
 from muster.model.errors import InputError
@@ -83,7 +83,7 @@ class Adapter(ABC):
     def report(self, group: PodGroup, progress: Progress, now: float) -> Report:
         """The status that this dialect's users expect, given what the PodGroup shows now."""
 
-    def read_pod_group(self, raw: bytes | msgspec.Raw) -> PodGroup:
+    def read_pod_group(self, raw: Raw) -> PodGroup:
         """A PodGroup with a malformed spec is read too, so that its pods can say what is wrong."""
         # Its status is kept whole, and is later compared and written back.
         wire = msgspec.json.decode(shallow(raw), type=_PodGroup)

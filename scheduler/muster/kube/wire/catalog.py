@@ -2,7 +2,7 @@
 
 import msgspec
 
-from muster.kube.wire.common import Metadata, Wire
+from muster.kube.wire.common import Metadata, Raw, Wire
 from muster.model.catalog import Namespace, PriorityClass
 
 
@@ -17,14 +17,14 @@ class _PriorityClass(Wire, frozen=True):
     preemption_policy: str = ""
 
 
-def read_namespace(raw: bytes | msgspec.Raw) -> Namespace:
+def read_namespace(raw: Raw) -> Namespace:
     metadata = msgspec.json.decode(raw, type=_Namespace).metadata
     return Namespace(
         metadata.name, metadata.labels | {"kubernetes.io/metadata.name": metadata.name}
     )
 
 
-def read_priority_class(raw: bytes | msgspec.Raw) -> PriorityClass:
+def read_priority_class(raw: Raw) -> PriorityClass:
     wire = msgspec.json.decode(raw, type=_PriorityClass)
     never_evicts = wire.preemption_policy == "Never"
     return PriorityClass(wire.metadata.name, wire.value, wire.global_default, never_evicts)

@@ -10,6 +10,7 @@ from muster.model.pods import Owner
 from muster.model.resources import from_milli, parse_milli
 from muster.model.selectors import LabelSelector, NodeTerm, Requirement
 
+Raw: TypeAlias = bytes | msgspec.Raw  # One object's JSON.
 # The API server sends strings, but people write numbers in manifests.
 Quantities: TypeAlias = dict[str, str | int | float]
 

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from muster.kube.dialects.settings import QUEUE, gang_name, invalid, read_admission
-from muster.kube.wire.common import Metadata, Quantities, Wire
+from muster.kube.wire.common import Metadata, Quantities, Raw, Wire
 from muster.kube.wire.pods import read_pod
 from muster.kube.wire.requests import Container, Requirements, effective_limits
 from muster.model.catalog import Job, Submission, Template
@@ -55,7 +55,7 @@ class _PodSpec(Wire, frozen=True):
     priority_class_name: str = ""
 
 
-def read_job(raw: bytes | msgspec.Raw) -> Job:
+def read_job(raw: Raw) -> Job:
     wire = msgspec.json.decode(raw, type=_Job)
     spec = wire.spec
     at_once = (

@@ -8,8 +8,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-import msgspec
-
+from muster.kube.wire.common import Raw
 from muster.model import limits
 
 T = TypeVar("T")
@@ -18,7 +17,7 @@ T = TypeVar("T")
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(?P<opens>[\[{])|(?P<closes>[\]}])', re.DOTALL)
 
 
-def at_any_depth(read: Callable[[bytes | msgspec.Raw], T], raw: bytes | msgspec.Raw) -> T:
+def at_any_depth(read: Callable[[Raw], T], raw: Raw) -> T:
     """What `read` makes of JSON. An ordinary object costs nothing extra."""
     try:
         return read(raw)
@@ -26,7 +25,7 @@ def at_any_depth(read: Callable[[bytes | msgspec.Raw], T], raw: bytes | msgspec.
         return read(shallow(raw))
 
 
-def shallow(raw: bytes | msgspec.Raw) -> bytes:
+def shallow(raw: Raw) -> bytes:
     """The JSON with null in place of each array or object that lies past the nesting limit."""
     data, most = bytes(raw), limits.NESTING.most
     if data.count(b"{") + data.count(b"[") <= most:

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from muster.kube.wire.common import Metadata, Quantities, Wire, read_resources
+from muster.kube.wire.common import Metadata, Quantities, Raw, Wire, read_resources
 from muster.kube.wire.inventory import INVENTORY, labelled_size, read_cards
 from muster.model.nodes import Node, Taint
 from muster.model.resources import GPU
@@ -28,7 +28,7 @@ class _Node(Wire, frozen=True):
 _decode = msgspec.json.Decoder(_Node).decode
 
 
-def read_node(raw: bytes | msgspec.Raw) -> Node:
+def read_node(raw: Raw) -> Node:
     wire = _decode(raw)
     # The API server defaults a missing `allocatable` to the capacity, but a file does not.
     offered = wire.status.capacity if wire.status.allocatable is None else wire.status.allocatable

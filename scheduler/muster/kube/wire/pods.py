@@ -9,7 +9,7 @@ import msgspec
 
 from muster.kube.dialects.membership import read_membership
 from muster.kube.wire.affinity import Affinity, Spread
-from muster.kube.wire.common import Metadata, Quantities, Wire, equalities, seconds_of
+from muster.kube.wire.common import Metadata, Quantities, Raw, Wire, equalities, seconds_of
 from muster.kube.wire.requests import (
     Container,
     ContainerStatus,
@@ -121,7 +121,7 @@ class _Pod(Wire, frozen=True):
 _decode = msgspec.json.Decoder(_Pod).decode
 
 
-def read_pod(raw: bytes | msgspec.Raw) -> Pod:
+def read_pod(raw: Raw) -> Pod:
     wire = _decode(raw)
     metadata, spec, status = wire.metadata, wire.spec, wire.status
     annotations = metadata.annotations

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from muster.kube.wire.common import Metadata, Quantities, Selector, Wire, read_milli
+from muster.kube.wire.common import Metadata, Quantities, Raw, Selector, Wire, read_milli
 from muster.model import limits
 from muster.model.catalog import DisruptionBudget
 from muster.model.errors import InputError
@@ -58,7 +58,7 @@ class _Budget(Wire, frozen=True):
     status: _BudgetStatus = _BudgetStatus()
 
 
-def read_queue(raw: bytes | msgspec.Raw) -> Queue:
+def read_queue(raw: Raw) -> Queue:
     """A Queue with a malformed spec is read too, so that its pods can say what is wrong."""
     wire = msgspec.json.decode(raw, type=_Queue)
     try:
@@ -70,7 +70,7 @@ def read_queue(raw: bytes | msgspec.Raw) -> Queue:
     return Queue(wire.metadata.name, spec.parent, guarantee, limit, spec.weight, spec.namespaces)
 
 
-def read_shown_queue(raw: bytes | msgspec.Raw) -> ShownQueue:
+def read_shown_queue(raw: Raw) -> ShownQueue:
     wire = msgspec.json.decode(raw, type=_Queue)
     try:
         status = msgspec.convert(wire.status, QueueStatus)
@@ -89,7 +89,7 @@ def read_quota(quantities: Quantities) -> dict[str, int]:
     return dict.fromkeys(milli, 0) | from_milli(milli) | gpus
 
 
-def read_disruption_budget(raw: bytes | msgspec.Raw) -> DisruptionBudget:
+def read_disruption_budget(raw: Raw) -> DisruptionBudget:
     wire = msgspec.json.decode(raw, type=_Budget)
     selector, status = wire.spec.selector, wire.status
     return DisruptionBudget(

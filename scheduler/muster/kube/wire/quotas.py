@@ -2,7 +2,7 @@
 
 import msgspec
 
-from muster.kube.wire.common import Metadata, Quantities, Wire, read_resources
+from muster.kube.wire.common import Metadata, Quantities, Raw, Wire, read_resources
 from muster.model.quotas import ResourceQuota, resource_of
 from muster.model.selectors import LabelSelector, Requirement
 
@@ -33,7 +33,7 @@ class _Quota(Wire, frozen=True):
     status: _Status = _Status()
 
 
-def read_resource_quota(raw: bytes | msgspec.Raw) -> ResourceQuota:
+def read_resource_quota(raw: Raw) -> ResourceQuota:
     wire = msgspec.json.decode(raw, type=_Quota)
     spec = wire.spec
     requirements = [Requirement(scope, "Exists") for scope in spec.scopes]

@@ -8,6 +8,7 @@ from muster.kube.wire.common import (
     Metadata,
     NodeSelector,
     Quantities,
+    Raw,
     Selector,
     Wire,
     object_key,
@@ -28,7 +29,6 @@ from muster.model.storage import (
 )
 
 S = TypeVar("S")
-Raw = bytes | msgspec.Raw
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"

@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock --editable
+# Each worker starts a control plane, and the tests of one file share a scheduler.
+BY_FILE := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-node test-gpu soak lint bench bench-queues bench-packing lock
 
@@ -8,7 +10,7 @@ demo: .venv/demo.stamp  ## Run the demo; ARGS=--keep leaves its cluster up
 	$(BIN)/muster demo $(ARGS)
 
 test: .venv/dev.stamp  ## Run every test that needs neither root nor a GPU; ARGS goes to pytest
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(BY_FILE) $(ARGS)
 
 test-node: .venv/dev.stamp  ## Run the agent, the image and the chart under a real kubelet; needs root
 	$(BIN)/python -m tests.node.isolate $(ARGS)

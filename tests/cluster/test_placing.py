@@ -180,7 +180,8 @@ async def test_a_waiting_pod_is_told_the_real_cause_and_only_when_that_changes(c
     message = await waiting(cluster, "p", "Unschedulable")
     assert message == (
         "0/2 nodes are available: 1 Insufficient nvidia.com/gpu, "
-        "1 node(s) had untolerated taint(s)."
+        "1 node(s) had untolerated taint(s). It can never fit on today's nodes: "
+        "a pod asks for 2 nvidia.com/gpu, and no node open to it has more than 1."
     )
     [event] = await events(cluster, "p", "FailedScheduling")
     assert (event["type"], event["message"]) == ("Warning", message)

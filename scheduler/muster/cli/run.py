@@ -1,5 +1,6 @@
 """`muster run`."""
 
+import gc
 import re
 from typing import Annotated
 
@@ -33,6 +34,7 @@ def run(
     ] = False,
 ) -> None:
     """Run the scheduler."""
+    gc.disable()  # Imports make many objects and no garbage. The service turns it on again.
     from muster.runtime import clock, service
     from muster.runtime.routes import Address
 

@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import socket
+import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -54,6 +55,9 @@ def run(settings: Settings, config: Config, framework: Framework) -> None:
     # Nearly all that is allocated is freed by reference counts, so collecting often only costs.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
+    gc.enable()
+    # After each system call the event loop waits this long for the thread that encodes traces.
+    sys.setswitchinterval(0.0005)
     with open_tracer() as tracer:
         anyio.run(_serve, settings, config, framework, tracer, backend_options={"use_uvloop": True})
 

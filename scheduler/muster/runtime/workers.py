@@ -1,4 +1,4 @@
-"""Worker coroutines. Each sends a bind if one is waiting, and otherwise plans the next gang.
+"""Worker coroutines. Each sends a bind if one is waiting, and otherwise plans the next gangs.
 
 So there are never more binds in flight than workers, and planning runs only just ahead of them.
 """
@@ -22,6 +22,7 @@ from muster.state.events import BindFailed, BindSucceeded, StepFinished
 
 WORKERS = 32
 
+_BURST_SECONDS = 0.02
 _RETRY_SECONDS = 1.0
 
 
@@ -55,11 +56,19 @@ class Workers:
                 await (self._bind(effect) if isinstance(effect, BindPod) else self._step(effect))
                 outbox.urgent_in_flight -= 1
             elif self.planning and self._actor.state.has_work:
-                await self._actor.lend_attempt(self._cycle)
+                await self._plan_ahead()
                 if not outbox.urgent:
                     await anyio.lowlevel.checkpoint()
             else:
                 await outbox.workers.wait()
+
+    async def _plan_ahead(self) -> None:
+        """Cycles cost less in a row, on warm CPU caches, than each between two HTTP calls."""
+        until = clock.now() + _BURST_SECONDS
+        while self.planning and self._actor.state.has_work:
+            await self._actor.lend_attempt(self._cycle)
+            if len(self._outbox.urgent) >= WORKERS or clock.now() >= until:
+                return
 
     def _cycle(self, context: SchedulingContext) -> Sliced[Plan | Refusal]:
         return run_cycle(self._actor.state.books.framework, context, self._journal.plugin_failed)

@@ -23,11 +23,19 @@ _UNSET = Status(StatusCode.UNSET)
 _Attributes = dict[str, str | int | float]
 
 
+class _SoleResource(Resource):
+    """The encoder hashes the resource of each span, which the SDK does by way of JSON."""
+
+    def __hash__(self) -> int:
+        return 0
+
+
 class SpanBuilder:
     def __init__(self) -> None:
         release = version("muster-scheduler")
         defaults = Resource.create({SERVICE_NAME: "muster", SERVICE_VERSION: release})
-        self._resource = defaults.merge(EnvironmentDetector().detect())
+        resource = defaults.merge(EnvironmentDetector().detect())
+        self._resource = _SoleResource(resource.attributes, resource.schema_url)
         self._scope = InstrumentationScope("muster", release)
         self._ids = RandomIdGenerator()
 

@@ -1,6 +1,5 @@
 """`muster run`: puts the parts together, and takes them down in order when told to stop."""
 
-import gc
 import os
 import secrets
 import signal
@@ -21,7 +20,7 @@ from muster.kube.lease import Lease
 from muster.kube.wire.publication import VERSION, Publication
 from muster.logs import configure_logging
 from muster.model.errors import InputError
-from muster.runtime import feeds, reporter, workers
+from muster.runtime import feeds, garbage, reporter, workers
 from muster.runtime.actor import Actor
 from muster.runtime.election import Election
 from muster.runtime.journal import Journal
@@ -52,10 +51,7 @@ class Settings(msgspec.Struct, frozen=True):
 
 def run(settings: Settings, config: Config, framework: Framework) -> None:
     configure_logging()
-    # Nearly all that is allocated is freed by reference counts, so collecting often only costs.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
-    gc.enable()
+    garbage.collect_seldom()
     # After each system call the event loop waits this long for the thread that encodes traces.
     sys.setswitchinterval(0.0005)
     with open_tracer() as tracer:
@@ -108,6 +104,7 @@ async def _serve(settings: Settings, config: Config, framework: Framework, trace
         async with anyio.create_task_group() as tasks:
             for part in (actor, sources, election, pool, lane, queues, metrics.lag):
                 tasks.start_soon(part.run)
+            tasks.start_soon(garbage.sweep)
             tasks.start_soon(usage.run, election.may_write)
             tasks.start_soon(publisher.run, lambda: state.leading and election.may_write())
             log.info("stopping", signal=(await anext(signals)).name)

@@ -22,7 +22,9 @@ from muster.state.events import BindFailed, BindSucceeded, StepFinished
 
 WORKERS = 32
 
-_BURST_SECONDS = 0.02
+# Binds that go out in batches cost the API server less too. A burst ends at either bound.
+_BURST_BINDS = 128
+_BURST_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 
 
@@ -67,7 +69,7 @@ class Workers:
         until = clock.now() + _BURST_SECONDS
         while self.planning and self._actor.state.has_work:
             await self._actor.lend_attempt(self._cycle)
-            if len(self._outbox.urgent) >= WORKERS or clock.now() >= until:
+            if len(self._outbox.urgent) >= _BURST_BINDS or clock.now() >= until:
                 return
 
     def _cycle(self, context: SchedulingContext) -> Sliced[Plan | Refusal]:

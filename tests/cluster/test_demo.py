@@ -2,8 +2,10 @@
 
 import os
 import re
+import shlex
 import signal
 import subprocess
+from pathlib import Path
 from urllib.request import urlopen
 
 import psutil
@@ -11,6 +13,8 @@ import pytest
 
 from tests.support.command import muster
 from tests.support.service import MUSTER
+
+JOB = shlex.quote(str(Path(__file__).parents[2] / "docs/examples/job.yaml"))
 
 
 def working_in(folder):
@@ -72,6 +76,12 @@ def test_keep_prints_commands_that_work_until_ctrl_c(keeper, tmp_path):
     assert "default/chat" in shown
     assert "research" in shown
     assert "default/beta  bound" in shown
+
+    export, get_pods = (line.strip() for line in lines[-5:-3])
+    kubectl = get_pods.removesuffix(" get pods -o wide")
+    active = "--for=jsonpath={.status.active}=4 job/train"
+    try_the_job = f"{export}; {kubectl} apply -f {JOB}; {kubectl} wait --timeout=60s {active}"
+    subprocess.run(["sh", "-ec", try_the_job], env=env, check=True, timeout=90)
     assert_stops(keeper, signal.SIGINT, tmp_path)
 
 

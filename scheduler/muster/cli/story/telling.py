@@ -101,6 +101,7 @@ async def _create(client: Client, objects: list[Body]) -> None:
 
 async def _linger(plane: ControlPlane, url: str) -> None:
     kubectl = await anyio.to_thread.run_sync(find_binary, "kubectl")
+    plane.start_controllers(["job", "garbagecollector"])  # Or a visitor's Job would get no pods.
     say(f"The status page is at {url}/")
     say("The cluster stays up until you press Ctrl-C. In another terminal:")
     print(f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")

@@ -61,7 +61,7 @@ def plan(size):
 
     start = time.process_time()
     attempt = state.open_attempt(NOW)
-    outcome = state.close_attempt(run_to_end(state.books.framework, attempt.context), "plan", NOW)
+    outcome = state.close_attempt(run_to_end(state.framework, attempt.context), "plan", NOW)
     seconds = time.process_time() - start
     if len(getattr(outcome, "victims", ())) != size // 10 * CARDS:
         raise RuntimeError(f"expected a plan with no needless victim, not {outcome}")

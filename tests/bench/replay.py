@@ -157,7 +157,7 @@ def _submit(state, pod):
     state.apply(events.PodUpdated(pod), _NOW)
     state.settle(_NOW)
     attempt = state.open_attempt(_NOW)
-    state.close_attempt(run_to_end(state.books.framework, attempt.context), pod.uid, _NOW)
+    state.close_attempt(run_to_end(state.framework, attempt.context), pod.uid, _NOW)
     for effect in state.settle(_NOW):
         if isinstance(effect, effects.BindPod):
             running = structs.replace(effect.pod, node=effect.node, phase="Running", started=True)

@@ -127,11 +127,11 @@ class Week:
                 self._perform(effect)
             if not produced and (attempt := state.open_attempt(self._now)):
                 self.cycles += 1
-                outcome = run_to_end(state.books.framework, attempt.context)
+                outcome = run_to_end(state.framework, attempt.context)
                 state.close_attempt(outcome, str(self.cycles), self._now)
 
     def _perform(self, effect):
-        if isinstance(effect, effects.ReleasePod):
+        if isinstance(effect, effects.DeletePod):
             raise RuntimeError(f"{effect.pod} was evicted, though every promise was kept")
         if isinstance(effect, effects.BindPod):
             job = self._waiting[effect.pod.gang_key.name]

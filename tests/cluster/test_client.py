@@ -16,7 +16,7 @@ from muster.kube.credentials import load_credentials
 from muster.kube.wire.pods import read_pod
 from muster.sandbox.nodes import node_manifest
 from muster.sandbox.workspace import LOOPBACK
-from muster.state.effects import ReleasePod
+from muster.state.effects import DeletePod
 from tests.support.manifests import pod
 from tests.support.proxy import answer, cut_mid_line, hang, lose_answer
 
@@ -185,7 +185,7 @@ async def test_a_fence_stops_the_second_request_of_an_eviction(cluster, proxy, p
     proxied_client.fence(lambda: not proxy.calls)
 
     with pytest.raises(UnreachableError, match="lost the Lease"):
-        await writes.release(proxied_client, ReleasePod(victim, "To make room."), now=0)
+        await writes.release(proxied_client, DeletePod(victim, "To make room."), now=0)
 
     assert [call.method for call in proxy.calls] == ["PATCH"]
     assert "deletionTimestamp" not in (await cluster.get("Pod", "victim"))["metadata"]

@@ -9,7 +9,7 @@ import pytest
 
 from muster.kube.writes import Note
 from muster.runtime import clock, outbox
-from muster.state.effects import ReleasePod, ReportPod, ReportProgress
+from muster.state.effects import DeletePod, ReportPod, ReportProgress
 from muster.state.queue import REFUSALS_PER_TURN
 from tests.support.core import Core
 from tests.support.manifests import gang, member_of, nodes, pod, pod_group, queue
@@ -111,7 +111,7 @@ def test_a_namespaces_writes_do_not_wait_behind_anothers(monkeypatch):
             core.add(pod_group("volcano", name, 1, **where), member)
     pods = core.state.books.pods
     box = outbox.Outbox(pods)
-    release = ReleasePod(pods[core.objects["Pod", "flood/0"]["metadata"]["uid"]], "")
+    release = DeletePod(pods[core.objects["Pod", "flood/0"]["metadata"]["uid"]], "")
     for effect in (*core.emitted(ReportPod | ReportProgress), note("team", "0"), release):
         box.put_background(effect)
 

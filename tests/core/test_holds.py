@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from muster.framework import HoldKind
 from muster.model.causes import Reason
-from muster.state.holds import Purpose
 from tests.support.core import Core
 from tests.support.manifests import gang, member_of, node, nodes, pod, pod_group
 
@@ -15,7 +15,7 @@ NON_STRICT = {"mode": "NonStrict", "wait-time": "60s"}
 
 def held(core):
     holds = core.state.books.holds.all()
-    return sorted(hold.pod.name for hold in holds if hold.purpose is not Purpose.SET_ASIDE)
+    return sorted(hold.pod.name for hold in holds if hold.kind is not HoldKind.RESERVATION)
 
 
 def fillers(count):

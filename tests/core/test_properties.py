@@ -7,8 +7,9 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
+from muster.framework import HoldKind
 from muster.model.causes import Reason
-from muster.state.effects import BindPod, ReleasePod, RunStep
+from muster.state.effects import BindPod, DeletePod, RunStep
 from tests.support.core import Core
 from tests.support.manifests import member_of, node, pod, pod_group
 
@@ -156,13 +157,13 @@ class Cluster(RuleBasedStateMachine):
         books = self.core.state.books
         for hold in books.holds.all():
             launch = books.gangs[hold.owner].conduct.launch
-            if not hold.pod.deferred and not (launch and launch.evicts):  # Those wait for room.
+            if hold.kind is not HoldKind.RESERVATION and not (launch and launch.evicts):
                 used[hold.node] += hold.pod.requests.get("nvidia.com/gpu", 0)
         assert all(used[name] <= gpus for name, gpus in NODES.items()), used
 
     @invariant()
     def only_gangs_are_released(self):
-        released = (each for each in self.core.emitted(ReleasePod) if not each.preempted)
+        released = (each for each in self.core.emitted(DeletePod) if not each.preempted)
         assert not any(each.pod.name.startswith("lone") for each in released)
 
     @invariant()

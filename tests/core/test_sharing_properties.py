@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from muster.model.steps import NominateNode
-from muster.state.effects import BindPod, ReleasePod, RunStep
+from muster.state.effects import BindPod, DeletePod, RunStep
 from tests.support.core import Core
 from tests.support.manifests import gang, node, queue, slice_of, sliced_node
 
@@ -129,7 +129,7 @@ class World:
         nominated = {step.name for step in steps if isinstance(step, NominateNode)}
         started = {each.pod.name for each in effects if isinstance(each, BindPod)}
         assert nominated <= started, "pods were evicted for a gang that did not start"
-        assert nominated or not any(isinstance(each, ReleasePod) for each in effects)
+        assert nominated or not any(isinstance(each, DeletePod) for each in effects)
         bound = self.core.bound
         for job in self.jobs:
             running = sum(name in bound for name in self.members(job))

@@ -116,7 +116,7 @@ class Core:
 
     @property
     def released(self):
-        return [effect.pod.name for effect in self.emitted(effects.ReleasePod)]
+        return [effect.pod.name for effect in self.emitted(effects.DeletePod)]
 
     def run(self):
         """Do all that can be done without time passing."""
@@ -168,7 +168,7 @@ class Core:
         assert all(hold.expires > self.now for hold in books.holds.all())
 
     def _perform(self, effect):
-        if isinstance(effect, effects.ReleasePod):
+        if isinstance(effect, effects.DeletePod):
             name = _name(effect.pod.namespace, effect.pod.name)
             self.terminate(name, run=False) if self.lingers else self.delete("Pod", name, run=False)
         elif isinstance(effect, effects.BindPod | effects.RunStep):

@@ -69,8 +69,8 @@ class Allocate(Action):
         # Room that others hold is the last resort: first what is only lent, then what is taken.
         lent = context.backfill
         # A running gang's plan for its `minResources` never fails. It only comes up short.
-        announces = any(demand.reserve and demand.started for demand in context.demands)
-        for taken, worth_a_try in (((), lent), (context.yielding, context.yielding)):
+        announces = any(demand.min_resources and demand.started for demand in context.demands)
+        for taken, worth_a_try in (((), lent), (context.displaceable, context.displaceable)):
             if worth_a_try and (isinstance(outcome, Refusal) or announces):
                 roomier = context.snapshot.without(lent + taken)
                 bolder = yield from self._plan(framework, puzzle, roomier, explains=False)
@@ -80,7 +80,7 @@ class Allocate(Action):
                         outcome = structs.replace(bolder, **flags)
                 elif isinstance(outcome, Refusal):
                     outcome = structs.replace(outcome, wake_on=outcome.wake_on | bolder.wake_on)
-        if isinstance(outcome, Refusal) and context.gathers:
+        if isinstance(outcome, Refusal) and context.holds_partial:
             puzzle.confinement = roomiest
             outcome = yield from _gather(puzzle, context.snapshot, outcome)
         context.outcome = outcome
@@ -141,7 +141,7 @@ class Allocate(Action):
 
 def _complete(framework: Framework, puzzle: Puzzle, layout: Layout) -> Plan | Refusal:
     """The plan for a layout that has every quorum, if what the gangs announce fits as well."""
-    announces = any(demand.reserve for demand in framework.context.demands)
+    announces = any(demand.min_resources for demand in framework.context.demands)
     rest, reservations = None, []
     if puzzle.barred or layout.counts != puzzle.sizes:
         rest = explain(framework, puzzle, layout)
@@ -157,7 +157,7 @@ def _complete(framework: Framework, puzzle: Puzzle, layout: Layout) -> Plan | Re
 
 
 def _extent(plan: Plan) -> tuple[int, int]:
-    return len(plan.placements), sum(each.amount for each in plan.reservations)
+    return len(plan.placements), sum(each.amount for each in plan.placeholders)
 
 
 def _gather(puzzle: Puzzle, snapshot: Snapshot, refusal: Refusal) -> Sliced[Plan | Refusal]:

@@ -151,7 +151,7 @@ def evict(
 
     puzzle = Puzzle(framework, context)
     yield from puzzle.sort_members()
-    snapshot = context.snapshot.without(context.yielding)
+    snapshot = context.snapshot.without(context.displaceable)
     clearing, debt = Clearing(puzzle, snapshot, prices, allowance), _debt(context, snapshot)
     run = partial(clearing.run, debt, most_extra if len(puzzle.lots) == 1 and not debt else 0)
     clearance = (yield from cheapest(framework, puzzle, clearing.emptied, run)) if prices else None
@@ -197,7 +197,7 @@ def _debt(context: SchedulingContext, snapshot: Snapshot) -> QuotaDebt | None:
         for demand in context.demands
         for each in demand.over
     ]
-    if announced := total(demand.reserve for demand in context.demands if not demand.started):
+    if announced := total(demand.min_resources for demand in context.demands if not demand.started):
         free = {k: int(np.maximum(snapshot.nodes.free(k), 0).sum(dtype=float)) for k in announced}
         debts.append((None, dict(quota_cost(excess(announced, free), None))))
     return QuotaDebt(tuple(debts)) if debts else None

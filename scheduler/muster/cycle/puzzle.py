@@ -93,7 +93,7 @@ class Puzzle:
         self._framework = framework
         self._context = context
         self._slice_start = 0
-        located = map(context.snapshot.locate, context.shunned)
+        located = map(context.snapshot.locate, context.excluded_nodes)
         self._shunned_rows = [row for row in located if row is not None]
 
     def sort_members(self) -> Sliced[None]:
@@ -121,9 +121,9 @@ class Puzzle:
             self.lots.sort(key=difficulty.__getitem__)
         for demand in self._context.demands:
             own = [at for at, lot in enumerate(self.lots) if lot.demand is demand]
-            for role, count in demand.roles_needed.items():
+            for role, group in demand.quorum.root.groups.items():
                 of_role = tuple(at for at in own if self.lots[at].role == role)
-                self.quotas.append(Quota(demand, role, of_role, count))
+                self.quotas.append(Quota(demand, role, of_role, group.min_pods))
             self.quotas.append(Quota(demand, "", tuple(own), demand.needed))
 
     @property
@@ -207,4 +207,4 @@ def _are_twins(pod: Pod, other: Pod) -> bool:
 
 
 def _role(pod: Pod, demand: Demand) -> str:
-    return pod.role if pod.role in demand.roles_needed else ""
+    return pod.role if pod.role in demand.quorum.root.groups else ""

@@ -9,20 +9,20 @@ import numpy as np
 from muster.cycle.puzzle import Puzzle
 from muster.framework import Demand, Framework, NodeRow, Scope, Snapshot
 from muster.framework.columns import Rows
-from muster.framework.plans import Reservation
+from muster.framework.holds import Placeholder
 from muster.model.causes import Cause, Reason
 from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
 from muster.model.resources import Resources, excess, format_amount, total
 
 
-def reserve(puzzle: Puzzle, framework: Framework, draft: Snapshot) -> list[Reservation] | Cause:
+def reserve(puzzle: Puzzle, framework: Framework, draft: Snapshot) -> list[Placeholder] | Cause:
     """A gang that has started takes what it can get. Any other needs all of it."""
     reservations = []
     placed = draft.placed
     for demand in framework.context.demands:
         own = total(pod.requests for pod, _ in placed if pod.gang_key == demand.gang)
-        wanted = excess(demand.reserve, own)
+        wanted = excess(demand.min_resources, own)
         order = _best_nodes(framework, demand, wanted, draft) if wanted else np.empty(0, np.intp)
         if subset := puzzle.confinement.get(demand.gang):
             order = order[subset.allowed[order]]
@@ -30,7 +30,7 @@ def reserve(puzzle: Puzzle, framework: Framework, draft: Snapshot) -> list[Reser
             for row in order[draft.nodes.free(resource)[order] > 0].tolist():
                 while left and (piece := _piece(demand, draft.row(row), resource, left)):
                     reservations.append(piece)
-                    draft = draft.with_pod(piece.placeholder(demand.lead), row)
+                    draft = draft.with_pod(piece.stand_in(demand.lead), row)
                     left -= piece.amount
                 if not left:
                     break
@@ -47,14 +47,14 @@ def _best_nodes(framework: Framework, demand: Demand, wanted: Resources, draft: 
     return order[nodes.group(_cordoned).among([False])[order]]
 
 
-def _piece(demand: Demand, row: NodeRow, resource: str, wanted: int) -> Reservation | None:
+def _piece(demand: Demand, row: NodeRow, resource: str, wanted: int) -> Placeholder | None:
     """As much as one node has, or for slices, one card."""
     amount = min(wanted, row.free(resource))
     if amount > 0 and (row.cards is None or not takes_cards(resource)):
-        return Reservation(demand.gang, row.node.name, resource, amount)
+        return Placeholder(demand.gang, row.node.name, resource, amount)
     for fewer in range(amount, 0, -1):
         if row.cards and (options := row.cards.options({resource: fewer})):
-            return Reservation(demand.gang, row.node.name, resource, fewer, options[0])
+            return Placeholder(demand.gang, row.node.name, resource, fewer, options[0])
     return None
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, Self
 
 import numpy as np
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct
 
 from muster.cycle.clearing import Clearance, Clearing
 from muster.cycle.confining import cheapest, is_confined
@@ -32,7 +32,7 @@ from muster.framework import (
     parse_arguments,
 )
 from muster.framework.accounts import Charge
-from muster.framework.plans import SetAside
+from muster.framework.holds import Reservation
 from muster.framework.victims import Price, Victim
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError
@@ -68,7 +68,7 @@ class Reserve(Action):
             raise InputError("stallTime must be above zero")
 
     def execute(self, framework: Framework, context: SchedulingContext) -> Iterator[None]:
-        refusal, mine, now = context.outcome, context.set_aside, context.now
+        refusal, mine, now = context.outcome, context.reservation, context.now
         if not isinstance(refusal, Refusal) or refusal.cause.reason is not Reason.UNSCHEDULABLE:
             return
         if mine and (late := context.occupancy.overstayers()) and may_evict(context):
@@ -79,10 +79,10 @@ class Reserve(Action):
         # Room that has come free anywhere takes the place of the room that would drain last.
         settled = mine is not None and now < mine.review_at and refusal.found <= mine.found
         if mine and settled and self._max_idle_share == 1:
-            context.amend(note=_NOTE, retry_at=mine.review_at, keeps_aside=True)
+            context.amend(note=_NOTE, retry_at=mine.review_at, keeps_reservation=True)
         elif now < context.reserve_after:
             context.amend(retry_at=context.reserve_after)
-        elif context.may_set_aside and any(demand.needed for demand in context.demands):
+        elif context.may_reserve and any(demand.needed for demand in context.demands):
             with framework.stopwatch.stage("set aside"):
                 yield from self._set_aside(framework, context)
 
@@ -90,9 +90,9 @@ class Reserve(Action):
         puzzle = Puzzle(framework, context)
         yield from puzzle.sort_members()
         snapshot, now, mine = (
-            context.snapshot.without(context.yielding),
+            context.snapshot.without(context.displaceable),
             context.now,
-            context.set_aside,
+            context.reservation,
         )
         pool = np.zeros(len(snapshot), np.bool_)
         for lot in puzzle.lots:
@@ -101,7 +101,7 @@ class Reserve(Action):
             )
         taken = np.zeros(len(snapshot), np.bool_)
         taken[
-            [at for name in context.set_aside_nodes if (at := snapshot.locate(name)) is not None]
+            [at for name in context.reserved_nodes if (at := snapshot.locate(name)) is not None]
         ] = True
         crowded = not mine and (taken & pool).sum() > _MOST_OF_A_POOL * pool.sum()
         if crowded or not pool.any() or _has_nothing_smaller(puzzle, snapshot, pool):
@@ -133,9 +133,9 @@ class Reserve(Action):
             since = min(
                 mine.since if mine else math.inf, now if context.refusal.found else math.inf
             )
-            aside = SetAside(start, review_at, idle, context.refusal.found, since, first)
+            aside = Reservation(start, review_at, idle, context.refusal.found, since, first)
             context.outcome = Plan(
-                places, rest=context.refusal, complete=False, displaces=True, aside=aside
+                places, rest=context.refusal, complete=False, displaces=True, reservation=aside
             )
 
     def _within_idle_cap(
@@ -145,7 +145,7 @@ class Reserve(Action):
         placed = clearance.layout.draft.placed
         asked = total(pod.requests for pod, _ in placed)
         resource = next(filter(is_gpu, asked), CPU if CPU in asked else PODS)
-        others = (snapshot.locate(name) for name in context.set_aside_nodes)
+        others = (snapshot.locate(name) for name in context.reserved_nodes)
         allowed = self._max_idle_share * float(snapshot.nodes.allocatable(resource)[pool].sum())
         allowed -= sum(
             _idle(snapshot.row(at), resource) for at in others if at is not None and pool[at]
@@ -157,8 +157,7 @@ class Reserve(Action):
             if idle + idling <= allowed:
                 free[at] -= idling
                 idle += idling
-                deferred = structs.replace(pod, deferred=True)
-                places.append(BindContext(deferred, snapshot.row(at).node.name))
+                places.append(BindContext(pod, snapshot.row(at).node.name))
         return tuple(places), idle
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from muster.cycle.puzzle import Layout, Lot, Puzzle, Quota
-from muster.framework import Counts, NodeRow, Nodes, Pod, Scope, Snapshot
+from muster.framework import Counts, HoldKind, NodeRow, Nodes, Pod, Scope, Snapshot
 from muster.model.profiles import memory_of, requested_profiles
 from muster.model.resources import PODS, format_amount, is_gpu
 
@@ -60,14 +60,14 @@ def _never_fits(puzzle: Puzzle, draft: Snapshot, quota: Quota | None) -> Shortag
 
 
 def _free_but_for_holds(row: NodeRow, resource: str) -> int:
-    held = {pod.uid for pod in row.pods if pod.waits}
+    held = {uid for uid, hold in row.holds.items() if hold.kind is not HoldKind.BINDING}
     return (row.without_pods(held) if held else row).free(resource)
 
 
 def _held(lot: Lot, nodes: Nodes) -> Shortage:
     gain = lot.copies(nodes, _free_but_for_holds) - np.maximum(lot.copies(nodes), 0)
     row = nodes.snapshot.row(int(nodes.rows[gain.argmax()]))
-    holder = next(pod for pod in row.pods if pod.waits)
+    holder = next(each.pod for each in row.holds.values() if each.kind is not HoldKind.BINDING)
     return Shortage("held", f"Room that it could use is held for {_name(holder, lot.judge.pod)}.")
 
 

@@ -5,6 +5,7 @@ from muster.framework.columns import Counts, Mask, Scores
 from muster.framework.coordinator import Code, Holdings, QueueUnit, Status
 from muster.framework.framework import Framework
 from muster.framework.hints import Change, Depends, Scope
+from muster.framework.holds import Hold, HoldKind
 from muster.framework.plans import (
     BindContext,
     Demand,
@@ -51,6 +52,8 @@ __all__ = [
     "Depends",
     "Framework",
     "Groups",
+    "Hold",
+    "HoldKind",
     "Holdings",
     "Mask",
     "NodeRow",

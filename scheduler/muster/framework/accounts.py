@@ -81,6 +81,7 @@ class Accounts:
         self._half_life_seconds = half_life_seconds
         self._accounts: dict[str, dict[str | None, _Account]] = defaultdict(dict)
         self._charges: dict[str, dict[str, Charge]] = defaultdict(dict)
+        self._reserved: set[str] = set()
         self._priorities: dict[str, Counter[int]] = defaultdict(Counter)
 
     def used(self, queue: str, credits: Iterable[Credit] = ()) -> Resources:
@@ -157,7 +158,9 @@ class Accounts:
                 for account in (whole, own):
                     account.past[resource] = account.past.get(resource, 0) + more
 
-    def add(self, charge: Charge) -> None:
+    def add(self, charge: Charge, reserved: bool) -> None:
+        if reserved:
+            self._reserved.add(charge.pod.uid)
         self._charges[charge.pod.queue][charge.pod.uid] = charge
         self._post(charge, 1)
 
@@ -169,11 +172,12 @@ class Accounts:
 
     def remove(self, pod: Pod) -> None:
         self._post(self._charges[pod.queue].pop(pod.uid), -1)
+        self._reserved.discard(pod.uid)
 
     def _post(self, charge: Charge, sign: int) -> None:
         pod = charge.pod
         for account in self._both(Tenant(pod.queue, pod.namespace)):
-            sums = account.aside if pod.deferred else account.used
+            sums = account.aside if pod.uid in self._reserved else account.used
             for resource, amount in charge.cost.items():
                 if resource not in sums:
                     sums[resource] = sign * amount

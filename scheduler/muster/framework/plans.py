@@ -8,13 +8,13 @@ from msgspec import Struct, structs
 
 from muster.framework.accounts import Accounts, Ceiling, Credit
 from muster.framework.hints import Change
+from muster.framework.holds import Placeholder, Reservation
 from muster.framework.snapshot import Snapshot
 from muster.framework.victims import Occupancy
 from muster.model.causes import Cause
-from muster.model.constraints import Shape
 from muster.model.gangs import GangKey
-from muster.model.gpus import Cards
 from muster.model.pods import Pod
+from muster.model.quorum import Quorum
 from muster.model.resources import Resources
 from muster.model.steps import Step
 
@@ -34,11 +34,11 @@ class Demand(Struct, frozen=True):
     """One gang's part in a cycle."""
 
     gang: GangKey
-    pods: tuple[Pod, ...]  # Its unbound members, oldest first.
+    pods: tuple[Pod, ...]  # Its unbound members: those of the quorum first, then by age.
     needed: int  # How many of them must be placed for any to be.
     lead: Pod  # Its oldest member with the highest priority, bound or not.
-    roles_needed: Mapping[str, int] = {}
-    reserve: Resources = {}  # The part of its minResources that no bound member takes yet.
+    quorum: Quorum  # What the placed members must satisfy, beside those that count already.
+    min_resources: Resources = {}  # The part of its `minResources` that no bound member takes.
     started: bool = False
     cost: Resources = {}  # Of its quorum, in the units of quota.
     credits: tuple[Credit, ...] = ()
@@ -68,32 +68,6 @@ class BindContext(Struct):
     extensions: dict[str, Any] = {}  # By plugin name; its pre-bind function gets the context.
 
 
-class Reservation(Struct, frozen=True):
-    """Room on one node for members of a gang that do not exist yet."""
-
-    gang: GangKey
-    node: str
-    resource: str
-    amount: int
-    cards: Cards = ()
-
-    def placeholder(self, lead: Pod) -> Pod:
-        """Takes the room in a row. It has no namespace, so that selectors pass it by."""
-        uid = f"{self.gang.dialect}/{self.gang}/{self.resource}@{self.node}{self.cards}"
-        requests = {self.resource: self.amount}
-        shape = Shape(tuple(requests.items()))
-        return Pod(
-            uid,
-            "",
-            self.gang.name,
-            requests,
-            shape,
-            cards=self.cards,
-            queue=lead.queue,
-            priority=lead.priority,
-        )
-
-
 class Refusal(Struct, frozen=True):
     """Why pods found no place, and when it is worth trying again."""
 
@@ -105,63 +79,46 @@ class Refusal(Struct, frozen=True):
     signature: Hashable = None
     found: int = 0  # For how many members there was room.
     retry_at: float = math.inf  # When time alone may have changed the answer.
-    evict_after: float = 0.0  # Until when to look for no victims,
-    reserve_after: float = 0.0  # and to set no room aside.
-    keeps_aside: bool = False  # The room set aside for it stays so.
-    stalled: bool = False  # That room was given up, since it had stopped draining.
-
-
-class SetAside(Struct, frozen=True):
-    """Room that is held for a waiting gang while other pods still run in it."""
-
-    start: float | None  # When they will all have ended, if they all say.
-    review_at: float
-    idle: int  # How much of the room was free when it was last reviewed.
-    found: int  # For how many members there was room anywhere, when it was last chosen.
-    since: float  # When it first had a whole place free, or infinity.
-    first_start: tuple[float, float] | None  # When `start` was first known, and what it was then.
-
-    def likely_start(self, now: float) -> float | None:
-        """Work often ends before it has promised to. Expect `start` to keep coming closer so."""
-        if self.start is None or self.first_start is None:
-            return None
-        known_at, first = self.first_start
-        drift = max(first - self.start, 0) / max(now - known_at, 1)
-        return now + (self.start - now) / (1 + drift)
+    evict_after: float = 0.0  # The gang looks for no victims before this time.
+    reserve_after: float = 0.0  # The gang reserves no nodes before this time.
+    keeps_reservation: bool = False  # The gang's reservation stands as it is.
+    awaits_reservation: bool = False  # Only other gangs' reservations kept it from making one.
+    stalled: bool = False  # The gang gave its reservation up, since that had stopped draining.
 
 
 class Plan(Struct, frozen=True):
     placements: tuple[BindContext, ...]
-    reservations: tuple[Reservation, ...] = ()
+    placeholders: tuple[Placeholder, ...] = ()
     rest: Refusal | None = None  # For the members that it leaves out.
     complete: bool = True  # If not, the places are only held, as the quorum is not met.
-    displaces: bool = False  # It needs room that gangs of a worse rank hold.
-    backfills: bool = False  # It uses room that is set aside for after its pods' end.
+    displaces: bool = False  # It needs room that lower-ranked gangs hold.
+    backfills: bool = False  # It uses room that is reserved for after its pods' end.
     victims: tuple[Pod, ...] = ()  # It is bound only once these are gone.
-    aside: SetAside | None = None  # For an incomplete plan whose places are not free yet.
+    reservation: Reservation | None = None  # For an incomplete plan whose places are not free yet.
 
 
 class SchedulingContext(Struct):
     """One attempt at a gang, or at all the gangs of a gang group. Actions set `outcome`."""
 
     demands: tuple[Demand, ...]
-    snapshot: Snapshot  # Without the places that these gangs hold already.
+    snapshot: Snapshot  # Without the holds that these gangs have already.
     now: float
     accounts: Accounts
     occupancy: Occupancy
     max_hold_seconds: float
-    backfill: tuple[tuple[Pod, str], ...] = ()  # What is set aside for after these pods' end.
-    yielding: tuple[tuple[Pod, str], ...] = ()  # What worse-ranked gangs hold, with node names.
-    shunned: frozenset[str] = frozenset()  # Nodes that have just failed these gangs.
-    gathers: bool = False  # Whether places short of the quorum would be held.
+    # Other gangs' holds that these gangs may use, each as a pod and the name of its node.
+    backfill: tuple[tuple[Pod, str], ...] = ()  # Reserved for after these gangs will have ended.
+    displaceable: tuple[tuple[Pod, str], ...] = ()  # Held by lower-ranked gangs.
+    excluded_nodes: frozenset[str] = frozenset()  # They failed these gangs, so are the last choice.
+    holds_partial: bool = False  # Whether places short of the quorum would be held.
     preparing: tuple[BindContext, ...] = ()  # Of earlier plans that still wait to be bound.
     waiting_since: float = 0.0
     evict_after: float = 0.0
     reserve_after: float = 0.0
     stalls: int = 0
-    set_aside: SetAside | None = None  # What is set aside for these gangs,
-    set_aside_nodes: Mapping[str, GangKey] = {}  # and where it is for others that do not yield.
-    may_set_aside: bool = True  # No gang ahead of it in its tenant's line has room set aside.
+    reservation: Reservation | None = None  # These gangs' own.
+    reserved_nodes: Mapping[str, GangKey] = {}  # By gangs that these cannot displace.
+    may_reserve: bool = True  # No gang of the same tenant that is ahead of them has a reservation.
     outcome: Plan | Refusal | None = None
 
     @property

@@ -1,12 +1,13 @@
 """A node with the pods charged to it, and the table of all such rows."""
 
 import itertools
-from collections.abc import Container, Hashable
+from collections.abc import Container, Hashable, Mapping
 
 import numpy as np
 from msgspec import Struct
 
 from muster.framework.columns import Column, Recent, Stamps
+from muster.framework.holds import Hold
 from muster.model.gpus import GPU, SlicedNode, takes_cards
 from muster.model.nodes import Node
 from muster.model.pods import Pod
@@ -18,16 +19,28 @@ _CACHED_COLUMNS = 256
 
 
 class NodeRow(Struct, frozen=True):
-    """A node and every pod that takes room on it: bound, held, or placed on the draft."""
+    """A node, and all that takes room on it."""
 
     node: Node
-    pods: tuple[Pod, ...]
+    pods: tuple[Pod, ...]  # Bound, placed on the draft, or only held for.
     requested: Resources
     cards: SlicedNode | None  # With those pods on them.
+    holds: Mapping[str, Hold] = {}  # By the UID of the pod that each is for.
 
     @classmethod
-    def of(cls, node: Node, pods: tuple[Pod, ...]) -> "NodeRow":
-        return cls(node, pods, total(pod.requests for pod in pods), _charged(node.cards, pods))
+    def of(cls, node: Node, pods: tuple[Pod, ...], holds: Mapping[str, Hold] = {}) -> "NodeRow":
+        """Of the `holds`, the row keeps those that are for one of the pods."""
+        kept = {pod.uid: holds[pod.uid] for pod in pods if pod.uid in holds} if holds else holds
+        return cls(
+            node, pods, total(pod.requests for pod in pods), _charged(node.cards, pods), kept
+        )
+
+    @property
+    def assigned(self) -> tuple[Pod, ...]:
+        """The pods that are bound here or placed on the draft, without those of the holds."""
+        if not self.holds:
+            return self.pods
+        return tuple(pod for pod in self.pods if pod.uid not in self.holds)
 
     def capacity(self, resource: str) -> int:
         if self.node.cards and takes_cards(resource):
@@ -64,19 +77,23 @@ class NodeRow(Struct, frozen=True):
     def pods_on(self, gpu: GPU) -> list[Pod]:
         return [pod for pod in self.pods if gpu.id in pod.cards or str(gpu.index) in pod.cards]
 
-    def with_pod(self, pod: Pod) -> "NodeRow":
+    def with_pod(self, pod: Pod, hold: Hold | None = None) -> "NodeRow":
+        """With a `hold`, the room is only held for the pod."""
         requested = dict(self.requested)
         for name, amount in pod.requests.items():
             requested[name] = requested.get(name, 0) + amount
-        return NodeRow(self.node, (*self.pods, pod), requested, _charged(self.cards, (pod,)))
+        holds = {**self.holds, pod.uid: hold} if hold else self.holds
+        return NodeRow(self.node, (*self.pods, pod), requested, _charged(self.cards, (pod,)), holds)
 
-    def with_version(self, pod: Pod) -> "NodeRow":
+    def with_version(self, pod: Pod, hold: Hold | None = None) -> "NodeRow":
         """For a pod that is here already, and takes the same room as before."""
         pods = tuple([pod if each.uid == pod.uid else each for each in self.pods])
-        return NodeRow(self.node, pods, self.requested, self.cards)
+        holds = {**self.holds, pod.uid: hold} if hold else self._holds_without(pod.uid)
+        return NodeRow(self.node, pods, self.requested, self.cards, holds)
 
     def without_pods(self, uids: Container[str]) -> "NodeRow":
-        return NodeRow.of(self.node, tuple(pod for pod in self.pods if pod.uid not in uids))
+        pods = tuple(pod for pod in self.pods if pod.uid not in uids)
+        return NodeRow.of(self.node, pods, self.holds)
 
     def without_pod(self, uid: str) -> "NodeRow":
         at = [pod.uid for pod in self.pods].index(uid)
@@ -84,7 +101,13 @@ class NodeRow(Struct, frozen=True):
         cards = self.cards
         if cards and any(map(takes_cards, self.pods[at].requests)):
             cards = _charged(self.node.cards, pods)
-        return NodeRow(self.node, pods, excess(self.requested, self.pods[at].requests), cards)
+        requested = excess(self.requested, self.pods[at].requests)
+        return NodeRow(self.node, pods, requested, cards, self._holds_without(uid))
+
+    def _holds_without(self, uid: str) -> Mapping[str, Hold]:
+        if uid not in self.holds:
+            return self.holds
+        return {other: hold for other, hold in self.holds.items() if other != uid}
 
 
 def _charged(cards: SlicedNode | None, pods: tuple[Pod, ...]) -> SlicedNode | None:

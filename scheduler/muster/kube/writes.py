@@ -29,7 +29,7 @@ from muster.model.steps import (
     SelectNode,
     Step,
 )
-from muster.state.effects import BindPod, ReleasePod
+from muster.state.effects import BindPod, DeletePod
 
 _LONGEST_NOTE_BYTES = 1024
 _LONGEST_NAME = 253
@@ -123,7 +123,7 @@ async def mark_waiting(client: Client, pod: Pod, cause: Cause, now: float) -> No
     await _put_condition(client, pod, condition, {"resourceVersion": pod.resource_version}, also)
 
 
-async def release(client: Client, effect: ReleasePod, now: float) -> None:
+async def release(client: Client, effect: DeletePod, now: float) -> None:
     """Delete a pod. The condition lets a Job's podFailurePolicy tell this from a crash."""
     pod = effect.pod
     condition = {

@@ -90,7 +90,7 @@ class Actor:
                     self._outbox.put_urgent(effect)
                 case effects.ReportPod() | effects.ReportProgress() | effects.MarkJob():
                     self._outbox.put_background(effect)
-                case effects.ReleasePod():
+                case effects.DeletePod():
                     self._outbox.put_background(effect)
                     self._journal.pod_released(effect)
                 case effects.ReportJob(job, reason, message):
@@ -107,6 +107,8 @@ class Actor:
                     gang = self.state.books.gangs.get(key)
                     members = gang.members.pending.values() if gang else ()
                     self._journal.gang_held_back(effect, members)
+                case effects.RecordRetry() | effects.AnnotatePod():
+                    pass
                 case _:
                     assert_never(effect)
         if self.state.has_work:

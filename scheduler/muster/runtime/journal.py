@@ -16,7 +16,7 @@ from muster.runtime.traces.links import links_of
 from muster.runtime.traces.record import QUEUE_WAIT, Bind, CycleRecord, Stage
 from muster.runtime.traces.tracer import Tracer
 from muster.state.attempts import Attempt
-from muster.state.effects import BindPod, RecordWait, ReleasePod
+from muster.state.effects import BindPod, DeletePod, RecordWait
 
 log = structlog.get_logger()
 
@@ -51,7 +51,7 @@ class Journal:
         )
         self._finish(record, "waiting", wait.cause)
 
-    def pod_released(self, release: ReleasePod) -> None:
+    def pod_released(self, release: DeletePod) -> None:
         self._metrics.pod_evicted(preempted=release.preempted)
 
     def plugin_failed(self, error: PluginError) -> None:

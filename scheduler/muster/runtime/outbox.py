@@ -9,9 +9,9 @@ import anyio
 from muster.kube.writes import Note
 from muster.model.pods import Pod
 from muster.runtime import clock
-from muster.state.effects import BindPod, MarkJob, ReleasePod, ReportPod, ReportProgress, RunStep
+from muster.state.effects import BindPod, DeletePod, MarkJob, ReportPod, ReportProgress, RunStep
 
-Background: TypeAlias = ReleasePod | MarkJob | ReportProgress | ReportPod | Note
+Background: TypeAlias = DeletePod | MarkJob | ReportProgress | ReportPod | Note
 
 # Events are a courtesy: past this many, the namespace with the most loses its oldest.
 _MOST_NOTES = 50_000
@@ -105,7 +105,7 @@ class Outbox:
                 self._groups.put(group.key.namespace, group.key, effect, is_newest=is_newest)
             case MarkJob(job):
                 self._jobs.put(job.key.partition("/")[0], job.uid, effect, is_newest=is_newest)
-            case ReleasePod(victim):
+            case DeletePod(victim):
                 self._releases.put(victim.namespace, victim.uid, effect, is_newest=is_newest)
         self.reporters.ring()
 

@@ -15,7 +15,7 @@ from muster.kube.writes import Note
 from muster.model.gangs import PodGroup, Progress
 from muster.runtime import clock
 from muster.runtime.outbox import Background, Outbox
-from muster.state.effects import MarkJob, ReleasePod, ReportPod, ReportProgress
+from muster.state.effects import DeletePod, MarkJob, ReportPod, ReportProgress
 from muster.state.state import State
 
 log = structlog.get_logger()
@@ -84,7 +84,7 @@ class Reporter:
         log.warning("write failed", write=type(effect).__name__, error=str(error))
         if lasting and isinstance(effect, MarkJob) and effect.note:
             self._note(Note.on_job(effect.job, "Warning", "FailedResume", str(error), clock.now()))
-        if not lasting or isinstance(effect, ReleasePod):
+        if not lasting or isinstance(effect, DeletePod):
             await anyio.sleep(pause or _RETRY_SECONDS)
             self._outbox.put_background(effect, is_newest=False)
 
@@ -101,7 +101,7 @@ class Reporter:
                 if note:
                     log.info("resumed", job=job.key)
                     self._note(Note.on_job(job, "Normal", "JobDequeued", note, clock.now()))
-            case ReleasePod(pod, message, preempted) if self._state.wants_release(pod):
+            case DeletePod(pod, message, preempted) if self._state.wants_deletion(pod):
                 await writes.release(self._client, effect, clock.now())
                 log.warning("evicted" if preempted else "released", pod=str(pod), message=message)
                 kind, reason = ("Normal", "Preempted") if preempted else ("Warning", "GangReleased")

@@ -46,7 +46,7 @@ class UsageStore:
         self._saving = anyio.Lock()
 
     async def run(self, may_write: Callable[[], bool]) -> None:
-        half_life = self._actor.state.books.framework.coordinator.config.half_life_seconds
+        half_life = self._actor.state.framework.coordinator.config.half_life_seconds
         while True:
             await anyio.sleep(min(max(half_life / 10, 1), 60))
             await self.save(may_write)

@@ -73,7 +73,7 @@ class Workers:
                 return
 
     def _cycle(self, context: SchedulingContext) -> Sliced[Plan | Refusal]:
-        return run_cycle(self._actor.state.books.framework, context, self._journal.plugin_failed)
+        return run_cycle(self._actor.state.framework, context, self._journal.plugin_failed)
 
     async def _step(self, effect: RunStep) -> None:
         error = None

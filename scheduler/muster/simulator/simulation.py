@@ -113,7 +113,7 @@ class Simulation:
             return False
         elif attempt := state.open_attempt(self._now):
             self.cycles += 1
-            outcome = run_to_end(state.books.framework, attempt.context)
+            outcome = run_to_end(state.framework, attempt.context)
             state.close_attempt(outcome, f"{self.cycles:032x}", self._now)
         return True
 
@@ -148,7 +148,7 @@ class Simulation:
                 resumed, pods = self._jobs.resume(job, self._now)
                 for event in (resumed, *(events.PodUpdated(_checked(pod)) for pod in pods)):
                     self._schedule(self._now, event)
-            case effects.ReleasePod(pod, message, preempted):
+            case effects.DeletePod(pod, message, preempted):
                 reason = "Preempted" if preempted else "GangReleased"
                 self._fates[pod.uid].reason = f"{reason}: {message}"
                 self._release(pod)

@@ -17,6 +17,7 @@ from muster.model.constraints import Shape
 from muster.model.pods import Pod
 from muster.model.profiles import memory_of, requested_profiles
 from muster.model.queues import GPU_MEMORY, GPU_PARTS
+from muster.model.quorum import Quorum
 from muster.model.resources import GPU, Resources, excess, total
 from muster.model.selectors import NodeTerm
 from muster.state.books import Books
@@ -124,7 +125,7 @@ def admit(
         tuple(map(enrolled, (*quorum, *spot))),
         standing.needed,
         enrolled(lead),
-        standing.roles_needed,
+        Quorum.of(standing.needed, standing.roles_needed),
         application.reserve,
         started=gang.conduct.started or bool(gang.members.bound),
         cost=unit.resources,

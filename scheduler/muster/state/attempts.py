@@ -41,6 +41,7 @@ class Attempt(Struct, frozen=True):
     yielding: list[Hold]
     borrowable: list[Hold]  # Room set aside for gangs whose turn comes after this one will end.
     context: SchedulingContext
+    periodic: bool = False
 
 
 def enqueue(books: Books, gang: Gang, standing: Standing, now: float) -> None:
@@ -135,12 +136,12 @@ def _attempt(
         books.ledger.accounts,
         Occupants(books, (gang.key for gang in circle), now),
         books.framework.max_hold_seconds,
-        yielding=_places(others),
+        displaceable=_places(others),
         backfill=_places(borrowable),
-        shunned=frozenset(
+        excluded_nodes=frozenset(
             node for gang in circle for node, until in gang.conduct.shunned.items() if now < until
         ),
-        gathers=all(_gathers(gang, standing, now) for gang, standing in circle.items()),
+        holds_partial=all(_gathers(gang, standing, now) for gang, standing in circle.items()),
         preparing=tuple(
             context
             for launch in books.launches.values()

@@ -11,7 +11,7 @@ from muster.model.pods import Pod
 from muster.model.quotas import ResourceQuota
 from muster.model.resources import Resources
 from muster.state.catalog import Entries
-from muster.state.effects import Effect, RecordFailure, ReleasePod
+from muster.state.effects import DeletePod, Effect, RecordFailure
 from muster.state.gang import Gang, Launch
 from muster.state.gang_cache import GangCache
 from muster.state.holds import Holds, Rank
@@ -53,7 +53,7 @@ class Books:
     def release(self, pod: Pod, message: str, *, preempted: bool = False) -> None:
         if pod.uid not in self.released:
             self.released.add(pod.uid)
-            self.effects.append(ReleasePod(pod, message, preempted))
+            self.effects.append(DeletePod(pod, message, preempted))
 
     def park(self, gang: Gang, rank: Rank, refusal: Refusal, now: float) -> None:
         gang.conduct.due, gang.conduct.retry_at = refusal.retry, refusal.retry_at

@@ -1,15 +1,16 @@
 """What must hold of a plan, whichever action made it. Nothing here changes the state."""
 
-from collections import Counter
+from collections import defaultdict
 
 from muster.framework import Plan
 from muster.model.causes import Cause
 from muster.model.gangs import GangKey
+from muster.model.pods import Pod
 from muster.model.resources import total
 from muster.state.admission import credits_for
 from muster.state.attempts import Attempt
 from muster.state.books import Books
-from muster.state.holds import Hold, Purpose
+from muster.state.holds import Hold, HoldKind
 from muster.state.usage import cost_on
 
 
@@ -24,18 +25,15 @@ class OverLimitError(Exception):
 
 def check_members(attempt: Attempt, plan: Plan) -> None:
     pending = {uid for gang in attempt.circle for uid in gang.members.pending}
-    placed: Counter[GangKey | tuple[GangKey, str]] = Counter()
+    placed: dict[GangKey, list[Pod]] = defaultdict(list)
     for context in plan.placements:
         pod = context.pod
         if pod.uid not in pending:
             raise ConflictError(f"pod {pod} is not waiting, or is placed twice")
         pending.remove(pod.uid)
-        key = pod.gang_key
-        placed[key] += 1
-        placed[key, pod.role] += 1
+        placed[pod.gang_key].append(pod)
     for demand in attempt.context.demands if plan.complete else ():
-        roles = demand.roles_needed.items()
-        if placed[demand.gang] < demand.needed or any(placed[demand.gang, r] < n for r, n in roles):
+        if not demand.quorum.is_met_by(placed[demand.gang]):
             raise ConflictError(f"it leaves gang {demand.gang} below its quorum")
 
 
@@ -62,12 +60,12 @@ def check_room(
         rows[node] = row.without_pods(absent) if absent else row
 
     others = list(attempt.yielding) if plan.displaces else []
-    if plan.aside:  # These places are not free yet, so they can only be in each other's way.
+    if plan.reservation:  # These places are not free yet, so they can only be in each other's way.
         tenant = books.gangs[attempt.gang].conduct.tenant
         return [
             hold
             for hold in others
-            if hold.purpose is Purpose.SET_ASIDE
+            if hold.kind is HoldKind.RESERVATION
             and (hold.node in rows or books.gangs[hold.owner].conduct.tenant == tenant)
         ]
     displaced = []

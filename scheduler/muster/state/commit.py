@@ -16,7 +16,7 @@ from muster.state.checks import (
     check_room,
     check_victims,
 )
-from muster.state.holds import Hold, Purpose
+from muster.state.holds import Hold, HoldKind
 from muster.state.launches import launch, launch_expiry
 from muster.state.parking import park
 
@@ -38,12 +38,12 @@ def close_attempt(
     refusal = outcome.rest if isinstance(outcome, Plan) else outcome
     for gang in attempt.circle:
         quorate = isinstance(outcome, Plan) and outcome.complete
-        gang.conduct.schedule_cycle_valid = quorate or attempt.context.gathers
+        gang.conduct.schedule_cycle_valid = quorate or attempt.context.holds_partial
         if isinstance(outcome, Refusal):
-            if not attempt.context.gathers:
-                books.holds.release(books.holds.of(gang.key, Purpose.GATHERING))
-            if not outcome.keeps_aside:
-                books.holds.release(books.holds.of(gang.key, Purpose.SET_ASIDE))
+            if not attempt.context.holds_partial:
+                books.holds.release(books.holds.of(gang.key, HoldKind.PARTIAL))
+            if not outcome.keeps_reservation:
+                books.holds.release(books.holds.of(gang.key, HoldKind.RESERVATION))
         yielding.end_set_aside(books, gang)
     # Others wake first, so that the gang is not woken by what it has just done itself.
     wake_parked(books)
@@ -61,19 +61,19 @@ def _commit(books: Books, attempt: Attempt, plan: Plan, plan_id: str, now: float
     check_members(attempt, plan)
     old, longest = attempt.own_holds, now + books.framework.max_hold_seconds
     if not plan.complete:
-        old = [hold for hold in old if hold.purpose is not Purpose.RESERVED]
+        old = [hold for hold in old if hold.kind is not HoldKind.PLACEHOLDER]
     if plan.complete:
-        holds = _member_holds(attempt, plan, Purpose.BINDING, launch_expiry(books, plan, now))
+        holds = _member_holds(attempt, plan, HoldKind.BINDING, launch_expiry(books, plan, now))
         holds += _reservations(books, attempt, plan, now)
-    elif plan.aside:
-        holds = _member_holds(attempt, plan, Purpose.SET_ASIDE, longest)
+    elif plan.reservation:
+        holds = _member_holds(attempt, plan, HoldKind.RESERVATION, longest)
     else:
-        gathered = [hold for hold in old if hold.purpose is Purpose.GATHERING]
+        gathered = [hold for hold in old if hold.kind is HoldKind.PARTIAL]
         if len(plan.placements) <= len(gathered):
             return  # Holds that only moved about could wake rival gangs for ever.
         wait = min(standing.wait_seconds for standing in attempt.circle.values())
         expires = gathered[0].expires if gathered else min(now + wait, longest)
-        holds = _member_holds(attempt, plan, Purpose.GATHERING, expires)
+        holds = _member_holds(attempt, plan, HoldKind.PARTIAL, expires)
     check_victims(books, plan)
     displaced = check_room(books, attempt, plan, holds, old)
     displaced += check_limits(books, attempt, plan, holds, [*old, *displaced])
@@ -87,15 +87,17 @@ def _commit(books: Books, attempt: Attempt, plan: Plan, plan_id: str, now: float
         books.gangs.activate(books.gangs[owner])
     for gang in attempt.circle:
         books.gangs.touch(gang)
-        if plan.aside:
+        if plan.reservation:
             conduct, count = gang.conduct, sum(hold.owner == gang.key for hold in holds)
-            conduct.drained = plan.aside.idle > 0 or (conduct.aside is not None and conduct.drained)
-            conduct.aside, conduct.aside_count = plan.aside, count
+            conduct.drained = plan.reservation.idle > 0 or (
+                conduct.aside is not None and conduct.drained
+            )
+            conduct.aside, conduct.aside_count = plan.reservation, count
     if plan.complete and plan.placements:
         launch(books, attempt.circle, plan, plan_id, now)
 
 
-def _member_holds(attempt: Attempt, plan: Plan, purpose: Purpose, expires: float) -> list[Hold]:
+def _member_holds(attempt: Attempt, plan: Plan, purpose: HoldKind, expires: float) -> list[Hold]:
     def hold(pod: Pod, node: str) -> Hold:
         return Hold(pod.gang_key, purpose, pod, node, expires, attempt.rank)
 
@@ -104,14 +106,14 @@ def _member_holds(attempt: Attempt, plan: Plan, purpose: Purpose, expires: float
 
 def _reservations(books: Books, attempt: Attempt, plan: Plan, now: float) -> list[Hold]:
     holds = []
-    for gang, standing in attempt.circle.items() if plan.reservations else ():
+    for gang, standing in attempt.circle.items() if plan.placeholders else ():
         since = gang.record.at if gang.record else now
         expires = since + min(standing.wait_seconds, books.framework.max_hold_seconds)
         rank = reservation_rank(books, gang, standing, attempt.rank)
         lead = attempt.admitted[gang].demand.lead
         holds += [
-            Hold(gang.key, Purpose.RESERVED, each.placeholder(lead), each.node, expires, rank)
-            for each in plan.reservations
+            Hold(gang.key, HoldKind.PLACEHOLDER, each.stand_in(lead), each.node, expires, rank)
+            for each in plan.placeholders
             if each.gang == gang.key and expires > now
         ]
     return holds

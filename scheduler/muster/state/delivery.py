@@ -12,7 +12,7 @@ from muster.model.pods import Pod
 from muster.model.steps import AdvertiseSlices
 from muster.state.books import Books
 from muster.state.gang import Launch
-from muster.state.holds import Purpose
+from muster.state.holds import HoldKind
 
 
 def unadvertised(books: Books, context: BindContext) -> list[str]:
@@ -85,7 +85,7 @@ def _is_firm(books: Books, launch: Launch, uid: str) -> bool:
         return True
     other = books.gangs[hold.owner].conduct.launch
     return (
-        hold.purpose is Purpose.BINDING
+        hold.kind is HoldKind.BINDING
         and other is not None
         and other is not launch
         and not other.evicts

@@ -36,7 +36,7 @@ class AbandonPlan(Struct, frozen=True):
     cause: Cause
 
 
-class ReleasePod(Struct, frozen=True):
+class DeletePod(Struct, frozen=True):
     """Delete a bound pod: a victim, or a member of a gang that cannot be made whole."""
 
     pod: Pod
@@ -48,6 +48,13 @@ class ReportPod(Struct, frozen=True):
     """Show on a pod why it waits. `State.waiting` gives the cause at the time of writing."""
 
     uid: str
+
+
+class AnnotatePod(Struct, frozen=True):
+    """Store on a gang's member what must outlive a restart."""
+
+    pod: Pod
+    annotations: Mapping[str, str]
 
 
 class ReportProgress(Struct, frozen=True):
@@ -79,6 +86,13 @@ class RecordFailure(Struct, frozen=True):
     error: PluginError
 
 
+class RecordRetry(Struct, frozen=True):
+    """The periodic retry has tried a gang. If that got it going, a wake hint was missed."""
+
+    gang: GangKey
+    succeeded: bool
+
+
 class RecordWait(Struct, frozen=True):
     """A gang was held back for a new reason before it reached the queue."""
 
@@ -91,12 +105,14 @@ Effect: TypeAlias = (
     BindPod
     | RunStep
     | AbandonPlan
-    | ReleasePod
+    | DeletePod
     | ReportPod
+    | AnnotatePod
     | ReportProgress
     | MarkJob
     | ReportJob
     | WarnNode
     | RecordFailure
+    | RecordRetry
     | RecordWait
 )

@@ -64,6 +64,16 @@ class StepFinished(Struct, frozen=True):
     error: str | None = None
 
 
+class DeletionRefused(Struct, frozen=True):
+    """The API server has refused several times to delete a pod."""
+
+    uid: str
+
+
+class RetryDue(Struct, frozen=True):
+    """The driver has time to try a parked gang that no hint has woken."""
+
+
 class HistoryLoaded(Struct, frozen=True):
     """Each tenant's past use, as an earlier leader stored it at this time."""
 
@@ -97,6 +107,8 @@ Event: TypeAlias = (
     | BindSucceeded
     | BindFailed
     | StepFinished
+    | DeletionRefused
+    | RetryDue
     | HistoryLoaded
     | ReportsLost
     | LeadershipGained

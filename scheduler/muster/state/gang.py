@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from muster.framework import BindContext, Tenant
-from muster.framework.plans import SetAside
+from muster.framework.holds import Reservation
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangKey, PodGroup, Progress
 from muster.model.placements import Placement
@@ -82,7 +82,7 @@ class Conduct:
     wasted_evictions: int = 0
     reserve_after: float = 0.0
     stalls: int = 0
-    aside: SetAside | None = None
+    aside: Reservation | None = None
     aside_count: int = 0
     drained: bool = False  # Some of the room set aside for it has been idle.
     # Members above the quorum for which its queue has no room, and their own cause.

@@ -16,7 +16,7 @@ from muster.state import delivery, late_binds, launches, promises, submissions, 
 from muster.state.books import Books
 from muster.state.effects import WarnNode
 from muster.state.gang import Conduct, Gang
-from muster.state.holds import Hold, Purpose
+from muster.state.holds import Hold, HoldKind
 from muster.state.members import Stage, stage_of
 
 _OUTDATED = Cause(Reason.WAITING_FOR_MEMBERS, "The gang or its nodes changed before it was bound.")
@@ -51,7 +51,7 @@ def put_pod(books: Books, uid: str, pod: Pod | None, now: float) -> None:
         promises.note_pod(books, old, pod, now)
 
     hold = books.holds.get(uid)
-    as_planned = bool(hold and hold.purpose is Purpose.BINDING and pod and pod.node)
+    as_planned = bool(hold and hold.kind is HoldKind.BINDING and pod and pod.node)
     before, after = _gang_of(books, old), _gang_of(books, pod)
     if before and before is not after:
         _put_member(books, before, old, None, as_planned, now)
@@ -288,7 +288,7 @@ def _end_hold(books: Books, hold: Hold, pod: Pod | None, now: float) -> None:
 def _vacate(books: Books, node_name: str, now: float) -> None:
     """A node may no longer suit what is held on it. Only plans that are being bound go ahead."""
     holds = books.holds.on(node_name)
-    books.holds.release(hold for hold in holds if hold.purpose is not Purpose.BINDING)
+    books.holds.release(hold for hold in holds if hold.kind is not HoldKind.BINDING)
     for hold in holds:
         _unsettle(books, books.gangs[hold.owner], now)
     books.turns_to_recheck.add(node_name)

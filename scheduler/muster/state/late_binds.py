@@ -13,7 +13,7 @@ from muster.model.pods import Pod
 from muster.state import health, launches
 from muster.state.books import Books
 from muster.state.gang import Gang
-from muster.state.holds import Hold, Purpose
+from muster.state.holds import Hold, HoldKind
 from muster.state.quorum import standing_of
 
 _OVERTAKEN = Cause(Reason.WAITING_FOR_QUOTA, "An earlier bind landed late and took its room.")
@@ -123,4 +123,4 @@ def _stays(books: Books, pod: Pod) -> bool:
 
 def _is_being_bound(books: Books, hold: Hold) -> bool:
     launch = books.gangs[hold.owner].conduct.launch
-    return hold.purpose is Purpose.BINDING and launch is not None and launch.permitted
+    return hold.kind is HoldKind.BINDING and launch is not None and launch.permitted

@@ -24,7 +24,7 @@ from muster.state.attempts import Urgency
 from muster.state.books import Books
 from muster.state.effects import AbandonPlan, BindPod, RecordFailure, ReportPod, RunStep
 from muster.state.gang import Gang, Launch
-from muster.state.holds import Purpose
+from muster.state.holds import HoldKind
 from muster.state.occupancy import OVERSTAY_SECONDS
 from muster.state.quorum import Standing, standing_of
 
@@ -194,7 +194,7 @@ def unreserve(books: Books, launch: Launch, uid: str, error: str, now: float) ->
     if gang.conduct.stranded_by and books.ledger.row(hold.node):
         # Keep the place, or another gang would take it during the back-off.
         rank = (Urgency.HALF_BOUND, *hold.rank[1:])
-        books.holds.take(structs.replace(hold, purpose=Purpose.GATHERING, rank=rank))
+        books.holds.take(structs.replace(hold, kind=HoldKind.PARTIAL, rank=rank))
     else:
         books.holds.release([hold])
     if now >= gang.conduct.not_before:
@@ -213,7 +213,7 @@ def abandon(books: Books, launch: Launch, cause: Cause, now: float) -> None:
             conduct = books.gangs[context.pod.gang_key].conduct
             conduct.stranded_by = conduct.stranded_by or launch.id
     for gang in launch.gangs:
-        books.holds.release(books.holds.of(gang.key, Purpose.BINDING))
+        books.holds.release(books.holds.of(gang.key, HoldKind.BINDING))
         if cause.reason is Reason.ERROR:
             gang.wait_for(cause)
             gang.back_off(now)

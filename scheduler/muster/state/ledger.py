@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from muster.framework import Catalog, Change, NodeRow, Snapshot
+from muster.framework import Catalog, Change, Hold, HoldKind, NodeRow, Snapshot
 from muster.framework.accounts import Accounts, Charge
 from muster.framework.rows import NodeTable
 from muster.model.nodes import Node
@@ -41,7 +41,7 @@ class Ledger:
             self._table.put(NodeRow.of(node, pods))
             change = Change.NODE_ADDED
         elif change := _difference(row.node, node):
-            self._table.put(NodeRow.of(node, row.pods))
+            self._table.put(NodeRow.of(node, row.pods, row.holds))
         if change & (Change.NODE_ADDED | Change.NODE_CAPACITY):
             self._recount(row.node if row else None, node)
         self.changes |= change
@@ -55,7 +55,7 @@ class Ledger:
             self._recount(row.node, None)
             self.changes |= Change.NODE_REMOVED
 
-    def charge(self, pod: Pod, node_name: str) -> None:
+    def charge(self, pod: Pod, node_name: str, hold: Hold | None = None) -> None:
         """Charge a pod to a node, in place of any charge that it has."""
         old, old_node = self._charges.get(pod.uid, (pod, None))
         row = self.row(node_name)
@@ -63,14 +63,15 @@ class Ledger:
             self.release(pod.uid)
             self.changes |= Change.POD_PLACED
         else:
-            same_room = _room(old) == _room(pod)
-            if same_room and _details(old) == _details(pod):
+            was = row.holds.get(pod.uid) if row else None
+            same_room = _room(old) == _room(pod) and _reserves(was) == _reserves(hold)
+            if same_room and _details(old) == _details(pod) and was == hold:
                 return
             if (old.node, old.labels, old.terminating) != (pod.node, pod.labels, pod.terminating):
                 self.changes |= Change.POD_CHANGED
             if same_room and row:
                 self._charges[pod.uid] = pod, node_name
-                self._table.put(row.with_version(pod))
+                self._table.put(row.with_version(pod, hold))
                 self.accounts.update(pod)
                 return
             self._uncharge(pod.uid)
@@ -84,13 +85,13 @@ class Ledger:
         if pod.backfilled:
             self.backfilled.add(pod.uid)
         if row:
-            self._table.put(row.with_pod(pod))
+            self._table.put(row.with_pod(pod, hold))
         else:
             self._without_node[node_name][pod.uid] = pod
         if pod.queue:
             # A node that is missing may come back, so its pods must not count for nothing.
             cost = cost_on(pod, row.node) if row else self.card_sizes.most(pod.requests)
-            self.accounts.add(Charge(pod, node_name, cost))
+            self.accounts.add(Charge(pod, node_name, cost), _reserves(hold))
 
     def release(self, uid: str) -> None:
         if uid in self._charges:
@@ -109,7 +110,10 @@ class Ledger:
         for pod in row.pods if row else ():
             if pod.queue and new:
                 self.accounts.remove(pod)
-                self.accounts.add(Charge(pod, new.name, cost_on(pod, new)))
+                self.accounts.add(
+                    Charge(pod, new.name, cost_on(pod, new)),
+                    _reserves(row.holds.get(pod.uid) if row else None),
+                )
 
     def _uncharge(self, uid: str) -> None:
         pod, node_name = self._charges.pop(uid)
@@ -125,15 +129,19 @@ class Ledger:
                 del self._without_node[node_name]
 
 
+def _reserves(hold: Hold | None) -> bool:
+    return hold is not None and hold.kind is HoldKind.RESERVATION
+
+
 def _room(pod: Pod) -> tuple[object, ...]:
     """What the sums and tallies over placed pods depend on."""
-    return pod.shape, pod.cards, pod.queue, pod.priority, pod.deferred, pod.backfilled
+    return pod.shape, pod.cards, pod.queue, pod.priority, pod.backfilled
 
 
 def _details(pod: Pod) -> tuple[object, ...]:
     """What else plugins and actions read from a placed pod. Its status alone changes no row."""
     times = pod.ends, pod.started_at
-    return pod.node, pod.labels, pod.annotations, pod.terminating, pod.waits, times
+    return pod.node, pod.labels, pod.annotations, pod.terminating, times
 
 
 def _difference(old: Node, new: Node) -> Change:

@@ -10,7 +10,7 @@ from muster.state.admission import ROOM_IN_QUEUE
 from muster.state.attempts import Attempt
 from muster.state.books import Books
 from muster.state.gang import Gang
-from muster.state.holds import Purpose
+from muster.state.holds import HoldKind
 from muster.state.pre_filter import pre_filter
 
 
@@ -64,9 +64,9 @@ def _within_quota(books: Books, gang: Gang, demand: Demand, refusal: Refusal) ->
     ahead = [
         (queue, cost, -1)
         for key, (queue, cost) in books.signalled.items()
-        if key != gang.key and key not in books.holds.owners(Purpose.SET_ASIDE)
+        if key != gang.key and key not in books.holds.owners(HoldKind.RESERVATION)
     ]
-    own = books.holds.of(gang.key, Purpose.GATHERING, Purpose.SET_ASIDE, Purpose.BINDING)
+    own = books.holds.of(gang.key, HoldKind.PARTIAL, HoldKind.RESERVATION, HoldKind.BINDING)
     for ceiling in () if own else accounts.ceilings(demand.queue, credits=ahead):
         if ceiling.excess(demand.cost):
             cause = ceiling.cause(demand.cost)
@@ -83,7 +83,12 @@ def _within_quota(books: Books, gang: Gang, demand: Demand, refusal: Refusal) ->
 def _signature(attempt: Attempt, refusal: Refusal) -> object:
     """Adds what the state knows to what the cycle found that the gang asks for."""
     context, demand = attempt.context, attempt.context.demands[0]
-    unique = context.gathers or context.shunned or attempt.own_holds or len(attempt.circle) > 1
+    unique = (
+        context.holds_partial
+        or context.excluded_nodes
+        or attempt.own_holds
+        or len(attempt.circle) > 1
+    )
     if refusal.signature is None or unique:
         return None
     ends = demand.lead.ends

@@ -14,7 +14,7 @@ from muster.model.quotas import resource_of
 from muster.model.resources import PODS, Resources, excess, total
 from muster.state.books import Books
 from muster.state.gang import Gang
-from muster.state.holds import Purpose
+from muster.state.holds import HoldKind
 from muster.state.units import Promise, Units
 
 ASSUMED_SECONDS = 60.0
@@ -130,7 +130,7 @@ def _count(books: Books, promise: Promise, now: float) -> None:
         charged = pod.uid in accounts.charges(held.pod.queue if held else pod.queue)
         placed.append(pod) if charged else unplaced.append(pod)
     for key in {pod.gang_key for pod in pods if pod.membership}:
-        placed += (hold.pod for hold in books.holds.of(key, Purpose.RESERVED))
+        placed += (hold.pod for hold in books.holds.of(key, HoldKind.PLACEHOLDER))
 
     expected = now < promise.until
     promise.uncharged = excess(unit.resources, least(_requests(placed)))

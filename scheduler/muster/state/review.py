@@ -19,7 +19,7 @@ from muster.state import (
 from muster.state.books import Books
 from muster.state.effects import RecordWait, ReportPod, ReportProgress
 from muster.state.gang import Gang
-from muster.state.holds import WAITING, Purpose
+from muster.state.holds import WAITING, HoldKind
 from muster.state.members import Stage
 from muster.state.pre_filter import pre_filter, timed_out
 from muster.state.quorum import Standing, job_key, standing_of
@@ -105,14 +105,14 @@ def _expire_holds(books: Books, gang: Gang, standing: Standing, now: float) -> f
     """Release the holds that are overdue or pointless. Returns when to look at them again."""
     conduct = gang.conduct
     if not gang.members.bound:
-        books.holds.release(books.holds.of(gang.key, Purpose.RESERVED))
+        books.holds.release(books.holds.of(gang.key, HoldKind.PLACEHOLDER))
     holds = books.holds.of(gang.key, *WAITING)
     # Places kept after failed binds are for finishing a gang, and none of it is bound.
     if not conduct.stranded_by and holds and holds[0].rank[0] == attempts.Urgency.HALF_BOUND:
-        books.holds.release(hold for hold in holds if hold.purpose is Purpose.GATHERING)
+        books.holds.release(hold for hold in holds if hold.kind is HoldKind.PARTIAL)
     overdue = [hold for hold in holds if hold.expires <= now]
     books.holds.release(overdue)
-    if any(hold.purpose is Purpose.GATHERING for hold in overdue):
+    if any(hold.kind is HoldKind.PARTIAL for hold in overdue):
         # Stand aside for as long again, or it would just take the same places back.
         conduct.gather_after = now + standing.wait_seconds
     if 0 < conduct.gather_after <= now:

@@ -28,6 +28,7 @@ from muster.state.units import Ticket
 class State:
     def __init__(self, framework: Framework, scheduler_names: Iterable[str]) -> None:
         self.books = Books(framework, frozenset(scheduler_names))
+        self.framework = framework
         self._attempt: Attempt | None = None
 
     @property
@@ -45,6 +46,11 @@ class State:
         books = self.books
         times = books.timers.earliest, books.next_tick, books.units.next_deadline
         return min(filter(None, (*times, books.queue.next_deadline)), default=None)
+
+    @property
+    def next_retry(self) -> float | None:
+        """From when `RetryDue` finds a parked gang to try."""
+        return None
 
     def apply(self, event: events.Event, now: float) -> None:
         assert self._attempt is None, "the ledger must not change under an open plan"
@@ -76,6 +82,8 @@ class State:
                 intake.put_entry(books, type(entry), entry.key, entry, now)
             case events.EntryDeleted(kind, key):
                 intake.put_entry(books, kind, key, None, now)
+            case events.DeletionRefused() | events.RetryDue():
+                pass
             case events.HistoryLoaded(history, at):
                 books.ledger.accounts.recall(history, at)
             case events.ReportsLost():
@@ -122,10 +130,16 @@ class State:
             self.books.units.roots.update(self.books.units.lines_under)
         return commit.close_attempt(self.books, attempt, outcome, plan_id, now)
 
+    def pod(self, uid: str) -> Pod | None:
+        return self.books.pods.get(uid)
+
+    def wants_step(self, plan_id: str) -> bool:
+        return plan_id in self.books.launches
+
     def wants_bind(self, plan_id: str, uid: str) -> bool:
         return self._binding(plan_id, uid) is not None
 
-    def wants_release(self, pod: Pod) -> bool:
+    def wants_deletion(self, pod: Pod) -> bool:
         return pod.uid in self.books.released
 
     def wants_mark(self, job: Job) -> bool:

@@ -10,7 +10,7 @@ from muster.model.gangs import MatchPolicy, Mode
 from muster.model.pods import Pod
 from muster.state.books import Books
 from muster.state.gang import Gang
-from muster.state.holds import Purpose
+from muster.state.holds import HoldKind
 from muster.state.quorum import standing_of
 
 # Go encodes a set as an object whose values are empty objects.
@@ -41,7 +41,7 @@ class GangSummary(Struct, frozen=True, rename="camel"):
 def summarise(books: Books, gang: Gang) -> GangSummary:
     standing, members, conduct = standing_of(books, gang), gang.members, gang.conduct
     spec, group, minimum = standing.spec, standing.pod_group, standing.minimum
-    held = [hold.pod for hold in books.holds.of(gang.key, Purpose.BINDING, Purpose.GATHERING)]
+    held = [hold.pod for hold in books.holds.of(gang.key, HoldKind.BINDING, HoldKind.PARTIAL)]
     created = min((pod.created for pod in members.all.values()), default=0.0)
     return GangSummary(
         name=str(gang.key),

@@ -3,8 +3,8 @@
 import pytest
 
 from muster.kube.client import ApiError
-from muster.kube.writes import run_step
 from muster.model.steps import ReserveVolume, SelectNode
+from muster.runtime.steps import run_step
 from tests.support.manifests import gang, nodes
 from tests.support.outcomes import bound, placements, waiting
 from tests.support.storage import (

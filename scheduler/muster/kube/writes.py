@@ -7,28 +7,16 @@ from typing import Any
 import msgspec
 
 from muster.kube.client import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client
-from muster.kube.dialects import godel
 from muster.kube.dialects.adapter import Report
 from muster.kube.dialects.membership import ADAPTERS
 from muster.kube.dialects.settings import QUEUE, admission_mark
 from muster.kube.wire.common import Metadata, Wire, timestamp
-from muster.kube.wire.inventory import size_annotation
 from muster.kube.wire.nesting import shallow
 from muster.kube.wire.pods import read_pod
-from muster.kube.wire.storage import BOUND_BY_CONTROLLER, SELECTED_NODE
 from muster.model.catalog import Job
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangKey, PodGroup
 from muster.model.pods import Pod
-from muster.model.profiles import extract_profile_name
-from muster.model.steps import (
-    AdvertiseSlices,
-    LockPodGroup,
-    NominateNode,
-    ReserveVolume,
-    SelectNode,
-    Step,
-)
 from muster.state.effects import BindPod, DeletePod
 
 _LONGEST_NOTE_BYTES = 1024
@@ -149,7 +137,7 @@ async def mark_job(client: Client, job: Job, now: float) -> None:
         # Its pods must be charged to the queue that has admitted it.
         template = {"metadata": {"labels": {QUEUE: submission.queue}}}
         patch["spec"] = {"suspend": False, "template": template}
-    await _merge(client, f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}", patch)
+    await merge(client, f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}", patch)
 
 
 async def post_note(client: Client, note: Note) -> None:
@@ -174,50 +162,6 @@ async def post_note(client: Client, note: Note) -> None:
     await client.request("POST", f"/api/v1/namespaces/{note.namespace or 'default'}/events", event)
 
 
-async def run_step(client: Client, step: Step) -> None:
-    match step:
-        case LockPodGroup(group, uid):
-            metadata = {"uid": uid, "annotations": {godel.LOCK: godel.LOCKED_FOR_BINDING}}
-            await _merge(client, _group_path(group), {"metadata": metadata})
-        case ReserveVolume(volume, uid, version, claim, claim_uid):
-            namespace, name = claim.split("/")
-            reference = {
-                "apiVersion": "v1",
-                "kind": "PersistentVolumeClaim",
-                "namespace": namespace,
-                "name": name,
-                "uid": claim_uid,
-            }
-            metadata = {
-                "uid": uid,
-                "resourceVersion": version,
-                "annotations": {BOUND_BY_CONTROLLER: "yes"},
-            }
-            patch = {"metadata": metadata, "spec": {"claimRef": reference}}
-            await _merge(client, f"/api/v1/persistentvolumes/{volume}", patch)
-        case SelectNode(claim, uid, version, node):
-            namespace, name = claim.split("/")
-            path = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}"
-            metadata = {
-                "uid": uid,
-                "resourceVersion": version,
-                "annotations": {SELECTED_NODE: node},
-            }
-            await _merge(client, path, {"metadata": metadata})
-        case NominateNode(namespace, name, uid, node):
-            path = f"/api/v1/namespaces/{namespace}/pods/{name}/status"
-            await _merge(
-                client, path, {"metadata": {"uid": uid}, "status": {"nominatedNodeName": node}}
-            )
-        case AdvertiseSlices(node, resource):
-            # Whole cards need no asking: an agent that runs offers them.
-            if profile := extract_profile_name(resource):
-                metadata = {"annotations": {size_annotation(profile): "wanted"}}
-                await _merge(client, f"/api/v1/nodes/{node}", {"metadata": metadata})
-        case _:
-            raise TypeError(f"no way to carry out {step}")
-
-
 async def report(client: Client, group: PodGroup, wanted: Report, *, has_status: bool) -> bool:
     """Write what differs, if the PodGroup is still as it was seen. Returns whether anything did."""
     changes = {
@@ -227,13 +171,13 @@ async def report(client: Client, group: PodGroup, wanted: Report, *, has_status:
     }
     if not changes:
         return False
-    path, version = _group_path(group.key), group.resource_version
+    path, version = group_path(group.key), group.resource_version
     if wanted.annotations:
         metadata = {"resourceVersion": version, "annotations": wanted.annotations}
-        written = await _merge(client, path, {"metadata": metadata})
+        written = await merge(client, path, {"metadata": metadata})
         version = msgspec.json.decode(shallow(written), type=_Written).metadata.resource_version
     patch = {"metadata": {"resourceVersion": version}, "status": changes}
-    await _merge(client, f"{path}/status" if has_status else path, patch)
+    await merge(client, f"{path}/status" if has_status else path, patch)
     return True
 
 
@@ -256,7 +200,7 @@ async def _put_condition(
     await client.request("PATCH", f"{_pod_path(pod)}/status", patch, content_type=STRATEGIC_PATCH)
 
 
-async def _merge(client: Client, path: str, patch: dict[str, Any]) -> bytes:
+async def merge(client: Client, path: str, patch: dict[str, Any]) -> bytes:
     return await client.request("PATCH", path, patch, content_type=MERGE_PATCH)
 
 
@@ -264,6 +208,6 @@ def _pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
 
 
-def _group_path(key: GangKey) -> str:
+def group_path(key: GangKey) -> str:
     api_version = ADAPTERS[key.dialect].api_version
     return f"/apis/{api_version}/namespaces/{key.namespace}/podgroups/{key.name}"

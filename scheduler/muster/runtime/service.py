@@ -29,6 +29,7 @@ from muster.runtime.outbox import Outbox
 from muster.runtime.publisher import Publisher
 from muster.runtime.queue_status import QueueStatusWriter
 from muster.runtime.routes import Address, Routes, serving
+from muster.runtime.steps import Steps
 from muster.runtime.traces.tracer import Tracer, open_tracer
 from muster.runtime.usage_store import UsageStore
 from muster.state.state import State
@@ -90,7 +91,8 @@ async def _serve(settings: Settings, config: Config, framework: Framework, trace
             lease if settings.leader_elect else None, identity, actor, sources, usage, publisher
         )
         write_client.fence(election.may_write)
-        pool = workers.Workers(actor, outbox, journal, write_client, election.may_write)
+        steps = Steps(state, write_client, election.may_write)
+        pool = workers.Workers(actor, outbox, journal, write_client, steps, election.may_write)
         lane = reporter.Reporter(state, outbox, write_client, sources.served, election.may_write)
         queues = QueueStatusWriter(state, write_client, sources.queues, election.may_write)
 

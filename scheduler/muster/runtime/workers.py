@@ -17,8 +17,9 @@ from muster.runtime import clock
 from muster.runtime.actor import Actor
 from muster.runtime.journal import Journal
 from muster.runtime.outbox import Outbox
+from muster.runtime.steps import Steps
 from muster.state.effects import BindPod, RunStep
-from muster.state.events import BindFailed, BindSucceeded, StepFinished
+from muster.state.events import BindFailed, BindSucceeded
 
 WORKERS = 32
 
@@ -35,6 +36,7 @@ class Workers:
         outbox: Outbox,
         journal: Journal,
         client: Client,
+        steps: Steps,
         may_write: Callable[[], bool],
     ) -> None:
         self.planning = True
@@ -42,6 +44,7 @@ class Workers:
         self._outbox = outbox
         self._journal = journal
         self._client = client
+        self._steps = steps
         self._may_write = may_write
 
     async def run(self) -> None:
@@ -76,15 +79,7 @@ class Workers:
         return run_cycle(self._actor.state.framework, context, self._journal.plugin_failed)
 
     async def _step(self, effect: RunStep) -> None:
-        error = None
-        try:
-            if not self._may_write():
-                error = "This replica lost the Lease."
-            elif effect.plan_id in self._actor.state.books.launches:
-                await writes.run_step(self._client, effect.step)
-        except KubeError as failure:
-            error = f"Preparing to bind failed: {failure}"
-        await self._actor.submit([StepFinished(effect.plan_id, error)])
+        await self._actor.submit([await self._steps.carry_out(effect)])
 
     async def _bind(self, effect: BindPod) -> None:
         start_ns, pod = clock.now_ns(), effect.pod

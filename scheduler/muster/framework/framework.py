@@ -35,9 +35,11 @@ from muster.framework.plugin import (
 from muster.framework.snapshot import Catalog, Snapshot
 from muster.framework.subsets import Room, Subset
 from muster.framework.victims import Price, Victim
+from muster.model.catalog import Entry
 from muster.model.causes import Cause
 from muster.model.errors import InputError
 from muster.model.pods import Pod
+from muster.model.storage import StorageEntry
 
 SortKey: TypeAlias = tuple[tuple[float, ...], ...]
 
@@ -109,6 +111,10 @@ class Framework(Hooks):
             yield
         finally:
             self._end_cycle(self._cycle_end_fns)
+
+    def change_for(self, entry_type: type[Entry]) -> Change:
+        """What a change to an object of a plugin's kind wakes. `NONE` for Muster's own kinds."""
+        return Change.STORAGE if issubclass(entry_type, StorageEntry) else Change.NONE
 
     def gang_order(self, gang: QueuedGang) -> SortKey:
         call = self.stopwatch.call

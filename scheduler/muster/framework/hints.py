@@ -21,6 +21,7 @@ class Change(Flag):
     NAMESPACE = auto()
     STORAGE = auto()
     QUOTA = auto()  # A Queue, ResourceQuota or PodDisruptionBudget changed, or a tick passed.
+    PLUGIN_OBJECT = auto()  # An object of a kind that a plugin has added.
 
 
 class Scope(IntEnum):

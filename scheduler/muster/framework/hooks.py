@@ -69,6 +69,7 @@ class Hooks:
     """What plugins have added. Each function belongs to the plugin being initialised."""
 
     def __init__(self) -> None:
+        self.tenant_order_is_local = True  # Every tenant order function promised `own_branch`.
         self._adding = PluginOption("")
         self._gang_order_fns: list[tuple[str, GangOrderFn]] = []
         self._tenant_order_fns: list[tuple[str, TenantOrderFn]] = []
@@ -90,8 +91,13 @@ class Hooks:
         """`fn` gives a sort key: lower goes first, and a later plugin only breaks ties."""
         self._gang_order_fns.append((self._adding.name, fn))
 
-    def add_tenant_order_fn(self, fn: TenantOrderFn) -> None:
-        """`fn` gives a sort key for a tenant, from the priority of its next gang."""
+    def add_tenant_order_fn(self, fn: TenantOrderFn, *, own_branch: bool = False) -> None:
+        """`fn` gives a sort key for a tenant, from the priority of its next gang.
+
+        `own_branch` promises that `fn` reads no usage outside the tenant's top-level queue.
+        The key is then cached while other branches change.
+        """
+        self.tenant_order_is_local &= own_branch
         self._tenant_order_fns.append((self._adding.name, fn))
 
     def add_victim_price_fn(self, fn: VictimPriceFn) -> None:

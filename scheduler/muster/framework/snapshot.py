@@ -30,6 +30,9 @@ class Catalog(Protocol):
     def epoch(self, kind: type[Entry]) -> int:
         """A number that changes whenever an object of this kind, or of a subclass, does."""
 
+    def node(self, name: str) -> Node | None:
+        """The Node as it is now, or None if there is none of that name."""
+
 
 class Snapshot(Struct, frozen=True, eq=False):
     table: NodeTable

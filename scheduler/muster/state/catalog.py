@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from muster.model.catalog import Entry
+from muster.model.nodes import Node
 
 E = TypeVar("E", bound=Entry)
 
@@ -13,6 +14,7 @@ class Entries:
     """The framework's `Catalog`, with its writing side."""
 
     def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
         self._entries: dict[type[Entry], dict[str, Any]] = defaultdict(dict)
         self._epochs: Counter[type] = Counter()
 
@@ -21,6 +23,9 @@ class Entries:
 
     def epoch(self, kind: type[Entry]) -> int:
         return self._epochs[kind]
+
+    def node(self, name: str) -> Node | None:
+        return self.nodes.get(name)
 
     def store(self, kind: type[Entry], key: str, entry: Entry | None) -> bool:
         """Put an entry, or remove it with None. Returns whether that changed anything."""

@@ -11,7 +11,6 @@ from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.queues import Queue, QueueTree
 from muster.model.quotas import ResourceQuota
-from muster.model.storage import StorageEntry
 from muster.state import delivery, late_binds, launches, promises, submissions, yielding
 from muster.state.books import Books
 from muster.state.effects import WarnNode
@@ -115,9 +114,10 @@ def put_entry(books: Books, kind: type[Entry], key: str, entry: Entry | None, no
     if not books.catalog.store(kind, key, entry):
         return
     books.gangs.activate_followers((kind, key))
-    if issubclass(kind, StorageEntry | Namespace):
-        books.ledger.changes |= Change.NAMESPACE if kind is Namespace else Change.STORAGE
-    books.recheck_launches |= issubclass(kind, StorageEntry)
+    books.ledger.changes |= (
+        Change.NAMESPACE if kind is Namespace else books.framework.change_for(kind)
+    )
+    books.recheck_launches = True
     if kind in (Queue, DisruptionBudget):
         books.ledger.changes |= Change.QUOTA
     books.requeue_pods |= kind is Queue

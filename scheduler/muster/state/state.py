@@ -71,8 +71,10 @@ class State:
                 if launch := books.launches.get(plan_id):
                     launches.finish_step(books, launch, error, now)
             case events.NodeUpdated(node):
+                books.catalog.nodes[node.name] = node
                 intake.put_node(books, node, now)
             case events.NodeDeleted(name):
+                books.catalog.nodes.pop(name, None)
                 intake.remove_node(books, name, now)
             case events.PodGroupUpdated(group):
                 intake.put_pod_group(books, group.key, group, now)

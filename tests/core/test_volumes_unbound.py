@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from muster.cycle.puzzle import Puzzle
+from muster.cycle.placement.problem import PlacementProblem
 from muster.model.causes import Reason
 from muster.model.steps import ReserveVolume, SelectNode
 from muster.state.effects import AbandonPlan, RunStep
@@ -276,16 +276,16 @@ def test_a_volume_that_another_claim_took_is_replaced():
         [BY_HAND, *(volume(f"v{index}", on="n1") for index in range(8))],
     ],
 )
-def test_members_with_claims_of_their_own_form_one_lot(objects):
+def test_members_with_claims_of_their_own_form_one_pod_set(objects):
     spread = [{"topologyKey": HOST, "maxSkew": 1, "labelSelector": {}}]
     core = Core(node("n1"), *objects, *own_claims(8))
     core.add(*with_own_claims(gang("g", [1] * 8, topologySpreadConstraints=spread)), run=False)
     core.state.settle(core.now)
     context = core.state.open_attempt(core.now).context
     with core.framework.cycle(context):
-        puzzle = Puzzle(core.framework, context)
-        list(puzzle.sort_members())
-    assert puzzle.sizes == (8,)
+        problem = PlacementProblem(core.framework, context)
+        list(problem.sort_members())
+    assert problem.sizes == (8,)
 
 
 def test_the_simulator_plays_the_controllers_and_the_provisioner():

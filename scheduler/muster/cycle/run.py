@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from muster.cycle.puzzle import Sliced
+from muster.cycle.work import Resumable
 from muster.framework import Cause, Framework, Plan, Reason, Refusal, SchedulingContext
 from muster.framework.guard import PluginError
 
@@ -11,7 +11,7 @@ _UNDECIDED = Cause(Reason.ERROR, "None of the configured actions tried to place 
 
 def run_cycle(
     framework: Framework, context: SchedulingContext, on_error: Callable[[PluginError], None]
-) -> Sliced[Plan | Refusal]:
+) -> Resumable[Plan | Refusal]:
     """Run the actions in order. A failure is passed to `on_error`, and fails only this cycle."""
     try:
         with framework.cycle(context):
@@ -37,7 +37,7 @@ def run_to_end(framework: Framework, context: SchedulingContext) -> Plan | Refus
         return outcome
 
 
-def _execute(framework: Framework, name: str, context: SchedulingContext) -> Sliced[None]:
+def _execute(framework: Framework, name: str, context: SchedulingContext) -> Resumable[None]:
     action = framework.actions[name]
     try:
         action.initialize()

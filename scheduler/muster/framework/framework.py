@@ -12,10 +12,10 @@ from muster.framework.accounts import Accounts, Tenant
 from muster.framework.columns import Column, Recent
 from muster.framework.config import Config
 from muster.framework.coordinator import Coordinator
+from muster.framework.evaluator import PodEvaluator
 from muster.framework.guard import Stopwatch
 from muster.framework.hints import Change
 from muster.framework.hooks import Hooks, NodeSubsetFn, VictimPriceFn
-from muster.framework.judge import Judge
 from muster.framework.plans import (
     DEFAULT_MAX_HOLD_SECONDS,
     BindContext,
@@ -155,9 +155,9 @@ class Framework(Hooks):
                 return cause
         return None
 
-    def judge(self, pod: Pod) -> Judge:
+    def judge(self, pod: Pod) -> PodEvaluator:
         """The predicates and scores for a pod, valid for the current cycle."""
-        return Judge(pod, self._judging, self._results, self.stopwatch)
+        return PodEvaluator(pod, self._judging, self._results, self.stopwatch)
 
     def refusal(self, cause: Cause) -> Refusal:
         """A refusal that ends with the changes that the plugins behind it care about."""

@@ -10,7 +10,7 @@ from typing import assert_never
 
 import anyio
 
-from muster.cycle.puzzle import Sliced
+from muster.cycle.work import Resumable
 from muster.framework import Plan, Refusal, SchedulingContext
 from muster.kube.writes import Note
 from muster.runtime import clock
@@ -52,7 +52,7 @@ class Actor:
                     self._apply(events)
 
     async def lend_attempt(
-        self, cycle: Callable[[SchedulingContext], Sliced[Plan | Refusal]]
+        self, cycle: Callable[[SchedulingContext], Resumable[Plan | Refusal]]
     ) -> None:
         """Let a worker run a cycle on the next gang, and decide on what it proposes."""
         async with self._turn:
@@ -115,7 +115,7 @@ class Actor:
             self._outbox.workers.ring()
 
 
-async def _drive(cycle: Sliced[Plan | Refusal]) -> Plan | Refusal:
+async def _drive(cycle: Resumable[Plan | Refusal]) -> Plan | Refusal:
     try:
         while True:
             next(cycle)

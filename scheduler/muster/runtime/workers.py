@@ -8,8 +8,8 @@ from http import HTTPStatus
 
 import anyio
 
-from muster.cycle.puzzle import Sliced
 from muster.cycle.run import run_cycle
+from muster.cycle.work import Resumable
 from muster.framework import Plan, Refusal, SchedulingContext
 from muster.kube import writes
 from muster.kube.client import ApiError, Client, KubeError
@@ -75,7 +75,7 @@ class Workers:
             if len(self._outbox.urgent) >= _BURST_BINDS or clock.now() >= until:
                 return
 
-    def _cycle(self, context: SchedulingContext) -> Sliced[Plan | Refusal]:
+    def _cycle(self, context: SchedulingContext) -> Resumable[Plan | Refusal]:
         return run_cycle(self._actor.state.framework, context, self._journal.plugin_failed)
 
     async def _step(self, effect: RunStep) -> None:

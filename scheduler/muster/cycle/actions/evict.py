@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 from msgspec import structs
 
-from muster.cycle.allowances import Claim, EvictionAllowance, QuotaDebt, claim_on
-from muster.cycle.clearing import Clearance, Clearing
-from muster.cycle.confining import cheapest
-from muster.cycle.puzzle import Puzzle, Sliced
-from muster.cycle.reserving import reserve
+from muster.cycle.placement.placeholders import place_placeholders
+from muster.cycle.placement.problem import PlacementProblem
+from muster.cycle.victims.allowances import Claim, EvictionAllowance, QuotaDebt, claim_on
+from muster.cycle.victims.search import Eviction, VictimSearch, cheapest
+from muster.cycle.work import Resumable
 from muster.framework import (
     Accounts,
     Action,
@@ -137,7 +137,7 @@ def evict(
     most_extra: int = 0,
     min_run_seconds: float = 0.0,
     lapse: float = math.inf,
-) -> Sliced[None]:
+) -> Resumable[None]:
     """Plan the gang in the place of some of these victims. At `lapse`, their protections end.
 
     Up to `most_extra` members above the quorum get places too, if all members are alike.
@@ -149,13 +149,20 @@ def evict(
     allowance = EvictionAllowance(context.accounts, disruptions, claims or {})
     prices = {each: framework.price(each) for each in victims if each not in young}
 
-    puzzle = Puzzle(framework, context)
-    yield from puzzle.sort_members()
+    problem = PlacementProblem(framework, context)
+    yield from problem.sort_members()
     snapshot = context.snapshot.without(context.displaceable)
-    clearing, debt = Clearing(puzzle, snapshot, prices, allowance), _debt(context, snapshot)
-    run = partial(clearing.run, debt, most_extra if len(puzzle.lots) == 1 and not debt else 0)
-    clearance = (yield from cheapest(framework, puzzle, clearing.emptied, run)) if prices else None
-    if clearance and (plan := _plan(framework, context, puzzle, clearance)):
+    victim_search, debt = (
+        VictimSearch(problem, snapshot, prices, allowance),
+        _debt(context, snapshot),
+    )
+    run = partial(
+        victim_search.run, debt, most_extra if len(problem.pod_sets) == 1 and not debt else 0
+    )
+    eviction = (
+        (yield from cheapest(framework, problem, victim_search.emptied, run)) if prices else None
+    )
+    if eviction and (plan := _plan(framework, context, problem, eviction)):
         context.outcome = plan
         return
 
@@ -170,15 +177,15 @@ def evict(
 
 
 def _plan(
-    framework: Framework, context: SchedulingContext, puzzle: Puzzle, clearance: Clearance
+    framework: Framework, context: SchedulingContext, problem: PlacementProblem, eviction: Eviction
 ) -> Plan | None:
-    draft = clearance.layout.draft
-    reservations = reserve(puzzle, framework, draft)
+    draft = eviction.layout.draft
+    reservations = place_placeholders(problem, framework, draft)
     if isinstance(reservations, Cause):
         return None
-    pods = {c.pod.uid: c.pod for victim in clearance.victims for c in victim.charges}
+    pods = {c.pod.uid: c.pod for victim in eviction.victims for c in victim.charges}
     rest = None
-    if puzzle.barred or clearance.layout.counts != puzzle.sizes:
+    if problem.rejected or eviction.layout.counts != problem.sizes:
         cause = Cause(Reason.WAITING_FOR_VICTIMS, "The quorum of its gang is placed first.")
         rest = Refusal(cause, retry_at=context.now)
     return Plan(

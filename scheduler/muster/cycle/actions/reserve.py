@@ -11,10 +11,11 @@ from typing import Annotated, Self
 import numpy as np
 from msgspec import Meta, Struct
 
-from muster.cycle.clearing import Clearance, Clearing
-from muster.cycle.confining import cheapest, is_confined
-from muster.cycle.evicting import evict, may_evict
-from muster.cycle.puzzle import Puzzle, Sliced
+from muster.cycle.actions.evict import evict, may_evict
+from muster.cycle.placement.problem import PlacementProblem
+from muster.cycle.placement.subsets import is_confined
+from muster.cycle.victims.search import Eviction, VictimSearch, cheapest
+from muster.cycle.work import Resumable
 from muster.framework import (
     Action,
     Arguments,
@@ -84,35 +85,35 @@ class Reserve(Action):
             context.amend(retry_at=context.reserve_after)
         elif context.may_reserve and any(demand.needed for demand in context.demands):
             with framework.stopwatch.stage("set aside"):
-                yield from self._set_aside(framework, context)
+                yield from self._reserve(framework, context)
 
-    def _set_aside(self, framework: Framework, context: SchedulingContext) -> Sliced[None]:
-        puzzle = Puzzle(framework, context)
-        yield from puzzle.sort_members()
+    def _reserve(self, framework: Framework, context: SchedulingContext) -> Resumable[None]:
+        problem = PlacementProblem(framework, context)
+        yield from problem.sort_members()
         snapshot, now, mine = (
             context.snapshot.without(context.displaceable),
             context.now,
             context.reservation,
         )
         pool = np.zeros(len(snapshot), np.bool_)
-        for lot in puzzle.lots:
-            pool |= lot.judge.feasible(snapshot, Scope.NODE) & _is_big_enough(
-                lot.judge.pod, snapshot
+        for pod_set in problem.pod_sets:
+            pool |= pod_set.evaluator.feasible(snapshot, Scope.NODE) & _is_big_enough(
+                pod_set.evaluator.pod, snapshot
             )
         taken = np.zeros(len(snapshot), np.bool_)
         taken[
             [at for name in context.reserved_nodes if (at := snapshot.locate(name)) is not None]
         ] = True
         crowded = not mine and (taken & pool).sum() > _MOST_OF_A_POOL * pool.sum()
-        if crowded or not pool.any() or _has_nothing_smaller(puzzle, snapshot, pool):
+        if crowded or not pool.any() or _has_nothing_smaller(problem, snapshot, pool):
             return
 
-        clearance = yield from _soonest(framework, puzzle, snapshot, pool & ~taken)
-        if clearance is None:
+        eviction = yield from _soonest(framework, problem, snapshot, pool & ~taken)
+        if eviction is None:
             context.amend(reserve_after=now + _PAUSE_SECONDS if not taken.any() else 0.0)
             return
-        places, idle = self._within_idle_cap(clearance, snapshot, pool, context)
-        ends = [_end_of(victim.charges[0].pod, now) for victim in clearance.victims]
+        places, idle = self._within_idle_cap(eviction, snapshot, pool, context)
+        ends = [_end_of(victim.charges[0].pod, now) for victim in eviction.victims]
         start = max(ends, default=now) if _NEVER not in ends else None
         stalls = context.stalls
         open_ended = mine is not None and mine.start is None and start is None
@@ -127,22 +128,26 @@ class Reserve(Action):
         else:
             review_at = min(now + patience, start if start and start > now else math.inf)
         if places and context.refusal:
-            evictable = not mine and any(v.charges[0].pod.backfilled for v in clearance.victims)
+            evictable = not mine and any(v.charges[0].pod.backfilled for v in eviction.victims)
             context.amend(note=_NOTE, retry_at=now + 1 if evictable else review_at)
             first = (mine and mine.first_start) or (None if start is None else (now, start))
             since = min(
                 mine.since if mine else math.inf, now if context.refusal.found else math.inf
             )
-            aside = Reservation(start, review_at, idle, context.refusal.found, since, first)
+            reservation = Reservation(start, review_at, idle, context.refusal.found, since, first)
             context.outcome = Plan(
-                places, rest=context.refusal, complete=False, displaces=True, reservation=aside
+                places,
+                rest=context.refusal,
+                complete=False,
+                displaces=True,
+                reservation=reservation,
             )
 
     def _within_idle_cap(
-        self, clearance: Clearance, snapshot: Snapshot, pool: Mask, context: SchedulingContext
+        self, eviction: Eviction, snapshot: Snapshot, pool: Mask, context: SchedulingContext
     ) -> tuple[tuple[BindContext, ...], int]:
         """The places to hold, and how much of their room is idle, in the gang's main resource."""
-        placed = clearance.layout.draft.placed
+        placed = eviction.layout.draft.placed
         asked = total(pod.requests for pod, _ in placed)
         resource = next(filter(is_gpu, asked), CPU if CPU in asked else PODS)
         others = (snapshot.locate(name) for name in context.reserved_nodes)
@@ -162,17 +167,17 @@ class Reserve(Action):
 
 
 def _soonest(
-    framework: Framework, puzzle: Puzzle, snapshot: Snapshot, pool: Mask
-) -> Sliced[Clearance | None]:
+    framework: Framework, problem: PlacementProblem, snapshot: Snapshot, pool: Mask
+) -> Resumable[Eviction | None]:
     """Look at the most promising nodes first, and at all of them only if those will not do."""
-    nodes, biggest, now = snapshot.nodes, puzzle.lots[0].requests, framework.context.now
+    nodes, biggest, now = snapshot.nodes, problem.pod_sets[0].requests, framework.context.now
     ends = nodes.measure(_last_end)
     room = np.minimum.reduce([np.clip(nodes.free(k) / v, 0, 1) for k, v in biggest.items()])
     ranked = np.lexsort((-room, np.where(room == 1, 0, np.where(ends < now, _NEVER, ends))))
     ranked = ranked[pool[ranked]]
-    own = {lot.demand.gang for lot in puzzle.lots}
-    few = 2 * sum(puzzle.lightest_quorum()) + 8
-    shortlists = few < len(ranked) and not is_confined(framework, puzzle)
+    own = {pod_set.demand.gang for pod_set in problem.pod_sets}
+    few = 2 * sum(problem.lightest_quorum()) + 8
+    shortlists = few < len(ranked) and not is_confined(framework, problem)
     for rows in [ranked[:few], ranked] if shortlists else [ranked]:
         prices = {
             Victim(
@@ -183,10 +188,12 @@ def _soonest(
             # Other schedulers' pods count as permanent, and so do the gang's own.
             if pod.queue and not pod.immune and pod.gang_key not in own
         }
-        clearing = Clearing(puzzle, snapshot, prices, _Anything())
-        puzzle.among = np.isin(nodes.rows, rows)
-        if clearance := (yield from cheapest(framework, puzzle, clearing.emptied, clearing.run)):
-            return clearance
+        victim_search = VictimSearch(problem, snapshot, prices, _Anything())
+        problem.among = np.isin(nodes.rows, rows)
+        if eviction := (
+            yield from cheapest(framework, problem, victim_search.emptied, victim_search.run)
+        ):
+            return eviction
     return None
 
 
@@ -198,9 +205,9 @@ def _is_big_enough(pod: Pod, snapshot: Snapshot) -> Mask:
     return mask
 
 
-def _has_nothing_smaller(puzzle: Puzzle, snapshot: Snapshot, pool: Mask) -> bool:
+def _has_nothing_smaller(problem: PlacementProblem, snapshot: Snapshot, pool: Mask) -> bool:
     """A pod of one GPU gets the next that comes free anyway, unless slices compete for it."""
-    single = sum(puzzle.lightest_quorum()) == 1 and puzzle.lots[-1].requests.get(GPU) == 1
+    single = sum(problem.lightest_quorum()) == 1 and problem.pod_sets[-1].requests.get(GPU) == 1
     return single and not snapshot.nodes.group(_is_sliced).among([True])[pool].any()
 
 

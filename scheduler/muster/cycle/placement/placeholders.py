@@ -6,7 +6,7 @@ gang's leading member may run if possible, and on the roomiest nodes, where big 
 
 import numpy as np
 
-from muster.cycle.puzzle import Puzzle
+from muster.cycle.placement.problem import PlacementProblem
 from muster.framework import Demand, Framework, NodeRow, Scope, Snapshot
 from muster.framework.columns import Rows
 from muster.framework.holds import Placeholder
@@ -16,7 +16,9 @@ from muster.model.nodes import Node
 from muster.model.resources import Resources, excess, format_amount, total
 
 
-def reserve(puzzle: Puzzle, framework: Framework, draft: Snapshot) -> list[Placeholder] | Cause:
+def place_placeholders(
+    problem: PlacementProblem, framework: Framework, draft: Snapshot
+) -> list[Placeholder] | Cause:
     """A gang that has started takes what it can get. Any other needs all of it."""
     reservations = []
     placed = draft.placed
@@ -24,7 +26,7 @@ def reserve(puzzle: Puzzle, framework: Framework, draft: Snapshot) -> list[Place
         own = total(pod.requests for pod, _ in placed if pod.gang_key == demand.gang)
         wanted = excess(demand.min_resources, own)
         order = _best_nodes(framework, demand, wanted, draft) if wanted else np.empty(0, np.intp)
-        if subset := puzzle.confinement.get(demand.gang):
+        if subset := problem.confinement.get(demand.gang):
             order = order[subset.allowed[order]]
         for resource, left in wanted.items():
             for row in order[draft.nodes.free(resource)[order] > 0].tolist():

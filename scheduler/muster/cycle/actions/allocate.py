@@ -5,12 +5,13 @@ from typing import Annotated
 
 from msgspec import Meta, structs
 
-from muster.cycle.confining import confinements
-from muster.cycle.explanation import explain
-from muster.cycle.greedy import fill, fill_in_vain
-from muster.cycle.puzzle import Layout, Puzzle, Sliced
-from muster.cycle.reserving import reserve
-from muster.cycle.search import Failure, search
+from muster.cycle.explain.refusal import explain
+from muster.cycle.placement.greedy import fill, fill_in_vain
+from muster.cycle.placement.placeholders import place_placeholders
+from muster.cycle.placement.problem import Layout, PlacementProblem
+from muster.cycle.placement.search import Failure, search
+from muster.cycle.placement.subsets import confinements
+from muster.cycle.work import Resumable
 from muster.framework import (
     Action,
     Arguments,
@@ -60,12 +61,12 @@ class Allocate(Action):
             if demand.over:  # It was admitted only in the hope that evictions free its quota.
                 context.outcome = Refusal(demand.over[0].cause(demand.cost), _MORE_QUOTA)
                 return
-        puzzle = Puzzle(framework, context)
+        problem = PlacementProblem(framework, context)
         with framework.stopwatch.stage("pre-predicate"):
-            yield from puzzle.sort_members()
+            yield from problem.sort_members()
 
-        outcome = yield from self._plan(framework, puzzle, context.snapshot)
-        roomiest = puzzle.confinement
+        outcome = yield from self._plan(framework, problem, context.snapshot)
+        roomiest = problem.confinement
         # Room that others hold is the last resort: first what is only lent, then what is taken.
         lent = context.backfill
         # A running gang's plan for its `minResources` never fails. It only comes up short.
@@ -73,7 +74,7 @@ class Allocate(Action):
         for taken, worth_a_try in (((), lent), (context.displaceable, context.displaceable)):
             if worth_a_try and (isinstance(outcome, Refusal) or announces):
                 roomier = context.snapshot.without(lent + taken)
-                bolder = yield from self._plan(framework, puzzle, roomier, explains=False)
+                bolder = yield from self._plan(framework, problem, roomier, explains=False)
                 if isinstance(bolder, Plan):
                     if isinstance(outcome, Refusal) or _extent(bolder) > _extent(outcome):
                         flags = {"displaces": bool(taken), "backfills": bool(lent)}
@@ -81,75 +82,82 @@ class Allocate(Action):
                 elif isinstance(outcome, Refusal):
                     outcome = structs.replace(outcome, wake_on=outcome.wake_on | bolder.wake_on)
         if isinstance(outcome, Refusal) and context.holds_partial:
-            puzzle.confinement = roomiest
-            outcome = yield from _gather(puzzle, context.snapshot, outcome)
+            problem.confinement = roomiest
+            outcome = yield from _gather(problem, context.snapshot, outcome)
         context.outcome = outcome
 
     def _plan(
-        self, framework: Framework, puzzle: Puzzle, snapshot: Snapshot, *, explains: bool = True
-    ) -> Sliced[Plan | Refusal]:
-        """The first plan in any subset of the nodes. The puzzle stays confined to the last."""
-        last_unit, gave_up = puzzle.units + self._search_budget + _UNITS_FOR_SUBSETS, False
-        for choice in confinements(framework, puzzle, snapshot):
-            puzzle.confinement = choice
-            if spent := bool(choice) and puzzle.units > last_unit:
-                puzzle.loosen()
-            layout, failure = yield from self._place(framework, puzzle, snapshot)
-            outcome = None if failure else _complete(framework, puzzle, layout)
+        self,
+        framework: Framework,
+        problem: PlacementProblem,
+        snapshot: Snapshot,
+        *,
+        explains: bool = True,
+    ) -> Resumable[Plan | Refusal]:
+        """The first plan in any subset of the nodes. The problem stays confined to the last."""
+        last_unit, gave_up = problem.units + self._search_budget + _UNITS_FOR_SUBSETS, False
+        for choice in confinements(framework, problem, snapshot):
+            problem.confinement = choice
+            if spent := bool(choice) and problem.units > last_unit:
+                problem.loosen()
+            layout, failure = yield from self._place(framework, problem, snapshot)
+            outcome = None if failure else _complete(framework, problem, layout)
             if isinstance(outcome, Plan):
                 return outcome
             gave_up |= spent or failure is Failure.OUT_OF_BUDGET
             if spent:
                 break
-            yield from puzzle.spend(1)
+            yield from problem.spend(1)
         if outcome or explains:
-            return outcome or explain(framework, puzzle, layout, gave_up=gave_up)
-        for lot in puzzle.lots:
-            framework.predicate_failed_fns |= lot.judge.load_sensitive_plugins()
+            return outcome or explain(framework, problem, layout, gave_up=gave_up)
+        for pod_set in problem.pod_sets:
+            framework.predicate_failed_fns |= pod_set.evaluator.load_sensitive_plugins()
         return framework.refusal(_NO_ROOM)
 
     def _place(
-        self, framework: Framework, puzzle: Puzzle, snapshot: Snapshot
-    ) -> Sliced[tuple[Layout, Failure | None]]:
+        self, framework: Framework, problem: PlacementProblem, snapshot: Snapshot
+    ) -> Resumable[tuple[Layout, Failure | None]]:
         with framework.stopwatch.stage("place"):
-            start = puzzle.start(snapshot)
-            layout = fill_in_vain(puzzle, start) or (yield from fill(puzzle, start, puzzle.sizes))
-        if puzzle.unmet(layout.counts):
-            found = yield from self._try_harder(framework, puzzle, snapshot)
+            start = problem.start(snapshot)
+            layout = fill_in_vain(problem, start) or (
+                yield from fill(problem, start, problem.sizes)
+            )
+        if problem.unmet(layout.counts):
+            found = yield from self._try_harder(framework, problem, snapshot)
             if isinstance(found, Failure):
                 return layout, found
-            layout = yield from fill(puzzle, found, puzzle.sizes)
-        if puzzle.confinement:
-            puzzle.loosen()
-            layout = yield from fill(puzzle, layout, puzzle.sizes)
+            layout = yield from fill(problem, found, problem.sizes)
+        if problem.confinement:
+            problem.loosen()
+            layout = yield from fill(problem, layout, problem.sizes)
         return layout, None
 
     def _try_harder(
-        self, framework: Framework, puzzle: Puzzle, snapshot: Snapshot
-    ) -> Sliced[Layout | Failure]:
-        greedy_is_optimal = len(puzzle.lots) == 1 and puzzle.scope <= Scope.ROW
-        if greedy_is_optimal or puzzle.unmet(puzzle.sizes):
+        self, framework: Framework, problem: PlacementProblem, snapshot: Snapshot
+    ) -> Resumable[Layout | Failure]:
+        greedy_is_optimal = len(problem.pod_sets) == 1 and problem.scope <= Scope.ROW
+        if greedy_is_optimal or problem.unmet(problem.sizes):
             return Failure.NO_ROOM
         with framework.stopwatch.stage("search"):
-            start, quorum = puzzle.start(snapshot), puzzle.lightest_quorum()
-            if quorum != puzzle.sizes:
-                layout = yield from fill(puzzle, start, quorum)
-                if puzzle.unmet(layout.counts) is None:
+            start, quorum = problem.start(snapshot), problem.lightest_quorum()
+            if quorum != problem.sizes:
+                layout = yield from fill(problem, start, quorum)
+                if problem.unmet(layout.counts) is None:
                     return layout
-            return (yield from search(puzzle, start, self._search_budget))
+            return (yield from search(problem, start, self._search_budget))
 
 
-def _complete(framework: Framework, puzzle: Puzzle, layout: Layout) -> Plan | Refusal:
+def _complete(framework: Framework, problem: PlacementProblem, layout: Layout) -> Plan | Refusal:
     """The plan for a layout that has every quorum, if what the gangs announce fits as well."""
     announces = any(demand.min_resources for demand in framework.context.demands)
     rest, reservations = None, []
-    if puzzle.barred or layout.counts != puzzle.sizes:
-        rest = explain(framework, puzzle, layout)
+    if problem.rejected or layout.counts != problem.sizes:
+        rest = explain(framework, problem, layout)
         if not layout.draft.placed and not announces:
             return rest
     if announces:
         with framework.stopwatch.stage("reserve"):
-            reserved = reserve(puzzle, framework, layout.draft)
+            reserved = place_placeholders(problem, framework, layout.draft)
         if isinstance(reserved, Cause):
             return Refusal(reserved, _MORE_ROOM)
         reservations = reserved
@@ -160,11 +168,13 @@ def _extent(plan: Plan) -> tuple[int, int]:
     return len(plan.placements), sum(each.amount for each in plan.placeholders)
 
 
-def _gather(puzzle: Puzzle, snapshot: Snapshot, refusal: Refusal) -> Sliced[Plan | Refusal]:
+def _gather(
+    problem: PlacementProblem, snapshot: Snapshot, refusal: Refusal
+) -> Resumable[Plan | Refusal]:
     """Hold what there is of the quorum, if only room keeps it from being complete."""
-    if puzzle.unmet(puzzle.sizes):
+    if problem.unmet(problem.sizes):
         return refusal
-    layout = yield from fill(puzzle, puzzle.start(snapshot), puzzle.lightest_quorum())
+    layout = yield from fill(problem, problem.start(snapshot), problem.lightest_quorum())
     draft = layout.draft
     places = tuple(BindContext(pod, draft.row(row).node.name) for pod, row in draft.placed)
     return Plan(places, rest=refusal, complete=False) if places else refusal

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from muster.cycle.puzzle import Layout, Lot, Puzzle, Quota
+from muster.cycle.placement.problem import Layout, PlacementProblem, PodSet, Quota
 from muster.framework import Counts, HoldKind, NodeRow, Nodes, Pod, Scope, Snapshot
 from muster.model.profiles import memory_of, requested_profiles
 from muster.model.resources import PODS, format_amount, is_gpu
@@ -16,40 +16,44 @@ class Shortage(NamedTuple):
     message: str
 
 
-def diagnose(puzzle: Puzzle, layout: Layout, blocked: int, quota: Quota | None) -> Shortage | None:
+def diagnose(
+    problem: PlacementProblem, layout: Layout, blocked: int, quota: Quota | None
+) -> Shortage | None:
     """None if the nodes are simply full, or something other than resources refuses them."""
-    lot, draft = puzzle.lots[blocked], layout.draft
+    pod_set, draft = problem.pod_sets[blocked], layout.draft
     missing = quota.count - quota.filled(layout.counts) if quota else 1
-    missing = min(missing, len(lot.judges) - layout.counts[blocked])
-    nodes = _open_to(lot, puzzle, draft)
+    missing = min(missing, len(pod_set.members) - layout.counts[blocked])
+    nodes = _open_to(pod_set, problem, draft)
     if not len(nodes):
         return None
-    if (never := _never_fits(puzzle, draft, quota)) or _places(lot, nodes, NodeRow.free) >= missing:
+    if (never := _never_fits(problem, draft, quota)) or _places(
+        pod_set, nodes, NodeRow.free
+    ) >= missing:
         return never
-    if _places(lot, nodes, _free_but_for_holds) >= missing:
-        return _held(lot, nodes)
-    return _split_over_domains(lot, layout, puzzle, blocked, missing) or _fragmented(
-        lot, nodes, missing
+    if _places(pod_set, nodes, _free_but_for_holds) >= missing:
+        return _held(pod_set, nodes)
+    return _split_over_domains(pod_set, layout, problem, blocked, missing) or _fragmented(
+        pod_set, nodes, missing
     )
 
 
-def _open_to(lot: Lot, puzzle: Puzzle, draft: Snapshot) -> Nodes:
-    return Nodes(draft, puzzle.feasible(lot.judge, draft, Scope.NODE).nonzero()[0])
+def _open_to(pod_set: PodSet, problem: PlacementProblem, draft: Snapshot) -> Nodes:
+    return Nodes(draft, problem.feasible(pod_set.evaluator, draft, Scope.NODE).nonzero()[0])
 
 
-def _places(lot: Lot, nodes: Nodes, room: Callable[[NodeRow, str], int]) -> int:
-    return int(np.maximum(lot.copies(nodes, room), 0).sum())
+def _places(pod_set: PodSet, nodes: Nodes, room: Callable[[NodeRow, str], int]) -> int:
+    return int(np.maximum(pod_set.copies(nodes, room), 0).sum())
 
 
-def _never_fits(puzzle: Puzzle, draft: Snapshot, quota: Quota | None) -> Shortage | None:
+def _never_fits(problem: PlacementProblem, draft: Snapshot, quota: Quota | None) -> Shortage | None:
     if quota is None:
         return None
     most, bound = 0, ""
-    for lot in (puzzle.lots[at] for at in quota.lots):
-        nodes = Nodes(draft, lot.judge.feasible(draft, Scope.NODE).nonzero()[0])
-        places = _places(lot, nodes, NodeRow.capacity)
-        most += min(places, len(lot.judges))
-        for name, amount in lot.requests.items() if len(nodes) and not places else ():
+    for pod_set in (problem.pod_sets[at] for at in quota.pod_sets):
+        nodes = Nodes(draft, pod_set.evaluator.feasible(draft, Scope.NODE).nonzero()[0])
+        places = _places(pod_set, nodes, NodeRow.capacity)
+        most += min(places, len(pod_set.members))
+        for name, amount in pod_set.requests.items() if len(nodes) and not places else ():
             if (largest := int(nodes.allocatable(name).max())) < amount:
                 asked, has = format_amount(name, amount), format_amount(name, largest)
                 bound = f"a pod asks for {asked} {name}, and no node open to it has more than {has}"
@@ -64,11 +68,13 @@ def _free_but_for_holds(row: NodeRow, resource: str) -> int:
     return (row.without_pods(held) if held else row).free(resource)
 
 
-def _held(lot: Lot, nodes: Nodes) -> Shortage:
-    gain = lot.copies(nodes, _free_but_for_holds) - np.maximum(lot.copies(nodes), 0)
+def _held(pod_set: PodSet, nodes: Nodes) -> Shortage:
+    gain = pod_set.copies(nodes, _free_but_for_holds) - np.maximum(pod_set.copies(nodes), 0)
     row = nodes.snapshot.row(int(nodes.rows[gain.argmax()]))
     holder = next(each.pod for each in row.holds.values() if each.kind is not HoldKind.BINDING)
-    return Shortage("held", f"Room that it could use is held for {_name(holder, lot.judge.pod)}.")
+    return Shortage(
+        "held", f"Room that it could use is held for {_name(holder, pod_set.evaluator.pod)}."
+    )
 
 
 def _name(holder: Pod, reader: Pod) -> str:
@@ -81,12 +87,15 @@ def _name(holder: Pod, reader: Pod) -> str:
 
 
 def _split_over_domains(
-    lot: Lot, layout: Layout, puzzle: Puzzle, blocked: int, missing: int
+    pod_set: PodSet, layout: Layout, problem: PlacementProblem, blocked: int, missing: int
 ) -> Shortage | None:
-    subset = puzzle.confinement.get(lot.demand.gang)
-    if subset is None or not subset.rule or not subset.name or lot.demand.bound_to:
+    subset = problem.confinement.get(pod_set.demand.gang)
+    if subset is None or not subset.rule or not subset.name or pod_set.demand.bound_to:
         return None
-    elsewhere, placed = lot.room(layout.draft, lot.judge.feasible(layout.draft)), layout.counts
+    elsewhere, placed = (
+        pod_set.room(layout.draft, pod_set.evaluator.feasible(layout.draft)),
+        layout.counts,
+    )
     if elsewhere < missing:
         return None
     message = (
@@ -96,12 +105,12 @@ def _split_over_domains(
     return Shortage("fragmented domains", message)
 
 
-def _fragmented(lot: Lot, nodes: Nodes, missing: int) -> Shortage | None:
-    if gb := memory_of(requested_profiles(lot.requests)):
+def _fragmented(pod_set: PodSet, nodes: Nodes, missing: int) -> Shortage | None:
+    if gb := memory_of(requested_profiles(pod_set.requests)):
         total, most = (nodes.measure(_on_cards, how) for how in (sum, max))
         if most.max() < gb and total.sum() >= gb * missing:
             return _pieces(f"{total.sum()}gb", f"{most.max()}gb", "card")
-    for name, amount in sorted(lot.requests.items(), key=lambda each: not is_gpu(each[0])):
+    for name, amount in sorted(pod_set.requests.items(), key=lambda each: not is_gpu(each[0])):
         free: Counts = np.maximum(nodes.free(name), 0)
         in_all = int(free.sum(dtype=np.float64))
         if name != PODS and free.max() < amount and in_all >= amount * missing:

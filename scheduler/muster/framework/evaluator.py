@@ -25,7 +25,7 @@ Evaluate: TypeAlias = Callable[[Hook, Pod, Nodes], Values]
 _LEAST_MERIT = -1e300  # A score may be minus infinity too, but refuses no node.
 
 
-class Judge:
+class PodEvaluator:
     """Judges nodes for a pod, and so for every pod with an equal `signature`."""
 
     def __init__(
@@ -46,8 +46,8 @@ class Judge:
         self.signature: Hashable = pod.uid if opaque else tuple(self._predicates)
         self._merits = self._merit_column()
 
-    def for_twin(self, pod: Pod) -> "Judge":
-        twin = object.__new__(Judge)
+    def for_replica(self, pod: Pod) -> "PodEvaluator":
+        twin = object.__new__(PodEvaluator)
         twin.__dict__ = self.__dict__ | {"pod": pod}
         return twin
 

@@ -1,0 +1,1 @@
+"""Decides which running pods may be evicted, and finds the cheapest set that makes room."""

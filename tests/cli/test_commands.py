@@ -103,7 +103,7 @@ import muster.cli.main
 print(*(service | {"numpy", "aiohttp", "kubernetes_asyncio"}) & sys.modules.keys())
 import muster.simulator.simulation
 print(*(service | {"aiohttp", "kubernetes_asyncio"}) & sys.modules.keys())
-import muster.cli.explain.survey, muster.cli.doctor.checks, muster.cli.what_if
+import muster.cli.explain.diagnosis, muster.cli.doctor.checks, muster.cli.what_if
 print(*service & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

@@ -23,7 +23,7 @@ def working_in(folder):
     return [command for command in commands if any(str(folder) in word for word in command)]
 
 
-def test_the_story_is_told_and_nothing_is_left(tmp_path):
+def test_every_scenario_runs_and_nothing_is_left(tmp_path):
     result = muster("demo", env={"TMPDIR": str(tmp_path)})
     assert (result.returncode, result.stderr) == (0, "")
     assert re.search(r"beta-3 +Running +gpu-", result.stdout)
@@ -85,6 +85,6 @@ def test_keep_prints_commands_that_work_until_ctrl_c(keeper, tmp_path):
     assert_stops(keeper, signal.SIGINT, tmp_path)
 
 
-def test_sigterm_in_mid_story_cleans_up_too(keeper, tmp_path):
+def test_sigterm_in_mid_demo_cleans_up_too(keeper, tmp_path):
     read_through(keeper, "Muster is running")
     assert_stops(keeper, signal.SIGTERM, tmp_path)

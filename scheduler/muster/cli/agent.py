@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from muster.cli.options import KubeconfigOption
 from muster.model.errors import InputError, quoted
 
 
@@ -15,10 +16,7 @@ def agent(
     node_name: Annotated[
         str | None, typer.Option(metavar="NAME", envvar="NODE_NAME", help="This node's name.")
     ] = None,
-    kubeconfig: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Default: the pod's own account, else kubectl's file."),
-    ] = None,
+    kubeconfig: KubeconfigOption = None,
     kubelet_dir: Annotated[
         Path, typer.Option(metavar="DIR", help="Holds device-plugins/ and pod-resources/.")
     ] = Path("/var/lib/kubelet"),

@@ -1,4 +1,4 @@
-"""Completes names in the shell. Whatever goes wrong, it only offers nothing."""
+"""Shell completion for the NAME of `muster explain`. Any failure yields no completions."""
 
 import re
 from contextlib import suppress
@@ -8,7 +8,7 @@ import typer
 
 from muster.model.errors import InputError
 
-_PATIENCE_SECONDS = 3
+_TIMEOUT_SECONDS = 3
 # A gang's name comes from an annotation, and a shell must not be handed just any text.
 _SAFE = re.compile(r"[-A-Za-z0-9_.]+")
 
@@ -24,7 +24,7 @@ def waiting_names(ctx: typer.Context, incomplete: str) -> list[str]:
     names: set[str] = set()
 
     async def read() -> None:
-        with anyio.move_on_after(_PATIENCE_SECONDS):
+        with anyio.move_on_after(_TIMEOUT_SECONDS):
             async with open_reader(kubeconfig and Path(kubeconfig), context) as reader:
                 namespace = ctx.params.get("namespace") or reader.namespace
                 for pod in await reader.pods(namespace):

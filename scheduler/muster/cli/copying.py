@@ -31,7 +31,7 @@ def published_config(scheduler: Scheduler) -> Config:
 async def read_objects(
     reader: Reader, scheduler: Scheduler | None, *, storage: bool = False
 ) -> list[Event]:
-    """All or nothing, since a plan that leaves out a kind could be wrong without showing it."""
+    """Raises if any kind is unreadable, since a plan without that kind could be silently wrong."""
     objects: list[Event] = []
     for kind in (*kinds.BUILT_IN, *kinds.CUSTOM):
         if kind not in _STORAGE:

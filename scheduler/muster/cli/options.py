@@ -54,7 +54,7 @@ def load_framework(path: Path | None) -> "Framework":
 def load_config(
     path: Path | None, clock: Callable[[], int] = lambda: 0
 ) -> tuple["Config", "Framework"]:
-    """The config, and a framework that proves that its plugins start."""
+    """The config and its framework. Building the framework validates the plugins' arguments."""
     from muster.framework import Framework
     from muster.framework.config import Config
     from muster.kube.documents import read_documents

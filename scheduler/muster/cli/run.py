@@ -34,7 +34,7 @@ def run(
     ] = False,
 ) -> None:
     """Run the scheduler."""
-    gc.disable()  # Imports make many objects and no garbage. The service turns it on again.
+    gc.disable()  # Imports make many objects and no garbage. The service enables gc again.
     from muster.runtime import clock, service
     from muster.runtime.routes import Address
 

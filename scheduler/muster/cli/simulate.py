@@ -62,19 +62,19 @@ def simulate(
     """Place the pods in manifests on the nodes in them or in a cluster, on a virtual clock."""
     paths, names = [*filename, *(more or ())], checked_scheduler_names(scheduler_name or [])
     if from_cluster:
-        from muster.cli.get.showing import show
-        from muster.cli.what_if import Question, ask
+        from muster.cli.query import run_query
+        from muster.cli.what_if import WhatIfOptions, simulate_on_copy
 
-        question = Question(paths, namespace, config, names, scheduler_namespace, timeout)
-        show(lambda reader: ask(reader, question), output, kubeconfig, context)
+        options = WhatIfOptions(paths, namespace, config, names, scheduler_namespace, timeout)
+        run_query(lambda reader: simulate_on_copy(reader, options), output, kubeconfig, context)
     elif namespace or context or kubeconfig or scheduler_namespace:
         flags = "--namespace, --context, --kubeconfig and --scheduler-namespace"
         raise InputError(f"{flags} need --from-cluster")
     else:
-        _simulate_alone(paths, config, names, output)
+        _simulate_offline(paths, config, names, output)
 
 
-def _simulate_alone(
+def _simulate_offline(
     paths: list[Path], config: Path | None, names: list[str], output: Output
 ) -> None:
     from muster.kube.dialects.membership import ADAPTERS

@@ -1,4 +1,4 @@
-"""Makes other people's text safe to print.
+"""Prints tables, JSON and warnings, with untrusted text escaped.
 
 Names and messages come from whoever can create a pod, and are read by whoever runs the cluster.
 """
@@ -43,7 +43,7 @@ def open_console() -> Console:
 
 
 def print_labelled(lines: Iterable[tuple[str, str, str]]) -> None:
-    """Each is a label, its text and the label's style. Only a terminal gets the text wrapped."""
+    """Each line is (label, text, label style). The text is wrapped only in a terminal."""
     console, rows = open_console(), list(lines)
     indent = max(len(label) for label, _, _ in rows) + 2
     width = max(console.width - indent, _NARROWEST_TEXT) if console.is_terminal else sys.maxsize
@@ -56,8 +56,8 @@ def print_labelled(lines: Iterable[tuple[str, str, str]]) -> None:
         console.print(line, soft_wrap=True)
 
 
-def spoken_duration(seconds: float) -> str:
-    """In its two largest units."""
+def short_duration(seconds: float) -> str:
+    """A duration in its two largest units, such as 1h30m."""
     minutes, second = divmod(round(seconds), 60)
     hours, minute = divmod(minutes, 60)
     parts = [*zip((*divmod(hours, 24), minute, second), "dhms", strict=True)]

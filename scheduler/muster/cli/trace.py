@@ -18,7 +18,7 @@ from muster.runtime.traces.record import CycleRecord
 _TIMEOUT_SECONDS = 10
 
 
-class _Refusal(msgspec.Struct):
+class _ErrorReply(msgspec.Struct):
     message: str
 
 
@@ -73,7 +73,7 @@ def fetch_cycles(server: str, namespace: str, name: str) -> list[CycleRecord]:
 def _describe(error: HTTPError) -> str:
     with error:
         try:
-            text = msgspec.json.decode(error.read(), type=_Refusal).message
+            text = msgspec.json.decode(error.read(), type=_ErrorReply).message
         except (ValueError, OSError, HTTPException):
             text = error.reason
     hint = " (traces are on --listen, not --probe-listen)"

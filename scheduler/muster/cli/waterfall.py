@@ -11,8 +11,8 @@ from rich.text import Text
 from muster.cli.terminal import plain
 from muster.runtime.traces.record import QUEUE_WAIT, Bind, CycleRecord, Stage
 
-_MOST_BIND_ROWS = 8
-_MOST_PLUGINS = 4
+_MAX_BIND_ROWS = 8
+_MAX_PLUGINS = 4
 _LABEL_WIDTH = 34
 _OUTCOME_STYLES = {"bound": "green", "held": "cyan", "waiting": "yellow"}
 
@@ -61,14 +61,14 @@ def _timeline(cycle: CycleRecord) -> Table:
         add_row(stage.name, stage, bar)
     if cycle.binds:
         add_row("bind", cycle.binding, _Bar(cycle.binding, axis, "cyan"))
-    for bind in cycle.notable_binds(_MOST_BIND_ROWS):
+    for bind in cycle.notable_binds(_MAX_BIND_ROWS):
         label = f"  {_tail(bind.pod, 15)} on {_tail(bind.node, 11)}"
         add_row(label, bind, _Bar(bind, axis, "green" if bind.error is None else "red"))
     return table
 
 
 def _footnotes(cycle: CycleRecord) -> Iterator[Text]:
-    shown = cycle.notable_binds(_MOST_BIND_ROWS)
+    shown = cycle.notable_binds(_MAX_BIND_ROWS)
     failures = [bind for bind in shown if bind.error is not None]
     if more := len(cycle.binds) - len(shown):
         more_failed = cycle.failed_binds - len(failures)
@@ -76,12 +76,12 @@ def _footnotes(cycle: CycleRecord) -> Iterator[Text]:
     for bind in failures:
         yield _styled(f"  {bind.pod} failed to bind: {bind.error}", "red")
     if slowest := sorted(cycle.plugin_seconds.items(), key=lambda entry: -entry[1]):
-        times = (f"{name} {_duration(spent * 1e9)}" for name, spent in slowest[:_MOST_PLUGINS])
+        times = (f"{name} {_duration(spent * 1e9)}" for name, spent in slowest[:_MAX_PLUGINS])
         yield _styled(f"  plugins: {', '.join(times)}", "dim")
 
 
 class _Bar(msgspec.Struct, frozen=True):
-    """A stretch of the axis. Unlike rich's own bar it never rounds down to nothing."""
+    """A span of the time axis, at least one cell wide. rich's own bar can round down to none."""
 
     times: Stage | Bind
     axis: Stage

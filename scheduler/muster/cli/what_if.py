@@ -25,7 +25,7 @@ from muster.simulator.simulation import Fate
 from muster.state.events import EntryUpdated, Event, PodUpdated
 
 
-class Question(Struct, frozen=True):
+class WhatIfOptions(Struct, frozen=True):
     paths: list[Path]
     namespace: str | None
     config: Path | None
@@ -34,7 +34,7 @@ class Question(Struct, frozen=True):
     timeout_seconds: float
 
 
-class Outcome(Struct, frozen=True):
+class WhatIfReport(Struct, frozen=True):
     pods: list[Fate]
     evicted: list[Eviction]
     summary: dict[str, float]
@@ -55,34 +55,34 @@ class Outcome(Struct, frozen=True):
         )
 
 
-async def ask(reader: Reader, question: Question) -> Outcome:
-    manifests = read_files(question.paths)
-    now = _as_new(manifests, question.namespace or reader.namespace)
-    surroundings = await _surroundings(reader, "Namespace", "PriorityClass")
+async def simulate_on_copy(reader: Reader, options: WhatIfOptions) -> WhatIfReport:
+    manifests = read_files(options.paths)
+    now = _as_new(manifests, options.namespace or reader.namespace)
+    defaults = await _live_manifests(reader, "Namespace", "PriorityClass")
     if any(each.kind != "Node" and _has_claims(each.body) for each in manifests):
-        surroundings += await _surroundings(reader, "StorageClass")
-    new = admitted(manifests, surroundings)
+        defaults += await _live_manifests(reader, "StorageClass")
+    new = admitted(manifests, defaults)
     pods = [event.pod for event in new if isinstance(event, PodUpdated)]
     if not pods:
         raise InputError("the manifests give no pod: they need a Pod, or a Job that is not paused")
 
-    scheduler = await _scheduler(reader, question, pods)
-    if scheduler and not question.config:
+    scheduler = await _scheduler(reader, options, pods)
+    if scheduler and not options.config:
         config = published_config(scheduler)
     else:
-        config = load_config(question.config)[0]
-    names = question.scheduler_names or (scheduler and scheduler.published.scheduler_names)
+        config = load_config(options.config)[0]
+    names = options.scheduler_names or (scheduler and scheduler.published.scheduler_names)
     live = await read_objects(reader, scheduler, storage=any(pod.shape.claims for pod in pods))
     objects = [*_not_replaced(reader, live, new), *new]
     if any(pod.shape.claims for pod in pods):
         objects += volumes.bind_at_start(objects)
-    copy = copy_of(objects, config, tuple(names or ["muster"]), question.timeout_seconds)
-    return _play(reader, structs.replace(copy, now=max(copy.now, now)), pods)
+    copy = copy_of(objects, config, tuple(names or ["muster"]), options.timeout_seconds)
+    return _simulate(reader, structs.replace(copy, now=max(copy.now, now)), pods)
 
 
 def _as_new(manifests: list[Manifest], namespace: str) -> float:
-    """Gives what `kubectl create` and the API server would. Returns the time of creation."""
-    now = time.time() + 1  # Timestamps are in whole seconds, and these must be the newest.
+    """Sets the metadata that `kubectl create` would. Returns the time of creation."""
+    now = time.time() + 1  # Timestamps are in whole seconds, and the manifests must be newest.
     for each in manifests:
         each.metadata.pop("uid", None)
         each.metadata["creationTimestamp"] = timestamp(now)
@@ -98,7 +98,7 @@ def _has_claims(part: object) -> bool:
     return isinstance(part, list) and any(map(_has_claims, part))
 
 
-async def _surroundings(reader: Reader, *kinds: str) -> list[Manifest]:
+async def _live_manifests(reader: Reader, *kinds: str) -> list[Manifest]:
     decode = msgspec.json.Decoder(dict[str, Any]).decode
     return [
         Manifest("the cluster", body | {"kind": kind})
@@ -107,12 +107,12 @@ async def _surroundings(reader: Reader, *kinds: str) -> list[Manifest]:
     ]
 
 
-async def _scheduler(reader: Reader, question: Question, pods: list[Pod]) -> Scheduler | None:
-    schedulers = await find_schedulers(reader, question.scheduler_namespace)
-    wanted = question.scheduler_names or sorted({pod.scheduler_name for pod in pods})
+async def _scheduler(reader: Reader, options: WhatIfOptions, pods: list[Pod]) -> Scheduler | None:
+    schedulers = await find_schedulers(reader, options.scheduler_namespace)
+    wanted = options.scheduler_names or sorted({pod.scheduler_name for pod in pods})
     named = [each for name in wanted for each in schedulers.answering_to(name)]
     scheduler = next(iter(named or schedulers.found), None)
-    if scheduler is None and not question.config:
+    if scheduler is None and not options.config:
         why = schedulers.blind_spot or "no Muster has published its config"
         reader.gaps.append(f"{why}, so this is under the default config")
     elif scheduler and scheduler.running is False:
@@ -123,7 +123,7 @@ async def _scheduler(reader: Reader, question: Question, pods: list[Pod]) -> Sch
 
 
 def _not_replaced(reader: Reader, live: list[Event], new: list[Event]) -> list[Event]:
-    """A pod or Job takes the place of its namesake, and a Job of that one's pods too."""
+    """The live objects, less each pod or Job that has a new one's name, and such a Job's pods."""
     names = set(filter(None, map(_name, new)))
     owners = {name for name in names if name.startswith("Job ")}
     replaced = sorted(names.intersection(map(_name, live)))
@@ -150,7 +150,7 @@ def _owner(event: Event) -> str | None:
     return None
 
 
-def _play(reader: Reader, copy: ClusterCopy, pods: list[Pod]) -> Outcome:
+def _simulate(reader: Reader, copy: ClusterCopy, pods: list[Pod]) -> WhatIfReport:
     try:
         rehearsal = Rehearsal(copy, timed=True)
     except OutOfTimeError as error:
@@ -173,4 +173,4 @@ def _play(reader: Reader, copy: ClusterCopy, pods: list[Pod]) -> Outcome:
         "pending": len(fates) - bound,
         "seconds": max(fate.bound_at_seconds or 0.0 for fate in fates),
     }
-    return Outcome(fates, evicted, summary)
+    return WhatIfReport(fates, evicted, summary)

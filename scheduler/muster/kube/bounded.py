@@ -1,4 +1,4 @@
-"""Holds a file to the limits on size, nesting and aliases, before anything is built from it."""
+"""Checks a file against the limits on size, nesting and YAML aliases, before it is loaded."""
 
 import sys
 from pathlib import Path
@@ -15,7 +15,7 @@ _CHUNK_BYTES = 2**20
 
 
 def read_bytes(path: Path) -> bytes:
-    """`-` is stdin."""
+    """The path `-` means stdin."""
     if path == Path("-"):
         return _read_stream(sys.stdin.buffer)
     limits.FILE_BYTES.check(path.stat().st_size)
@@ -39,8 +39,8 @@ def check_depth(depth: int) -> None:
 
 
 def check_yaml(text: str | bytes, *, unique_keys: bool) -> None:
-    """Looks only at the parser's events, in which an alias is still one word."""
-    anchors: dict[str | None, tuple[int, int]] = {}  # The values and characters under each.
+    """Works on the parser's events, in which aliases are not expanded yet."""
+    anchors: dict[str | None, tuple[int, int]] = {}  # Values and characters, by anchor.
     open_nodes: list[_Collection] = []
     values = characters = aliased_values = aliased_characters = 0
     for event in yaml.parse(text, _PARSER):
@@ -68,7 +68,7 @@ def check_yaml(text: str | bytes, *, unique_keys: bool) -> None:
             _check_aliases(event, limits.ALIASED_VALUES, aliased_values)
             _check_aliases(event, limits.ALIASED_TEXT, aliased_characters)
         elif any(each.anchor == event.anchor for each in open_nodes):
-            check_depth(sys.maxsize)  # It holds itself.
+            check_depth(sys.maxsize)  # An alias inside its own anchor nests without end.
 
 
 def _check_aliases(event: yaml.NodeEvent, limit: limits.Limit, count: int) -> None:
@@ -82,8 +82,8 @@ def _line(event: yaml.NodeEvent) -> int:
 
 class _Collection(msgspec.Struct):
     anchor: str | None
-    values: int  # How many came before it,
-    characters: int  # and how long they were.
+    values: int  # The number of values before this collection.
+    characters: int  # The total length of those values.
     keys: set[str] | None  # None for a sequence.
     children: int = 0
 

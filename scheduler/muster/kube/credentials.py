@@ -1,4 +1,4 @@
-"""Where the API server is and who we are to it, from a kubeconfig or a pod's service account.
+"""Loads the API server's address and our credentials, from a kubeconfig or a service account.
 
 The token is reloaded as it ages. The address and the certificates are read once.
 """
@@ -26,7 +26,7 @@ from muster.kube.kubeconfig import select_context
 from muster.model.errors import InputError
 
 log = structlog.get_logger()
-# It logs what it then raises, and we report that ourselves.
+# The kubeconfig loader logs each error that it raises, and Muster reports those itself.
 logging.getLogger(KubeConfigLoader.__module__).disabled = True
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -54,9 +54,9 @@ class Credentials:
         return aged and not self._reloading.locked()
 
     async def reload(self, used_at: float) -> None:
-        """Fetch the token anew, unless someone has since the monotonic time `used_at`.
+        """Fetch the token anew, unless another task has since the monotonic time `used_at`.
 
-        If that fails, the old token stays, as it may still be good.
+        If the fetch fails, the old token stays, as it may still be good.
         """
         async with self._reloading:
             if self._reloaded_at > used_at:
@@ -74,10 +74,10 @@ class Credentials:
 async def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Credentials:
     """Use the given file, else the pod's service account, else the files that kubectl would."""
     if kubeconfig is None and context is None and os.environ.get(SERVICE_HOST_ENV_NAME):
-        with _blaming("the pod's service account"):
+        with _as_input_error("the pod's service account"):
             return await _from_service_account()
-    paths = [kubeconfig] if kubeconfig else _ambient_kubeconfigs()
-    with _blaming(f"kubeconfig {os.pathsep.join(map(str, paths))}"):
+    paths = [kubeconfig] if kubeconfig else _environment_kubeconfigs()
+    with _as_input_error(f"kubeconfig {os.pathsep.join(map(str, paths))}"):
         return await _from_kubeconfig(paths, context)
 
 
@@ -103,7 +103,7 @@ async def _from_kubeconfig(paths: list[Path], context: str | None) -> Credential
     return Credentials(await _configure(load), namespace, load)
 
 
-def _ambient_kubeconfigs() -> list[Path]:
+def _environment_kubeconfigs() -> list[Path]:
     names = os.environ.get("KUBECONFIG", "").split(os.pathsep)
     paths = [Path(name).expanduser() for name in [n for n in names if n] or ["~/.kube/config"]]
     return [path for path in paths if path.exists()] or paths
@@ -116,7 +116,7 @@ async def _configure(load: _Load) -> Configuration:
 
     # Left to aiohttp, the proxy variables would be read on a thread for every request.
     configuration.trust_env = False
-    configuration.proxy = configuration.proxy or _ambient_proxy(url.scheme, url.hostname or "")
+    configuration.proxy = configuration.proxy or _environment_proxy(url.scheme, url.hostname or "")
     # Python 3.13 refuses cluster CAs that Go, and so every other client, accepts.
     configuration.disable_strict_ssl_verification = True
     # Opening a session parses the certificates, so a bad one is reported now.
@@ -124,7 +124,7 @@ async def _configure(load: _Load) -> Configuration:
     return configuration
 
 
-def _ambient_proxy(scheme: str, host: str) -> str | None:
+def _environment_proxy(scheme: str, host: str) -> str | None:
     """The proxy that kubectl would use: none for loopback, and NO_PROXY may hold CIDRs."""
     proxies = urllib.request.getproxies()
     if host == "localhost" or urllib.request.proxy_bypass(host):
@@ -145,7 +145,7 @@ def _authorization(configuration: Configuration) -> str | None:
 
 
 @contextmanager
-def _blaming(source: str) -> Iterator[None]:
+def _as_input_error(source: str) -> Iterator[None]:
     """The library validates little, so bad input can surface as any kind of exception."""
     try:
         yield

@@ -1,4 +1,4 @@
-"""Reads YAML and JSON files as people really save them, and refuses those built to explode."""
+"""Reads YAML and JSON files in any Unicode encoding, within the limits that `bounded` checks."""
 
 import codecs
 from contextlib import suppress
@@ -20,7 +20,7 @@ _BYTE_ORDER_MARKS = {
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """What is text to Kubernetes stays text: a date, 12:30, or a hash that starts with 0x."""
+    """Keeps as text what Kubernetes reads as text: a date, 12:30, or a hash that starts with 0x."""
 
     def construct_integer(self, node: yaml.ScalarNode) -> int | str:
         with suppress(ValueError):

@@ -1,7 +1,7 @@
 """Reads kubeconfig files and picks one context's cluster and user, by kubectl's rules.
 
 The client library's own reader lets the last file choose the context, depends on the locale, and
-quotes whole entries, tokens included, in its errors. So it is given only the chosen entries.
+quotes whole entries, tokens included, in its errors. So the library gets only the chosen entries.
 """
 
 from collections.abc import Sequence
@@ -58,7 +58,7 @@ def select_context(paths: Sequence[Path], name: str | None) -> tuple[dict[str, A
     if context.user:
         user_path, user = _find(files, "user", context.user)
         if (user.user or {}).get("as"):
-            # The library would ignore it, and act with the wider rights of the real user.
+            # The library would ignore `as`, and act with the wider rights of the real user.
             raise InputError(f"user {quoted(user.name)} needs impersonation, which Muster lacks")
         config["users"] = [_located(user_path, user.name, "user", user.user)]
     return config, context.namespace or "default"

@@ -1,4 +1,4 @@
-"""Finds the Musters of a cluster by what they publish, and whether each of them runs."""
+"""Finds a cluster's Muster installations by their published records, and checks which run."""
 
 import time
 from datetime import datetime
@@ -19,7 +19,7 @@ from muster.model.errors import InputError
 from muster.state.events import HistoryLoaded
 
 _RENEWAL_SECONDS = 4  # Twice the time between a leader's renewals.
-_GREATEST_SKEW_SECONDS = 600
+_MAX_SKEW_SECONDS = 600
 _POLL_SECONDS = 0.5
 
 
@@ -47,16 +47,16 @@ class Scheduler(Struct, frozen=True):
     namespace: str
     name: str
     published: Publication
-    running: bool | None  # None if the caller may not know.
-    evidence: str  # For that, as a clause.
+    running: bool | None  # None if the caller may not read the Lease.
+    evidence: str  # Why `running` has its value, as a clause for a message.
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
 
 class Schedulers(Struct, frozen=True):
-    found: list[Scheduler]  # Those that run come first.
-    blind_spot: str = ""  # Why there may be others.
+    found: list[Scheduler]  # Running schedulers come first.
+    blind_spot: str = ""  # Why `found` may be incomplete.
 
     @property
     def names(self) -> set[str]:
@@ -64,7 +64,7 @@ class Schedulers(Struct, frozen=True):
 
     @property
     def current(self) -> list[Scheduler]:
-        """Leaves out those that have stopped, if others have taken over all of their names."""
+        """Leaves out a stopped scheduler if running ones have taken over all of its names."""
         return [
             each
             for each in self.found
@@ -72,7 +72,7 @@ class Schedulers(Struct, frozen=True):
         ]
 
     def answering_to(self, name: str) -> list[Scheduler]:
-        """If any of them may be running, then only those."""
+        """The schedulers with this name. Stopped ones are left out unless all have stopped."""
         named = [each for each in self.found if name in each.published.scheduler_names]
         return [each for each in named if each.running is not False] or named
 
@@ -91,19 +91,19 @@ async def find_schedulers(reader: Reader, namespace: str | None) -> Schedulers:
         return Schedulers([], str(error))
     found, unreadable = [], []
 
-    async def examine(home: str, name: str, text: str) -> None:
+    async def read_record(namespace: str, name: str, text: str) -> None:
         try:
             published = read_publication(text)
         except InputError as error:
-            unreadable.append(f"what {home}/{name} has published cannot be read: {error}")
+            unreadable.append(f"what {namespace}/{name} has published cannot be read: {error}")
         else:
-            pulse = await _pulse(reader, home, name, published)
-            found.append(Scheduler(home, name, published, *pulse))
+            liveness = await _liveness(reader, namespace, name, published)
+            found.append(Scheduler(namespace, name, published, *liveness))
 
     async with anyio.create_task_group() as tasks:
         for each in listed.items if listed else ():
             for name, text in each.data.items():
-                tasks.start_soon(examine, each.metadata.namespace, name, text)
+                tasks.start_soon(read_record, each.metadata.namespace, name, text)
     found.sort(key=lambda each: (not each.running, each.running is False, str(each)))
     return Schedulers(found, "; ".join(sorted(unreadable)))
 
@@ -120,22 +120,22 @@ async def stored_history(reader: Reader, scheduler: Scheduler) -> list[HistoryLo
         return []
 
 
-async def _pulse(
+async def _liveness(
     reader: Reader, namespace: str, name: str, published: Publication
 ) -> tuple[bool | None, str]:
     if published.leader_elect:
         try:
-            return await _lease_pulse(reader, namespace, name)
+            return await _lease_liveness(reader, namespace, name)
         except InputError as error:
             return None, str(error)
     if published.renewed_at is None:
         return False, "it was stopped"
-    if abs(silence := time.time() - published.renewed_at) > 3 * HEARTBEAT_SECONDS:
-        return False, f"its last sign of life was {silence:.0f}s ago"
+    if abs(age := time.time() - published.renewed_at) > 3 * HEARTBEAT_SECONDS:
+        return False, f"its last sign of life was {age:.0f}s ago"
     return True, f"{published.identity} schedules without a Lease"
 
 
-async def _lease_pulse(reader: Reader, namespace: str, name: str) -> tuple[bool, str]:
+async def _lease_liveness(reader: Reader, namespace: str, name: str) -> tuple[bool, str]:
     """A Lease that looks old is watched for a renewal, since our clock may be the wrong one."""
     path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}"
     first = None
@@ -148,6 +148,6 @@ async def _lease_pulse(reader: Reader, namespace: str, name: str) -> tuple[bool,
         age = time.time() - (seconds_of(spec.renew_time) or 0.0)
         if abs(age) < _RENEWAL_SECONDS or spec != first:
             return True, f"{spec.holder_identity} leads"
-        if age > _GREATEST_SKEW_SECONDS or time.monotonic() > deadline:
+        if age > _MAX_SKEW_SECONDS or time.monotonic() > deadline:
             return False, f"{spec.holder_identity} has stopped renewing its Lease"
         await anyio.sleep(_POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""What a pod asks of its place. Every value here is hashable, so that it can key a cache."""
+"""A pod's scheduling constraints. Every value here is hashable, so that it can key a cache."""
 
 from msgspec import Struct
 
@@ -58,7 +58,7 @@ class ClaimReference(Struct, frozen=True):
 
 
 class Shape(Struct, frozen=True, cache_hash=True):
-    """All that a pod's spec says about its place. Pods from one template share one Shape."""
+    """A pod's requests and scheduling constraints. Pods from one template share one Shape."""
 
     requests: tuple[tuple[str, int], ...]
     node_selector: LabelSelector = LabelSelector()

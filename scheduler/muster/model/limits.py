@@ -18,7 +18,7 @@ class Limit(Struct, frozen=True):
 
     @property
     def complaint(self) -> str:
-        """It leaves out the count, so that a waiting pod's condition stays as the count grows."""
+        """Omits the actual count, so that a pod's condition is not rewritten as the count grows."""
         return f"more than {self.most:,} {self.what}, which is Muster's limit"
 
     def check(self, count: int) -> None:

@@ -22,5 +22,5 @@ class Node(Struct, frozen=True):
     labels: Mapping[str, str] = {}
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
-    card_sizes: tuple[int, ...] = ()  # In gb: of each sliced card, or the one that a label gives.
-    cards: SlicedNode | None = None  # With nothing on them. None unless it slices its GPUs.
+    card_sizes: tuple[int, ...] = ()  # In gb: one for each sliced card, else one from a label.
+    cards: SlicedNode | None = None  # The cards with no pods on them. None on an unsliced node.

@@ -12,10 +12,10 @@ from muster.model.selectors import LabelSelector
 QUOTA_TOPIC = "ResourceQuota"
 PRIORITY_SCOPE = "PriorityClass"
 
-# A quota bounds the limits of these alone, and takes their bare names to mean requests.
+# A quota can bound `limits.*` only of these resources, and reads their bare names as requests.
 _STANDARD = (CPU, MEMORY, "ephemeral-storage")
 
-Scopes: TypeAlias = tuple[tuple[str, str], ...]  # Those that a pod is in, each with its value.
+Scopes: TypeAlias = tuple[tuple[str, str], ...]  # A pod's quota scopes, each with its value.
 
 
 class ResourceQuota(Entry, frozen=True):

@@ -79,7 +79,7 @@ def total(amounts: Iterable[Resources]) -> dict[str, int]:
 
 
 def largest(amounts: Iterable[Resources]) -> dict[str, int]:
-    """The most that any of them has, resource by resource."""
+    """The largest of the amounts, resource by resource."""
     result: dict[str, int] = {}
     for resources in amounts:
         for name, amount in resources.items():

@@ -1,7 +1,7 @@
 """Finds the control plane's programs, fetching them from conda-forge on first use.
 
-Each package gets its own folder in the user's cache. It is built aside and renamed into place under
-a lock, so a folder that exists is whole, whatever was interrupted or runs alongside.
+Each package gets its own folder in the user's cache. The folder is built under a temporary name and
+renamed under a lock, so an interrupted or concurrent fetch never leaves an incomplete one.
 """
 
 import fcntl
@@ -28,7 +28,7 @@ _PACKAGES = {
 
 
 class BinariesUnavailableError(Exception):
-    """A local control plane cannot be had here. The text is one line that says why."""
+    """The control plane's programs are not available. The message is one line that says why."""
 
 
 def find_binary(name: str) -> Path:

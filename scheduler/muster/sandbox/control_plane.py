@@ -1,4 +1,4 @@
-"""A real etcd and kube-apiserver on loopback, gone without trace when the block ends.
+"""A real etcd and kube-apiserver on loopback, stopped and deleted when the `with` block ends.
 
 Everything here blocks, so start the control plane before the event loop or on a thread.
 """
@@ -58,7 +58,7 @@ class ControlPlane:
         return path
 
     def start_api_server(self, port: int) -> Program:
-        """Start a kube-apiserver on this plane's etcd. It takes a few seconds to be ready."""
+        """Start a kube-apiserver on this control plane's etcd, without waiting for readiness."""
         flags = _apiserver_flags(self.workspace.directory, port, self._etcd_url)
         return _start(self.workspace, find_binary("kube-apiserver"), flags)
 
@@ -83,9 +83,9 @@ class ControlPlane:
 
 @contextmanager
 def control_plane() -> Iterator[ControlPlane]:
-    """Raises `BinariesUnavailableError` or `ControlPlaneError` if there can be none."""
+    """Raises `BinariesUnavailableError` or `ControlPlaneError` if it cannot be started."""
     require_demo_extra("cryptography")
-    find_binary("kube-apiserver")  # If it must be fetched, then before anything is started.
+    find_binary("kube-apiserver")  # Any download happens before a process is started.
     etcd = find_binary("etcd")
     with Workspace() as workspace:
         port, etcd_port, peer_port = free_ports(3)
@@ -139,7 +139,7 @@ def _apiserver_flags(directory: Path, port: int, etcd_url: str) -> list[str]:
         f"--service-account-key-file={key}",
         f"--service-account-signing-key-file={key}",
         "--allow-privileged",
-        # Both wait for controllers that do not run here.
+        # These two admission plugins wait for controllers that do not run here.
         "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
     ]
 
@@ -157,8 +157,8 @@ def _wait(programs: list[Program], ready: Callable[[], bool]) -> None:
     while not ready():
         for program in programs:
             if (code := program.process.poll()) is not None:
-                last_words = program.log.strip().rpartition("\n")[2]
-                raise ControlPlaneError(f"{program.name} exited with code {code}: {last_words}")
+                last_line = program.log.strip().rpartition("\n")[2]
+                raise ControlPlaneError(f"{program.name} exited with code {code}: {last_line}")
         if time.monotonic() > deadline:
             raise ControlPlaneError(f"kube-apiserver is not ready after {_START_SECONDS} s")
         time.sleep(_POLL_SECONDS)

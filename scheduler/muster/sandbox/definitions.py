@@ -7,7 +7,7 @@ import yaml
 
 
 def queue_definition() -> dict[str, Any]:
-    """In a checkout the file is a link to the chart's. A wheel has a copy of that."""
+    """In a checkout, queues.yaml is a symlink to the chart's file. A wheel has a copy."""
     text = files("muster.sandbox").joinpath("queues.yaml").read_text(encoding="utf-8")
     definition: dict[str, Any] = yaml.safe_load(text)
     return definition

@@ -1,30 +1,30 @@
-"""Plays the kubelet of every pretend node: starts bound pods, ends them, and confirms deletions.
+"""Stands in for the kubelet of pretend nodes: starts bound pods, ends them, confirms deletions.
 
-Each version of a pod calls for at most one step. A step names that version as a precondition, so it
-cannot undo what someone else has written since.
+Each version of a pod causes at most one write. The write has that version as a precondition, so it
+cannot undo what another client has written since.
 """
 
-from datetime import UTC, datetime
-from http import HTTPStatus
+import time
+from functools import partial
 
 import anyio
 import msgspec
 import structlog
 from anyio.abc import TaskGroup
 
-from muster.kube.client import STRATEGIC_PATCH, ApiError, Client, KubeError
+from muster.kube.client import STRATEGIC_PATCH, Client
 from muster.kube.credentials import Credentials
+from muster.kube.dialects.settings import SIMULATED_RUNTIME
 from muster.kube.watch import Change, Removed, Watch
+from muster.kube.wire.common import timestamp
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError
 from muster.sandbox.advertiser import run_advertiser
+from muster.sandbox.retry import retry
 
 log = structlog.get_logger()
 
-_RUNTIME = "muster.dev/simulated-runtime"
 _WRITERS = 8
-_RETRY_SECONDS = 0.5
-_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -79,30 +79,21 @@ class _Kubelet:
                 self._running_since.pop(change.uid, None)
             elif (pod := msgspec.json.decode(change.raw, type=_Pod)).spec.node_name:
                 self._pods[pod.metadata.uid] = pod
-                self._tasks.start_soon(self._tend, pod)
-
-    async def _tend(self, pod: _Pod) -> None:
-        while self._is_latest(pod):
-            try:
-                await self._step(pod)
-                return
-            except KubeError as error:
-                if isinstance(error, ApiError) and error.status in _OVERTAKEN:
-                    return
-                log.warning("the pretend kubelet will retry", pod=pod.path, error=str(error))
-            await anyio.sleep(_RETRY_SECONDS)
+                sync = partial(retry, partial(self._sync, pod), pod=pod.path)
+                self._tasks.start_soon(sync, "the pretend kubelet will retry")
 
     def _is_latest(self, pod: _Pod) -> bool:
         return self._pods.get(pod.metadata.uid) is pod
 
-    async def _step(self, pod: _Pod) -> None:
+    async def _sync(self, pod: _Pod) -> None:
+        if not self._is_latest(pod):
+            return
         if pod.metadata.deletion_grace_period_seconds:
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
             async with self._writers:
                 await self._client.request("DELETE", pod.path, options)
         elif pod.status.phase == "Pending":
-            now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-            await self._report(pod, ready=True, phase="Running", startTime=now)
+            await self._report(pod, ready=True, phase="Running", startTime=timestamp(time.time()))
         elif pod.status.phase == "Running" and (runtime := _runtime_seconds(pod)) is not None:
             since = self._running_since.setdefault(pod.metadata.uid, anyio.current_time())
             await anyio.sleep_until(since + runtime)
@@ -121,9 +112,11 @@ class _Kubelet:
 
 
 def _runtime_seconds(pod: _Pod) -> float | None:
-    text = pod.metadata.annotations.get(_RUNTIME)
+    text = pod.metadata.annotations.get(SIMULATED_RUNTIME)
     try:
         return None if text is None else parse_duration(text)
     except InputError as error:
-        log.warning("the pod will run for ever", pod=pod.path, key=_RUNTIME, error=str(error))
+        log.warning(
+            "the pod will run for ever", pod=pod.path, key=SIMULATED_RUNTIME, error=str(error)
+        )
         return None

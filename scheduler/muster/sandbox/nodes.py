@@ -21,7 +21,7 @@ def node_manifest(
 ) -> dict[str, Any]:
     """A Ready node. `resources` adds extended resources beside its GPUs.
 
-    With `sliced_gb`, the memory of each card, it opts in to slicing and its labels list its cards.
+    With `sliced_gb`, the memory of each card, the node gets the labels of a sliced node.
     """
     capacity = {"cpu": cpu, "memory": memory, "pods": str(pods), **(resources or {})}
     if gpus:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from muster.sandbox import reaper
+from muster.sandbox import watchdog
 
 LOOPBACK = "127.0.0.1"
 
@@ -36,13 +36,13 @@ class Program:
 
 
 class Workspace:
-    """Its processes form a group of their own, so Ctrl-C reaches only the owner."""
+    """A workspace's processes form their own process group, so Ctrl-C reaches only the owner."""
 
     def __enter__(self) -> Self:
         self.directory = Path(tempfile.mkdtemp(prefix="muster-"))
         self._programs: list[Program] = []
-        self._reaper = subprocess.Popen(
-            [sys.executable, "-I", "-S", reaper.__file__, self.directory],
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", watchdog.__file__, self.directory],
             stdin=subprocess.PIPE,
             process_group=0,
         )
@@ -50,10 +50,10 @@ class Workspace:
 
     def __exit__(self, *exception: object) -> None:
         # The data is about to be deleted, so a graceful stop would only cost time.
-        os.killpg(self._reaper.pid, signal.SIGKILL)
+        os.killpg(self._watchdog.pid, signal.SIGKILL)
         for program in self._programs:
             program.process.wait()
-        self._reaper.communicate()
+        self._watchdog.communicate()
         shutil.rmtree(self.directory, ignore_errors=True)
 
     def start(
@@ -68,7 +68,7 @@ class Workspace:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                process_group=self._reaper.pid,
+                process_group=self._watchdog.pid,
             )
         self._programs.append(Program(name, process, log_path))
         return self._programs[-1]

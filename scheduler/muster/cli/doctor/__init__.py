@@ -23,10 +23,10 @@ def doctor(
 ) -> None:
     """Check the installation. The status is 1 if a check fails. With -n, only that one's pods."""
     from muster.cli.doctor.checks import examine
-    from muster.cli.get.showing import show
+    from muster.cli.query import run_query
 
     only = None if all_namespaces else namespace
-    report = show(
+    report = run_query(
         lambda reader: examine(reader, only, scheduler_namespace), output, kubeconfig, context
     )
     raise typer.Exit(0 if report.healthy else 1)

@@ -8,7 +8,7 @@ import msgspec
 
 from muster.cli.doctor.findings import Check, Finding, Report, Status
 from muster.cli.doctor.rights import check_rights
-from muster.cli.unserved import OTHER, is_answered, why_unserved
+from muster.cli.scheduler_name import OTHER, scheduler_name_problem, seen_by_scheduler
 from muster.kube import kinds
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, checked_namespace
 from muster.kube.schedulers import Schedulers, find_schedulers
@@ -67,7 +67,9 @@ async def _pods(reader: Reader, namespace: str | None) -> list[Pod]:
 async def _leaders(schedulers: Schedulers) -> AsyncIterator[Finding]:
     if schedulers.blind_spot:
         yield Finding(Status.UNKNOWN, f"Not checked: {schedulers.blind_spot}.")
-    elif not schedulers.found and (absent := why_unserved("muster", schedulers, answered=False)):
+    elif not schedulers.found and (
+        absent := scheduler_name_problem("muster", schedulers, answered=False)
+    ):
         yield Finding(Status.FAILED, absent.message)
     any_runs = any(each.running for each in schedulers.found)
     for each in schedulers.current:
@@ -144,16 +146,16 @@ async def _unserved_pods(
 ) -> AsyncIterator[Finding]:
     if isinstance(pods, InputError):
         raise pods
-    answered = {pod.scheduler_name for pod in pods if is_answered(pod)}
+    answered = {pod.scheduler_name for pod in pods if seen_by_scheduler(pod)}
     pending: dict[str, list[Pod]] = defaultdict(list)
     for pod in filter(_is_pending, pods):
         pending[pod.scheduler_name].append(pod)
     fine, overdue = True, time.time() - _PATIENCE_SECONDS
     for name, waiting in sorted(pending.items()):
-        unserved = why_unserved(name, schedulers, answered=name in answered)
+        name_problem = scheduler_name_problem(name, schedulers, answered=name in answered)
         silent = [pod for pod in waiting if not pod.unscheduled]
-        if unserved and not (unserved.reason == OTHER and name in answered):
-            status, message = Status.FAILED, unserved.message
+        if name_problem and not (name_problem.reason == OTHER and name in answered):
+            status, message = Status.FAILED, name_problem.message
         elif waiting := [pod for pod in silent if pod.created < overdue]:
             status = Status.WARNING
             message = f"The scheduler {quoted(name)} has said nothing of them for over a minute."

@@ -1,4 +1,4 @@
-"""The answer of `muster doctor`: its JSON, and how that reads."""
+"""The result of `muster doctor`, as JSON and as text."""
 
 from enum import StrEnum
 
@@ -25,7 +25,7 @@ _STYLES = {
 class Finding(Struct, frozen=True):
     status: Status
     message: str
-    objects: list[str] = []  # All that it concerns, where the message names a few.
+    objects: list[str] = []  # Every affected object. The message names only a few.
 
 
 class Check(Struct, frozen=True):

@@ -36,13 +36,13 @@ def explain(
     timeout: TimeoutOption = DEFAULT_TIMEOUT_SECONDS,
 ) -> None:
     """Say why something waits, and the smallest changes that would let it start."""
-    from muster.cli.explain.survey import survey
-    from muster.cli.get.showing import show
+    from muster.cli.explain.diagnosis import diagnose
+    from muster.cli.query import run_query
     from muster.kube.reading import EVERYWHERE
 
     scope = EVERYWHERE if all_namespaces else namespace or None
-    show(
-        lambda reader: survey(reader, name, scope, scheduler_namespace, timeout),
+    run_query(
+        lambda reader: diagnose(reader, name, scope, scheduler_namespace, timeout),
         output,
         kubeconfig,
         context,

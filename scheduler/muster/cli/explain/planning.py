@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from muster.cli.explain.report import Explanation, Start
-from muster.cli.explain.subjects import Subject
+from muster.cli.explain.target import Target
 from muster.kube.wire.common import timestamp
 from muster.model.catalog import Job
 from muster.model.pods import Pod
@@ -23,9 +23,9 @@ _NOTHING_HELPS = "None of the changes that were tried on a copy of the cluster l
 _CHANGED = "It changed while the cluster was being read. Ask again."
 
 
-def plan(answer: Explanation, subject: Subject, copy: ClusterCopy, rename: str | None) -> None:
+def plan(answer: Explanation, target: Target, copy: ClusterCopy, rename: str | None) -> None:
     """Adds to the answer as it goes, so that what was found in time is kept."""
-    goal, lead = _goal(subject, copy)
+    goal, lead = _goal(target, copy)
     if not (goal.uids or goal.unit):
         answer.notes.append(_CHANGED)
         return
@@ -51,16 +51,16 @@ def plan(answer: Explanation, subject: Subject, copy: ClusterCopy, rename: str |
         )
 
 
-def _goal(subject: Subject, copy: ClusterCopy) -> tuple[Goal, Pod | None]:
+def _goal(target: Target, copy: ClusterCopy) -> tuple[Goal, Pod | None]:
     unbound = [pod for pod in copy.pods if is_unbound(pod)]
-    source, unit = subject.source, None
-    if source and subject.awaits_admission:
+    source, unit = target.source, None
+    if source and target.awaits_admission:
         unit = key_of(source.key) if isinstance(source, Job) else source.key
         ours = (pod for pod in unbound if pod.scheduler_name in copy.scheduler_names)
         pods = [pod for pod in ours if pod.owner_uid == source.uid]
     else:
-        asked = subject.unbound[0].gang_key
-        uids = {pod.uid for pod in subject.unbound}
+        asked = target.unbound[0].gang_key
+        uids = {pod.uid for pod in target.unbound}
         # Until a gang has started, each member waits for what the whole does.
         started = any(p.node and not p.finished and p.gang_key == asked for p in copy.pods)
         pods = [p for p in unbound if p.gang_key == asked and (p.uid in uids or not started)]

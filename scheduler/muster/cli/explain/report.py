@@ -1,12 +1,12 @@
-"""The answer of `muster explain`: its JSON, and how that reads."""
+"""The result of `muster explain`, as JSON and as text."""
 
 from collections.abc import Iterator
 from enum import StrEnum
 
 from msgspec import Struct
 
-from muster.cli.explain.subjects import Kind, Word
-from muster.cli.terminal import print_labelled, spoken_duration
+from muster.cli.explain.target import Kind, ReportedCause
+from muster.cli.terminal import print_labelled, short_duration
 from muster.simulator.advice.levers import counted, listed
 from muster.simulator.advice.line import Place
 from muster.simulator.advice.search import Suggestion
@@ -34,7 +34,7 @@ class Explanation(Struct, rename="camel"):
     gang: str | None = None
     reason: str | None = None
     message: str | None = None
-    reported: Word | None = None
+    reported: ReportedCause | None = None
     planned: bool = False
     place: Place | None = None
     expected_start: Start | None = None
@@ -51,8 +51,8 @@ class Explanation(Struct, rename="camel"):
         yield "State:", state, "bold yellow" if self.state is Phase.WAITING else "bold"
         if self.message:
             yield "Why:" if self.state is Phase.WAITING else "", self.message, "bold"
-        if (told := self.reported) and told.reason != self.reason and told.message != self.message:
-            yield "Last told:", f"{told.reason}: {told.message}", "bold"
+        if (last := self.reported) and last.reason != self.reason and last.message != self.message:
+            yield "Last told:", f"{last.reason}: {last.message}", "bold"
         if place := self.place:
             more = place.position - 1 - len(place.ahead)
             ahead = f", behind {', '.join(place.ahead)}" if place.ahead else ""
@@ -63,7 +63,7 @@ class Explanation(Struct, rename="camel"):
                 "bold",
             )
         if start := self.expected_start:
-            when = f"In about {spoken_duration(start.in_seconds)}, at {start.at}, if pods end when "
+            when = f"In about {short_duration(start.in_seconds)}, at {start.at}, if pods end when "
             when += "they have declared and nothing new goes ahead"
             yield (
                 "Starts:",

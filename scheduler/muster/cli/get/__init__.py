@@ -1,4 +1,4 @@
-"""`muster get`. Each command has a module that surveys the cluster and prints the result."""
+"""`muster get`. Each subcommand has a module that reads the cluster and builds a report."""
 
 import typer
 
@@ -24,9 +24,9 @@ def gangs(
 ) -> None:
     """List the gangs of every dialect, and why they wait."""
     from muster.cli.get.gangs import survey_gangs
-    from muster.cli.get.showing import show
+    from muster.cli.query import run_query
 
-    show(
+    run_query(
         lambda reader: survey_gangs(reader, namespace, all_namespaces=all_namespaces),
         output,
         kubeconfig,
@@ -43,11 +43,11 @@ def gpus(
     kubeconfig: KubeconfigOption = None,
 ) -> None:
     """List each card with its slices and pods. With -n, name only that namespace's pods."""
-    from muster.cli.get.gpus import survey_gpus
-    from muster.cli.get.showing import show
+    from muster.cli.get.gpus import list_gpus
+    from muster.cli.query import run_query
 
     only = None if all_namespaces else namespace
-    show(lambda reader: survey_gpus(reader, only), output, kubeconfig, context)
+    run_query(lambda reader: list_gpus(reader, only), output, kubeconfig, context)
 
 
 @get.command()
@@ -59,8 +59,8 @@ def queues(
     kubeconfig: KubeconfigOption = None,
 ) -> None:
     """Show the tree of queues and their use. With -n, only those that a namespace may use."""
-    from muster.cli.get.queues import survey_queues
-    from muster.cli.get.showing import show
+    from muster.cli.get.queues import list_queues
+    from muster.cli.query import run_query
 
     only = None if all_namespaces else namespace
-    show(lambda reader: survey_queues(reader, only), output, kubeconfig, context)
+    run_query(lambda reader: list_queues(reader, only), output, kubeconfig, context)

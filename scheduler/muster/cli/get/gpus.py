@@ -1,4 +1,4 @@
-"""`muster get gpus`: each GPU node as a row of the ledger, charged with the pods bound to it."""
+"""`muster get gpus`: each GPU node, with its cards and the pods that are bound to them."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ class Health(StrEnum):
     UNHEALTHY = "Unhealthy"
 
 
-class Holder(Struct, frozen=True, rename="camel"):
+class PodEntry(Struct, frozen=True, rename="camel"):
     namespace: str
     name: str
     slices: dict[str, int]
@@ -37,7 +37,7 @@ class CardEntry(Struct, frozen=True):
     free_gb: int | None = field(name="freeGb")
     whole: bool
     slices: dict[str, int]
-    pods: list[Holder]
+    pods: list[PodEntry]
 
 
 class NodeEntry(Struct, frozen=True, rename="camel"):
@@ -47,7 +47,7 @@ class NodeEntry(Struct, frozen=True, rename="camel"):
     gpus: int
     free_gpus: int | None
     cards: list[CardEntry]
-    unlocated_pods: list[Holder]
+    unlocated_pods: list[PodEntry]
 
 
 class GpuReport(Struct, frozen=True):
@@ -55,33 +55,33 @@ class GpuReport(Struct, frozen=True):
 
     def print_tables(self) -> None:
         cards = [_card_row(node, card) for node in self.nodes for card in node.cards]
-        counted = [_counted_row(node) for node in self.nodes if not node.sliced]
+        unsliced = [_unsliced_row(node) for node in self.nodes if not node.sliced]
         notes = [note for node in self.nodes if (note := _note(node))]
         if cards:
             headings = ("NODE", "CARD", "MODEL", "HEALTH", "MEMORY", "FREE", "SLICES", "PODS")
             print_table(headings, cards)
-        if counted:
+        if unsliced:
             print(end="\n" if cards else "")
-            print_table(("UNSLICED NODE", "GPUS", "FREE", "PODS"), counted)
+            print_table(("UNSLICED NODE", "GPUS", "FREE", "PODS"), unsliced)
         if notes:
-            print(end="\n" if cards or counted else "")
+            print(end="\n" if cards or unsliced else "")
             print(*(plain(note).plain for note in notes), sep="\n")
         if not self.nodes:
             warn("no node has GPUs")
 
 
-class _View(Struct, frozen=True):
-    """What may be said about the pods that were read."""
+class _PodVisibility(Struct, frozen=True):
+    """Which pods the caller could list, and which of them the report names."""
 
     complete: bool  # Without every namespace's pods, nothing is known to be free.
-    namespace: str | None  # Only these are named, though all are counted.
+    namespace: str | None  # Only this namespace's pods are named. All pods are counted.
 
-    def holders(self, pods: Iterable[Pod]) -> list[Holder]:
+    def entries(self, pods: Iterable[Pod]) -> list[PodEntry]:
         named = (pod for pod in pods if not self.namespace or pod.namespace == self.namespace)
-        return [_holder(pod) for pod in sorted(named, key=str)]
+        return [_pod_entry(pod) for pod in sorted(named, key=str)]
 
 
-async def survey_gpus(reader: Reader, namespace: str | None) -> GpuReport:
+async def list_gpus(reader: Reader, namespace: str | None) -> GpuReport:
     nodes = await reader.nodes()
     pods, complete = await _visible_pods(reader, namespace or reader.namespace)
     by_node = defaultdict(list)
@@ -93,11 +93,11 @@ async def survey_gpus(reader: Reader, namespace: str | None) -> GpuReport:
         for node in sorted(nodes, key=lambda node: node.name)
         if node.cards or node.allocatable.get(WHOLE_CARD)
     )
-    return GpuReport([_node_entry(row, _View(complete, namespace)) for row in rows])
+    return GpuReport([_node_entry(row, _PodVisibility(complete, namespace)) for row in rows])
 
 
 async def _visible_pods(reader: Reader, fallback: str) -> tuple[list[Pod], bool]:
-    """Every pod, or else those of one namespace, or else none; and whether that is all."""
+    """The pods that the caller may list, and whether they are all of the cluster's pods."""
     try:
         return await reader.pods(), True
     except ForbiddenError as error:
@@ -111,7 +111,7 @@ async def _visible_pods(reader: Reader, fallback: str) -> tuple[list[Pod], bool]
     return pods, False
 
 
-def _node_entry(row: NodeRow, view: _View) -> NodeEntry:
+def _node_entry(row: NodeRow, visibility: _PodVisibility) -> NodeEntry:
     gpus = row.cards.gpus if row.cards else ()
     located = {pod.uid for gpu in gpus for pod in row.pods_on(gpu)}
     return NodeEntry(
@@ -119,13 +119,13 @@ def _node_entry(row: NodeRow, view: _View) -> NodeEntry:
         sliced=row.cards is not None,
         problem=row.cards.problem or None if row.cards else None,
         gpus=len(gpus) if row.cards else row.capacity(WHOLE_CARD),
-        free_gpus=max(row.free(WHOLE_CARD), 0) if view.complete else None,
-        cards=[_card_entry(row, gpu, view) for gpu in gpus],
-        unlocated_pods=view.holders(pod for pod in row.pods if pod.uid not in located),
+        free_gpus=max(row.free(WHOLE_CARD), 0) if visibility.complete else None,
+        cards=[_card_entry(row, gpu, visibility) for gpu in gpus],
+        unlocated_pods=visibility.entries(pod for pod in row.pods if pod.uid not in located),
     )
 
 
-def _card_entry(row: NodeRow, gpu: GPU, view: _View) -> CardEntry:
+def _card_entry(row: NodeRow, gpu: GPU, visibility: _PodVisibility) -> CardEntry:
     free_gb = gpu.available_gb if row.cards and row.cards.has_free_capacity else 0
     return CardEntry(
         gpu.index,
@@ -133,10 +133,10 @@ def _card_entry(row: NodeRow, gpu: GPU, view: _View) -> CardEntry:
         gpu.model,
         _health(gpu),
         gpu.memory_gb,
-        free_gb if view.complete else None,
+        free_gb if visibility.complete else None,
         whole=gpu.closed,
         slices={str(profile): count for profile, count in sorted(gpu.used.items())},
-        pods=view.holders(row.pods_on(gpu)),
+        pods=visibility.entries(row.pods_on(gpu)),
     )
 
 
@@ -146,10 +146,10 @@ def _health(gpu: GPU) -> Health:
     return Health.HEALTHY if gpu.shareable else Health.NO_MPS
 
 
-def _holder(pod: Pod) -> Holder:
+def _pod_entry(pod: Pod) -> PodEntry:
     profiles = sorted(requested_profiles(pod.requests).items())
     slices = {str(profile): count for profile, count in profiles}
-    return Holder(pod.namespace, pod.name, slices, pod.requests.get(WHOLE_CARD, 0))
+    return PodEntry(pod.namespace, pod.name, slices, pod.requests.get(WHOLE_CARD, 0))
 
 
 def _card_row(node: NodeEntry, card: CardEntry) -> tuple[str, ...]:
@@ -166,7 +166,7 @@ def _card_row(node: NodeEntry, card: CardEntry) -> tuple[str, ...]:
     )
 
 
-def _counted_row(node: NodeEntry) -> tuple[str, ...]:
+def _unsliced_row(node: NodeEntry) -> tuple[str, ...]:
     free = "?" if node.free_gpus is None else str(node.free_gpus)
     return node.name, str(node.gpus), free, _names(node.unlocated_pods)
 
@@ -181,5 +181,5 @@ def _note(node: NodeEntry) -> str | None:
     return None
 
 
-def _names(pods: list[Holder]) -> str:
+def _names(pods: list[PodEntry]) -> str:
     return ",".join(f"{pod.namespace}/{pod.name}" for pod in pods) or "-"

@@ -1,4 +1,4 @@
-"""`muster get queues`: the tree, with what the scheduler last wrote on each Queue."""
+"""`muster get queues`: the queue tree, with the status that the scheduler last wrote."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ class QueueEntry(Struct, frozen=True):
     namespaces: list[str]
     guarantee: dict[str, str]
     limit: dict[str, str]
-    # These three are None until a scheduler has written the status.
+    # `used`, `borrowed` and `waiting` are None until a scheduler has written the status.
     used: dict[str, str] | None
     borrowed: dict[str, str] | None
     waiting: int | None
@@ -32,7 +32,7 @@ class QueueEntry(Struct, frozen=True):
 
 
 class QueueReport(Struct, frozen=True):
-    queues: list[QueueEntry]  # Each is followed by those below it.
+    queues: list[QueueEntry]  # Depth first: each queue is followed by its children.
 
     def print_tables(self) -> None:
         if not self.queues:
@@ -42,8 +42,8 @@ class QueueReport(Struct, frozen=True):
         print_table(_HEADINGS, (_row(each, bounded) for each in self.queues))
 
 
-async def survey_queues(reader: Reader, namespace: str | None) -> QueueReport:
-    """With a namespace, only the queues that it may use, and those above them."""
+async def list_queues(reader: Reader, namespace: str | None) -> QueueReport:
+    """With a namespace, lists only the queues that the namespace may use, and their ancestors."""
     listed = await reader.objects(kinds.QUEUE, read_shown_queue)
     shown = {each.queue.key: each for each in listed}
     tree = QueueTree({name: each.queue for name, each in shown.items()})
@@ -62,8 +62,10 @@ async def survey_queues(reader: Reader, namespace: str | None) -> QueueReport:
         name, depth = stack.pop()
         entries.append(_entry(shown[name], depth, tree))
         stack += ((child, depth + 1) for child in children[name])
-    if silent := sum(each.status is None for each in listed):
-        reader.gaps.append(f"{silent} of {len(listed)} queues have no status: is Muster running?")
+    if unwritten := sum(each.status is None for each in listed):
+        reader.gaps.append(
+            f"{unwritten} of {len(listed)} queues have no status: is Muster running?"
+        )
     return QueueReport(entries)
 
 

@@ -1,1 +1,1 @@
-"""Each way of declaring a gang, as a small adapter onto the one gang model."""
+"""One adapter for each dialect: a scheduler's own pod keys and PodGroup, as Muster's gang model."""

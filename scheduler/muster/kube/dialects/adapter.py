@@ -17,7 +17,7 @@ Status: TypeAlias = dict[str, Any]
 
 
 class Report(msgspec.Struct, frozen=True):
-    """What a PodGroup should show."""
+    """The status, annotations and Events that a PodGroup should have."""
 
     status: Status  # The fields that Muster owns. A zero, or anything else empty, is left out.
     annotations: dict[str, str] = {}  # To be written before the status.
@@ -75,9 +75,12 @@ class Adapter(ABC):
     def membership(self, pod: Metadata) -> Membership | None:
         """The gang that a pod names in this dialect."""
 
-    @abstractmethod
     def settings(self, metadata: Metadata, spec: object) -> GangSpec:
         """What a PodGroup states in this dialect. May raise a validation or input error."""
+        wire = msgspec.convert(spec, CommonSpec)
+        return GangSpec(
+            min_member=wire.quorum, min_resources=wire.resources, wait_seconds=wire.timeout_seconds
+        )
 
     @abstractmethod
     def report(self, group: PodGroup, progress: Progress, now: float) -> Report:
@@ -85,7 +88,7 @@ class Adapter(ABC):
 
     def read_pod_group(self, raw: Raw) -> PodGroup:
         """A PodGroup with a malformed spec is read too, so that its pods can say what is wrong."""
-        # Its status is kept whole, and is later compared and written back.
+        # The PodGroup's status is kept whole, to be compared and written back.
         wire = msgspec.json.decode(shallow(raw), type=_PodGroup)
         metadata, spec = wire.metadata, wire.spec or {}
         if isinstance(spec, dict):  # To Kubernetes, a null is a field that is not set.
@@ -111,12 +114,12 @@ class Adapter(ABC):
         return self.finish(group, metadata, spec)
 
     def finish(self, group: PodGroup, metadata: Metadata, spec: object) -> PodGroup:
-        """Add what only this dialect's PodGroups have."""
+        """Adds the fields that only this dialect's PodGroups have."""
         return group
 
 
 def conditions_of(group: PodGroup) -> list[Status]:
-    """A copy of a PodGroup's conditions, less anything that is not one."""
+    """A copy of a PodGroup's conditions, without malformed entries."""
     conditions = group.status.get("conditions")
     listed = conditions if isinstance(conditions, list) else []
     return [each for each in listed if isinstance(each, dict)]

@@ -117,7 +117,7 @@ def _keys(terms: tuple[_Term, ...] | None) -> tuple[str, ...] | None:
 
 
 def _transitions(group: PodGroup, progress: Progress) -> Iterator[tuple[str, str]]:
-    """Each phase on the way, since reports are coalesced. The wording is Gödel's, grammar too."""
+    """Every phase passed since the last write, with Gödel's exact message for it."""
     phase, quorum = group.status.get("phase"), progress.min_member
     if phase in ("Scheduled", "Timeout"):
         return

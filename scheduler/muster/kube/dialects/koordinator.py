@@ -1,17 +1,15 @@
 """Koordinator: its annotations, the lightweight labels, and `scheduling.sigs.k8s.io`.
 
-Koordinator replaces a malformed optional value with the default, and so does this. A gang group
-that is over a limit is refused, since to drop it would split the group.
+Koordinator replaces a malformed optional value with the default, and so does this adapter. A gang
+group that is over a limit is refused, since ignoring the list would split the group.
 """
 
 from collections.abc import Callable
 from typing import TypeVar
 
-import msgspec
-
 from muster.kube.dialects import settings
-from muster.kube.dialects.adapter import Adapter, CommonSpec, Report, placed_in, pods_in
-from muster.kube.dialects.scheduler_plugins import FINAL_PHASES, late_phase, status_with
+from muster.kube.dialects.adapter import Adapter, Report, placed_in, pods_in
+from muster.kube.dialects.scheduler_plugins import FINAL_PHASES, phase_after_start, status_with
 from muster.kube.wire.common import Metadata
 from muster.model import limits
 from muster.model.causes import Cause, Reason
@@ -20,9 +18,9 @@ from muster.model.gangs import Dialect, GangSpec, MatchPolicy, Membership, PodGr
 
 T = TypeVar("T")
 
-_OWN = "gang.scheduling.koordinator.sh"
-_SIG = "pod-group.scheduling.sigs.k8s.io"
-_UNSIZED = Cause(Reason.WAITING_FOR_POD_GROUP, f"No member has {_OWN}/min-available.")
+_PREFIX = "gang.scheduling.koordinator.sh"
+_SIG_PREFIX = "pod-group.scheduling.sigs.k8s.io"
+_NO_SIZE = Cause(Reason.WAITING_FOR_POD_GROUP, f"No member has {_PREFIX}/min-available.")
 
 
 class Koordinator(Adapter):
@@ -31,9 +29,9 @@ class Koordinator(Adapter):
     usual_schedulers = ("koord-scheduler",)
 
     def membership(self, pod: Metadata) -> Membership | None:
-        if name := pod.labels.get(_SIG):
+        if name := pod.labels.get(_SIG_PREFIX):
             return Membership(self.dialect, name, needs_pod_group=True)
-        name = pod.labels.get(f"{_SIG}/name") or pod.annotations.get(f"{_OWN}/name")
+        name = pod.labels.get(f"{_SIG_PREFIX}/name") or pod.annotations.get(f"{_PREFIX}/name")
         if not name:
             return None
         wait = _optional(pod, "waiting-time", settings.positive_seconds)
@@ -41,12 +39,7 @@ class Koordinator(Adapter):
         return Membership(self.dialect, name, spec)
 
     def settings(self, metadata: Metadata, spec: object) -> GangSpec:
-        wire = msgspec.convert(spec, CommonSpec)
-        return GangSpec(
-            min_member=wire.quorum,
-            min_resources=wire.resources,
-            wait_seconds=wire.timeout_seconds,
-        ).over(_shared_settings(metadata))
+        return super().settings(metadata, spec).over(_shared_settings(metadata))
 
     def report(self, group: PodGroup, progress: Progress, now: float) -> Report:
         before = group.status.get("phase") or "Pending"
@@ -54,7 +47,7 @@ class Koordinator(Adapter):
             return Report({})
         quorum, placed = max(progress.min_member, 1), placed_in(progress)
         if placed >= quorum:
-            phase = late_phase(progress) or "Scheduled"
+            phase = phase_after_start(progress) or "Scheduled"
         elif placed:
             phase = "Scheduling"
         elif pods_in(progress) >= (quorum if before == "Pending" else 1):
@@ -66,25 +59,27 @@ class Koordinator(Adapter):
 
 def _size(pod: Metadata) -> GangSpec:
     for key, table in (
-        (f"{_SIG}/min-available", pod.labels),
-        (f"{_OWN}/min-available", pod.annotations),
+        (f"{_SIG_PREFIX}/min-available", pod.labels),
+        (f"{_PREFIX}/min-available", pod.annotations),
     ):
         if key in table:
             try:
                 return GangSpec(min_member=settings.whole_number(table[key], least=0))
             except InputError as error:
                 return GangSpec(size_problem=settings.invalid(key, error))
-    return GangSpec(size_problem=_UNSIZED)
+    return GangSpec(size_problem=_NO_SIZE)
 
 
 def _shared_settings(metadata: Metadata) -> GangSpec:
     """The annotations that work on a pod and on a PodGroup alike."""
     annotations = metadata.annotations
-    policy = annotations.get(f"{_OWN}/match-policy") or annotations.get(f"{_SIG}/match-policy", "")
+    policy = annotations.get(f"{_PREFIX}/match-policy") or annotations.get(
+        f"{_SIG_PREFIX}/match-policy", ""
+    )
     try:
         group = _optional(metadata, "groups", lambda text: _gang_ids(text, metadata.namespace))
     except limits.LimitError as error:
-        return GangSpec(problem=settings.invalid(f"{_OWN}/groups", error))
+        return GangSpec(problem=settings.invalid(f"{_PREFIX}/groups", error))
     return GangSpec(
         total_members=_optional(metadata, "total-number", settings.whole_number),
         mode=_optional(metadata, "mode", settings.mode),
@@ -96,7 +91,7 @@ def _shared_settings(metadata: Metadata) -> GangSpec:
 
 
 def _gang_ids(text: str, namespace: str) -> tuple[str, ...] | None:
-    """Any text may name a gang here. To drop the list for an odd one would split the group."""
+    """Accepts any text as a gang's name, since rejecting the list would split the gang group."""
     limits.ANNOTATION_LENGTH.check(len(text))
     ids = {name if "/" in name else f"{namespace}/{name}" for name in settings.json_names(text)}
     limits.GANG_GROUP_SIZE.check(len(ids))
@@ -104,7 +99,7 @@ def _gang_ids(text: str, namespace: str) -> tuple[str, ...] | None:
 
 
 def _optional(metadata: Metadata, name: str, read: Callable[[str], T]) -> T | None:
-    text = metadata.annotations.get(f"{_OWN}/{name}")
+    text = metadata.annotations.get(f"{_PREFIX}/{name}")
     try:
         return None if text is None else read(text)
     except limits.LimitError:

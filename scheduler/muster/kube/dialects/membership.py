@@ -1,4 +1,4 @@
-"""Which gang a pod belongs to, whichever dialect it says so in."""
+"""Reads which gang a pod belongs to, from the keys of any dialect."""
 
 from msgspec import structs
 
@@ -24,7 +24,7 @@ _NOTHING_STATED = GangSpec()
 
 
 def read_membership(pod: Metadata, scheduler_name: str) -> tuple[Membership | None, GangSpec]:
-    """A pod's gang and its settings. For a pod in no gang, they include any problem with them."""
+    """A pod's gang and its settings. If its gang keys are invalid, the settings say why."""
     if not pod.annotations and not pod.labels:
         return None, _NOTHING_STATED
     settings = read_settings(pod)
@@ -39,8 +39,8 @@ def read_membership(pod: Metadata, scheduler_name: str) -> tuple[Membership | No
             return None, GangSpec(problem=invalid(what, f"it has {limits.NAME_LENGTH.complaint}"))
         spec = settings if named.spec == _NOTHING_STATED else settings.over(named.spec)
         return structs.replace(named, spec=spec, role=role), spec
-    of_gangs = (settings.min_member, settings.mode, settings.wait_seconds, settings.repair_seconds)
-    if settings.problem or not any((*of_gangs, settings.gang_group)):
+    gang_only = (settings.min_member, settings.mode, settings.wait_seconds, settings.repair_seconds)
+    if settings.problem or not any((*gang_only, settings.gang_group)):
         return None, settings
     # Most likely the key is misspelt, and to bind the pod alone would split its gang.
     problem = Cause(Reason.INVALID, f"Pod {pod.key} has gang settings, but no {POD_GROUP}.")

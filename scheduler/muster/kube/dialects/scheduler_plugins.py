@@ -1,15 +1,13 @@
 """The coscheduling plugin of kubernetes-sigs/scheduler-plugins: `scheduling.x-k8s.io`."""
 
-import msgspec
-
-from muster.kube.dialects.adapter import Adapter, CommonSpec, Report, Status, pods_in
+from muster.kube.dialects.adapter import Adapter, Report, Status, pods_in
 from muster.kube.wire.common import Metadata, timestamp
 from muster.model.gangs import Dialect, GangSpec, Membership, PodGroup, Progress
 
 FINAL_PHASES = ("Finished", "Failed")
 
 _GROUP_NAME = "scheduling.x-k8s.io/pod-group"
-# These go with the pods, so that anything that a pod or its PodGroup states comes first.
+# The defaults go in each pod's membership, so that any setting on a pod or PodGroup beats them.
 _DEFAULTS = GangSpec(wait_seconds=60)
 
 
@@ -22,24 +20,16 @@ class SchedulerPlugins(Adapter):
         name = pod.labels.get(_GROUP_NAME)
         return Membership(self.dialect, name, _DEFAULTS, needs_pod_group=True) if name else None
 
-    def settings(self, metadata: Metadata, spec: object) -> GangSpec:
-        wire = msgspec.convert(spec, CommonSpec)
-        return GangSpec(
-            min_member=wire.quorum,
-            min_resources=wire.resources,
-            wait_seconds=wire.timeout_seconds,
-        )
-
     def report(self, group: PodGroup, progress: Progress, now: float) -> Report:
         if group.status.get("phase") in FINAL_PHASES:
             return Report({})
         enough = pods_in(progress) >= max(progress.min_member, 1)
-        phase = late_phase(progress) or ("Scheduling" if enough else "Pending")
+        phase = phase_after_start(progress) or ("Scheduling" if enough else "Pending")
         return Report(status_with(phase, group, progress, now))
 
 
-def late_phase(progress: Progress) -> str | None:
-    """The phase of a gang whose quorum has run. This API's predecessor has the same ones."""
+def phase_after_start(progress: Progress) -> str | None:
+    """The phase of a gang whose quorum has run. Koordinator's PodGroup has the same phases."""
     quorum, alive_or_done = max(progress.min_member, 1), progress.running + progress.succeeded
     if progress.succeeded >= quorum:
         return "Finished"

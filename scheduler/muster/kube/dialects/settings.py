@@ -23,8 +23,8 @@ ADMITTED = "muster.dev/admitted"
 SIMULATED_RUNTIME = "muster.dev/simulated-runtime"
 
 _NOT_SETTINGS = frozenset({POD_GROUP, ADMITTED, SIMULATED_RUNTIME, CARDS, PLACEMENT, TRACE_ID})
-# Other systems' gang keys. To bind while ignoring one would break what its author relies on.
-_UNREAD = frozenset(
+# Other systems' gang keys. A pod with one stays pending, since Muster cannot honour them.
+_UNSUPPORTED_KEYS = frozenset(
     {
         "gang.scheduling.koordinator.sh/network-topology-spec",
         "kueue.x-k8s.io/podset-slice-required-topology",
@@ -44,12 +44,12 @@ def read_settings(metadata: Metadata) -> GangSpec:
     stated = tuple(
         (key, value)
         for key, value in metadata.annotations.items()
-        if (_is_setting(key) or key in _UNREAD or key in _READERS)
+        if (_is_setting(key) or key in _UNSUPPORTED_KEYS or key in _READERS)
         and (key, value) != (_VOLCANO_QUEUE, "default")
     )
     if QUEUE in metadata.labels and QUEUE not in metadata.annotations:
         stated += ((QUEUE, metadata.labels[QUEUE]),)
-    for key, text in stated:  # Before the cache, which would keep the text.
+    for key, text in stated:  # Checked here, since `_read` would cache an oversized text.
         if len(text) > limits.ANNOTATION_LENGTH.most:
             return GangSpec(problem=invalid(key, f"it has {limits.ANNOTATION_LENGTH.complaint}"))
     labelled = tuple(filter(_is_setting, metadata.labels))
@@ -57,12 +57,12 @@ def read_settings(metadata: Metadata) -> GangSpec:
 
 
 def admission_mark(uid: str, at: float | None) -> dict[str, str]:
-    """It names the UID, so that a copy of the object does not pass for admitted."""
+    """The annotation holds the UID, so that a copy of the object does not count as admitted."""
     return {ADMITTED: uid if at is None else f"{uid} {timestamp(at)}"}
 
 
 def read_admission(metadata: Metadata) -> float | None:
-    """When an object was admitted: None if it has no mark, and zero if that has no time."""
+    """When an object was admitted: None without the annotation, zero if it holds no time."""
     uid, _, time = metadata.annotations.get(ADMITTED, "").partition(" ")
     if not uid or uid != metadata.uid:
         return None

@@ -1,7 +1,7 @@
-"""Volcano.
+"""Volcano: its pod annotations, and the PodGroup of `scheduling.volcano.sh`.
 
-Kubeflow's and Volcano's own operators create no pods while a PodGroup is `Pending`. So one that the
-coordinator admits is `Inqueue` before it has any pods, and it never goes back.
+Kubeflow's and Volcano's own operators create no pods while a PodGroup is `Pending`. So an admitted
+PodGroup is `Inqueue` before it has any pods, and never returns to `Pending`.
 """
 
 from contextlib import suppress
@@ -66,7 +66,7 @@ class Volcano(Adapter):
         at = read_admission(metadata)
         admitted = at is not None or group.status.get("phase") not in _NOT_ADMITTED
         group = msgspec.structs.replace(group, admitted=admitted, admitted_at=at)
-        with suppress(InputError):  # A limit that cannot be read is not known.
+        with suppress(InputError):  # Unreadable `limits.*` entries are treated as absent.
             group = msgspec.structs.replace(group, min_limits=msgspec.convert(spec, _Spec).limits)
         return group
 
@@ -78,14 +78,16 @@ class Volcano(Adapter):
             "failed": progress.failed,
         }
         conditions = conditions_of(group)
-        if (condition := _condition(progress)) and (time := _due_stamp(condition, conditions, now)):
+        if (condition := _condition(progress)) and (
+            time := _transition_time(condition, conditions, now)
+        ):
             stamp = {"lastTransitionTime": time, "transitionID": group.resource_version}
             put_condition(conditions, condition | stamp, "type")
             status["conditions"] = conditions
         enters = group.status.get("phase") in _NOT_ADMITTED and status["phase"] != "Pending"
-        if enters and condition is None:  # What it waited for is over.
+        if enters and condition is None:  # Admission ends the wait that the condition reports.
             status["conditions"] = [c for c in conditions if c.get("type") != "Unschedulable"]
-        # From this time, a new leader knows how long to assume its `minResources`.
+        # The time of admission tells a new leader how long to assume the group's `minResources`.
         marks = enters and not group.admitted and group.spec.min_resources and not pods_in(progress)
         return Report(status, admission_mark(group.uid, now) if marks else {})
 
@@ -128,8 +130,8 @@ def _condition(progress: Progress) -> Status | None:
     return {"type": "Unschedulable", "status": "True", "reason": reason, "message": message}
 
 
-def _due_stamp(condition: Status, conditions: list[Status], now: float) -> str | None:
-    """The time to write a condition with, or None if it is there and is the newest.
+def _transition_time(condition: Status, conditions: list[Status], now: float) -> str | None:
+    """The time to write a condition with, or None if the PodGroup's newest condition equals it.
 
     An outdated condition stays in the list and readers take the newest, so no two may tie.
     """

@@ -11,7 +11,7 @@ from muster.model.selectors import NodeTerm, Requirement
 
 R = TypeVar("R")
 P = TypeVar("P")
-# The API server sees to this range, but a file does not.
+# The API server validates this range, but manifests in files bypass it.
 _Weight: TypeAlias = Annotated[int, Meta(ge=0, le=100)]
 
 

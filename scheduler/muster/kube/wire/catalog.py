@@ -1,4 +1,4 @@
-"""Namespaces and PriorityClasses."""
+"""Decodes Namespaces and PriorityClasses."""
 
 import msgspec
 

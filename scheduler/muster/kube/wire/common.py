@@ -1,11 +1,12 @@
-"""What all kinds of object share on the wire."""
+"""Wire structs and conversions that all kinds of object share."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import msgspec
 
+from muster.model.errors import InputError
 from muster.model.pods import Owner
 from muster.model.resources import from_milli, parse_milli
 from muster.model.selectors import LabelSelector, NodeTerm, Requirement
@@ -50,6 +51,24 @@ class Selector(Wire, frozen=True):
 
 class NodeSelector(Wire, frozen=True):
     node_selector_terms: tuple[NodeTerm, ...] | None = None
+
+
+class Versioned(Wire, frozen=True):
+    """A JSON document that Muster stores in a ConfigMap."""
+
+    version: int
+
+
+V = TypeVar("V", bound=Versioned)
+
+
+def read_versioned(text: str, document: type[V], supported: int) -> V:
+    try:
+        if (version := msgspec.json.decode(text, type=Versioned).version) != supported:
+            raise InputError(f"it has version {version}, and this release reads {supported}")
+        return msgspec.json.decode(text, type=document)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"it is damaged: {error}") from error
 
 
 def object_key(namespace: str, name: str) -> str:

@@ -1,7 +1,7 @@
-"""The API server stores JSON that is nested deeper than Python can decode, or even skip.
+"""Drops the parts of an API object that are nested deeper than Python can decode, or even skip.
 
-Anyone who may write a PodGroup can store such an object. Muster reads nothing that deep, so the
-deep parts are dropped and the object is read like any other.
+Anyone who may write a PodGroup can store such an object. No field that Muster reads is that deep,
+so the rest of the object is read like any other.
 """
 
 import re
@@ -18,7 +18,7 @@ _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(?P<opens>[\[{])|(?P<closes>[\]}])'
 
 
 def at_any_depth(read: Callable[[Raw], T], raw: Raw) -> T:
-    """What `read` makes of JSON. An ordinary object costs nothing extra."""
+    """Calls `read`, and again without the deep parts if it overflows the stack."""
     try:
         return read(raw)
     except RecursionError:

@@ -1,4 +1,4 @@
-"""Nodes."""
+"""Decodes Nodes."""
 
 import msgspec
 from msgspec.structs import replace
@@ -34,7 +34,7 @@ def read_node(raw: Raw) -> Node:
     offered = wire.status.capacity if wire.status.allocatable is None else wire.status.allocatable
     allocatable, cards = read_resources(offered), read_cards(wire.metadata)
     if cards and INVENTORY in wire.metadata.annotations and not allocatable.get(GPU):
-        # An agent that runs offers its healthy cards whole, so none of these can be had now.
+        # A running agent advertises its healthy cards whole. With none advertised, none is usable.
         cards = replace(cards, gpus=tuple(replace(gpu, healthy=False) for gpu in cards.gpus))
     return Node(
         wire.metadata.name,

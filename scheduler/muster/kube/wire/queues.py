@@ -1,4 +1,4 @@
-"""Queues and PodDisruptionBudgets."""
+"""Decodes Queues and PodDisruptionBudgets."""
 
 from typing import Annotated, Any
 
@@ -36,7 +36,7 @@ class QueueStatus(Wire, frozen=True):
 
 
 class ShownQueue(msgspec.Struct, frozen=True):
-    """The status is kept out of `Queue`, or each write of it would have waiting gangs retried."""
+    """The status is kept out of `Queue`, or each status write would retry waiting gangs."""
 
     uid: str
     queue: Queue

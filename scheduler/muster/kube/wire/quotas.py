@@ -1,4 +1,4 @@
-"""ResourceQuotas."""
+"""Decodes ResourceQuotas."""
 
 import msgspec
 
@@ -44,7 +44,7 @@ def read_resource_quota(raw: Raw) -> ResourceQuota:
 
 
 def _read(quantities: Quantities) -> dict[str, int]:
-    """Each in the unit of the resource that it bounds. A zero is a bound too."""
+    """Each quantity in the unit of the resource that it bounds. Zeros are kept: they are bounds."""
     return {
         name: sum(read_resources({resource_of(name): quantity}).values())
         for name, quantity in quantities.items()

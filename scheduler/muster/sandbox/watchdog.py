@@ -1,7 +1,7 @@
 """A script that cleans up after a `Workspace` whose owner died without doing so.
 
-It leads the workspace's process group. Its stdin is a pipe from the owner, which the kernel closes
-however the owner ends, SIGKILL included.
+The script leads the workspace's process group. Its stdin is a pipe from the owner, which the kernel
+closes however the owner ends, SIGKILL included.
 """
 
 import os
@@ -15,7 +15,7 @@ def main(directory: str) -> None:
         signal.signal(ignored, signal.SIG_IGN)
     sys.stdin.buffer.read()
 
-    # A leader cannot leave its group, and someone must outlive the group to delete its files.
+    # A leader cannot leave its group, and one process must outlive the group to delete its files.
     group = os.getpgrp()
     if os.fork():
         os.wait()

@@ -1,4 +1,4 @@
-"""Tells the chapters on a real control plane if there can be one, or else in the simulator."""
+"""Runs the demo's scenarios on a real control plane, or in the simulator if none is available."""
 
 import shlex
 import signal
@@ -8,10 +8,10 @@ from functools import partial
 import aiohttp
 import anyio
 
+from muster.cli.demo import gangs, queues, slices
+from muster.cli.demo.scenario import Body, DemoCluster, say
 from muster.cli.options import load_framework
 from muster.cli.simulate import print_fates
-from muster.cli.story import gangs, queues, slices
-from muster.cli.story.chapter import Body, Stage, say
 from muster.kube import kinds
 from muster.kube.client import Client, KubeError
 from muster.kube.credentials import load_credentials
@@ -28,65 +28,65 @@ from muster.simulator.admission import admit
 from muster.simulator.manifests import Manifest
 from muster.simulator.simulation import Simulation
 
-_CHAPTERS = (gangs.CHAPTER, slices.CHAPTER, queues.CHAPTER)
+_SCENARIOS = (gangs.SCENARIO, slices.SCENARIO, queues.SCENARIO)
 _KINDS = {kind.name: kind for kind in (*kinds.BUILT_IN, kinds.QUEUE)}
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _MUSTER = (sys.executable, "-m", "muster")
 _NAMESPACE = "default"
 
 
-def tell(*, keep: bool) -> None:
+def run_demo(*, keep: bool) -> None:
     # SIGTERM gets the same clean-up as Ctrl-C, which a shell disables in its background jobs.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         say("Starting etcd and kube-apiserver on loopback.")
         with control_plane() as plane:
-            anyio.run(partial(_tell_live, plane, keep=keep))
+            anyio.run(partial(_run_live, plane, keep=keep))
     except BinariesUnavailableError as error:
         say(f"There is no real control plane here: {error}")
-        _tell_simulated()
+        _run_simulated()
     except (ControlPlaneError, KubeError) as error:
         raise InputError(str(error)) from error
     except KeyboardInterrupt:
         say("Stopped. Nothing is left running.")
 
 
-def _tell_simulated() -> None:
+def _run_simulated() -> None:
     say("Here is the same story in the simulator.")
-    for chapter in _CHAPTERS:
-        say(chapter.premise)
-        manifests = [*_arriving(chapter.objects, 0), *_arriving(chapter.later, 60)]
+    for scenario in _SCENARIOS:
+        say(scenario.description)
+        manifests = [*_created_at(scenario.objects, 0), *_created_at(scenario.later, 60)]
         fates = Simulation(load_framework(None), ["muster"]).run(admit(manifests).events)
         print_fates(sorted(fates, key=lambda fate: fate.name))
 
 
-def _arriving(objects: list[Body], second: int) -> list[Manifest]:
+def _created_at(objects: list[Body], second: int) -> list[Manifest]:
     created = {"creationTimestamp": timestamp(second)}
     return [Manifest("demo", body | {"metadata": body["metadata"] | created}) for body in objects]
 
 
-async def _tell_live(plane: ControlPlane, *, keep: bool) -> None:
+async def _run_live(plane: ControlPlane, *, keep: bool) -> None:
     url = f"http://{LOOPBACK}:{free_ports(1)[0]}"
     flags = ["--kubeconfig", str(plane.kubeconfig), "--listen", url.removeprefix("http://")]
     credentials = await load_credentials(plane.kubeconfig)
     async with Client(credentials, connections=2) as client:
         await client.request("POST", _DEFINITIONS, queue_definition())
         service = plane.workspace.start("muster", [*_MUSTER, "run", *flags])
-        stage = Stage(Reader(client, _NAMESPACE), service, url, partial(_create, client))
-        await stage.until(partial(_serves_queues, client))
-        await stage.until(partial(_is_ready, url))
+        cluster = DemoCluster(Reader(client, _NAMESPACE), service, url, partial(_create, client))
+        await cluster.wait_until(partial(_serves_queues, client))
+        await cluster.wait_until(partial(_is_ready, url))
         say("Muster is running.")
         failure = None
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(run_kubelet, credentials)
             try:
-                for chapter in _CHAPTERS:
-                    say(chapter.premise)
-                    await stage.create(chapter.objects)
-                    await chapter.narrate(stage)
+                for scenario in _SCENARIOS:
+                    say(scenario.description)
+                    await cluster.create(scenario.objects)
+                    await scenario.show(cluster)
                 if keep:
-                    await _linger(plane, url)
+                    await _keep_running(plane, url)
             except (InputError, KubeError, BinariesUnavailableError) as error:
                 failure = InputError(str(error))
             tasks.cancel_scope.cancel()
@@ -99,9 +99,9 @@ async def _create(client: Client, objects: list[Body]) -> None:
         await client.request("POST", collection_path(_KINDS[body["kind"]], _NAMESPACE), body)
 
 
-async def _linger(plane: ControlPlane, url: str) -> None:
+async def _keep_running(plane: ControlPlane, url: str) -> None:
     kubectl = await anyio.to_thread.run_sync(find_binary, "kubectl")
-    plane.start_controllers(["job", "garbagecollector"])  # Or a visitor's Job would get no pods.
+    plane.start_controllers(["job", "garbagecollector"])  # So that the user's Jobs get pods.
     say(f"The status page is at {url}/")
     say("The cluster stays up until you press Ctrl-C. In another terminal:")
     print(f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")

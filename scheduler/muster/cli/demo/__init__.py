@@ -1,4 +1,4 @@
-"""`muster demo`."""
+"""`muster demo`. Each scenario is a module with a `SCENARIO`, which `runner` lists."""
 
 from typing import Annotated
 
@@ -11,6 +11,6 @@ def demo(
     ] = False,
 ) -> None:
     """Watch gangs compete and share GPUs, on a real local control plane with pretend nodes."""
-    from muster.cli.story.telling import tell
+    from muster.cli.demo.runner import run_demo
 
-    tell(keep=keep)
+    run_demo(keep=keep)

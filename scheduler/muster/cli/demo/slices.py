@@ -1,20 +1,20 @@
 """Pods of several sizes share the cards of one node."""
 
-from muster.cli.get.gpus import GpuReport, survey_gpus
-from muster.cli.story.chapter import Chapter, Stage, has_started, pod_manifest, say
+from muster.cli.demo.scenario import DemoCluster, Scenario, has_started, pod_manifest, say
+from muster.cli.get.gpus import GpuReport, list_gpus
 from muster.sandbox.nodes import node_manifest
 
 _SIZES_GB = {"chat": 60, "tune": 40, "embed": 20, "lab": 7}
 
 
-async def _narrate(stage: Stage) -> None:
-    await stage.pods_once(has_started)
+async def _show(cluster: DemoCluster) -> None:
+    await cluster.wait_for_pods(has_started)
     say("Each size was cut on demand. This is the node in `muster get gpus`:")
-    report = await survey_gpus(stage.reader, namespace=None)
+    report = await list_gpus(cluster.reader, namespace=None)
     GpuReport([node for node in report.nodes if node.sliced]).print_tables()
 
 
-CHAPTER = Chapter(
+SCENARIO = Scenario(
     "A node with two 80 gb cards opts in to slicing. Four pods ask for 60, 40, 20 and 7 gb of GPU "
     "memory, as in `nvidia.com/gpu-7gb: 1`. With a whole card each, two of them would wait.",
     [
@@ -24,5 +24,5 @@ CHAPTER = Chapter(
             for name, gb in _SIZES_GB.items()
         ),
     ],
-    _narrate,
+    _show,
 )

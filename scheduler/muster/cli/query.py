@@ -1,4 +1,4 @@
-"""Runs a survey of the cluster and prints its report. Only the report goes to standard output."""
+"""Runs a read-only query on the cluster. Only the query's report goes to standard output."""
 
 import sys
 from collections.abc import Awaitable, Callable
@@ -22,15 +22,15 @@ class Report(Protocol):
 R = TypeVar("R", bound=Report)
 
 
-def show(
-    survey: Callable[[Reader], Awaitable[R]],
+def run_query(
+    query: Callable[[Reader], Awaitable[R]],
     output: Output,
     kubeconfig: Path | None,
     context: str | None,
 ) -> R:
     async def read() -> R:
         async with open_reader(kubeconfig, context) as reader:
-            report = await survey(reader)
+            report = await query(reader)
         for gap in reader.gaps:
             warn(gap)
         return report

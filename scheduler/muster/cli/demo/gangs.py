@@ -2,7 +2,15 @@
 
 import anyio
 
-from muster.cli.story.chapter import Body, Chapter, Stage, console, has_started, pod_manifest, say
+from muster.cli.demo.scenario import (
+    Body,
+    DemoCluster,
+    Scenario,
+    console,
+    has_started,
+    pod_manifest,
+    say,
+)
 from muster.cli.terminal import plain, print_table
 from muster.cli.trace import fetch_cycles
 from muster.cli.waterfall import waterfall
@@ -16,16 +24,16 @@ def _member(gang: str, index: int) -> Body:
     return pod_manifest(f"{gang}-{index}", {"nvidia.com/gpu": "2"}, settings)
 
 
-async def _narrate(stage: Stage) -> None:
-    _print_pods(await stage.pods_once(lambda pod: has_started(pod) or _lacks_room(pod)))
+async def _show(cluster: DemoCluster) -> None:
+    _print_pods(await cluster.wait_for_pods(lambda pod: has_started(pod) or _is_unschedulable(pod)))
     say("One gang has every GPU, and the other holds none. When the first ends:")
-    _print_pods(await stage.pods_once(has_started))
+    _print_pods(await cluster.wait_for_pods(has_started))
     say("Each cycle left a trace. This is `muster trace beta`:")
-    cycles = await anyio.to_thread.run_sync(fetch_cycles, stage.url, "default", "beta")
+    cycles = await anyio.to_thread.run_sync(fetch_cycles, cluster.url, "default", "beta")
     console.print(waterfall(cycles))
 
 
-def _lacks_room(pod: Pod) -> bool:
+def _is_unschedulable(pod: Pod) -> bool:
     return pod.unscheduled is not None and pod.unscheduled[0] == Reason.UNSCHEDULABLE
 
 
@@ -37,12 +45,12 @@ def _print_pods(pods: list[Pod]) -> None:
         console.print(plain(f"The pods of {gang.name} say why they wait. {reason}: {message}"))
 
 
-CHAPTER = Chapter(
+SCENARIO = Scenario(
     "Two nodes have 4 GPUs each. The gangs alpha and beta each need 4 pods of 2 GPUs, and their "
     "pods arrive in turn. Placed one by one, each gang would get half the GPUs and wait for ever.",
     [
         *(node_manifest(f"gpu-{number}", gpus=4) for number in (1, 2)),
         *(_member(gang, index) for index in range(4) for gang in ("alpha", "beta")),
     ],
-    _narrate,
+    _show,
 )

@@ -1,4 +1,4 @@
-"""What a chapter of the story is made of, and the live cluster that it plays on."""
+"""One scenario of the demo, and the live cluster that scenarios run on."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
@@ -15,45 +15,45 @@ from muster.sandbox.workspace import Program
 
 Body: TypeAlias = dict[str, Any]
 
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 console = Console(highlight=False)
 
 
-class Stage(Struct, frozen=True):
+class DemoCluster(Struct, frozen=True):
     reader: Reader
     service: Program
-    url: str  # The service's.
+    url: str  # The scheduler's --listen address.
     create: Callable[[list[Body]], Awaitable[None]]
 
-    async def until(self, check: Callable[[], Awaitable[bool]]) -> None:
-        with anyio.move_on_after(_PATIENCE_SECONDS):
+    async def wait_until(self, check: Callable[[], Awaitable[bool]]) -> None:
+        with anyio.move_on_after(_TIMEOUT_SECONDS):
             while self.service.process.poll() is None:
                 if await check():
                     return
                 await anyio.sleep(0.1)
-        last_words = self.service.log.splitlines()[-1:]
-        raise InputError(f"the demo stalled; Muster's last words: {last_words}")
+        last_line = self.service.log.splitlines()[-1:]
+        raise InputError(f"the demo stalled; Muster's last words: {last_line}")
 
-    async def pods_once(self, settled: Callable[[Pod], bool]) -> list[Pod]:
-        """Wait until every pod has settled, and return them as they were then."""
+    async def wait_for_pods(self, settled: Callable[[Pod], bool]) -> list[Pod]:
+        """Waits until `settled` holds for every pod, and returns the pods of that moment."""
         pods: list[Pod] = []
 
         async def check() -> bool:
             pods[:] = await self.reader.pods()
             return all(map(settled, pods))
 
-        await self.until(check)
+        await self.wait_until(check)
         return pods
 
 
-class Chapter(Struct, frozen=True):
-    """The simulator runs each chapter alone. On a live cluster, earlier chapters' objects stay."""
+class Scenario(Struct, frozen=True):
+    """The simulator runs each scenario alone. A live cluster keeps earlier scenarios' objects."""
 
-    premise: str
+    description: str
     objects: list[Body]  # In their order of arrival.
-    narrate: Callable[[Stage], Awaitable[None]]  # Shows what becomes of them on a live cluster.
-    later: list[Body] = []  # `narrate` creates these. In the simulator they come after a minute.
+    show: Callable[[DemoCluster], Awaitable[None]]  # Prints the outcome on a live cluster.
+    later: list[Body] = []  # Created by `show`, or after a minute in the simulator.
 
 
 def pod_manifest(name: str, limits: Mapping[str, str], settings: Mapping[str, str]) -> Body:

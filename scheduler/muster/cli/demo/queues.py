@@ -1,7 +1,7 @@
 """One team borrows another's idle GPUs, and gives them back when their owner needs them."""
 
-from muster.cli.get.queues import survey_queues
-from muster.cli.story.chapter import Body, Chapter, Stage, console, pod_manifest, say
+from muster.cli.demo.scenario import Body, DemoCluster, Scenario, console, pod_manifest, say
+from muster.cli.get.queues import list_queues
 from muster.cli.terminal import plain
 from muster.kube.wire.queues import QUEUE_API
 from muster.model.resources import GPU
@@ -28,22 +28,22 @@ _OWNERS = [
 ]
 
 
-async def _narrate(stage: Stage) -> None:
+async def _show(cluster: DemoCluster) -> None:
     say("Idle quota is lent, so all four start. This is `muster get queues`:")
-    await _show_queues(stage, {"product": None, "research": "4"})
+    await _show_queues(cluster, {"product": None, "research": "4"})
     say("Now the gang arrives. Muster evicts as much as it needs, and no more:")
-    await stage.create(_OWNERS)
-    await _show_queues(stage, {"product": "2", "research": "2"})
-    left = {pod.name for pod in await stage.reader.pods()}
+    await cluster.create(_OWNERS)
+    await _show_queues(cluster, {"product": "2", "research": "2"})
+    left = {pod.name for pod in await cluster.reader.pods()}
     evicted = [name for pod in _BORROWERS if (name := pod["metadata"]["name"]) not in left]
     console.print(plain(f"Evicted: {', '.join(evicted)}."))
 
 
-async def _show_queues(stage: Stage, gpus: dict[str, str | None]) -> None:
-    """Once nothing waits, and each queue uses this many GPUs."""
+async def _show_queues(cluster: DemoCluster, gpus: dict[str, str | None]) -> None:
+    """Prints the queues once nothing waits and each queue uses its number in `gpus`."""
 
     async def shown() -> bool:
-        report = await survey_queues(stage.reader, namespace=None)
+        report = await list_queues(cluster.reader, namespace=None)
         uses = {
             each.name: (each.used or {}).get(GPU) for each in report.queues if each.waiting == 0
         }
@@ -51,10 +51,10 @@ async def _show_queues(stage: Stage, gpus: dict[str, str | None]) -> None:
             report.print_tables()
         return uses == gpus
 
-    await stage.until(shown)
+    await cluster.wait_until(shown)
 
 
-CHAPTER = Chapter(
+SCENARIO = Scenario(
     "The teams research and product share a node of 4 GPUs, and each is guaranteed 2. While "
     "product is idle, research submits four pods of 1 GPU. Later, product submits a gang of two.",
     [
@@ -62,6 +62,6 @@ CHAPTER = Chapter(
         *map(_queue, ("product", "research")),
         *_BORROWERS,
     ],
-    _narrate,
+    _show,
     later=_OWNERS,
 )

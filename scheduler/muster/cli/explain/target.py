@@ -1,4 +1,4 @@
-"""Finds what a name means in a namespace, and what that object itself says."""
+"""Resolves the NAME of `muster explain` to an object, and reads the cause reported on it."""
 
 import re
 from collections import Counter
@@ -35,12 +35,12 @@ class Kind(StrEnum):
 _KINDS = {f"{kind.lower()}{plural}": kind for kind in Kind for plural in ("", "s")}
 
 
-class Word(Struct, frozen=True):
+class ReportedCause(Struct, frozen=True):
     reason: str
     message: str
 
 
-class Subject(Struct, frozen=True):
+class Target(Struct, frozen=True):
     kind: Kind
     namespace: str
     name: str
@@ -73,10 +73,8 @@ class _Events(Wire, frozen=True):
     items: list[_Event]
 
 
-async def find_subject(
-    reader: Reader, text: str, namespace: str | None
-) -> tuple[Subject, list[Pod]]:
-    """What is meant, and the pods of its namespace. Of namesakes, one that waits is meant."""
+async def find_target(reader: Reader, text: str, namespace: str | None) -> tuple[Target, list[Pod]]:
+    """The named object and its namespace's pods. If several have the name, a waiting one wins."""
     prefix, _, name = text.rpartition("/")
     kind = _KINDS.get(prefix.lower())
     if not _NAME.fullmatch(name):
@@ -99,21 +97,21 @@ async def find_subject(
     return next((each for each in found if each.waits), found[0]), pods
 
 
-async def own_word(reader: Reader, subject: Subject) -> Word | None:
-    """What a scheduler last wrote: on most of its pods, in a Job's Events, or on a PodGroup."""
-    unbound = [pod for pod in subject.unbound if not pod.gated] or subject.unbound
-    if said := Counter(pod.unscheduled[:2] for pod in unbound if pod.unscheduled):
-        return Word(*said.most_common(1)[0][0])
-    if unbound or subject.source is None:
+async def reported_cause(reader: Reader, target: Target) -> ReportedCause | None:
+    """The pods' commonest condition, else a PodGroup's last condition or a Job's last Event."""
+    unbound = [pod for pod in target.unbound if not pod.gated] or target.unbound
+    if causes := Counter(pod.unscheduled[:2] for pod in unbound if pod.unscheduled):
+        return ReportedCause(*causes.most_common(1)[0][0])
+    if unbound or target.source is None:
         return None
-    if isinstance(subject.source, PodGroup):
-        match subject.source.status.get("conditions"):
+    if isinstance(target.source, PodGroup):
+        match target.source.status.get("conditions"):
             case [*_, {"reason": str(reason), "message": str(message)}]:
-                return Word(reason, message)
+                return ReportedCause(reason, message)
         return None
     with suppress(ForbiddenError):
-        path = f"/api/v1/namespaces/{subject.namespace}/events"
-        selector = f"involvedObject.uid={subject.source.uid}"
+        path = f"/api/v1/namespaces/{target.namespace}/events"
+        selector = f"involvedObject.uid={target.source.uid}"
         listed = await reader.fetch(path, _Events, "list events", fieldSelector=selector)
         events = sorted(
             (
@@ -122,22 +120,28 @@ async def own_word(reader: Reader, subject: Subject) -> Word | None:
                 if each.reason in ("JobEnqueued", "QuotaNotSatisfied")
             ),
         )
-        return Word(*events[-1][1:]) if events else None
+        return ReportedCause(*events[-1][1:]) if events else None
     return None
 
 
 async def _namespace_of(reader: Reader, name: str) -> str:
-    homes = {pod.namespace for pod in await reader.pods() if name in (pod.name, pod.gang_key.name)}
-    for event in () if homes else await reader.permitted_events(_OTHER_KINDS):
+    namespaces = {
+        pod.namespace for pod in await reader.pods() if name in (pod.name, pod.gang_key.name)
+    }
+    for event in () if namespaces else await reader.permitted_events(_OTHER_KINDS):
         match event:
             case EntryUpdated(Job(key)) if key.endswith(f"/{name}"):
-                homes.add(key.partition("/")[0])
+                namespaces.add(key.partition("/")[0])
             case PodGroupUpdated(group) if group.key.name == name:
-                homes.add(group.key.namespace)
-    if len(homes) != 1:
-        where = f"in {listed(sorted(homes))}: choose one with -n" if homes else "in no namespace"
+                namespaces.add(group.key.namespace)
+    if len(namespaces) != 1:
+        where = (
+            f"in {listed(sorted(namespaces))}: choose one with -n"
+            if namespaces
+            else "in no namespace"
+        )
         raise InputError(f"{quoted(name)} is {where}")
-    return homes.pop()
+    return namespaces.pop()
 
 
 async def _pods(reader: Reader, namespace: str, name: str) -> list[Pod]:
@@ -151,21 +155,19 @@ async def _pods(reader: Reader, namespace: str, name: str) -> list[Pod]:
         raise
 
 
-def _of_pods(namespace: str, name: str, pods: list[Pod]) -> Iterator[Subject]:
+def _of_pods(namespace: str, name: str, pods: list[Pod]) -> Iterator[Target]:
     members = [pod for pod in pods if pod.membership and pod.membership.name == name]
     for key in sorted({pod.gang_key for pod in members}):
-        yield Subject(Kind.GANG, namespace, name, [pod for pod in members if pod.gang_key == key])
-    yield from (Subject(Kind.POD, namespace, name, [pod]) for pod in pods if pod.name == name)
+        yield Target(Kind.GANG, namespace, name, [pod for pod in members if pod.gang_key == key])
+    yield from (Target(Kind.POD, namespace, name, [pod]) for pod in pods if pod.name == name)
 
 
-def _of_others(
-    namespace: str, name: str, pods: list[Pod], others: list[Event]
-) -> Iterator[Subject]:
+def _of_others(namespace: str, name: str, pods: list[Pod], others: list[Event]) -> Iterator[Target]:
     for event in others:
         match event:
             case EntryUpdated(Job() as job) if job.key == f"{namespace}/{name}":
                 owned = [pod for pod in pods if pod.owner_uid == job.uid]
-                yield Subject(Kind.JOB, namespace, name, owned, job)
+                yield Target(Kind.JOB, namespace, name, owned, job)
             case PodGroupUpdated(group) if group.key.name == name:
                 members = [pod for pod in pods if pod.membership and pod.membership.name == name]
-                yield Subject(Kind.POD_GROUP, namespace, name, members, group)
+                yield Target(Kind.POD_GROUP, namespace, name, members, group)

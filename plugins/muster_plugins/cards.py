@@ -1,28 +1,41 @@
-"""Whether a sliced node has a card for a pod, and whom a card may be shared with."""
+"""Whether a sliced node has a card for a pod, and whom a card may be shared with.
+
+Before a bind, the plugin also has the node's agent advertise the resources that the pod asks for.
+"""
 
 from enum import IntEnum
 from functools import lru_cache
 
 import numpy as np
+from msgspec import structs
 
 from muster.framework import (
     Arguments,
+    BindContext,
+    Catalog,
+    Cause,
     Change,
+    CycleState,
     Depends,
     Framework,
     Mask,
     NodeRow,
     Nodes,
     Options,
+    Patch,
     Plugin,
     Pod,
+    Reason,
     Scope,
     parse_arguments,
 )
 from muster.model.constraints import Shape
 from muster.model.gpus import GPU, takes_cards
 from muster.model.nodes import Node
-from muster.model.profiles import memory_of, requested_profiles
+from muster.model.profiles import extract_profile_name, memory_of, requested_profiles
+from muster.model.steps import SIZE_PREFIX, AdvertiseSlices
+
+_EXTENSION = "cards"
 
 
 class _Options(Options, frozen=True):
@@ -47,10 +60,20 @@ class Cards(Plugin):
         self._options = parse_arguments(arguments, _Options)
 
     def on_plugin_init(self, framework: Framework) -> None:
+        self._framework = framework
         framework.add_batch_predicate_fn(_refusals, _depends)
         if not self._options.share_across_queues:
             framework.add_card_predicate_fn(_other_queue, key=lambda pod: pod.queue)
         framework.wake_on(Change.POD_RELEASED | Change.NODE_CAPACITY)
+        # An advertised size takes no memory, and another plan may be waiting for the same one.
+        framework.add_step(AdvertiseSlices, _ask_agent, undo=None, simulate=_advertised)
+        framework.add_pre_bind_fn(_await_agent)
+
+    def setup_bind_context_extension(self, state: CycleState, context: BindContext) -> None:
+        if context.pod.cards:
+            missing = _unadvertised(context, self._framework.snapshot.catalog)
+            context.steps += (AdvertiseSlices(context.node, name) for name in missing)
+            context.extensions[_EXTENSION] = True
 
 
 @lru_cache(maxsize=1024)
@@ -112,3 +135,33 @@ def _other_queue(pod: Pod, row: NodeRow, gpu: GPU) -> str | None:
     if gpu.used and any(other.queue != pod.queue for other in row.pods_on(gpu)):
         return "node(s) had room only on cards that another queue uses"
     return None
+
+
+def _unadvertised(context: BindContext, catalog: Catalog) -> list[str]:
+    """The kubelet ignores a resource that it does not know, and starts the pod with no card."""
+    node = catalog.node(context.node)
+    names = (name for name in context.pod.requests if takes_cards(name))
+    return [name for name in names if node and not node.allocatable.get(name)]
+
+
+def _await_agent(context: BindContext, catalog: Catalog) -> Cause | None:
+    if missing := _unadvertised(context, catalog):
+        message = f"Waiting for the GPU agent on node {context.node} to advertise {missing[0]}."
+        return Cause(Reason.WAITING_FOR_NODE, message, topic="advertise")
+    return None
+
+
+def _ask_agent(step: AdvertiseSlices) -> list[Patch]:
+    profile = extract_profile_name(step.resource)
+    if profile is None:
+        return []  # Whole cards need no asking: an agent that runs offers them.
+    body = {"metadata": {"annotations": {f"{SIZE_PREFIX}{profile}": "wanted"}}}
+    return [Patch("v1", "nodes", step.node, body)]
+
+
+def _advertised(step: AdvertiseSlices, catalog: Catalog) -> list[Node]:
+    node = catalog.node(step.node)
+    if node is None or node.cards is None:
+        return []
+    allocatable = {**node.allocatable, step.resource: node.cards.offered(step.resource)}
+    return [structs.replace(node, allocatable=allocatable)]

@@ -2,9 +2,11 @@
 
 import pytest
 
+from muster.framework import Framework
+from muster.framework.config import Config
 from muster.kube.client import ApiError
 from muster.model.steps import ReserveVolume, SelectNode
-from muster.runtime.steps import run_step
+from muster.runtime.steps import send_patches
 from tests.support.manifests import gang, nodes
 from tests.support.outcomes import bound, placements, waiting
 from tests.support.storage import (
@@ -107,5 +109,5 @@ async def test_a_step_does_not_touch_an_object_that_has_changed(cluster, manifes
     changed = await cluster.patch(manifest["kind"], "x", {"metadata": {"labels": {"a": "b"}}})
     step = step_for(f"{cluster.namespace}/x", seen["uid"], seen["resourceVersion"])
     with pytest.raises(ApiError, match="409"):
-        await run_step(cluster.client, step)
+        await send_patches(cluster.client, Framework(Config()).steps.patches(step), {})
     assert await cluster.get(manifest["kind"], "x") == changed

@@ -272,7 +272,7 @@ async def test_resync_does_not_interrupt_a_delivery(cluster, follow):
     assert mirror.story == ["+a"]
 
 
-async def test_a_watch_ends_with_its_definition(cluster, proxy, follow):
+async def test_a_watch_outlasts_a_404_and_ends_only_when_it_is_withdrawn(cluster, proxy, follow):
     group = f"{cluster.namespace}.example.com"
     await cluster.create(definition(group))
     await cluster.create({"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": "a"}})
@@ -281,7 +281,10 @@ async def test_a_watch_ends_with_its_definition(cluster, proxy, follow):
 
     await cluster.kubectl("delete", "crd", f"widgets.{group}")
     proxy.hang_up()
+    await eventually(lambda: len(watches(proxy)) > 3)
+    assert (mirror.story, mirror.task.done()) == (["+a"], False)
 
+    await mirror.watch.withdraw()
     await eventually(mirror.task.done)
     assert mirror.story == ["+a", "-a"]
     with anyio.fail_after(30):

@@ -10,13 +10,12 @@ from muster.cycle.run import run_to_end
 from muster.framework import Framework
 from muster.framework.config import Config
 from muster.kube import kinds
-from muster.kube.wire.common import timestamp
 from muster.model.resources import total
 from muster.model.steps import AdvertiseSlices, NominateNode
+from muster.model.wire import timestamp
 from muster.state import effects, events
 from muster.state.state import State
 
-_KINDS = {(k.api_version, k.name): k for k in (*kinds.BUILT_IN, *kinds.CUSTOM)}
 _MOST_CYCLES_AT_ONCE = 3_000
 
 
@@ -42,6 +41,7 @@ class Core:
     def restart(self):
         """A new leader, which knows only what the objects say."""
         self.framework = Framework(Config.parse(self._config))
+        self._kinds = {(k.api_version, k.name): k for k in kinds.watched(self.framework)}
         self.state = State(self.framework, self._scheduler_names)
         self.unanswered = []
         for manifest in self.objects.values():
@@ -52,7 +52,7 @@ class Core:
     def add(self, *manifests, run=True):
         for manifest in map(copy.deepcopy, manifests):
             metadata = manifest["metadata"]
-            if _kind(manifest).namespaced:
+            if self._kind(manifest).namespaced:
                 metadata.setdefault("namespace", "default")
             metadata.setdefault("uid", f"uid-{next(self._serial)}")
             metadata.setdefault("creationTimestamp", timestamp(self.now))
@@ -78,7 +78,7 @@ class Core:
             manifest = self.objects.pop((kind, name))
             metadata = manifest["metadata"]
             identity = metadata.get("namespace", ""), metadata["name"], metadata["uid"]
-            self.state.apply(_kind(manifest).removed(*identity), self.now)
+            self.state.apply(self._kind(manifest).removed(*identity), self.now)
         if run:
             self.run()
 
@@ -194,11 +194,10 @@ class Core:
 
     def _announce(self, manifest):
         manifest["metadata"]["resourceVersion"] = str(next(self._serial))
-        self.state.apply(_kind(manifest).updated(msgspec.json.encode(manifest)), self.now)
+        self.state.apply(self._kind(manifest).updated(msgspec.json.encode(manifest)), self.now)
 
-
-def _kind(manifest):
-    return _KINDS[manifest["apiVersion"], manifest["kind"]]
+    def _kind(self, manifest):
+        return self._kinds[manifest["apiVersion"], manifest["kind"]]
 
 
 def _name(namespace, name):

@@ -1,15 +1,11 @@
-"""Which source each open claim would draw on at each node, after the members placed before it.
-
-A draft records only pods and rows. What its members took is worked out again from their order, by
-the rule that judged their nodes, so a step back in a search needs no undoing.
-"""
+"""Which source each unbound claim would use at each node, after the members placed so far."""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from msgspec import Struct
 
-from muster.framework import Counts, Mask, Pod, Snapshot
+from muster.framework import Counts, DraftState, Mask, Pod, Snapshot
 from muster.model.storage import Claim, StorageClass, Volume, VolumeRequest
 from muster_plugins.volumes.binding import Choice
 from muster_plugins.volumes.needs import Survey
@@ -35,9 +31,8 @@ class _Links(Struct, frozen=True):
 
 
 class _Taken(Struct, frozen=True):
-    """The state of the offers once a draft's pods, up to `last`, have drawn on them."""
+    """The state of the offers once a draft's pods have drawn on them."""
 
-    last: tuple[Pod, int] | None
     left: Counts
     picks: dict[str, tuple[int, int]]  # For each claim, its offer and its first user's row.
 
@@ -57,7 +52,8 @@ class Allotment:
             for request in dict.fromkeys(claim.request for claim in claims.values())
         }
         self._whole = np.array([isinstance(each.source, Volume) for each in self._offers], np.bool_)
-        self._trail = [_Taken(None, np.array([each.amount for each in self._offers], np.int64), {})]
+        amounts = np.array([each.amount for each in self._offers], np.int64)
+        self._taken = DraftState(_Taken(amounts, {}), self._take)
 
     def wants(self, claims: Iterable[Claim]) -> tuple[Want, ...]:
         is_shared = self._survey.is_shared
@@ -69,7 +65,7 @@ class Allotment:
         return one_node or not self._links[want.request].plentiful
 
     def feasible(self, wants: Sequence[Want], draft: Snapshot) -> Mask:
-        taken = self._replay(draft)
+        taken = self._taken.of(draft)
         mask = np.ones(len(draft), np.bool_)
         for offers in self._match([w for w in wants if w.shared not in taken.picks], taken):
             mask &= offers != _NO_OFFER
@@ -79,7 +75,7 @@ class Allotment:
         return mask
 
     def choice(self, claim: Claim, draft: Snapshot) -> Choice:
-        offer, row = self._replay(draft).picks[claim.key]
+        offer, row = self._taken.of(draft).picks[claim.key]
         return Choice(claim, self._offers[offer].source, draft.row(row).node.name)
 
     def _link(self, offers: Iterable[Offer]) -> _Links:
@@ -125,18 +121,7 @@ class Allotment:
             mask[row] = True
         return mask
 
-    def _replay(self, draft: Snapshot) -> _Taken:
-        trail, placed = self._trail, draft.placed
-        # Drafts share the very entries of `placed` that they have from a common ancestor.
-        del trail[len(placed) + 1 :]
-        while len(trail) > 1 and trail[-1].last is not placed[len(trail) - 2]:
-            trail.pop()
-        for entry in placed[len(trail) - 1 :]:
-            trail.append(self._take(trail[-1], entry))
-        return trail[-1]
-
-    def _take(self, taken: _Taken, entry: tuple[Pod, int]) -> _Taken:
-        pod, row = entry
+    def _take(self, taken: _Taken, pod: Pod, row: int) -> _Taken:
         needs = self._survey.needs.get(pod.uid)
         claims = [each for each in needs.open if each.key not in taken.picks] if needs else []
         wants = self.wants(claims)
@@ -145,4 +130,4 @@ class Allotment:
             offer = offers[row : row + 1]
             left[offer] -= self._cost(want, offer)
             picks[claim.key] = offer.item(), row
-        return _Taken(entry, left, picks)
+        return _Taken(left, picks)

@@ -19,11 +19,14 @@ from muster.framework import (
     Scope,
 )
 from muster.model.storage import StorageEntry
+from muster_plugins.volumes import simulated
 from muster_plugins.volumes.allotment import Allotment
 from muster_plugins.volumes.binding import EXTENSION, Outlook, pre_bind
+from muster_plugins.volumes.kinds import KINDS
 from muster_plugins.volumes.limits import Limits
 from muster_plugins.volumes.needs import Needs, Survey
 from muster_plugins.volumes.reach import Atlas, within
+from muster_plugins.volumes.steps import add_steps
 from muster_plugins.volumes.stock import Stock
 
 
@@ -52,6 +55,11 @@ class Volumes(Plugin):
     def on_plugin_init(self, framework: Framework) -> None:
         self._framework = framework
         self._atlas = Atlas()
+        for kind in KINDS:
+            framework.add_kind(kind)
+        add_steps(framework)
+        framework.add_simulated_creation_fn(simulated.ephemeral_claims)
+        framework.add_simulated_start_fn(simulated.bind_at_start)
         framework.add_pre_predicate_fn(self._obstacle)
         framework.add_batch_predicate_fn(self._out_of_reach, self._reach_depends)
         framework.add_batch_predicate_fn(self._over_limit, self._limit_depends)

@@ -2,6 +2,7 @@
 
 import gc
 import time
+from collections.abc import Sequence
 
 from muster.framework import Framework
 from muster.framework.config import Config
@@ -9,14 +10,9 @@ from muster.kube import kinds
 from muster.kube.reading import Reader
 from muster.kube.schedulers import Scheduler, stored_history
 from muster.model.errors import InputError
+from muster.model.pods import Pod
 from muster.simulator.cluster_copy import ClusterCopy, with_pods_to_come
 from muster.state.events import Event, PodUpdated
-
-_STORAGE = tuple(
-    kind
-    for kind in kinds.BUILT_IN
-    if kind.name.startswith("PersistentVolume") or kind.api_version.startswith("storage.")
-)
 
 
 def published_config(scheduler: Scheduler) -> Config:
@@ -29,19 +25,25 @@ def published_config(scheduler: Scheduler) -> Config:
 
 
 async def read_objects(
-    reader: Reader, scheduler: Scheduler | None, *, storage: bool = False
+    reader: Reader, scheduler: Scheduler | None, framework: Framework, new: Sequence[Pod] = ()
 ) -> list[Event]:
-    """Raises if any kind is unreadable, since a plan without that kind could be silently wrong."""
+    """All or nothing, since a plan that leaves out a kind could be wrong without showing it."""
+    watched = kinds.watched(framework)
     objects: list[Event] = []
-    for kind in (*kinds.BUILT_IN, *kinds.CUSTOM):
-        if kind not in _STORAGE:
-            objects += await reader.events(kind)
+    for kind in watched:
+        if kind.needed_by is None:
+            objects += await _read_kind(reader, kind)
     objects = with_pods_to_come(objects)
     pods = (event.pod for event in objects if isinstance(event, PodUpdated))
-    if storage or any(pod.shape.claims and not pod.node for pod in pods):
-        for kind in _STORAGE:
-            objects += await reader.events(kind)
+    waiting = [*new, *(pod for pod in pods if not pod.node)]
+    for kind in watched:
+        if kind.needed_by and any(map(kind.needed_by, waiting)):
+            objects += await _read_kind(reader, kind)
     return [*objects, *(await stored_history(reader, scheduler) if scheduler else ())]
+
+
+async def _read_kind(reader: Reader, kind: kinds.Kind) -> list[Event]:
+    return await (reader.permitted_events([kind]) if kind.optional else reader.events(kind))
 
 
 def copy_of(

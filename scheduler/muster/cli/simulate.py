@@ -24,6 +24,7 @@ from muster.cli.terminal import print_json, print_table, warn
 from muster.model.errors import InputError
 
 if TYPE_CHECKING:
+    from muster.framework import Framework
     from muster.simulator.manifests import Manifest
     from muster.simulator.simulation import Fate
     from muster.state.events import Event
@@ -82,8 +83,9 @@ def _simulate_offline(
 
     usual = ["muster", *(name for each in ADAPTERS.values() for name in each.usual_schedulers)]
     with redirect_stdout(sys.stderr):  # What a plugin prints or logs must not spoil the output.
-        simulation = Simulation(load_framework(config), names or usual)
-        fates = simulation.run(admitted(read_files(paths)))
+        framework = load_framework(config)
+        simulation = Simulation(framework, names or usual)
+        fates = simulation.run(admitted(read_files(paths), framework))
     summary = {
         "nodes": len(simulation.state.books.ledger.rows),
         "pods": len(fates),
@@ -109,10 +111,12 @@ def read_files(paths: list[Path]) -> list["Manifest"]:
     return manifests
 
 
-def admitted(manifests: list["Manifest"], surroundings: Sequence["Manifest"] = ()) -> list["Event"]:
+def admitted(
+    manifests: list["Manifest"], framework: "Framework", surroundings: Sequence["Manifest"] = ()
+) -> list["Event"]:
     from muster.simulator.admission import admit
 
-    result = admit(manifests, surroundings)
+    result = admit(manifests, surroundings, framework)
     for kind, count in result.ignored.items():
         warn(f"ignoring {count} of kind {kind}")
     return result.events

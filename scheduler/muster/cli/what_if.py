@@ -11,17 +11,19 @@ from muster.cli.copying import copy_of, published_config, read_objects
 from muster.cli.options import load_config
 from muster.cli.simulate import admitted, print_fates, read_files
 from muster.cli.terminal import print_table
+from muster.framework import Framework
 from muster.kube.reading import Reader, kind_named
 from muster.kube.schedulers import Scheduler, find_schedulers
-from muster.kube.wire.common import timestamp
 from muster.model.catalog import Job
 from muster.model.errors import InputError
 from muster.model.pods import Pod
-from muster.simulator import volumes
+from muster.model.wire import timestamp
+from muster.simulator.admission import admit
 from muster.simulator.cluster_copy import ClusterCopy
 from muster.simulator.manifests import Manifest
 from muster.simulator.rehearsal import Eviction, OutOfTimeError, Rehearsal
 from muster.simulator.simulation import Fate
+from muster.simulator.steps import settled_at_start
 from muster.state.events import EntryUpdated, Event, PodUpdated
 
 
@@ -59,9 +61,7 @@ async def simulate_on_copy(reader: Reader, options: WhatIfOptions) -> WhatIfRepo
     manifests = read_files(options.paths)
     now = _as_new(manifests, options.namespace or reader.namespace)
     defaults = await _live_manifests(reader, "Namespace", "PriorityClass")
-    if any(each.kind != "Node" and _has_claims(each.body) for each in manifests):
-        defaults += await _live_manifests(reader, "StorageClass")
-    new = admitted(manifests, defaults)
+    new = admit(manifests, defaults).events
     pods = [event.pod for event in new if isinstance(event, PodUpdated)]
     if not pods:
         raise InputError("the manifests give no pod: they need a Pod, or a Job that is not paused")
@@ -72,10 +72,12 @@ async def simulate_on_copy(reader: Reader, options: WhatIfOptions) -> WhatIfRepo
     else:
         config = load_config(options.config)[0]
     names = options.scheduler_names or (scheduler and scheduler.published.scheduler_names)
-    live = await read_objects(reader, scheduler, storage=any(pod.shape.claims for pod in pods))
+    # The pods have picked the scheduler, whose plugins may read more of the manifests.
+    framework = Framework(config)
+    new = admitted(manifests, framework, defaults)
+    live = await read_objects(reader, scheduler, framework, pods)
     objects = [*_not_replaced(reader, live, new), *new]
-    if any(pod.shape.claims for pod in pods):
-        objects += volumes.bind_at_start(objects)
+    objects += settled_at_start(framework, objects)
     copy = copy_of(objects, config, tuple(names or ["muster"]), options.timeout_seconds)
     return _simulate(reader, structs.replace(copy, now=max(copy.now, now)), pods)
 
@@ -90,12 +92,6 @@ def _as_new(manifests: list[Manifest], namespace: str) -> float:
         if each.kind in ("Pod", "Job", "PodGroup"):
             each.body.pop("status", None)
     return now
-
-
-def _has_claims(part: object) -> bool:
-    if isinstance(part, dict):
-        return "accessModes" in part or any(map(_has_claims, part.values()))
-    return isinstance(part, list) and any(map(_has_claims, part))
 
 
 async def _live_manifests(reader: Reader, *kinds: str) -> list[Manifest]:

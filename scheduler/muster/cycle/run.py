@@ -46,8 +46,7 @@ def _execute(framework: Framework, name: str, context: SchedulingContext) -> Res
             yield from action.execute(framework, context) or ()
         finally:
             action.uninitialize()
-        if not isinstance(context.outcome, Plan | Refusal | None):
-            raise TypeError(f"the outcome must be a Plan or a Refusal, not {context.outcome!r}")
+        framework.check_outcome()
     except PluginError:
         raise
     except (Exception, SystemExit) as error:

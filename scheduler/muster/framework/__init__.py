@@ -3,9 +3,11 @@
 from muster.framework.accounts import Accounts, Ceiling, Tenant
 from muster.framework.columns import Counts, Mask, Scores
 from muster.framework.coordinator import Code, Holdings, QueueUnit, Status
+from muster.framework.drafts import DraftState
 from muster.framework.framework import Framework
 from muster.framework.hints import Change, Depends, Scope
 from muster.framework.holds import Hold, HoldKind
+from muster.framework.kinds import WatchedKind
 from muster.framework.plans import (
     BindContext,
     Demand,
@@ -30,10 +32,13 @@ from muster.framework.plugin import (
 )
 from muster.framework.rows import NodeRow
 from muster.framework.snapshot import Catalog, Groups, Nodes, Snapshot
+from muster.framework.steps import Patch
 from muster.framework.subsets import Room, Subset
 from muster.framework.victims import Price, Victim
+from muster.model.catalog import Entry
 from muster.model.causes import Cause, Reason
 from muster.model.pods import Pod
+from muster.model.steps import Step
 
 __all__ = [
     "Accounts",
@@ -50,6 +55,8 @@ __all__ = [
     "CycleState",
     "Demand",
     "Depends",
+    "DraftState",
+    "Entry",
     "Framework",
     "Groups",
     "Hold",
@@ -59,6 +66,7 @@ __all__ = [
     "NodeRow",
     "Nodes",
     "Options",
+    "Patch",
     "Plan",
     "Plugin",
     "PluginBuilder",
@@ -74,9 +82,11 @@ __all__ = [
     "Scores",
     "Snapshot",
     "Status",
+    "Step",
     "Subset",
     "Tenant",
     "Victim",
+    "WatchedKind",
     "get_action",
     "get_plugin_builder",
     "parse_arguments",

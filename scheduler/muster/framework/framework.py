@@ -1,10 +1,11 @@
 """The framework: the configured actions and plugins, and the state of the cycle in progress."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import msgspec
 import numpy as np
 from msgspec import structs
 
@@ -13,9 +14,16 @@ from muster.framework.columns import Column, Recent
 from muster.framework.config import Config
 from muster.framework.coordinator import Coordinator
 from muster.framework.evaluator import PodEvaluator
-from muster.framework.guard import Stopwatch
+from muster.framework.guard import PluginError, Stopwatch
 from muster.framework.hints import Change
-from muster.framework.hooks import Hooks, NodeSubsetFn, VictimPriceFn
+from muster.framework.hooks import (
+    Hooks,
+    NodeSubsetFn,
+    PreBindFn,
+    SimulatedCreationFn,
+    SimulatedStartFn,
+    VictimPriceFn,
+)
 from muster.framework.plans import (
     DEFAULT_MAX_HOLD_SECONDS,
     BindContext,
@@ -32,14 +40,16 @@ from muster.framework.plugin import (
     get_action,
     get_plugin_builder,
 )
+from muster.framework.results import check_bind_context, check_cause, check_outcome
 from muster.framework.snapshot import Catalog, Snapshot
+from muster.framework.steps import checked_objects
 from muster.framework.subsets import Room, Subset
 from muster.framework.victims import Price, Victim
 from muster.model.catalog import Entry
-from muster.model.causes import Cause
+from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError
+from muster.model.nodes import Node
 from muster.model.pods import Pod
-from muster.model.storage import StorageEntry
 
 SortKey: TypeAlias = tuple[tuple[float, ...], ...]
 
@@ -49,8 +59,7 @@ _CACHED_RESULTS = 512
 class Framework(Hooks):
     def __init__(self, config: Config, clock: Callable[[], int] = lambda: 0) -> None:
         """`clock` gives nanoseconds. It only times stages and plugins; no decision reads it."""
-        super().__init__()
-        self.stopwatch = Stopwatch(clock)
+        super().__init__(Stopwatch(clock))
         self.max_hold_seconds = DEFAULT_MAX_HOLD_SECONDS
         self.cycle_state: CycleState = {}
         self.pre_predicate_failed_fns: set[str] = set()
@@ -107,14 +116,18 @@ class Framework(Hooks):
         self.stopwatch.reset()
         try:
             for name, on_start in self._cycle_start_fns:
-                self.stopwatch.call(name, on_start, self)
+                self.stopwatch.call(name, self._notify, on_start)
             yield
+        except PluginError:
+            context.outcome = None  # Whatever the culprit left there must not be blamed on others.
+            raise
         finally:
             self._end_cycle(self._cycle_end_fns)
 
     def change_for(self, entry_type: type[Entry]) -> Change:
         """What a change to an object of a plugin's kind wakes. `NONE` for Muster's own kinds."""
-        return Change.STORAGE if issubclass(entry_type, StorageEntry) else Change.NONE
+        changes = (kind.change for kind in self.kinds if issubclass(entry_type, kind.entry))
+        return next(changes, Change.NONE)
 
     def gang_order(self, gang: QueuedGang) -> SortKey:
         call = self.stopwatch.call
@@ -173,17 +186,47 @@ class Framework(Hooks):
         self._draft = draft
         contexts = tuple(BindContext(pod, draft.row(at).node.name) for pod, at in draft.placed)
         for name, handler in self._bind_handlers.items():
-            self.stopwatch.call(name, _extend, handler, self.cycle_state, contexts)
+            self.stopwatch.call(name, self._extend, handler, contexts)
         return contexts
 
     def pre_bind(self, context: BindContext, catalog: Catalog) -> Cause | None:
-        """What the pod still waits for before it may be bound."""
-        for name, fn in self._pre_bind_fns.items():
-            if name in context.extensions and (
-                cause := self.stopwatch.call(name, _ask, fn, context, catalog)
-            ):
-                return cause
-        return None
+        """What the pod still waits for. Every function is asked, so no wait hides a failure."""
+        waiting = None
+        for name, fn in self._pre_bind_fns.items() if context.extensions else ():
+            if name in context.extensions:
+                cause = self.stopwatch.call(name, self._ask_pre_bind, fn, context, catalog)
+                if cause and cause.reason is Reason.ERROR:
+                    return cause
+                waiting = waiting or cause
+        return waiting
+
+    def check_outcome(self) -> None:
+        """Raises if the cycle's outcome holds anything that the state could not act on."""
+        check_outcome(self.context.outcome, self.steps)
+
+    def simulate_creation(self, pod: dict[str, Any]) -> list[dict[str, Any]]:
+        """The manifests that controllers would create for a pod."""
+        call, fns = self.stopwatch.call, self._simulated_creation_fns
+        return [each for name, fn in fns for each in call(name, _manifests, fn, pod)]
+
+    def simulate_start(self, objects: Sequence[Entry | Node | Pod]) -> list[Entry | Node]:
+        """The objects that controllers would change before any cycle."""
+        call, fns = self.stopwatch.call, self._simulated_start_fns
+        return [each for name, fn in fns for each in call(name, _objects, fn, objects)]
+
+    def _notify(self, fn: Callable[["Framework"], None]) -> None:
+        fn(self)
+        self.check_outcome()
+
+    def _extend(self, handler: BindContextHandler, contexts: tuple[BindContext, ...]) -> None:
+        for context in contexts:
+            handler.setup_bind_context_extension(self.cycle_state, context)
+            check_bind_context(context, self.steps)
+
+    def _ask_pre_bind(self, fn: PreBindFn, context: BindContext, catalog: Catalog) -> Cause | None:
+        cause = _ask(fn, context, catalog)
+        check_bind_context(context, self.steps)
+        return cause
 
     def _overridden(
         self, method: Callable[[Plugin, "Framework"], None]
@@ -198,7 +241,10 @@ class Framework(Hooks):
         """Every plugin is told, even if an earlier one raises."""
         if fns:
             try:
-                self.stopwatch.call(*fns[0], self)
+                self.stopwatch.call(fns[0][0], self._notify, fns[0][1])
+            except PluginError:
+                self.context.outcome = None
+                raise
             finally:
                 self._end_cycle(fns[1:])
             return
@@ -213,7 +259,7 @@ class Framework(Hooks):
 def _starting(what: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"cannot start {what}: {error}") from error
 
 
@@ -251,15 +297,19 @@ def _next_subset(offers: Iterator[Subset], outer: Subset | None, size: int) -> S
 
 def _ask(fn: Callable[..., Cause | None], *arguments: object) -> Cause | None:
     cause = fn(*arguments)
-    if cause is not None and not isinstance(cause, Cause):
-        raise TypeError(f"expected a Cause or None, not {cause!r}")
+    if cause is not None:
+        check_cause(cause)
     return cause
 
 
-def _extend(
-    handler: BindContextHandler, state: CycleState, contexts: tuple[BindContext, ...]
-) -> None:
-    for context in contexts:
-        handler.setup_bind_context_extension(state, context)
-        if not all(isinstance(text, str) for pair in context.annotations.items() for text in pair):
-            raise TypeError("annotations must be strings")
+def _manifests(fn: SimulatedCreationFn, pod: dict[str, Any]) -> list[dict[str, Any]]:
+    manifests = msgspec.convert(list(fn(pod)), list[dict[str, Any]])
+    if not all(
+        isinstance(each.get(key), str) for each in manifests for key in ("apiVersion", "kind")
+    ):
+        raise TypeError("a manifest must have an apiVersion and a kind")
+    return manifests
+
+
+def _objects(fn: SimulatedStartFn, objects: Sequence[Entry | Node | Pod]) -> list[Entry | Node]:
+    return checked_objects(fn(objects))

@@ -1,9 +1,9 @@
 """The functions that a plugin can add. Per-node forms are turned into array forms here."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -11,17 +11,27 @@ from msgspec import Struct
 from muster.framework.accounts import Accounts, Tenant
 from muster.framework.columns import Mask, Scores
 from muster.framework.config import PluginOption
+from muster.framework.guard import Stopwatch
 from muster.framework.hints import Change, Depends, Scope
+from muster.framework.kinds import WatchedKind
 from muster.framework.plans import BindContext, Demand, QueuedGang
 from muster.framework.rows import NodeRow
 from muster.framework.snapshot import Catalog, Nodes
+from muster.framework.steps import Patch, StepRegistry, StepType
 from muster.framework.subsets import Room, Subset
 from muster.framework.victims import Price, Victim
+from muster.model.catalog import DisruptionBudget, Entry, Job, Namespace, PriorityClass
 from muster.model.causes import Cause
 from muster.model.constraints import Shape
 from muster.model.gpus import GPU
+from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.profiles import requested_profiles
+from muster.model.queues import Queue
+from muster.model.quotas import ResourceQuota
+from muster.model.steps import Step
+
+S = TypeVar("S", bound=Step)
 
 GangOrderFn: TypeAlias = Callable[[QueuedGang], tuple[float, ...]]
 TenantOrderFn: TypeAlias = Callable[[Tenant, int, Accounts], tuple[float, ...]]
@@ -36,8 +46,12 @@ NodeReduceFn: TypeAlias = Callable[[Pod, Scores], Scores]
 CardPredicateFn: TypeAlias = Callable[[Pod, NodeRow, GPU], str | None]
 CardOrderFn: TypeAlias = Callable[[Pod, NodeRow, list[GPU]], Scores]
 PreBindFn: TypeAlias = Callable[[BindContext, Catalog], Cause | None]
+SimulatedCreationFn: TypeAlias = Callable[[dict[str, Any]], Iterable[dict[str, Any]]]
+SimulatedStartFn: TypeAlias = Callable[[Sequence[Entry | Node | Pod]], Iterable[Entry | Node]]
 # Returns None where the hook has nothing to say about the pod, and is then not called.
 DependsFn: TypeAlias = Callable[[Pod], Depends | None]
+
+_OWN_ENTRIES = (Entry, Namespace, PriorityClass, DisruptionBudget, Job, Queue, ResourceQuota)
 
 
 class Hook(Struct, frozen=True, eq=False):
@@ -68,7 +82,10 @@ class Judging(Struct, frozen=True):
 class Hooks:
     """What plugins have added. Each function belongs to the plugin being initialised."""
 
-    def __init__(self) -> None:
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        self.stopwatch = stopwatch
+        self.kinds: dict[WatchedKind, str] = {}  # With the name of the plugin behind each.
+        self.steps = StepRegistry(stopwatch)
         self.tenant_order_is_local = True  # Every tenant order function promised `own_branch`.
         self._adding = PluginOption("")
         self._gang_order_fns: list[tuple[str, GangOrderFn]] = []
@@ -79,13 +96,15 @@ class Hooks:
         self._judging = Judging()
         self._pre_bind_fns: dict[str, PreBindFn] = {}
         self._wake_hints: dict[str, Change] = {}
+        self._simulated_creation_fns: list[tuple[str, SimulatedCreationFn]] = []
+        self._simulated_start_fns: list[tuple[str, SimulatedStartFn]] = []
 
     def wake_on(self, changes: Change) -> None:
         """Name all that can turn this plugin's refusal into a pass, besides an edit of the gang.
 
         Without this, a gang that it refused is tried after any change, and after a back-off.
         """
-        self._wake_hints[self._adding.name] = changes
+        self._wake_hints[self._adding.name] = Change(changes)
 
     def add_gang_order_fn(self, fn: GangOrderFn) -> None:
         """`fn` gives a sort key: lower goes first, and a later plugin only breaks ties."""
@@ -194,10 +213,44 @@ class Hooks:
     def add_pre_bind_fn(self, fn: PreBindFn) -> None:
         """`fn` gets each bind context that this plugin extended, until it returns None.
 
-        While it returns a cause, no pod of the plan is bound; it is asked again when the catalog
-        changes. A cause with the reason `SchedulerError` abandons the plan.
+        While it returns a cause, no pod of the plan is bound; `fn` is asked again when the
+        catalog or a node changes, and on a timer. The reason `SchedulerError` abandons the plan.
         """
         self._pre_bind_fns[self._adding.name] = fn
+
+    def add_kind(self, kind: WatchedKind) -> None:
+        """Have every object of a kind kept in the catalog."""
+        if not issubclass(kind.entry, Entry) or kind.entry in _OWN_ENTRIES:
+            raise TypeError(f"the entry of {kind.name} must be the plugin's own subclass of Entry")
+        if not isinstance(kind.change, Change):
+            raise TypeError(f"the change of {kind.name} must be a Change")
+        for other, plugin in self.kinds.items():
+            if other != kind and other.entry is kind.entry:
+                raise ValueError(f"{plugin} keeps {other.name} in {kind.entry.__name__} already")
+        self.kinds.setdefault(kind, self._adding.name)
+
+    def add_step(
+        self,
+        step_class: type[S],
+        write: Callable[[S], Iterable[Patch]],
+        *,
+        undo: Callable[[S], Step] | None,
+        simulate: Callable[[S, Catalog], Iterable[Entry | Node]] | None,
+    ) -> None:
+        """Allow steps of this class in a bind context.
+
+        `write` gives the patches to send, in order. `undo` gives the step that takes one back.
+        `simulate` gives the objects as the watches would show them afterwards.
+        """
+        self.steps.add(step_class, StepType(self._adding.name, write, undo, simulate))
+
+    def add_simulated_creation_fn(self, fn: SimulatedCreationFn) -> None:
+        """In the simulator, `fn` gives the manifests that a controller creates for a pod's."""
+        self._simulated_creation_fns.append((self._adding.name, fn))
+
+    def add_simulated_start_fn(self, fn: SimulatedStartFn) -> None:
+        """In the simulator, `fn` gives the objects that controllers change before any cycle."""
+        self._simulated_start_fns.append((self._adding.name, fn))
 
 
 @lru_cache(maxsize=1024)

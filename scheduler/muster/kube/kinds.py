@@ -1,38 +1,33 @@
-"""Every kind of object that Muster follows, and how a change to one becomes an event."""
+"""Every kind that Muster or one of its plugins watches, and how a change becomes an event."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
+from muster.framework import Framework, WatchedKind
+from muster.framework.guard import PluginError
 from muster.kube.dialects.adapter import Adapter
 from muster.kube.dialects.membership import ADAPTERS
-from muster.kube.wire import storage
 from muster.kube.wire.catalog import read_namespace, read_priority_class
-from muster.kube.wire.common import Raw, object_key
 from muster.kube.wire.jobs import read_job
+from muster.kube.wire.nesting import at_any_depth
 from muster.kube.wire.nodes import read_node
 from muster.kube.wire.pods import read_pod
 from muster.kube.wire.queues import QUEUE_API, read_disruption_budget, read_queue
 from muster.kube.wire.quotas import read_resource_quota
 from muster.model.catalog import DisruptionBudget, Entry, Job, Namespace, PriorityClass
+from muster.model.errors import InputError
 from muster.model.gangs import GangKey
+from muster.model.pods import Pod
 from muster.model.queues import Queue
 from muster.model.quotas import ResourceQuota
-from muster.model.storage import (
-    Attachment,
-    Capacity,
-    Claim,
-    CsiDriver,
-    CsiNode,
-    StorageClass,
-    Volume,
-)
+from muster.model.wire import Raw, object_key
 from muster.state import events
 
 E = TypeVar("E", bound=Entry)
-
-_STORAGE = "storage.k8s.io/v1"
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Kind(msgspec.Struct, frozen=True, eq=False):
@@ -42,6 +37,18 @@ class Kind(msgspec.Struct, frozen=True, eq=False):
     namespaced: bool
     updated: Callable[[Raw], events.Event]
     removed: Callable[[str, str, str], events.Event]  # From a namespace, a name and a UID.
+    rights: tuple[str, ...] = ()  # Beyond list and watch: "patch", or "patch status".
+    custom: bool = False  # The kind is served only where discovery says so.
+    optional: bool = False  # Muster goes on without the kind if RBAC forbids it.
+    needed_by: Callable[[Pod], bool] | None = None  # See `WatchedKind`.
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def __str__(self) -> str:
+        """As kubectl takes it."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
 def _catalog(
@@ -52,6 +59,7 @@ def _catalog(
     read: Callable[[Raw], E],
     *,
     namespaced: bool = False,
+    **details: Any,
 ) -> Kind:
     return Kind(
         api_version,
@@ -60,6 +68,7 @@ def _catalog(
         namespaced,
         lambda raw: events.EntryUpdated(read(raw)),
         lambda namespace, name, _: events.EntryDeleted(entry, object_key(namespace, name)),
+        **details,
     )
 
 
@@ -73,6 +82,8 @@ def _pod_groups(adapter: Adapter) -> Kind:
         lambda namespace, name, _: events.PodGroupDeleted(
             GangKey(namespace, name, adapter.dialect)
         ),
+        rights=("patch status", "patch"),
+        custom=True,
     )
 
 
@@ -93,14 +104,6 @@ NODE = Kind(
     lambda _namespace, name, _uid: events.NodeDeleted(name),
 )
 NAMESPACE = _catalog("v1", "Namespace", "namespaces", Namespace, read_namespace)
-CLAIM = _catalog(
-    "v1",
-    "PersistentVolumeClaim",
-    "persistentvolumeclaims",
-    Claim,
-    storage.read_claim,
-    namespaced=True,
-)
 BUILT_IN = (
     NODE,
     POD,
@@ -124,24 +127,52 @@ BUILT_IN = (
     _catalog(
         "v1", "ResourceQuota", "resourcequotas", ResourceQuota, read_resource_quota, namespaced=True
     ),
-    CLAIM,
-    _catalog("v1", "PersistentVolume", "persistentvolumes", Volume, storage.read_volume),
-    _catalog(_STORAGE, "StorageClass", "storageclasses", StorageClass, storage.read_storage_class),
-    _catalog(_STORAGE, "CSIDriver", "csidrivers", CsiDriver, storage.read_csi_driver),
-    _catalog(_STORAGE, "CSINode", "csinodes", CsiNode, storage.read_csi_node),
-    _catalog(
-        _STORAGE,
-        "CSIStorageCapacity",
-        "csistoragecapacities",
-        Capacity,
-        storage.read_capacity,
-        namespaced=True,
-    ),
-    _catalog(
-        _STORAGE, "VolumeAttachment", "volumeattachments", Attachment, storage.read_attachment
-    ),
 )
-# These are served only where someone has installed their definitions.
 POD_GROUPS = {dialect: _pod_groups(adapter) for dialect, adapter in ADAPTERS.items()}
-QUEUE = _catalog(QUEUE_API, "Queue", "queues", Queue, read_queue)
+QUEUE = _catalog(
+    QUEUE_API, "Queue", "queues", Queue, read_queue, rights=("patch status",), custom=True
+)
 CUSTOM = (QUEUE, *POD_GROUPS.values())
+
+
+def watched(framework: Framework) -> tuple[Kind, ...]:
+    """Muster's own kinds, and those that the configured plugins have added."""
+    found = {(kind.api_version, kind.name): kind for kind in (*BUILT_IN, *CUSTOM)}
+    for kind, plugin in framework.kinds.items():
+        if (kind.api_version, kind.name) in found:
+            raise InputError(f"cannot start plugin {plugin}: {kind.name} is watched already")
+        found[kind.api_version, kind.name] = _of_plugin(kind, plugin, framework)
+    return tuple(found.values())
+
+
+def _of_plugin(kind: WatchedKind, plugin: str, framework: Framework) -> Kind:
+    def guarded(fn: Callable[[T], R]) -> Callable[[T], R]:
+        def call(argument: T) -> R:
+            try:
+                return framework.stopwatch.call(plugin, fn, argument)
+            except PluginError as error:
+                # A decoder's complaint about its input is no fault of the plugin.
+                complaint = isinstance(error.__cause__, msgspec.DecodeError | InputError)
+                raise InputError(str(error.__cause__ if complaint else error)) from error
+
+        return call
+
+    def decode(raw: Raw) -> Entry:
+        entry = at_any_depth(lambda json: kind.decode(bytes(json)), raw)
+        if type(entry) is not kind.entry or not isinstance(entry.key, str):
+            raise TypeError(f"expected {kind.entry.__name__} with a string key, not {entry!r}")
+        return entry
+
+    needed_by = kind.needed_by
+    return _catalog(
+        kind.api_version,
+        kind.name,
+        kind.plural,
+        kind.entry,
+        guarded(decode),
+        namespaced=kind.namespaced,
+        rights=kind.rights,
+        custom=kind.optional,
+        optional=kind.optional,
+        needed_by=guarded(lambda pod: bool(needed_by(pod))) if needed_by else None,
+    )

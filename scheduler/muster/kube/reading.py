@@ -16,11 +16,11 @@ from muster.kube import kinds
 from muster.kube.client import ApiError, Client, KubeError
 from muster.kube.credentials import load_credentials
 from muster.kube.discovery import api_path, served
-from muster.kube.wire.common import Raw, object_key
 from muster.kube.wire.nesting import at_any_depth
 from muster.model.errors import InputError, quoted
 from muster.model.nodes import Node
 from muster.model.pods import Pod
+from muster.model.wire import Raw, object_key
 from muster.state.events import Event, NodeUpdated, PodUpdated
 
 T = TypeVar("T")
@@ -79,7 +79,7 @@ class Reader:
         try:
             return await served(self._client, kind.api_version, kind.plural) is not None
         except (KubeError, msgspec.DecodeError) as error:
-            raise InputError(f"cannot ask for {resource_name(kind)}: {error}") from error
+            raise InputError(f"cannot ask for {kind}: {error}") from error
 
     async def events(self, kind: kinds.Kind, namespace: str = EVERYWHERE) -> list[Event]:
         return await self.objects(kind, kind.updated, namespace)
@@ -91,7 +91,7 @@ class Reader:
         what = _describe(kind, namespace)
         try:
             # Asked first, since RBAC refuses a list even of a kind that does not exist.
-            if kind in kinds.BUILT_IN or await served(self._client, kind.api_version, kind.plural):
+            if not kind.custom or await served(self._client, kind.api_version, kind.plural):
                 return await self._list(kind, read, namespace)
         except KubeError as error:
             if isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN:
@@ -111,7 +111,7 @@ class Reader:
             try:
                 events += await self.events(kind, namespace)
             except ForbiddenError:
-                refused.append(resource_name(kind))
+                refused.append(str(kind))
         if refused:
             self.gaps.append(f"you may not list {', '.join(refused)}, so this may be incomplete")
         return events
@@ -169,14 +169,8 @@ def kind_named(name: str) -> kinds.Kind:
     return next(kind for kind in kinds.BUILT_IN if kind.name == name)
 
 
-def resource_name(kind: kinds.Kind) -> str:
-    """As `kubectl auth can-i` takes it."""
-    group = kind.api_version.rpartition("/")[0]
-    return f"{kind.plural}.{group}" if group else kind.plural
-
-
 def _describe(kind: kinds.Kind, namespace: str) -> str:
     if not kind.namespaced:
-        return resource_name(kind)
+        return str(kind)
     where = "all namespaces" if namespace == EVERYWHERE else f"the namespace {namespace}"
-    return f"{resource_name(kind)} in {where}"
+    return f"{kind} in {where}"

@@ -69,7 +69,10 @@ class Watch:
         deliver: Callable[[list[Change]], Awaitable[None]],
         *,
         silence_seconds: float = 60,
+        optional: bool = False,
     ) -> None:
+        """An `optional` collection that RBAC forbids counts as synced, and is still retried."""
+        self._optional = optional
         self.synced = anyio.Event()
         self._client = client
         self._path = path
@@ -90,8 +93,7 @@ class Watch:
         return time.monotonic() - self._heard_at
 
     async def run(self) -> None:
-        """Return only if the server stops serving the collection, with everything removed."""
-        self._served = True
+        """Return only after `withdraw`. A 404 is retried, since a load balancer may send one."""
         while self._served:
             with anyio.CancelScope() as self._attempt:
                 await self._follow()
@@ -107,15 +109,20 @@ class Watch:
             self._attempt.cancel()
         await self._listed.wait()
 
+    async def withdraw(self) -> None:
+        """Deliver the removal of every object and end the watch, as the kind is gone."""
+        async with self._delivering:
+            self._served = False
+            self._attempt.cancel()
+            self._inventory.begin_list()
+            await self._end_list([], version=None)
+
     async def _follow(self) -> None:
         """One connection's worth of work, and the pause before the next."""
         retry_after = 0.0
         try:
             await self._watch(self._version or await self._list())
         except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                await self._withdraw()
-                return
             retry_after = error.retry_after_seconds or 0.0
             self._note_refusal(error)
         except KubeError as error:
@@ -131,6 +138,11 @@ class Watch:
         if error.status in _CANNOT_RESUME:
             log.info("watch cannot resume; listing again", path=self._path, error=str(error))
             self._version = None
+        elif error.status == HTTPStatus.FORBIDDEN and self._optional:
+            if not self.synced.is_set():
+                log.warning("going on without an optional kind that RBAC forbids", path=self._path)
+            self._heard_at = time.monotonic()
+            self.synced.set()
         elif error.status in _REFUSALS:
             log.error(_REFUSALS[error.status], path=self._path, error=str(error))
         else:
@@ -153,13 +165,6 @@ class Watch:
                     return page.metadata.resource_version
                 await self._deliver_any(changes)
             params["continue"] = page.metadata.continue_token
-
-    async def _withdraw(self) -> None:
-        log.info("collection is not served", path=self._path)
-        async with self._delivering:
-            self._inventory.begin_list()
-            await self._end_list([], version=None)
-            self._served = False
 
     async def _end_list(self, changes: list[Change], version: str | None) -> None:
         # Removals go first, so that they free capacity before the page's objects take it.

@@ -4,9 +4,14 @@ from msgspec import Struct
 
 from muster.model.gangs import GangKey
 
+GODEL_API = "scheduling.godel.kubewharf.io/v1alpha1"
+GODEL_LOCK = "godel.bytedance.com/podgroup-final-op-lock"
+# A node has one annotation for each wanted size of slice, so that no write needs to read first.
+SIZE_PREFIX = "slices.muster.dev/"
+
 
 class Step(Struct, frozen=True):
-    pass
+    """Register each subclass with `framework.add_step`."""
 
 
 class LockPodGroup(Step, frozen=True):
@@ -17,7 +22,7 @@ class LockPodGroup(Step, frozen=True):
 
 
 class ReserveVolume(Step, frozen=True):
-    """Set a volume aside for a claim. The volume controller then binds the two."""
+    """Reserve a volume for a claim. The volume controller then binds the two."""
 
     volume: str
     uid: str
@@ -43,7 +48,7 @@ class AdvertiseSlices(Step, frozen=True):
 
 
 class NominateNode(Step, frozen=True):
-    """Show on a pod the node that is being cleared for it. Other schedulers respect that too."""
+    """Show on a pod the node where its victims are leaving. Other schedulers respect that too."""
 
     namespace: str
     name: str

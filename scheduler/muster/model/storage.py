@@ -54,6 +54,7 @@ class Claim(StorageEntry, frozen=True):
     controller_uid: str = ""
     lost: bool = False
     terminating: bool = False
+    names_class: bool = True  # If not, the claim takes the default class once there is one.
 
 
 class Volume(StorageEntry, frozen=True):
@@ -89,6 +90,7 @@ class StorageClass(StorageEntry, frozen=True):
     provisioner: str  # Empty if its volumes are made by hand.
     waits_for_consumer: bool
     reach: Reach  # Where volumes may be provisioned.
+    is_default: bool = False
 
 
 class Capacity(StorageEntry, frozen=True):

@@ -16,6 +16,7 @@ from muster.kube.writes import Note
 from muster.runtime import clock
 from muster.runtime.journal import Journal
 from muster.runtime.outbox import Outbox
+from muster.runtime.steps import Steps
 from muster.state import effects
 from muster.state.events import Event, LeadershipLost
 from muster.state.state import State
@@ -24,7 +25,8 @@ _INBOX_BATCHES = 256
 
 
 class Actor:
-    def __init__(self, state: State, outbox: Outbox, journal: Journal) -> None:
+    def __init__(self, state: State, outbox: Outbox, journal: Journal, steps: Steps) -> None:
+        self._steps = steps
         self.state = state
         self._outbox = outbox
         self._journal = journal
@@ -84,7 +86,9 @@ class Actor:
         self._settle()
 
     def _settle(self) -> None:
-        for effect in self.state.settle(clock.now()):
+        settled = self.state.settle(clock.now())
+        self._steps.follow(settled)
+        for effect in settled:
             match effect:
                 case effects.BindPod() | effects.RunStep():
                     self._outbox.put_urgent(effect)

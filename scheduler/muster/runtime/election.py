@@ -5,7 +5,7 @@ import structlog
 
 from muster.kube.lease import Lease
 from muster.runtime.actor import Actor
-from muster.runtime.feeds import Feeds
+from muster.runtime.informers import Informers
 from muster.runtime.publisher import Publisher
 from muster.runtime.usage_store import UsageStore
 from muster.state.events import LeadershipGained, LeadershipLost
@@ -19,7 +19,7 @@ class Election:
         lease: Lease | None,
         identity: str,
         actor: Actor,
-        feeds: Feeds,
+        informers: Informers,
         usage: UsageStore,
         publisher: Publisher,
     ) -> None:
@@ -27,7 +27,7 @@ class Election:
         self._lease = lease
         self._identity = identity
         self._actor = actor
-        self._feeds = feeds
+        self._informers = informers
         self._usage = usage
         self._publisher = publisher
         self._ready = False
@@ -47,7 +47,7 @@ class Election:
         return self._lease is None or self._lease.held
 
     async def run(self) -> None:
-        await self._feeds.synced()
+        await self._informers.synced()
         if self._lease is None:
             await self._lead(epoch=0)
             return
@@ -64,7 +64,7 @@ class Election:
             await self._lease.release()
 
     async def _take_over(self, epoch: int) -> None:
-        await self._feeds.catch_up()
+        await self._informers.catch_up()
         await self._lead(epoch)
 
     async def _lead(self, epoch: int) -> None:

@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from muster.model.errors import InputError
 from muster.runtime.answers import Handler, complaint, json_answer
 from muster.runtime.election import Election
-from muster.runtime.feeds import Feeds
+from muster.runtime.informers import Informers
 from muster.runtime.metrics import Metrics
 from muster.runtime.status.census import CensusTaker
 from muster.runtime.status.page import Page
@@ -28,13 +28,18 @@ class Address(NamedTuple):
 
 class Routes:
     def __init__(
-        self, state: State, election: Election, metrics: Metrics, tracer: Tracer, feeds: Feeds
+        self,
+        state: State,
+        election: Election,
+        metrics: Metrics,
+        tracer: Tracer,
+        informers: Informers,
     ) -> None:
         self._state = state
         self._election = election
         self._metrics = metrics
         self._tracer = tracer
-        self._feeds = feeds
+        self._informers = informers
         self._census = CensusTaker(state)
 
     def probes(self) -> list[web.RouteDef]:
@@ -75,7 +80,9 @@ class Routes:
         return web.Response(text="starting\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
 
     async def _export_metrics(self, request: web.Request) -> web.Response:
-        body = await self._metrics.exposition(await self._census.recent(), self._feeds.silences())
+        body = await self._metrics.exposition(
+            await self._census.recent(), self._informers.silences()
+        )
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _traces(self, request: web.Request) -> web.Response:

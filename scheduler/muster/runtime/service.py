@@ -14,13 +14,14 @@ import structlog
 
 from muster.framework import Framework
 from muster.framework.config import Config
+from muster.kube import kinds
 from muster.kube.client import Client, KubeError
 from muster.kube.credentials import load_credentials
 from muster.kube.lease import Lease
 from muster.kube.wire.publication import VERSION, Publication
 from muster.logs import configure_logging
 from muster.model.errors import InputError
-from muster.runtime import feeds, garbage, reporter, workers
+from muster.runtime import garbage, informers, reporter, workers
 from muster.runtime.actor import Actor
 from muster.runtime.election import Election
 from muster.runtime.journal import Journal
@@ -60,10 +61,15 @@ def run(settings: Settings, config: Config, framework: Framework) -> None:
 
 
 async def _serve(settings: Settings, config: Config, framework: Framework, tracer: Tracer) -> None:
+    watched = kinds.watched(framework)
     credentials = await load_credentials(settings.kubeconfig)
     async with AsyncExitStack() as stack:
         # Separate pools, so that neither a renewal nor a watch ever queues behind binds.
-        sizes = (feeds.CONNECTIONS, workers.WORKERS + reporter.WRITERS + _BOOKKEEPERS, 2)
+        sizes = (
+            informers.connections(watched),
+            workers.WORKERS + reporter.WRITERS + _BOOKKEEPERS,
+            2,
+        )
         watch_client, write_client, lease_client = [
             await stack.enter_async_context(Client(credentials, connections=size)) for size in sizes
         ]
@@ -73,8 +79,9 @@ async def _serve(settings: Settings, config: Config, framework: Framework, trace
         outbox = Outbox(state.books.pods)
         metrics = Metrics(state)
         journal = Journal(tracer, metrics, framework.stopwatch)
-        actor = Actor(state, outbox, journal)
-        sources = feeds.Feeds(watch_client, actor.submit)
+        steps = Steps(state, write_client)
+        actor = Actor(state, outbox, journal, steps)
+        sources = informers.Informers(watch_client, actor.submit, watched)
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         name = _lease_name(settings)
         lease = Lease(lease_client, credentials.namespace, name, identity)
@@ -91,7 +98,6 @@ async def _serve(settings: Settings, config: Config, framework: Framework, trace
             lease if settings.leader_elect else None, identity, actor, sources, usage, publisher
         )
         write_client.fence(election.may_write)
-        steps = Steps(state, write_client, election.may_write)
         pool = workers.Workers(actor, outbox, journal, write_client, steps, election.may_write)
         lane = reporter.Reporter(state, outbox, write_client, sources.served, election.may_write)
         queues = QueueStatusWriter(state, write_client, sources.queues, election.may_write)
@@ -104,7 +110,7 @@ async def _serve(settings: Settings, config: Config, framework: Framework, trace
 
         log.info("started", server=credentials.server, scheduler_names=settings.scheduler_names)
         async with anyio.create_task_group() as tasks:
-            for part in (actor, sources, election, pool, lane, queues, metrics.lag):
+            for part in (actor, sources, steps, election, pool, lane, queues, metrics.lag):
                 tasks.start_soon(part.run)
             tasks.start_soon(garbage.sweep)
             tasks.start_soon(usage.run, election.may_write)

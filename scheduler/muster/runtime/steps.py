@@ -1,84 +1,147 @@
-"""Carries out the steps that a plan needs before its pods are bound."""
+"""Carries out a plan's pre-bind steps, and undoes them if the plan ends before any bind."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from http import HTTPStatus
 
-from muster.kube.client import Client, KubeError
-from muster.kube.dialects import godel
-from muster.kube.wire.inventory import size_annotation
-from muster.kube.wire.storage import BOUND_BY_CONTROLLER, SELECTED_NODE
-from muster.kube.writes import group_path, merge
-from muster.model.profiles import extract_profile_name
-from muster.model.steps import (
-    AdvertiseSlices,
-    LockPodGroup,
-    NominateNode,
-    ReserveVolume,
-    SelectNode,
-    Step,
-)
-from muster.state.effects import RunStep
+import anyio
+import msgspec
+import structlog
+
+from muster.framework import Patch, Step
+from muster.framework.guard import PluginError
+from muster.kube.client import MERGE_PATCH, ApiError, Client, KubeError
+from muster.kube.discovery import api_path
+from muster.kube.wire.nesting import shallow
+from muster.model.wire import Metadata, Wire
+from muster.state.effects import BindPod, Effect, RunStep
 from muster.state.events import StepFinished
 from muster.state.state import State
 
+log = structlog.get_logger()
+
+_UNDO_WRITERS = 2
+_UNDO_PAUSES_SECONDS = (0, 1, 4)  # One before each try.
+
+_Versions = dict[tuple[str, str, str], str]  # Of the objects that a step has patched.
+
+
+class _Patched(Wire, frozen=True):
+    metadata: Metadata
+
+
+@dataclass
+class _Undo:
+    step: Step
+    targets: set[tuple[str, str, str]]
+    versions: _Versions
+    ready: anyio.Event = field(default_factory=anyio.Event)  # The step to undo has ended.
+    finished: anyio.Event = field(default_factory=anyio.Event)
+
 
 class Steps:
-    def __init__(self, state: State, client: Client, may_write: Callable[[], bool]) -> None:
+    def __init__(self, state: State, client: Client) -> None:
+        """`client` is fenced, so a replica that has lost the Lease writes nothing."""
         self._state = state
+        self._registry = state.framework.steps
         self._client = client
-        self._may_write = may_write
+        self._undos: dict[str, list[_Undo]] = {}  # By plan, until its first bind or its end.
+        self._undoing: dict[tuple[str, str, str], _Undo] = {}  # The latest for each object.
+        # The channel holds no more than the steps that were written, which plans bound.
+        self._send, self._due = anyio.create_memory_object_stream[_Undo](math.inf)
 
     async def carry_out(self, effect: RunStep) -> StepFinished:
         """Runs in one slot of the binder's pool."""
-        error = None
         try:
-            if not self._may_write():
-                error = "This replica lost the Lease."
-            elif self._state.wants_step(effect.plan_id):
-                await run_step(self._client, effect.step)
-        except KubeError as failure:
-            error = f"Preparing to bind failed: {failure}"
-        return StepFinished(effect.plan_id, error)
+            await self._write_step(effect.plan_id, effect.step)
+        except PluginError as error:
+            log.error("step failed", exc_info=error)
+            return StepFinished(effect.plan_id, str(error))
+        except KubeError as error:
+            return StepFinished(effect.plan_id, f"Preparing to bind failed: {error}")
+        return StepFinished(effect.plan_id)
+
+    def follow(self, effects: Iterable[Effect]) -> None:
+        """Call this with the effects of each `settle`, to find the plans that ended unbound."""
+        if not self._undos:
+            return
+        for effect in effects:
+            if isinstance(effect, BindPod):
+                self._undos.pop(effect.plan_id, None)
+        for plan_id in [each for each in self._undos if not self._state.wants_step(each)]:
+            for undo in reversed(self._undos.pop(plan_id)):
+                self._undoing |= dict.fromkeys(undo.targets, undo)
+                self._send.send_nowait(undo)
+
+    async def run(self) -> None:
+        with self._send, self._due:
+            async with anyio.create_task_group() as tasks:
+                for _ in range(_UNDO_WRITERS):
+                    tasks.start_soon(self._undo_in_turn)
+
+    async def _write_step(self, plan_id: str, step: Step) -> None:
+        patches, inverse = self._registry.patches(step), self._registry.undo(step)
+        targets = {patch.target for patch in patches}
+        # An earlier plan's undo must not land on top of this plan's write.
+        while earlier := next(filter(None, map(self._undoing.get, targets)), None):
+            await earlier.finished.wait()
+        if not self._state.wants_step(plan_id):
+            return
+        if inverse is None:
+            await send_patches(self._client, patches, {})
+            return
+        undo = _Undo(inverse, targets, {})
+        self._undos.setdefault(plan_id, []).append(undo)
+        try:
+            await send_patches(self._client, patches, undo.versions)
+        finally:
+            undo.ready.set()
+
+    async def _undo_in_turn(self) -> None:
+        async for undo in self._due:
+            await undo.ready.wait()
+            try:
+                if undo.versions:
+                    await self._undo(undo)
+            except PluginError as error:
+                log.error("undo failed", exc_info=error)
+            for target in undo.targets:
+                if self._undoing.get(target) is undo:
+                    del self._undoing[target]
+            undo.finished.set()
+
+    async def _undo(self, undo: _Undo) -> None:
+        patches = self._registry.patches(undo.step)
+        for pause in _UNDO_PAUSES_SECONDS:
+            await anyio.sleep(pause)
+            if not self._state.leading:
+                return
+            try:
+                await send_patches(self._client, patches, undo.versions)
+                return
+            except KubeError as error:
+                status = error.status if isinstance(error, ApiError) else HTTPStatus.BAD_GATEWAY
+                if status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                    return  # Somebody else has changed the object, and now answers for it.
+                log.warning("undo refused", step=type(undo.step).__name__, error=str(error))
 
 
-async def run_step(client: Client, step: Step) -> None:
-    match step:
-        case LockPodGroup(group, uid):
-            metadata = {"uid": uid, "annotations": {godel.LOCK: godel.LOCKED_FOR_BINDING}}
-            await merge(client, group_path(group), {"metadata": metadata})
-        case ReserveVolume(volume, uid, version, claim, claim_uid):
-            namespace, name = claim.split("/")
-            reference = {
-                "apiVersion": "v1",
-                "kind": "PersistentVolumeClaim",
-                "namespace": namespace,
-                "name": name,
-                "uid": claim_uid,
-            }
-            metadata = {
-                "uid": uid,
-                "resourceVersion": version,
-                "annotations": {BOUND_BY_CONTROLLER: "yes"},
-            }
-            patch = {"metadata": metadata, "spec": {"claimRef": reference}}
-            await merge(client, f"/api/v1/persistentvolumes/{volume}", patch)
-        case SelectNode(claim, uid, version, node):
-            namespace, name = claim.split("/")
-            path = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}"
-            metadata = {
-                "uid": uid,
-                "resourceVersion": version,
-                "annotations": {SELECTED_NODE: node},
-            }
-            await merge(client, path, {"metadata": metadata})
-        case NominateNode(namespace, name, uid, node):
-            path = f"/api/v1/namespaces/{namespace}/pods/{name}/status"
-            await merge(
-                client, path, {"metadata": {"uid": uid}, "status": {"nominatedNodeName": node}}
-            )
-        case AdvertiseSlices(node, resource):
-            # Whole cards need no asking: an agent that runs offers them.
-            if profile := extract_profile_name(resource):
-                metadata = {"annotations": {size_annotation(profile): "wanted"}}
-                await merge(client, f"/api/v1/nodes/{node}", {"metadata": metadata})
-        case _:
-            raise TypeError(f"no way to carry out {step}")
+async def send_patches(client: Client, patches: list[Patch], versions: _Versions) -> None:
+    """Records each new version. A patch that states a version uses the recorded one instead."""
+    for patch in patches:
+        body, metadata = patch.body, patch.body.get("metadata", {})
+        if "resourceVersion" in metadata and patch.target in versions:
+            body = {**body, "metadata": metadata | {"resourceVersion": versions[patch.target]}}
+        stored = await client.request("PATCH", _path(patch), body, content_type=MERGE_PATCH)
+        try:
+            patched = msgspec.json.decode(shallow(stored), type=_Patched)
+        except ValueError as error:
+            raise KubeError(f"the answer is not an object: {error}") from error
+        versions[patch.target] = patched.metadata.resource_version
+
+
+def _path(patch: Patch) -> str:
+    namespace, _, name = patch.key.rpartition("/")
+    parts = (namespace and f"namespaces/{namespace}", patch.plural, name, patch.subresource)
+    return "/".join((api_path(patch.api_version), *filter(None, parts)))

@@ -6,16 +6,17 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from muster.framework import Framework
+from muster.framework.config import Config
+from muster.framework.guard import PluginError
 from muster.kube import kinds
 from muster.kube.dialects.settings import QUEUE
-from muster.kube.wire.common import Metadata
 from muster.model.catalog import Job, PriorityClass
 from muster.model.errors import InputError, quoted
-from muster.simulator import volumes
+from muster.model.wire import Metadata
 from muster.simulator.manifests import Manifest
 from muster.state.events import EntryUpdated, Event, PodUpdated
 
-_KINDS = {(kind.api_version, kind.name): kind for kind in (*kinds.BUILT_IN, *kinds.CUSTOM)}
 _SYSTEM_PRIORITIES = {
     "system-cluster-critical": 2_000_000_000,
     "system-node-critical": 2_000_001_000,
@@ -31,12 +32,18 @@ class Admitted(msgspec.Struct, frozen=True):
     ignored: Counter[str]  # Objects of kinds that scheduling does not read.
 
 
-def admit(manifests: list[Manifest], surroundings: Sequence[Manifest] = ()) -> Admitted:
-    """`surroundings` are the Namespaces, PriorityClasses and StorageClasses that exist already."""
+def admit(
+    manifests: list[Manifest],
+    surroundings: Sequence[Manifest] = (),
+    framework: Framework | None = None,
+) -> Admitted:
+    """`surroundings` are the Namespaces and PriorityClasses that exist already."""
+    framework = framework or Framework(Config())
+    known = {(kind.api_version, kind.name): kind for kind in kinds.watched(framework)}
     objects: _Objects = {}
     ignored: Counter[str] = Counter()
     for number, manifest in enumerate(manifests):
-        if kind := _KINDS.get((manifest.body["apiVersion"], manifest.kind)):
+        if kind := known.get((manifest.body["apiVersion"], manifest.kind)):
             _store(objects, kind, manifest, number)
         else:
             ignored[f"{manifest.kind} ({manifest.body['apiVersion']})"] += 1
@@ -44,11 +51,7 @@ def admit(manifests: list[Manifest], surroundings: Sequence[Manifest] = ()) -> A
     _assign_uids(objects)
     _assign_times(list(objects.values()))
     priorities = _priorities([*surroundings, *manifests])
-    events = [
-        (each, _event(kind, each, priorities))
-        for (kind, *_), each in objects.items()
-        if kind is not kinds.CLAIM
-    ]
+    events = [(each, _event(kind, each, priorities)) for (kind, *_), each in objects.items()]
     pods = [event.pod for _, event in events if isinstance(event, PodUpdated)]
     owners = {(pod.namespace, owner.kind, owner.name) for pod in pods for owner in pod.owners}
     for manifest, event in list(events):
@@ -59,8 +62,13 @@ def admit(manifests: list[Manifest], surroundings: Sequence[Manifest] = ()) -> A
             ):
                 _store(objects, kinds.POD, pod, 0)
                 events.append((pod, _event(kinds.POD, pod, priorities)))
-    claims = _claims(objects, surroundings)
-    events += [(each, _event(kinds.CLAIM, each, priorities)) for each in claims]
+    for manifest in _created_for_pods(objects, framework):
+        kind, metadata = known.get((manifest.body["apiVersion"], manifest.kind)), manifest.metadata
+        if (
+            kind
+            and (kind, str(metadata.get("namespace", "")), str(metadata.get("name"))) not in objects
+        ):
+            events.append((manifest, _event(kind, manifest, priorities)))
     existing = {each.metadata["name"] for each in surroundings if each.kind == "Namespace"}
     for namespace in sorted({key[1] for key in objects} - {"", *existing}):
         if (kinds.NAMESPACE, "", namespace) not in objects:
@@ -112,17 +120,16 @@ def _created(manifest: Manifest) -> float:
         raise manifest.error(problem) from error
 
 
-def _claims(objects: _Objects, surroundings: Sequence[Manifest]) -> list[Manifest]:
-    """Those that are given and those of ephemeral volumes, each with a storage class."""
-    claims = {key[1:]: each for key, each in objects.items() if key[0] is kinds.CLAIM}
-    for pod in (each for key, each in objects.items() if key[0] is kinds.POD):
-        for claim in volumes.ephemeral_claims(pod):
-            claims.setdefault((claim.metadata["namespace"], claim.metadata["name"]), claim)
-    default = volumes.default_class([*objects.values(), *surroundings])
-    for claim in claims.values():
-        if isinstance(spec := claim.body.get("spec"), dict):
-            spec.setdefault("storageClassName", default)
-    return list(claims.values())
+def _created_for_pods(objects: _Objects, framework: Framework) -> Iterator[Manifest]:
+    """What controllers would make for the pods, such as the claims of ephemeral volumes."""
+    for pod in [each for key, each in objects.items() if key[0] is kinds.POD]:
+        try:
+            yield from (
+                Manifest(pod.source, each) for each in framework.simulate_creation(pod.body)
+            )
+        except PluginError as error:
+            complaint = isinstance(error.__cause__, InputError)
+            raise pod.error(error.__cause__ if complaint else error) from error
 
 
 def _priorities(manifests: list[Manifest]) -> dict[str, object]:

@@ -3,7 +3,6 @@
 import heapq
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec import Struct, structs
@@ -15,9 +14,9 @@ from muster.model.catalog import Job
 from muster.model.errors import InputError
 from muster.model.placements import CARDS, PLACEMENT, Placement
 from muster.model.pods import Pod
-from muster.model.steps import AdvertiseSlices, LockPodGroup, ReserveVolume, SelectNode, Step
-from muster.simulator import volumes
+from muster.model.steps import LockPodGroup
 from muster.simulator.jobs import QueuedJobs
+from muster.simulator.steps import SimulatedSteps, settled_at_start
 from muster.state import effects, events
 from muster.state.state import State
 from muster.state.submissions import key_of
@@ -44,7 +43,7 @@ class Simulation:
         self._start = self._now = self._last_event = 0.0
         self._agenda: list[tuple[float, int, events.Event]] = []
         self._order = itertools.count()
-        self._advertised: dict[str, dict[str, int]] = defaultdict(dict)
+        self._steps = SimulatedSteps(framework, self.state.books.catalog)
         self._jobs = QueuedJobs()
         self._fates: dict[str, Fate] = {}
 
@@ -56,7 +55,7 @@ class Simulation:
         pods = [event.pod for event in objects if isinstance(event, events.PodUpdated)]
         self._start = self._now = min((pod.created for pod in pods), default=0.0)
         self._jobs.hold(objects)
-        for event in (*objects, *volumes.bind_at_start(objects)):
+        for event in (*objects, *settled_at_start(self.state.framework, objects)):
             self._introduce(event)
         self._schedule(self._start, events.LeadershipGained(epoch=0))
         while True:
@@ -141,9 +140,11 @@ class Simulation:
                 )
                 self._schedule(self._now, events.PodUpdated(running))
                 self._plan_end(running, self._now)
-            case effects.RunStep(plan_id, step):
-                for event in (*self._results_of(step), events.StepFinished(plan_id)):
-                    self._schedule(self._now, event)
+            case effects.RunStep(_, LockPodGroup(key)) if group := self.state.books.gangs[
+                key
+            ].pod_group:
+                locked = structs.replace(group, needs_lock=False)
+                self.state.apply(events.PodGroupUpdated(locked), self._now)
             case effects.MarkJob(job) if self._jobs.holds_pods_of(job):
                 resumed, pods = self._jobs.resume(job, self._now)
                 for event in (resumed, *(events.PodUpdated(_checked(pod)) for pod in pods)):
@@ -152,25 +153,11 @@ class Simulation:
                 reason = "Preempted" if preempted else "GangReleased"
                 self._fates[pod.uid].reason = f"{reason}: {message}"
                 self._release(pod)
+        for event in self._steps.results(effect):
+            self.state.apply(event, self._now)
 
     def _release(self, pod: Pod) -> None:
         self._schedule(self._now, events.PodDeleted(pod.uid))
-
-    def _results_of(self, step: Step) -> list[events.Event]:
-        """What the watches would show once the step is done."""
-        books = self.state.books
-        match step:
-            case LockPodGroup(key) if group := books.gangs[key].pod_group:
-                return [events.PodGroupUpdated(structs.replace(group, needs_lock=False))]
-            case ReserveVolume():
-                return volumes.bind_reserved(step, books.catalog)
-            case SelectNode(claim=claim, node=node) if row := books.ledger.row(node):
-                return volumes.provision_for(claim, row.node, books.catalog)
-            case AdvertiseSlices(node, resource) if row := books.ledger.row(node):
-                self._advertised[node][resource] = row.capacity(resource)
-                allocatable = {**row.node.allocatable, **self._advertised[node]}
-                return [events.NodeUpdated(structs.replace(row.node, allocatable=allocatable))]
-        return []
 
     def _plan_end(self, pod: Pod, started: float) -> None:
         if runtime := simulated_runtime(pod):

@@ -6,10 +6,8 @@ on their cards. So a bind for other cards waits until the kubelet has started th
 """
 
 from muster.framework import BindContext, NodeRow
-from muster.model.causes import Cause, Reason
 from muster.model.gpus import takes_cards
 from muster.model.pods import Pod
-from muster.model.steps import AdvertiseSlices
 from muster.state.books import Books
 from muster.state.gang import Launch
 from muster.state.holds import HoldKind
@@ -21,17 +19,6 @@ def unadvertised(books: Books, context: BindContext) -> list[str]:
     if row is None:
         return []
     return [name for name in _card_resources(context.pod) if not row.node.allocatable.get(name)]
-
-
-def advertising_steps(books: Books, context: BindContext) -> list[AdvertiseSlices]:
-    return [AdvertiseSlices(context.node, name) for name in unadvertised(books, context)]
-
-
-def awaited_advertisement(books: Books, context: BindContext) -> Cause | None:
-    if missing := unadvertised(books, context):
-        message = f"Waiting for the GPU agent on node {context.node} to advertise {missing[0]}."
-        return Cause(Reason.WAITING_FOR_NODE, message, topic="advertise")
-    return None
 
 
 def pods_in_the_way(books: Books, context: BindContext) -> list[Pod]:

@@ -58,11 +58,7 @@ def launch(
             for each in plan.placements
             if plan.victims and each.pod.nominated != each.node
         ),
-        *dict.fromkeys(
-            step
-            for context in plan.placements
-            for step in (*context.steps, *delivery.advertising_steps(books, context))
-        ),
+        *dict.fromkeys(step for context in plan.placements for step in context.steps),
     ]
     books.launches[plan_id] = started = Launch(
         plan_id,
@@ -105,7 +101,7 @@ def permit(books: Books, launch: Launch, now: float) -> None:
             shun(books.gangs[context.pod.gang_key], context.node, now)
             abandon(books, launch, cause, now)
             return
-        waiting = waiting or cause or delivery.awaited_advertisement(books, context)
+        waiting = waiting or cause
     if waiting and (launch.waiting is None or launch.waiting.key != waiting.key):
         books.effects += map(ReportPod, launch.unbound)
         launch.waiting_since = now

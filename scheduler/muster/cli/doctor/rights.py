@@ -1,18 +1,20 @@
 """Asks the API server whether Muster's account may do all that the service does."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 import anyio
 
 from muster.cli.doctor.findings import Finding, Status
+from muster.framework import Framework
+from muster.framework.config import Config
 from muster.kube import kinds
 from muster.kube.reading import ForbiddenError, Reader
 from muster.kube.schedulers import Schedulers
-from muster.kube.wire.common import Metadata, Wire
 from muster.kube.wire.publication import CONFIG_MAP
 from muster.model.errors import InputError
+from muster.model.wire import Metadata, Wire
 from muster.simulator.advice.levers import listed
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
@@ -24,8 +26,6 @@ _WRITES = {
         "pods/binding": "create",
         "pods/status": "patch",
         "events": "create",
-        "persistentvolumeclaims": "patch",
-        "persistentvolumes": "patch",
     },
     "batch": {"jobs": "patch"},
 }
@@ -50,6 +50,7 @@ class _Account(NamedTuple):
     namespace: str
     lease: str
     leader_elect: bool = True
+    config: object = None  # As published.
 
 
 class _Object(Wire, frozen=True):
@@ -74,12 +75,25 @@ async def check_rights(
     accounts = await _accounts(reader, schedulers, home)
     if not accounts:
         yield Finding(Status.UNKNOWN, "Nothing that you may read says which account Muster uses.")
-    custom = [kind for kind in kinds.CUSTOM if await reader.serves(kind)]
     for account in accounts:
-        if missing := await _refused(reader, account, list(_needed(account, custom))):
+        try:
+            watched = kinds.watched(Framework(Config.parse(account.config or {})))
+        except InputError as error:
+            watched = kinds.watched(Framework(Config()))
+            message = (
+                f"The rights that the plugins of {account.user} need were not checked: {error}."
+            )
+            yield Finding(Status.UNKNOWN, message)
+        served = [kind for kind in watched if not kind.custom or await reader.serves(kind)]
+        needed = [*_to_use(kind for kind in served if not kind.optional), *_to_run(account)]
+        if missing := await _refused(reader, account, needed):
             yield Finding(Status.FAILED, f"{account.user} may not {listed(missing)}.", missing)
         else:
             yield Finding(Status.OK, f"{account.user} has every right that Muster needs.")
+        wanted = list(_to_use(kind for kind in served if kind.optional))
+        if missing := await _refused(reader, account, wanted):
+            message = f"{account.user} may not {listed(missing)}, so a plugin goes without that."
+            yield Finding(Status.WARNING, message, missing)
 
 
 async def _accounts(reader: Reader, schedulers: Schedulers, home: str | None) -> list[_Account]:
@@ -98,19 +112,19 @@ async def _accounts(reader: Reader, schedulers: Schedulers, home: str | None) ->
         if (published := scheduler.published).user:
             where = scheduler.namespace, scheduler.name
             accounts[where] = _Account(
-                published.user, published.groups, *where, published.leader_elect
+                published.user, published.groups, *where, published.leader_elect, published.config
             )
     return list(accounts.values())
 
 
-def _needed(account: _Account, custom: list[kinds.Kind]) -> Iterator[Right]:
-    for kind in (*kinds.BUILT_IN, *custom):
-        group = kind.api_version.rpartition("/")[0]
-        yield from (Right(verb, group, kind.plural) for verb in ("list", "watch"))
-        if kind in custom:
-            yield Right("patch", group, f"{kind.plural}/status")
-        if kind in kinds.POD_GROUPS.values():
-            yield Right("patch", group, kind.plural)
+def _to_use(watched: Iterable[kinds.Kind]) -> Iterator[Right]:
+    for kind in watched:
+        for right in ("list", "watch", *kind.rights):
+            verb, *subresource = right.split()
+            yield Right(verb, kind.group, "/".join((kind.plural, *subresource)))
+
+
+def _to_run(account: _Account) -> Iterator[Right]:
     for group, resources in _WRITES.items():
         for resource, verbs in resources.items():
             yield from (Right(verb, group, resource) for verb in verbs.split())

@@ -13,6 +13,7 @@ from muster.cli.scheduler_name import (
     seen_by_scheduler,
 )
 from muster.cli.terminal import short_duration
+from muster.framework import Framework
 from muster.kube.reading import Reader
 from muster.kube.schedulers import Scheduler, Schedulers, find_schedulers
 from muster.model.catalog import Job, Template
@@ -47,7 +48,7 @@ async def diagnose(
     try:
         scheduler = _scheduler_to_copy(schedulers, rename or asked, problem, answer)
         config, names = published_config(scheduler), scheduler.published.scheduler_names
-        objects = await read_objects(reader, scheduler)
+        objects = await read_objects(reader, scheduler, Framework(config))
     except InputError as error:
         answer.notes.append(f"No plan was made: {error}.")
     else:

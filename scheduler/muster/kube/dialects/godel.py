@@ -15,13 +15,11 @@ from muster.kube.dialects.adapter import (
     put_condition,
 )
 from muster.kube.dialects.settings import label_key, unsupported
-from muster.kube.wire.common import Metadata, NodeSelector, Wire, timestamp
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangSpec, Membership, PodGroup, Progress
-
-LOCK = "godel.bytedance.com/podgroup-final-op-lock"
-LOCKED_FOR_BINDING = "binder"
+from muster.model.steps import GODEL_API, GODEL_LOCK
+from muster.model.wire import Metadata, NodeSelector, Wire, timestamp
 
 _LOCKED_FOR_TIMEOUT = "pg-controller"
 _GROUP_NAME = "godel.bytedance.com/pod-group-name"
@@ -48,7 +46,7 @@ class _Spec(CommonSpec, frozen=True):
 
 class Godel(Adapter):
     dialect = Dialect.GODEL
-    api_version = "scheduling.godel.kubewharf.io/v1alpha1"
+    api_version = GODEL_API
     usual_schedulers = ("godel-scheduler",)
 
     def membership(self, pod: Metadata) -> Membership | None:
@@ -71,7 +69,7 @@ class Godel(Adapter):
 
     def finish(self, group: PodGroup, metadata: Metadata, spec: object) -> PodGroup:
         timeout = msgspec.convert(spec, _Spec).timeout_seconds
-        lock, phase = metadata.annotations.get(LOCK), group.status.get("phase")
+        lock, phase = metadata.annotations.get(GODEL_LOCK), group.status.get("phase")
         return msgspec.structs.replace(
             group,
             deadline=group.created + timeout if timeout and phase != "Scheduled" else None,
@@ -99,7 +97,7 @@ class Godel(Adapter):
         locks = status["phase"] == "Timeout" and group.needs_lock
         return Report(
             status,
-            annotations={LOCK: _LOCKED_FOR_TIMEOUT} if locks else {},
+            annotations={GODEL_LOCK: _LOCKED_FOR_TIMEOUT} if locks else {},
             events=tuple(("PGController", message or phase) for phase, message in transitions),
         )
 

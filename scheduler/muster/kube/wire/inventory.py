@@ -4,17 +4,16 @@ import re
 
 import msgspec
 
-from muster.kube.wire.common import Metadata
 from muster.model import limits
 from muster.model.errors import InputError, quoted
 from muster.model.gpus import DEFAULT_MOST_CLIENTS, GPU, SlicedNode
 from muster.model.profiles import MIB_PER_GB, ProfileName, extract_profile_name
+from muster.model.steps import SIZE_PREFIX
+from muster.model.wire import Metadata
 
 OPT_IN_LABELS = ("muster.dev/gpu-slicing", "nos.nebuly.com/gpu-partitioning")
 # Written by the agent.
 INVENTORY = "muster.dev/gpu-inventory"
-# Written by the scheduler, one key for each size, so that no write needs to read first.
-SIZE_PREFIX = "slices.muster.dev/"
 
 
 class Card(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -40,10 +39,6 @@ class Inventory(msgspec.Struct, frozen=True, omit_defaults=True):
     cards: tuple[Card, ...]
     version: int = msgspec.field(name="v")
     problem: str = ""  # Why the agent serves no cards.
-
-
-def size_annotation(profile: ProfileName) -> str:
-    return f"{SIZE_PREFIX}{profile}"
 
 
 def wanted_sizes(node: Metadata) -> set[ProfileName]:

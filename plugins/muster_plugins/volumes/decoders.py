@@ -1,19 +1,9 @@
-"""Claims, volumes, storage classes, and what CSI drivers publish."""
+"""Reads claims, volumes, storage classes and what CSI drivers publish from their JSON."""
 
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from muster.kube.wire.common import (
-    Metadata,
-    NodeSelector,
-    Quantities,
-    Raw,
-    Selector,
-    Wire,
-    object_key,
-    read_resources,
-)
 from muster.model.resources import LARGEST_AMOUNT
 from muster.model.selectors import NodeTerm, Requirement
 from muster.model.storage import (
@@ -27,11 +17,21 @@ from muster.model.storage import (
     Volume,
     VolumeRequest,
 )
+from muster.model.wire import (
+    Metadata,
+    NodeSelector,
+    Quantities,
+    Raw,
+    Selector,
+    Wire,
+    object_key,
+    read_resources,
+)
 
 S = TypeVar("S")
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
-BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
+_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
@@ -64,7 +64,7 @@ class _Object(Wire, Generic[S], frozen=True):
 
 
 class _StorageSpec(Wire, frozen=True):
-    storage_class_name: str = ""
+    storage_class_name: str | None = None
     access_modes: frozenset[str] = frozenset()
     volume_mode: str = "Filesystem"
     volume_attributes_class_name: str = ""
@@ -160,7 +160,7 @@ def read_claim(raw: Raw) -> Claim:
     wire = msgspec.json.decode(raw, type=_Object[_ClaimSpec])
     metadata, spec = wire.metadata, wire.spec
     request = VolumeRequest(
-        metadata.annotations.get(_BETA_CLASS, spec.storage_class_name),
+        metadata.annotations.get(_BETA_CLASS, spec.storage_class_name or ""),
         _bytes(spec.resources.requests.get("storage")),
         spec.access_modes,
         spec.volume_mode,
@@ -178,6 +178,7 @@ def read_claim(raw: Raw) -> Claim:
         controller_uid=next((o.uid for o in metadata.owner_references if o.controller), ""),
         lost=wire.status.phase == "Lost",
         terminating=metadata.deletion_timestamp is not None,
+        names_class=spec.storage_class_name is not None or _BETA_CLASS in metadata.annotations,
     )
 
 
@@ -193,7 +194,7 @@ def read_volume(raw: Raw) -> Volume:
         metadata.name,
         metadata.uid,
         metadata.resource_version,
-        metadata.annotations.get(_BETA_CLASS, spec.storage_class_name),
+        metadata.annotations.get(_BETA_CLASS, spec.storage_class_name or ""),
         _bytes(spec.capacity.get("storage")),
         spec.access_modes,
         spec.volume_mode,
@@ -215,6 +216,7 @@ def read_storage_class(raw: Raw) -> StorageClass:
         _PROVISIONERS.get(wire.provisioner, wire.provisioner),
         waits_for_consumer=wire.volume_binding_mode == "WaitForFirstConsumer",
         reach=Reach((terms,)) if terms else Reach(),
+        is_default=wire.metadata.annotations.get(_DEFAULT_CLASS) == "true",
     )
 
 

@@ -1,10 +1,14 @@
-"""The watches that feed the actor. Those of custom kinds come and go with their definitions."""
+"""The informers: one watch for each kind, whose changes go to the actor as events.
+
+Only discovery may say that a kind is gone, and only a custom one.
+"""
 
 from collections.abc import Awaitable, Callable, Sequence
 
 import anyio
 import msgspec
 import structlog
+from anyio.abc import TaskGroup
 
 from muster.kube import kinds
 from muster.kube.client import Client, KubeError
@@ -17,82 +21,81 @@ from muster.state.events import Event, ReportsLost
 
 log = structlog.get_logger()
 
-# One for each watch, and one for discovery.
-CONNECTIONS = len(kinds.BUILT_IN) + 2 * len(kinds.CUSTOM)
-
 _DISCOVERY_SECONDS = 3
 
 
-class Feeds:
+def connections(watched: Sequence[kinds.Kind]) -> int:
+    """One for each watch, and one for each custom kind's discovery."""
+    return sum(2 if kind.custom else 1 for kind in watched)
+
+
+class Informers:
     def __init__(
-        self, client: Client, submit: Callable[[Sequence[Event]], Awaitable[None]]
+        self,
+        client: Client,
+        submit: Callable[[Sequence[Event]], Awaitable[None]],
+        watched: Sequence[kinds.Kind],
     ) -> None:
         self.served: dict[kinds.Kind, Served] = {}
         self.queues: dict[str, ShownQueue] = {}
         self._client = client
         self._submit = submit
-        self._watches = {kind: self._watch(kind) for kind in kinds.BUILT_IN}
-        self._custom_watches: dict[kinds.Kind, Watch] = {}  # While their kinds are served.
-        self._first_lists = {kind: anyio.Event() for kind in kinds.CUSTOM}
+        # A custom kind has a watch only while it is served.
+        self._watches = {kind: self._watch(kind) for kind in watched if not kind.custom}
+        self._discovered = {kind: anyio.Event() for kind in watched if kind.custom}
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             for watch in self._watches.values():
                 tasks.start_soon(watch.run)
-            for kind in kinds.CUSTOM:
-                tasks.start_soon(self._follow_definition, kind)
+            for kind in self._discovered:
+                tasks.start_soon(self._follow_definition, kind, tasks)
 
     async def synced(self) -> None:
         """Return once everything that is served has been listed."""
-        for event in (
-            *(each.synced for each in self._watches.values()),
-            *self._first_lists.values(),
-        ):
-            await event.wait()
+        for discovered in self._discovered.values():
+            await discovered.wait()
+        for watch in list(self._watches.values()):
+            await watch.synced.wait()
 
     def silences(self) -> dict[str, float]:
         """For each watch, by kubectl's name for its kind, the seconds since it last had news."""
-        return {
-            f"{kind.plural}.{kind.api_version.rpartition('/')[0]}".rstrip("."): watch.silent_seconds
-            for kind, watch in (self._watches | self._custom_watches).items()
-        }
+        return {str(kind): watch.silent_seconds for kind, watch in self._watches.items()}
 
     async def catch_up(self) -> None:
         """A watch can lag, so make sure of every bind that the last leader made."""
         await self._watches[kinds.POD].resync()
 
-    async def _follow_definition(self, kind: kinds.Kind) -> None:
-        watching = anyio.Lock()
-        async with anyio.create_task_group() as tasks:
+    async def _follow_definition(self, kind: kinds.Kind, tasks: TaskGroup) -> None:
+        discovered = self._discovered[kind]
+        while True:
+            was_absent = discovered.is_set() and kind not in self.served
+            try:
+                answer = await served(
+                    self._client, kind.api_version, kind.plural, was_absent=was_absent
+                )
+            except (KubeError, msgspec.DecodeError) as error:
+                log.warning("discovery failed", api=kind.api_version, error=str(error))
+            else:
+                await self._note_definition(kind, answer, tasks)
+                discovered.set()
+            await anyio.sleep(_DISCOVERY_SECONDS)
 
-            async def follow() -> None:
-                async with watching, anyio.create_task_group() as listing:
-                    watch = self._custom_watches[kind] = self._watch(kind)
-                    listing.start_soon(watch.run)
-                    await watch.synced.wait()
-                    self._first_lists[kind].set()
-                del self._custom_watches[kind]
-
-            while True:
-                await self._discover(kind)
-                if kind in self.served and not watching.locked():
-                    tasks.start_soon(follow)
-                await anyio.sleep(_DISCOVERY_SECONDS)
-
-    async def _discover(self, kind: kinds.Kind) -> None:
-        try:
-            answer = await served(self._client, kind.api_version, kind.plural)
-        except (KubeError, msgspec.DecodeError) as error:
-            log.warning("discovery failed", api=kind.api_version, error=str(error))
+    async def _note_definition(
+        self, kind: kinds.Kind, answer: Served | None, tasks: TaskGroup
+    ) -> None:
+        if answer == self.served.get(kind):
             return
-        before = self.served.pop(kind, None)
         if answer is None:
-            self._first_lists[kind].set()
+            del self.served[kind]
+            await self._watches.pop(kind).withdraw()
         else:
             self.served[kind] = answer
-        if answer != before:
-            log.info("discovered", kind=kind.name, api=kind.api_version, served=answer is not None)
-            await self._submit([ReportsLost()])
+            if kind not in self._watches:
+                self._watches[kind] = self._watch(kind)
+                tasks.start_soon(self._watches[kind].run)
+        log.info("discovered", kind=kind.name, api=kind.api_version, served=answer is not None)
+        await self._submit([ReportsLost()])
 
     def _watch(self, kind: kinds.Kind) -> Watch:
         async def deliver(changes: list[Change]) -> None:
@@ -100,7 +103,8 @@ class Feeds:
                 self._note_queues(changes)
             await self._submit([event for each in changes if (event := _translate(kind, each))])
 
-        return Watch(self._client, f"{api_path(kind.api_version)}/{kind.plural}", deliver)
+        path = f"{api_path(kind.api_version)}/{kind.plural}"
+        return Watch(self._client, path, deliver, optional=kind.optional)
 
     def _note_queues(self, changes: list[Change]) -> None:
         for change in changes:

@@ -1,0 +1,25 @@
+"""How a plugin describes a kind of object that Muster is to watch for it."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from muster.framework.hints import Change
+from muster.model.catalog import Entry
+from muster.model.pods import Pod
+
+
+class WatchedKind(Struct, frozen=True):
+    """The service, the simulator, `explain` and `doctor` all learn of a kind from this value."""
+
+    api_version: str
+    name: str
+    plural: str
+    entry: type[Entry]  # The class that the catalog files the objects under.
+    decode: Callable[[bytes], Entry]  # From one object's JSON.
+    namespaced: bool = False
+    change: Change = Change.PLUGIN_OBJECT
+    rights: tuple[str, ...] = ()  # Beyond list and watch: "patch", or "patch status".
+    optional: bool = False  # If the kind is not served or is forbidden, Muster goes on without it.
+    # A copy of the cluster includes the kind only if a waiting pod passes this test.
+    needed_by: Callable[[Pod], bool] | None = None

@@ -77,17 +77,20 @@ class Cards(Plugin):
 
 
 @lru_cache(maxsize=1024)
-def _card_requests(shape: Shape) -> tuple[tuple[str, int], ...]:
-    return tuple(each for each in shape.requests if takes_cards(each[0]))
+def _card_shape(shape: Shape) -> Shape:
+    """The part of a shape that is about cards, so that pods share cached results."""
+    requests = tuple(each for each in shape.requests if takes_cards(each[0]))
+    return Shape(requests, all_slices=shape.all_slices, mps_clients=shape.mps_clients)
 
 
 def _depends(pod: Pod) -> Depends | None:
-    requests = _card_requests(pod.shape)
-    return Depends(Scope.ROOM, requests) if requests else None
+    shape = _card_shape(pod.shape)
+    return Depends(Scope.ROOM, shape) if shape.requests else None
 
 
 def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
-    verdicts = nodes.measure(_verdict, _card_requests(pod.shape))
+    shape = _card_shape(pod.shape)
+    verdicts = nodes.measure(_verdict, shape)
     if not np.count_nonzero(verdicts):
         return {}
     slices = requested_profiles(pod.requests)
@@ -97,7 +100,7 @@ def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
         _Verdict.TOO_SMALL: f"node(s) had no card as large as {wanted}",
         _Verdict.UNLOCATED: "node(s) had another scheduler's pod on an unknown card",
         _Verdict.UNHEALTHY: "node(s) had room only on unhealthy cards",
-        _Verdict.FULL: f"Insufficient {'+'.join(name for name, _ in _card_requests(pod.shape))}",
+        _Verdict.FULL: f"Insufficient {'+'.join(name for name, _ in shape.requests)}",
     }
     refused = {reason: verdicts == verdict for verdict, reason in reasons.items()}
     if (unreadable := verdicts == _Verdict.UNREADABLE).any():
@@ -109,14 +112,14 @@ def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
     return refused
 
 
-def _verdict(row: NodeRow, card_requests: tuple[tuple[str, int], ...]) -> _Verdict:
-    requests, cards = dict(card_requests), row.cards
+def _verdict(row: NodeRow, shape: Shape) -> _Verdict:
+    requests, cards = dict(shape.requests), row.cards
     slices = requested_profiles(requests)
     if cards is None:
         return _Verdict.NOT_SLICED if slices else _Verdict.FITS
     if cards.problem:
         return _Verdict.UNREADABLE
-    if cards.options(requests) and row.has_room(requests):
+    if cards.options(requests, shape.mps_clients) and row.has_room(shape.kubernetes_requests):
         return _Verdict.FITS
     if slices and all(gpu.memory_gb < memory_of(slices) for gpu in cards.gpus):
         return _Verdict.TOO_SMALL

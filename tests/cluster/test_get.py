@@ -112,6 +112,15 @@ async def test_gpus_shows_each_card_with_its_slices_and_pods(cluster, get):
     assert sliced == {"name": "n"} | rest
 
 
+async def test_gpus_shows_a_pod_with_an_init_container_at_its_peak(cluster, get):
+    init = {"name": "init", "image": "init", "resources": {"limits": slice_of(12, "1")}}
+    staged = on_card("p", "0", requests=slice_of(10), initContainers=[init])
+    await cluster.create_all([sliced_node("n"), staged])
+    assert (
+        rows(await get("gpus"))[1] == f"n 0 Pretend Healthy 16gb 4gb 1x12gb {cluster.namespace}/p"
+    )
+
+
 async def test_gpus_shows_sick_cards_and_pods_on_unknown_ones(cluster, get):
     cards = [
         {"uuid": f"GPU-{index}", "index": index, "model": "[red]\x1b[2J", "memoryMiB": 8000} | state

@@ -15,6 +15,7 @@ from muster.model.profiles import (
     extract_profile_name,
     memory_of,
 )
+from muster.model.resources import total
 from tests.support.core import Core
 from tests.support.manifests import pod, slice_of, sliced_node
 
@@ -106,7 +107,7 @@ def test_each_label_is_needed(label):
 def test_cards_keep_their_indices_whichever_of_them_are_in_use():
     node = labelled().update_geometry_for(slices({10: 2})).charge("p", slice_of(20), ("1",))
     assert node.gpus == (card(40, free={10: 2}), card(40, {20: 1}, index=1), card(40, index=2))
-    assert as_resources(node.geometry) == slice_of(10, 2) | slice_of(20)
+    assert total(as_resources(gpu.geometry) for gpu in node.gpus) == slice_of(10, 2) | slice_of(20)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from muster.agent.mps import HOST_FOLDER
 from tests.node.machine import CARDS_GB, LOG_TAIL, NODE
-from tests.node.workloads import WHOLE, assert_delivered, mixed_gang, pod, start, started
+from tests.node.workloads import WHOLE, assert_delivered, container, mixed_gang, pod, start, started
 from tests.support.manifests import slice_of
 from tests.support.service import Service
 from tests.support.waiting import eventually, eventually_passes
@@ -40,6 +40,22 @@ async def test_a_gang_of_mixed_sizes_gets_its_cards_and_caps(cluster, machine):
     pods = await start(cluster, machine, mixed_gang(machine, "first"))
     assert_delivered(machine, pods)
     assert len({each["metadata"]["annotations"]["muster.dev/gpu"] for each in pods}) >= 3
+
+
+@pytest.mark.xfail(strict=True, reason="the state advertises only the sizes in pod.requests")
+async def test_slices_that_never_run_together_share_one_cards_memory(cluster, machine):
+    """Each pod's sizes add up to more than a card, and are new to the node."""
+    with_sidecar = pod(machine, "sidecar", slice_of(17), init=slice_of(33))
+    sidecar = container("sidecar", slice_of(7)) | {"restartPolicy": "Always"}
+    with_sidecar["spec"]["initContainers"].insert(0, sidecar)
+    manifests = [
+        pod(machine, "shrinks", slice_of(17), init=slice_of(33)),
+        pod(machine, "grows", slice_of(34), init=slice_of(17)),
+        with_sidecar,
+    ]
+    pods = await start(cluster, machine, manifests)
+    assert_delivered(machine, pods)
+    assert len({each["metadata"]["annotations"]["muster.dev/gpu"] for each in pods}) == 3
 
 
 async def stop_agent(cluster, machine):

@@ -255,14 +255,15 @@ class Hooks:
 
 @lru_cache(maxsize=1024)
 def _slices_of(shape: Shape) -> tuple[Hashable, ...]:
-    return tuple(requested_profiles(dict(shape.requests)).items())
+    slices = requested_profiles(dict(shape.requests))
+    return (*slices.items(), shape.mps_clients) if slices else ()
 
 
 def cards_with_room(pod: Pod, row: NodeRow) -> list[GPU]:
     """The cards of a node that could each hold all of a pod's slices."""
     if row.cards is None:
         return []
-    options = row.cards.options(pod.requests)
+    options = row.cards.options(pod.requests, pod.shape.mps_clients)
     return [gpu for gpu in row.cards.gpus if (gpu.id,) in options]
 
 

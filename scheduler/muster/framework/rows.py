@@ -58,7 +58,8 @@ class NodeRow(Struct, frozen=True):
         if all(gpu.healthy and gpu.shareable for gpu in self.cards.gpus):
             return free
         # The kubelet counts the pods on a sick card against what the healthy ones offer.
-        return min(free, self.capacity(resource) - requested)
+        counted = sum(pod.shape.kubernetes_requests.get(resource, 0) for pod in self.pods)
+        return min(free, self.capacity(resource) - min(counted, LARGEST_AMOUNT))
 
     def has_room(self, requests: Resources) -> bool:
         return all(amount <= self.free(name) for name, amount in requests.items())
@@ -70,7 +71,7 @@ class NodeRow(Struct, frozen=True):
         if self.cards is None or not any(map(takes_cards, pod.requests)):
             return not pod.cards
         if requested_profiles(pod.requests):
-            return pod.cards in self.cards.options(pod.requests)
+            return pod.cards in self.cards.options(pod.requests, pod.shape.mps_clients)
         idle = {gpu.id for gpu in self.cards.gpus if gpu.idle}
         return len(idle.intersection(pod.cards)) == len(pod.cards) == pod.requests[WHOLE_CARD]
 
@@ -113,7 +114,7 @@ class NodeRow(Struct, frozen=True):
 def _charged(cards: SlicedNode | None, pods: tuple[Pod, ...]) -> SlicedNode | None:
     if cards is not None:
         for pod in pods:
-            cards = cards.charge(str(pod), pod.requests, pod.cards)
+            cards = cards.charge(str(pod), pod.requests, pod.cards, pod.shape.mps_clients)
     return cards
 
 

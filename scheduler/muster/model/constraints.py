@@ -72,6 +72,15 @@ class Shape(Struct, frozen=True, cache_hash=True):
     spread: tuple[SpreadConstraint, ...] = ()
     claims: tuple[ClaimReference, ...] = ()
     unsupported: tuple[str, ...] = ()  # What Muster cannot honour, each named for the user.
+    # `requests` has only the slices of the containers that need the most memory at one time. Where
+    # containers of other sizes run before or after those, these two fields tell the rest.
+    all_slices: tuple[tuple[str, int], ...] = ()  # The most of each size at any one time.
+    mps_clients: int = 0  # The most slices, of any sizes, at one time.
+
+    @property
+    def kubernetes_requests(self) -> dict[str, int]:
+        """The requests as the kubelet and ResourceQuotas count them, with every size of slice."""
+        return dict(self.requests + self.all_slices)
 
     @property
     def has_pod_terms(self) -> bool:

@@ -17,7 +17,7 @@ from muster.model.profiles import (
 from muster.model.resources import GPU as WHOLE_CARD
 from muster.model.resources import Resources
 
-# What MPS serves on one card, from Volta on.
+# The clients that MPS serves on one card, from Volta on.
 DEFAULT_MOST_CLIENTS = 48
 
 # Each card's UUID, or its index where UUIDs are unknown.
@@ -35,17 +35,19 @@ class GPU(Struct, frozen=True):
     healthy: bool = True
     shareable: bool = True  # False while its MPS daemon is down.
     closed: bool = False  # Taken whole, or in a use that its slices do not account for.
+    # MPS clients beyond the `used` slices, kept for stages of pods that run more, smaller slices.
+    reserved_clients: int = 0
 
     def __post_init__(self) -> None:
         self.validate()
 
     def validate(self) -> None:
-        slices = (*self.used.items(), *self.free.items())
+        slices, geometry = (*self.used.items(), *self.free.items()), self.geometry
         if any(profile.memory_gb < 1 or count < 1 for profile, count in slices):
             raise InputError(f"card {self.index} has a slice or a count that is below 1")
-        if memory_of(self.used) + memory_of(self.free) > self.memory_gb:
+        if memory_of(geometry) > self.memory_gb:
             raise InputError(f"the slices of card {self.index} exceed its {self.memory_gb} gb")
-        if sum(count for _, count in slices) > self.most_clients:
+        if sum(geometry.values()) > self.most_clients:
             raise InputError(f"card {self.index} has more than {self.most_clients} slices")
 
     @property
@@ -54,11 +56,13 @@ class GPU(Struct, frozen=True):
 
     @property
     def geometry(self) -> Geometry:
-        return dict(Counter(self.used) + Counter(self.free))
+        """All the slices that are carved, used or free."""
+        free = {profile: count + self.used.get(profile, 0) for profile, count in self.free.items()}
+        return {**self.used, **free}
 
     @property
     def idle(self) -> bool:
-        """Whether it can be given to a pod whole."""
+        """Whether the card can be given to a pod whole."""
         return self.healthy and not self.closed and not self.used
 
     @property
@@ -69,7 +73,7 @@ class GPU(Struct, frozen=True):
 
     @property
     def available_clients(self) -> int:
-        return self.most_clients - sum(self.used.values())
+        return max(self.most_clients - sum(self.used.values()) - self.reserved_clients, 0)
 
     @property
     def has_free_capacity(self) -> bool:
@@ -107,7 +111,7 @@ class SlicedNode(Struct, frozen=True):
     """The cards of a node that has opted in to slicing."""
 
     gpus: tuple[GPU, ...] = ()
-    problem: str = ""  # Why its cards could not be read. It then has none.
+    problem: str = ""  # Why the cards could not be read. `gpus` is then empty.
     # Pods, as "namespace/name", that the agent has seen on a card that their annotation lacks.
     strays: frozenset[str] = frozenset()
     # Whole cards and slices that pods hold somewhere on this node, though nothing says where.
@@ -115,12 +119,8 @@ class SlicedNode(Struct, frozen=True):
     unlocated_slices: int = 0
 
     @property
-    def geometry(self) -> Geometry:
-        return dict(sum((Counter(gpu.geometry) for gpu in self.gpus), Counter[ProfileName]()))
-
-    @property
     def has_free_capacity(self) -> bool:
-        """Whether any new slice can go here. It must not share a card with an unlocated pod."""
+        """Whether a new slice fits. A pod whose card is unknown could be on any of them."""
         located = not self.unlocated_cards and not self.unlocated_slices
         return located and any(gpu.has_free_capacity for gpu in self.gpus)
 
@@ -139,14 +139,20 @@ class SlicedNode(Struct, frozen=True):
         return sum(min(gpu.available_gb // size, gpu.available_clients) for gpu in self.gpus)
 
     def offered(self, resource: str) -> int:
-        """What its agent advertises: all that its healthy cards hold, whoever is on them."""
-        empty = (structs.replace(gpu, used={}, free={}, closed=False) for gpu in self.gpus)
+        """What the node's agent advertises: all that the healthy cards hold when empty."""
+        empty = (
+            structs.replace(gpu, used={}, free={}, closed=False, reserved_clients=0)
+            for gpu in self.gpus
+        )
         return SlicedNode(tuple(empty)).free(resource)
 
-    def options(self, requests: Resources) -> list[Cards]:
-        """The cards that a pod could get: for slices, each one that holds all of them."""
+    def options(self, requests: Resources, mps_clients: int = 0) -> list[Cards]:
+        """The cards that a pod could get: for slices, each one that holds all of them.
+
+        `mps_clients` is `Shape.mps_clients`. Zero stands for one client for each slice.
+        """
         if wanted := requested_profiles(requests):
-            memory, clients = memory_of(wanted), sum(wanted.values())
+            memory, clients = memory_of(wanted), mps_clients or sum(wanted.values())
             return [
                 (gpu.id,)
                 for gpu in (self.gpus if self.has_free_capacity else ())
@@ -179,15 +185,17 @@ class SlicedNode(Struct, frozen=True):
                 return self._with(taken)
         return None
 
-    def charge(self, pod_id: str, requests: Resources, cards: Cards) -> "SlicedNode":
-        """Account for a pod, whether or not it fits: one that is bound is a fact."""
+    def charge(
+        self, pod_id: str, requests: Resources, cards: Cards, mps_clients: int = 0
+    ) -> "SlicedNode":
+        """Account for a pod on its cards. A bound pod that does not fit closes them."""
         wanted, whole = requested_profiles(requests), requests.get(WHOLE_CARD, 0)
         if not wanted and not whole:
             return self
         named = {gpu.index: gpu for card_id in cards if (gpu := self.card(card_id))}
         if len(named) != (1 if wanted else whole) or (wanted and whole):
             if pod_id in self.strays:
-                return self  # The agent has closed the cards that it is on.
+                return self  # The agent has closed the cards that the pod is on.
             return structs.replace(
                 self,
                 unlocated_cards=self.unlocated_cards + whole,
@@ -196,8 +204,14 @@ class SlicedNode(Struct, frozen=True):
         if wanted:
             carved = self.update_geometry_for(wanted, among=named) or self
             if charged := carved.add_pod(wanted, among=named):
-                return charged
+                return charged._reserve_clients(named, mps_clients - sum(wanted.values()))
         return self._with(*(structs.replace(gpu, closed=True) for gpu in named.values()))
+
+    def _reserve_clients(self, among: Container[int], count: int) -> "SlicedNode":
+        if count <= 0:
+            return self
+        gpu = next(gpu for gpu in self.gpus if gpu.index in among)
+        return self._with(structs.replace(gpu, reserved_clients=gpu.reserved_clients + count))
 
     def _with(self, *changed: GPU) -> "SlicedNode":
         by_index = {gpu.index: gpu for gpu in changed}

@@ -60,7 +60,7 @@ def check_gang(spec: GangSpec) -> None:
 
 
 def check_shape(shape: Shape) -> None:
-    RESOURCE_NAMES.check(len(shape.requests) - 1)  # Every pod also takes one of `pods`.
+    RESOURCE_NAMES.check(len(shape.kubernetes_requests) - 1)  # All pods take one of `pods`.
     TOLERATIONS.check(len(shape.tolerations))
     HOST_PORTS.check(len(shape.host_ports))
     CLAIMS.check(len(shape.claims))

@@ -16,6 +16,7 @@ from muster.kube.wire.requests import (
     Requirements,
     asked_by,
     effective_requests,
+    slices_by_stage,
 )
 from muster.model.causes import Cause, Reason
 from muster.model.constraints import ANY_ADDRESS, ClaimReference, HostPort, Shape, Toleration
@@ -23,7 +24,13 @@ from muster.model.errors import InputError
 from muster.model.limits import LimitError, check_shape
 from muster.model.placements import CARDS, PLACEMENT, Placement
 from muster.model.pods import Pod
-from muster.model.profiles import check_slice_name, requested_profiles
+from muster.model.profiles import (
+    Geometry,
+    as_resources,
+    check_slice_name,
+    memory_of,
+    requested_profiles,
+)
 from muster.model.resources import GPU, PODS, Resources
 from muster.model.selectors import LabelSelector
 
@@ -129,13 +136,17 @@ def read_pod(raw: Raw) -> Pod:
     membership, settings = read_membership(metadata, spec.scheduler_name)
     problem = None if membership else settings.problem
     requests: Resources = {PODS: 1}
+    stages: list[Geometry] = []
     try:
         requests = _requests(spec, status)
+        if spec.init_containers and len(requested_profiles(requests)) > 1:
+            stages = slices_by_stage(spec.containers, spec.init_containers)
         if not spec.node_name:
             _check_slices(spec, requests)
     except InputError as error:
         problem = Cause(Reason.INVALID, f"Pod {metadata.key} has a bad request: {error}.")
-    shape, shared_requests, excess = _shared(_shape(metadata, spec, requests))
+    shape = _shape(metadata, spec, requests)
+    shape, shared_requests, excess = _shared(_at_peak(shape, stages) if stages else shape)
     if excess:
         problem = Cause(Reason.INVALID, f"Pod {metadata.key} is too large: {excess}.")
     scheduled = next((each for each in status.conditions if each.type == "PodScheduled"), None)
@@ -246,6 +257,18 @@ def _shape(metadata: Metadata, spec: _Spec, requests: Resources) -> Shape:
         spread=tuple(each.read(metadata) for each in spec.topology_spread_constraints),
         claims=tuple(dict.fromkeys(_claims(metadata, spec))),
         unsupported=tuple(_unsupported(spec)),
+    )
+
+
+def _at_peak(shape: Shape, stages: list[Geometry]) -> Shape:
+    """Kubernetes takes each size's own maximum, but all sizes are the memory of one card."""
+    slices = as_resources(requested_profiles(dict(shape.requests)))
+    others = {name: amount for name, amount in shape.requests if name not in slices}
+    return msgspec.structs.replace(
+        shape,
+        requests=tuple(sorted((others | as_resources(max(stages, key=memory_of))).items())),
+        all_slices=tuple(slices.items()),
+        mps_clients=max(sum(stage.values()) for stage in stages),
     )
 
 

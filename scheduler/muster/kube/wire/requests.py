@@ -1,10 +1,11 @@
 """A pod's effective requests: what the kubelet will count against the node."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import field, structs
 
 from muster.kube.wire.common import Quantities, Wire, read_milli
+from muster.model.profiles import Geometry, requested_profiles
 from muster.model.resources import CPU, MEMORY, PODS, from_milli, largest, total
 
 
@@ -58,17 +59,7 @@ def effective_requests(
         actual = (status.resources.requests, status.allocated_resources)
         return largest([asked, *map(read_milli, actual)])
 
-    sidecars: dict[str, int] = {}
-    peaks = []
-    for container in init_containers:
-        if container.is_sidecar:
-            sidecars = total([sidecars, running(container)])
-        else:
-            peaks.append(total([sidecars, asked_by(container)]))
-    milli = total([sidecars, *map(running, containers)])
-    if peaks:
-        milli = largest([milli, *peaks])
-
+    milli = largest(_stages(containers, init_containers, running))
     if pod_level is not None:
         defaults = {name: limit for name, limit in pod_level.limits.items() if name not in milli}
         for name, amount in read_milli(defaults | pod_level.requests).items():
@@ -108,3 +99,26 @@ def asked_by(container: Container) -> dict[str, int]:
     # A limit stands in for a missing request. The API server sees to that, but a file does not.
     resources = container.resources
     return read_milli(resources.limits | resources.requests) if resources else {}
+
+
+def slices_by_stage(
+    containers: Iterable[Container], init_containers: Iterable[Container]
+) -> list[Geometry]:
+    """The slices that are in use together at each stage of a pod's life, the last stage first."""
+    stages = list(_stages(containers, init_containers, asked_by))
+    return [requested_profiles(from_milli(stage)) for stage in reversed(stages)]
+
+
+def _stages(
+    containers: Iterable[Container],
+    init_containers: Iterable[Container],
+    running: Callable[[Container], dict[str, int]],
+) -> Iterator[dict[str, int]]:
+    """What runs together: each init container with the sidecars before it, and then the rest."""
+    sidecars: dict[str, int] = {}
+    for container in init_containers:
+        if container.is_sidecar:
+            sidecars = total([sidecars, running(container)])
+        else:
+            yield total([sidecars, asked_by(container)])
+    yield total([sidecars, *map(running, containers)])

@@ -1,4 +1,7 @@
-"""Node selectors, and required and preferred node affinity."""
+"""Node selectors, and required and preferred node affinity.
+
+`muster.model.selectors` owns the rules of matching. This module applies them to arrays of nodes.
+"""
 
 from collections.abc import Iterable
 
@@ -6,6 +9,7 @@ import numpy as np
 
 from muster.framework import (
     Change,
+    Counts,
     Depends,
     Framework,
     Groups,
@@ -17,9 +21,10 @@ from muster.framework import (
     Scores,
 )
 from muster.model.nodes import Node
-from muster.model.selectors import NodeTerm, Requirement
+from muster.model.selectors import NodeTerm, Requirement, integer
 
 _FULL_SCORE = 200.0
+_UNLISTED = "\0"  # A label value that no requirement names.
 
 
 class NodeAffinity(Plugin):
@@ -33,38 +38,79 @@ class NodeAffinity(Plugin):
 
 def selected_by(pod: Pod, nodes: Nodes) -> Mask:
     """The nodes that pass the pod's selector and its required node affinity."""
-    mask = matching_labels(pod.shape.node_selector.requirements, nodes)
-    if pod.shape.required_nodes is not None:
-        mask &= matching_any(pod.shape.required_nodes, nodes)
-    return mask
+    selector, terms = pod.shape.node_selector, pod.shape.required_nodes
+
+    def compute(rows: Counts) -> Mask:
+        some = Nodes(nodes.snapshot, rows)
+        mask = _Matcher(some).all_of(selector.requirements)
+        return mask if terms is None else mask & matching_any(terms, some)
+
+    # Topology spread asks again for each member that it places.
+    table = nodes.snapshot.table
+    return table.columns[selected_by, selector, terms].read(table.node_stamps, compute)[nodes.rows]
 
 
 def matching_any(terms: Iterable[NodeTerm], nodes: Nodes) -> Mask:
-    mask = np.zeros(len(nodes), np.bool_)
+    mask, matcher = np.zeros(len(nodes), np.bool_), _Matcher(nodes)
     for term in terms:
-        if term.match_expressions or term.match_fields:
-            matches = matching_labels(term.match_expressions, nodes)
-            for field in term.match_fields:
-                well_formed = field.key == "metadata.name" and len(field.values) == 1
-                matches &= well_formed and _accepted(field, nodes.group(_name))
-            mask |= matches
+        mask |= matcher.term(term)
     return mask
 
 
-def matching_labels(requirements: Iterable[Requirement], nodes: Nodes) -> Mask:
-    mask = np.ones(len(nodes), np.bool_)
-    for requirement in requirements:
-        mask &= _accepted(requirement, nodes.label(requirement.key))
-    return mask
+class _Matcher:
+    """Reads each label once, so that an expression costs a few array operations whatever it is."""
+
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+        self._keys = frozenset().union(*nodes.group(_label_keys).code_of)
+        self._labels: dict[str, Groups] = {}
+        self._numbers: dict[str, tuple[Mask, Counts]] = {}
+
+    def term(self, term: NodeTerm) -> Mask:
+        mask = self.all_of(term.match_expressions) & term.can_match
+        for field in term.match_fields:
+            mask &= _accepted(field, self._nodes.group(_name))
+        return mask
+
+    def all_of(self, requirements: Iterable[Requirement]) -> Mask:
+        mask = np.ones(len(self._nodes), np.bool_)
+        for each in requirements:
+            if each.key not in self._keys:
+                mask &= each.accepts(None)
+            elif each.bound is None:
+                mask &= _accepted(each, self._label(each.key))
+            else:
+                is_number, numbers = self._number(each.key)
+                above = each.operator == "Gt"
+                mask &= is_number & (numbers > each.bound if above else numbers < each.bound)
+        return mask
+
+    def _label(self, key: str) -> Groups:
+        if key not in self._labels:
+            self._labels[key] = self._nodes.label(key)
+        return self._labels[key]
+
+    def _number(self, key: str) -> tuple[Mask, Counts]:
+        if key not in self._numbers:
+            groups = self._label(key)
+            is_number = groups.where(lambda value: integer(value) is not None)
+            self._numbers[key] = is_number, groups.map(lambda value: integer(value) or 0)
+        return self._numbers[key]
 
 
 def _accepted(requirement: Requirement, groups: Groups) -> Mask:
-    # Looking values up spares a test of every distinct value, and host names are all distinct.
-    if requirement.operator == "In":
-        return groups.among(requirement.values)
-    if requirement.operator == "NotIn" and requirement.values:
-        return ~groups.among(requirement.values)
-    return groups.where(requirement.accepts)
+    """Without a bound, a requirement tells apart only its values, any other value and no label."""
+    codes = groups.code_of
+    verdicts = np.full(len(codes), requirement.accepts(_UNLISTED))
+    if listed := [codes[value] for value in requirement.values if value in codes]:
+        verdicts[listed] = requirement.accepts(requirement.values[0])
+    if None in codes:
+        verdicts[codes[None]] = requirement.accepts(None)
+    return verdicts[groups.codes]
+
+
+def _label_keys(node: Node) -> frozenset[str]:
+    return frozenset(node.labels)
 
 
 def _name(node: Node) -> str:
@@ -87,8 +133,8 @@ def _preferred(pod: Pod) -> Depends | None:
 
 
 def _scores(pod: Pod, nodes: Nodes) -> Scores:
-    scores = np.zeros(len(nodes))
+    scores, matcher = np.zeros(len(nodes)), _Matcher(nodes)
     for weight, term in pod.shape.preferred_nodes:
-        scores += weight * matching_any([term], nodes)
+        scores += weight * matcher.term(term)
     # The lightest term alone earns a full score, so that no stated preference loses to packing.
     return scores * (_FULL_SCORE / max(1, min(weight for weight, _ in pod.shape.preferred_nodes)))

@@ -10,6 +10,7 @@ from muster.framework import (
     Change,
     Depends,
     Framework,
+    HoldKind,
     Mask,
     NodeRow,
     Nodes,
@@ -21,7 +22,16 @@ from muster.framework import (
 )
 from muster.model.catalog import Namespace
 from muster.model.constraints import PodTerm, Shape
-from muster_plugins.pod_selection import PodFilter, has_label, in_domain, matching_pods
+from muster_plugins.pod_selection import (
+    ALL_HOLDS,
+    BINDING_HOLDS,
+    NO_HOLDS,
+    PodFilter,
+    has_label,
+    in_domain,
+    matching_pods,
+    pods_on,
+)
 
 _FULL_SCORE = 200.0
 _REPELS = 0  # In place of a weight, marks a required anti-affinity term.
@@ -38,15 +48,15 @@ class _Rule(Struct, frozen=True, cache_hash=True):
 
 class _Requirements(Struct, frozen=True, cache_hash=True):
     affinity: tuple[_Rule, ...]
-    may_be_first: bool  # It matches its own terms, so it may go where no matching pod is yet.
+    may_be_first: bool  # The pod matches its own terms, so needs no other match to exist.
     anti_affinity: tuple[_Rule, ...]
-    repelled_by: frozenset[PodTerm]  # Other pods' terms that match it.
-    attracts: frozenset[PodTerm]  # Its fellow members' terms: it cannot swap places with others.
+    repelled_by: frozenset[PodTerm]  # Other pods' terms that match the pod.
+    attracts: frozenset[PodTerm]  # Fellow members' terms that match the pod, and set it apart.
 
 
 class PodAffinity(Plugin):
     by_template = True
-    _cycle: "_Cycle | None" = None
+    _terms: "_Terms | None" = None
 
     def on_plugin_init(self, framework: Framework) -> None:
         framework.add_batch_predicate_fn(self._refusals, self._required)
@@ -58,31 +68,33 @@ class PodAffinity(Plugin):
         members = [pod for demand in framework.context.demands for pod in demand.pods]
         shapes = {pod.shape for pod in members if pod.shape.has_pod_terms}
         if not shapes and not framework.snapshot.has_pod_terms:
-            self._cycle = None
+            self._terms = None
             return
         terms = set().union(*framework.snapshot.nodes.group_rows(_terms_on).values())
         terms.update(term for shape in shapes for term in _outward_terms(shape))
         attracting = {term for shape in shapes for term in shape.affinity}
         in_use = terms or attracting
-        self._cycle = _Cycle(framework.snapshot, members, terms, attracting) if in_use else None
+        self._terms = _Terms(framework.snapshot, members, terms, attracting) if in_use else None
 
     def _required(self, pod: Pod) -> Depends | None:
-        return self._cycle.depends(pod) if self._cycle else None
+        return self._terms.depends(pod) if self._terms else None
 
     def _preferred(self, pod: Pod) -> Depends | None:
-        wishes = self._cycle.wishes(pod) if self._cycle else None
-        return Depends(Scope.CLUSTER, wishes) if wishes and any(wishes) else None
+        preferences = self._terms.preferences(pod) if self._terms else None
+        return Depends(Scope.CLUSTER, preferences) if preferences and any(preferences) else None
 
     def _refusals(self, pod: Pod, nodes: Nodes) -> dict[str, Mask]:
-        assert self._cycle is not None
-        required, everywhere = self._cycle.requirements(pod), nodes.snapshot.nodes
-        apart = _lacking_company(required, everywhere)
+        assert self._terms is not None
+        required, everywhere = self._terms.requirements(pod), nodes.snapshot.nodes
+        # A pod that is being bound satisfies nobody yet, but nobody else may be the first.
+        apart = _unsatisfied(required, everywhere, NO_HOLDS)
+        apart |= _unsatisfied(required, everywhere, BINDING_HOLDS)
         clash, repelled = np.zeros((2, len(everywhere)), np.bool_)
         for rule in required.anti_affinity:
-            counts = matching_pods(everywhere, rule.pods)
+            counts = matching_pods(everywhere, ALL_HOLDS, rule.pods)
             clash |= in_domain(everywhere, rule.topology_key, counts) > 0
         for term in required.repelled_by:
-            counts = everywhere.measure(_holders, (_REPELS, term))
+            counts = everywhere.measure(_pods_with_term, (_REPELS, term))
             repelled |= in_domain(everywhere, term.topology_key, counts) > 0
         refused = {
             "node(s) didn't match pod affinity rules": apart,
@@ -92,21 +104,21 @@ class PodAffinity(Plugin):
         return {reason: mask[nodes.rows] for reason, mask in refused.items()}
 
     def _scores(self, pod: Pod, nodes: Nodes) -> Scores:
-        assert self._cycle is not None
-        (own, others), everywhere = self._cycle.wishes(pod), nodes.snapshot.nodes
+        assert self._terms is not None
+        (own, others), everywhere = self._terms.preferences(pod), nodes.snapshot.nodes
         scores = np.zeros(len(everywhere))
         for weight, rule in own:
-            counts = matching_pods(everywhere, rule.pods)
+            counts = matching_pods(everywhere, _counted(weight), rule.pods)
             scores += weight * in_domain(everywhere, rule.topology_key, counts)
         for weight, term in others:
-            counts = everywhere.measure(_holders, (weight, term))
+            counts = everywhere.measure(_pods_with_term, (weight, term))
             scores += weight * in_domain(everywhere, term.topology_key, counts)
         # The lightest term alone earns a full score, so that no stated preference loses to packing.
         lightest = min(abs(weight) for weight, _ in (*own, *others))
         return scores[nodes.rows] * (_FULL_SCORE / lightest)
 
 
-class _Cycle:
+class _Terms:
     """The terms in play during one cycle, and what they mean for each member."""
 
     def __init__(
@@ -148,8 +160,10 @@ class _Cycle:
             return Depends(Scope.DOMAIN, required, domain=keys.pop())
         return Depends(Scope.CLUSTER, required)
 
-    def wishes(self, pod: Pod) -> tuple[tuple[tuple[int, _Rule], ...], frozenset[WeightedTerm]]:
-        """Its own preferred terms, and those of other pods that match it."""
+    def preferences(
+        self, pod: Pod
+    ) -> tuple[tuple[tuple[int, _Rule], ...], frozenset[WeightedTerm]]:
+        """The pod's own preferred terms, and those of other pods that match it."""
         own = tuple((weight, self._rule(term)) for weight, term in pod.shape.preferred_pods)
         preferred = (each for each in self._terms if each[0] != _REPELS)
         return own, frozenset(each for each in preferred if self._rule(each[1]).pods.matches(pod))
@@ -176,16 +190,24 @@ class _Cycle:
         )
 
 
-def _lacking_company(required: _Requirements, nodes: Nodes) -> Mask:
-    labelled, accompanied = np.ones((2, len(nodes)), np.bool_)
+def _unsatisfied(required: _Requirements, nodes: Nodes, holds: frozenset[HoldKind]) -> Mask:
+    """The nodes that fail the required affinity, if these kinds of hold count as pods."""
+    if not required.affinity:
+        return np.zeros(len(nodes), np.bool_)
+    labelled, satisfied = np.ones((2, len(nodes)), np.bool_)
+    counts = matching_pods(nodes, holds, *(rule.pods for rule in required.affinity))
     anywhere = False
     for rule in required.affinity:
-        counts = matching_pods(nodes, *(each.pods for each in required.affinity))
         present = in_domain(nodes, rule.topology_key, counts) > 0
         labelled &= has_label(nodes, rule.topology_key)
-        accompanied &= present
+        satisfied &= present
         anywhere = anywhere or bool(present.any())
-    return ~labelled if required.may_be_first and not anywhere else ~accompanied
+    return ~labelled if required.may_be_first and not anywhere else ~satisfied
+
+
+def _counted(weight: int) -> frozenset[HoldKind]:
+    """Every hold repels, but only a pod that is being bound attracts."""
+    return BINDING_HOLDS if weight > 0 else ALL_HOLDS
 
 
 def _outward_terms(shape: Shape) -> Iterator[WeightedTerm]:
@@ -199,5 +221,5 @@ def _terms_on(row: NodeRow) -> frozenset[WeightedTerm]:
     return frozenset(term for shape in shapes for term in _outward_terms(shape))
 
 
-def _holders(row: NodeRow, term: WeightedTerm) -> int:
-    return sum(term in _outward_terms(pod.shape) for pod in row.pods)
+def _pods_with_term(row: NodeRow, term: WeightedTerm) -> int:
+    return sum(term in _outward_terms(pod.shape) for pod in pods_on(row, _counted(term[0])))

@@ -1,9 +1,17 @@
-"""Counting the pods that a selector picks, by node and by topology domain."""
+"""Counts the pods that a selector picks, by node and by topology domain."""
+
+from collections.abc import Iterable
 
 from msgspec import Struct
 
-from muster.framework import Counts, Mask, NodeRow, Nodes, Pod
+from muster.framework import Counts, HoldKind, Mask, NodeRow, Nodes, Pod
 from muster.model.selectors import LabelSelector
+
+# The kinds of hold whose pods are counted, beside the pods that are bound or on the draft.
+# Every hold repels. None may satisfy a rule, since its pod may never be bound.
+ALL_HOLDS = frozenset(HoldKind)
+BINDING_HOLDS = frozenset([HoldKind.BINDING])
+NO_HOLDS: frozenset[HoldKind] = frozenset()
 
 
 class PodFilter(Struct, frozen=True, cache_hash=True):
@@ -20,9 +28,14 @@ class PodFilter(Struct, frozen=True, cache_hash=True):
         )
 
 
-def matching_pods(nodes: Nodes, *filters: PodFilter) -> Counts:
+def pods_on(row: NodeRow, holds: frozenset[HoldKind]) -> Iterable[Pod]:
+    """The pods that are assigned to a node, and those of some kinds of hold."""
+    return (*row.assigned, *(hold.pod for hold in row.holds.values() if hold.kind in holds))
+
+
+def matching_pods(nodes: Nodes, holds: frozenset[HoldKind], *filters: PodFilter) -> Counts:
     """For each node, how many of its pods pass all the filters."""
-    return nodes.measure(_count, filters)
+    return nodes.measure(_count, holds, filters)
 
 
 def has_label(nodes: Nodes, key: str) -> Mask:
@@ -34,5 +47,5 @@ def in_domain(nodes: Nodes, key: str, counts: Counts) -> Counts:
     return nodes.label(key).total(counts) * has_label(nodes, key)
 
 
-def _count(row: NodeRow, filters: tuple[PodFilter, ...]) -> int:
-    return sum(all(each.matches(pod) for each in filters) for pod in row.pods)
+def _count(row: NodeRow, holds: frozenset[HoldKind], filters: tuple[PodFilter, ...]) -> int:
+    return sum(all(each.matches(pod) for each in filters) for pod in pods_on(row, holds))

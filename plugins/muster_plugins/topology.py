@@ -17,7 +17,8 @@ class Topology(Plugin):
 
     def on_plugin_init(self, framework: Framework) -> None:
         framework.add_node_subset_fn(_subsets)
-        framework.wake_on(Change.NODE_LABELS | Change.NODE_REMOVED | Change.POD_RELEASED)
+        nodes = Change.NODE_ADDED | Change.NODE_REMOVED | Change.NODE_LABELS
+        framework.wake_on(nodes | Change.POD_RELEASED)
 
 
 def _subsets(demand: Demand, room: Room) -> Iterator[Subset] | None:
@@ -54,19 +55,19 @@ class _Chooser:
 
     def subsets(self) -> Iterator[Subset]:
         outer, demand = self._outer, self._demand
-        open_to_it = outer.exists.nonzero()[0]
+        candidates = outer.exists.nonzero()[0]
         if outer.bound.any():
-            open_to_it = np.array([outer.bound.argmax()])
-        members = outer.members[open_to_it]
+            candidates = np.array([outer.bound.argmax()])
+        members = outer.members[candidates]
         # Room for every member comes before tightness.
-        order = np.lexsort((outer.places[open_to_it], -members))
-        fitting = open_to_it[order][members[order] >= max(demand.needed, 1)].tolist()
+        order = np.lexsort((outer.places[candidates], -members))
+        fitting = candidates[order][members[order] >= max(demand.needed, 1)].tolist()
         if self._inner is not None:
             yield from self._compact(self._inner, fitting)
         for code in fitting:
             yield self._subset(code, rank=len(self._room.nodes) + 1)
         if len(fitting) != 1:  # The last one is what a refusal describes: the roomiest.
-            roomiest = open_to_it[members.argmax()] if open_to_it.size else None
+            roomiest = candidates[members.argmax()] if candidates.size else None
             yield self._subset(roomiest, rank=len(self._room.nodes) + 2)
 
     def _compact(self, inner: _Domains, fitting: list[int]) -> Iterator[Subset]:
@@ -90,7 +91,7 @@ class _Chooser:
     def _fewest(self, inner: _Domains, usable: Mask) -> tuple[Counts, int]:
         """Domains in the order in which to take them, and how many of them should do.
 
-        Those that it is in already come first, then the roomiest, and last the tightest that
+        Those that the gang is in already come first, then the roomiest, and last the tightest that
         takes what is left.
         """
         codes = (usable & ((inner.members > 0) | (inner.bound > 0))).nonzero()[0]

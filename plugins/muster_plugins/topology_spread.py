@@ -1,4 +1,9 @@
-"""Topology spread constraints."""
+"""Topology spread constraints.
+
+A hold adds to its own domain's count, but never raises the minimum that other domains are held to.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -7,6 +12,7 @@ from muster.framework import (
     Counts,
     Depends,
     Framework,
+    HoldKind,
     Mask,
     Nodes,
     Plugin,
@@ -16,11 +22,19 @@ from muster.framework import (
 )
 from muster.model.constraints import SpreadConstraint
 from muster_plugins.node_affinity import selected_by
-from muster_plugins.pod_selection import PodFilter, has_label, in_domain, matching_pods
+from muster_plugins.pod_selection import (
+    ALL_HOLDS,
+    NO_HOLDS,
+    PodFilter,
+    has_label,
+    in_domain,
+    matching_pods,
+)
 from muster_plugins.taints import has_untolerated_taint
 
 _REASON = "node(s) didn't match pod topology spread constraints"
 _PENALTY_PER_POD = 200.0
+_NO_DOMAIN = [2**31] * 2  # Stand in for the two least counts where there are fewer domains.
 
 
 class TopologySpread(Plugin):
@@ -52,12 +66,17 @@ def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
     everywhere, constraints = nodes.snapshot.nodes, _constraints(pod, required=True)
     labelled = _labelled(everywhere, constraints)
     skewed = np.zeros(len(everywhere), np.bool_)
-    for constraint in constraints:
-        eligible = labelled & _eligible(pod, constraint, everywhere)
-        counts = _domain_counts(pod, constraint, everywhere, eligible)
-        domains = np.unique(everywhere.label(constraint.topology_key).codes[eligible])
-        least = counts[eligible].min() if len(domains) >= constraint.min_domains else 0
-        skewed |= counts + _counts_itself(pod, constraint) - least > constraint.max_skew
+    for constraint, eligible in _eligible(pod, constraints, everywhere, labelled):
+        counts = _domain_counts(pod, constraint, everywhere, eligible, ALL_HOLDS)
+        assigned = _domain_counts(pod, constraint, everywhere, eligible, NO_HOLDS)
+        _, firsts = np.unique(
+            everywhere.label(constraint.topology_key).codes[eligible], return_index=True
+        )
+        skew = counts + _counts_itself(pod, constraint)
+        if len(firsts) >= constraint.min_domains:
+            least, second = np.sort(np.append(assigned[eligible][firsts], _NO_DOMAIN))[:2]
+            skew -= np.minimum(counts, np.where(assigned == least, second, least))
+        skewed |= skew > constraint.max_skew
     return {
         f"{_REASON} (missing required label)": ~labelled[nodes.rows],
         _REASON: (skewed & labelled)[nodes.rows],
@@ -68,9 +87,8 @@ def _scores(pod: Pod, nodes: Nodes) -> Scores:
     everywhere, constraints = nodes.snapshot.nodes, _constraints(pod, required=False)
     labelled = _labelled(everywhere, constraints)
     crowding = np.zeros(len(everywhere))
-    for constraint in constraints:
-        eligible = labelled & _eligible(pod, constraint, everywhere)
-        crowding += _domain_counts(pod, constraint, everywhere, eligible)
+    for constraint, eligible in _eligible(pod, constraints, everywhere, labelled):
+        crowding += _domain_counts(pod, constraint, everywhere, eligible, ALL_HOLDS)
     crowding[~labelled] = crowding.max(initial=0) + 1
     return crowding[nodes.rows] * -_PENALTY_PER_POD
 
@@ -82,22 +100,27 @@ def _labelled(nodes: Nodes, constraints: list[SpreadConstraint]) -> Mask:
     return mask
 
 
-def _eligible(pod: Pod, constraint: SpreadConstraint, nodes: Nodes) -> Mask:
-    mask = np.ones(len(nodes), np.bool_)
-    if constraint.honours_node_affinity:
-        mask &= selected_by(pod, nodes)
-    if constraint.honours_taints:
-        mask &= ~has_untolerated_taint(pod, nodes)
-    return mask
+def _eligible(
+    pod: Pod, constraints: list[SpreadConstraint], nodes: Nodes, labelled: Mask
+) -> Iterator[tuple[SpreadConstraint, Mask]]:
+    """Each constraint, with the nodes that it counts."""
+    selected = selected_by(pod, nodes)
+    honours_taints = any(each.honours_taints for each in constraints)
+    tolerated = ~has_untolerated_taint(pod, nodes) if honours_taints else labelled
+    for constraint in constraints:
+        mask = labelled & selected if constraint.honours_node_affinity else labelled
+        yield constraint, mask & tolerated if constraint.honours_taints else mask
 
 
-def _domain_counts(pod: Pod, constraint: SpreadConstraint, nodes: Nodes, eligible: Mask) -> Counts:
+def _domain_counts(
+    pod: Pod, constraint: SpreadConstraint, nodes: Nodes, eligible: Mask, holds: frozenset[HoldKind]
+) -> Counts:
     # Here, unlike anywhere else, an empty selector matches no pod.
     selector = (
         constraint.selector if constraint.selector and constraint.selector.requirements else None
     )
     peers = PodFilter(selector, frozenset([pod.namespace]), counts_terminating=False)
-    return in_domain(nodes, constraint.topology_key, matching_pods(nodes, peers) * eligible)
+    return in_domain(nodes, constraint.topology_key, matching_pods(nodes, holds, peers) * eligible)
 
 
 def _counts_itself(pod: Pod, constraint: SpreadConstraint) -> bool:

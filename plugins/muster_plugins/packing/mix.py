@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeAlias
 
 from muster.framework import NodeRow, Pod
 from muster.model.constraints import Shape
-from muster.model.nodes import Node
 from muster.model.selectors import LabelSelector, NodeTerm
 from muster_plugins.packing.room import Need, need_of, whole_gpu_resources
 
 # These bound memory and work. Rarer kinds and older pods would barely move a score.
 _REMEMBERED_PODS = 10_000
 _MOST_KINDS = 64
+_MOST_EXPRESSIONS = 64  # Of a kind, whose node terms are checked whenever a node's pods change.
 # A new mix has every node scored again, so it is drawn up only when the sample has doubled or,
 # once that takes too long, after this many more pods.
 _MOST_PODS_BETWEEN_REVIEWS = 2_000
@@ -30,7 +30,7 @@ class Reach(NamedTuple):
         return (
             (not self.gpu_resource or self.gpu_resource in whole_gpu_resources(row))
             and self.selector.matches(row.node.labels)
-            and (self.terms is None or any(_matches(term, row.node) for term in self.terms))
+            and (self.terms is None or any(term.matches(row.node) for term in self.terms))
         )
 
 
@@ -75,12 +75,7 @@ class Arrivals:
 def _kind_of(shape: Shape) -> Kind | None:
     need = need_of(shape.requests)
     reach = Reach(need.gpu_resource, shape.node_selector, shape.required_nodes)
-    return Kind(need, reach) if need.wants_gpu else None
-
-
-def _matches(term: NodeTerm, node: Node) -> bool:
-    return (
-        bool(term.match_expressions or term.match_fields)
-        and all(each.accepts(node.labels.get(each.key)) for each in term.match_expressions)
-        and all(each.accepts(node.name) for each in term.match_fields)
+    complexity = sum(term.complexity for term in reach.terms or ()) + len(
+        reach.selector.requirements
     )
+    return Kind(need, reach) if need.wants_gpu and complexity <= _MOST_EXPRESSIONS else None

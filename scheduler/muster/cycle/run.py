@@ -2,27 +2,36 @@
 
 from collections.abc import Callable
 
-from muster.cycle.work import Resumable
-from muster.framework import Cause, Framework, Plan, Reason, Refusal, SchedulingContext
+from muster.cycle.explain.refusal import NO_ROOM
+from muster.cycle.work import OutOfBudgetError, Resumable
+from muster.framework import Cause, Change, Framework, Plan, Reason, Refusal, SchedulingContext
 from muster.framework.guard import PluginError
 
 _UNDECIDED = Cause(Reason.ERROR, "None of the configured actions tried to place this gang.")
+_OUT_OF_BUDGET = "Planning ran out of budget, so other gangs go first for now."
+_EVICTION_PAUSE_SECONDS = 60.0
 
 
 def run_cycle(
     framework: Framework, context: SchedulingContext, on_error: Callable[[PluginError], None]
 ) -> Resumable[Plan | Refusal]:
     """Run the actions in order. A failure is passed to `on_error`, and fails only this cycle."""
+    out_of_budget = False
     try:
         with framework.cycle(context):
             for name in framework.actions:
-                yield from _execute(framework, name, context)
+                try:
+                    yield from _execute(framework, name, context)
+                except OutOfBudgetError:
+                    out_of_budget = True  # A later action may still keep the gang's reservation.
                 plan = context.outcome
                 if isinstance(plan, Plan) and plan.complete and (plan.placements or not plan.rest):
                     break
     except PluginError as error:
         on_error(error)
         return Refusal(error.cause, back_off=True, retry=True)
+    if out_of_budget:
+        _back_off(context)
     return context.outcome or Refusal(_UNDECIDED)
 
 
@@ -37,6 +46,19 @@ def run_to_end(framework: Framework, context: SchedulingContext) -> Plan | Refus
         return outcome
 
 
+def _back_off(context: SchedulingContext) -> None:
+    """The cycle did not learn what would help, so any change may wake the gang."""
+    if context.outcome is None:
+        context.outcome = Refusal(NO_ROOM)
+    context.amend(
+        note=_OUT_OF_BUDGET,
+        wake_on=~Change.NONE,
+        back_off=True,
+        signature=None,
+        evict_after=context.now + _EVICTION_PAUSE_SECONDS,
+    )
+
+
 def _execute(framework: Framework, name: str, context: SchedulingContext) -> Resumable[None]:
     action = framework.actions[name]
     try:
@@ -47,7 +69,7 @@ def _execute(framework: Framework, name: str, context: SchedulingContext) -> Res
         finally:
             action.uninitialize()
         framework.check_outcome()
-    except PluginError:
+    except (PluginError, OutOfBudgetError):
         raise
     except (Exception, SystemExit) as error:
         raise PluginError(f"Action {name}", error) from error

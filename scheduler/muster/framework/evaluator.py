@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial, reduce
 from operator import or_
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,14 +19,16 @@ from muster.model.gpus import GPU, Cards
 from muster.model.pods import Pod
 from muster.model.profiles import requested_profiles
 
+T = TypeVar("T")
+
 Values: TypeAlias = NDArray[Any]
 Evaluate: TypeAlias = Callable[[Hook, Pod, Nodes], Values]
 
-_LEAST_MERIT = -1e300  # A score may be minus infinity too, but refuses no node.
+_LEAST_SCORE = -1e300  # A score may be minus infinity too, but refuses no node.
 
 
 class PodEvaluator:
-    """Judges nodes for a pod, and so for every pod with an equal `signature`."""
+    """Filters and scores nodes for a pod, and so for every pod with an equal `signature`."""
 
     def __init__(
         self, pod: Pod, hooks: Judging, results: Recent[Column], stopwatch: Stopwatch
@@ -34,7 +36,11 @@ class PodEvaluator:
         self.pod = pod
         self._hooks = hooks
         self._results = results
+        self._stopwatch = stopwatch
         self._call = stopwatch.call
+        self._load = pod.shape.complexity / 10  # Of one call to a hook, beside that of the nodes.
+        self._columns: dict[Hook, Column] = {}  # A key can be long, so it is looked up only once.
+        stopwatch.load += self._load
         self._predicates = self._applicable(hooks.predicates)
         self._scorers = self._applicable(hooks.scorers)
         declared = [depends for _, depends in self._predicates if depends]
@@ -44,12 +50,16 @@ class PodEvaluator:
         self.relaxes = any(each.relaxes for each in declared)
         # Equal for pods that the predicates cannot tell apart.
         self.signature: Hashable = pod.uid if opaque else tuple(self._predicates)
-        self._merits = self._merit_column()
+        self._combined = self._combined_column()
 
     def for_replica(self, pod: Pod) -> "PodEvaluator":
-        twin = object.__new__(PodEvaluator)
-        twin.__dict__ = self.__dict__ | {"pod": pod}
-        return twin
+        replica = object.__new__(PodEvaluator)
+        replica.__dict__ = self.__dict__ | {"pod": pod}
+        return replica
+
+    def local_signature(self) -> Hashable:
+        """Equal for pods that the predicates which read only one row cannot tell apart."""
+        return tuple(each for each in self._predicates if each[1] and each[1].scope <= Scope.ROW)
 
     def feasible(self, snapshot: Snapshot, within: Scope = Scope.CLUSTER) -> Mask:
         """The nodes that pass every predicate, or just those that look no further than `within`."""
@@ -57,18 +67,16 @@ class PodEvaluator:
         for hook, depends in self._predicates:
             if depends is None:
                 if within is Scope.CLUSTER and (rows := mask.nonzero()[0]).size:
-                    mask[rows] = self._call(
-                        hook.plugin, _passes, hook, self.pod, Nodes(snapshot, rows)
-                    )
+                    mask[rows] = self._evaluate(_passes, hook, Nodes(snapshot, rows))
             elif depends.scope <= within:
                 mask &= self._cached(hook, depends, snapshot, _passes)
         return mask
 
     def passes(self, snapshot: Snapshot, at: int, within: Scope = Scope.CLUSTER) -> bool:
-        """`feasible` for one node of a passing draft, which is not worth caching."""
+        """`feasible` for one node of a short-lived draft, whose rows are not worth caching."""
         node = Nodes(snapshot, np.array([at]))
         return all(
-            self._call(hook.plugin, _passes, hook, self.pod, node)[0]
+            self._passes(hook, depends, node)[0]
             for hook, depends in self._predicates
             if (depends.scope if depends else Scope.CLUSTER) <= within
         )
@@ -80,7 +88,7 @@ class PodEvaluator:
         result = np.zeros(len(rows))
         for hook, depends in self._scorers:
             if depends is None:
-                scores = self._call(hook.plugin, _scores, hook, self.pod, Nodes(snapshot, rows))
+                scores = self._evaluate(_scores, hook, Nodes(snapshot, rows))
             else:
                 scores = self._cached(hook, depends, snapshot, _scores)[rows]
             if hook.mapped and hook.plugin in self._hooks.reduce_fns:
@@ -88,16 +96,16 @@ class PodEvaluator:
             result += scores
         return result
 
-    def merits(self, snapshot: Snapshot) -> Scores:
+    def feasible_scores(self, snapshot: Snapshot) -> Scores:
         """Every node's score, or minus infinity where the pod may not go. Do not change it.
 
         Where no hook looks beyond one row, this is cached as a whole, so that placing a pod costs
         one look at the node that it changed.
         """
-        if self._merits is None:
-            return self._all_merits(snapshot)
-        column, epochs = self._merits
-        return column.read(snapshot.stamps, partial(self._merits_of, snapshot), epochs)
+        if self._combined is None:
+            return self._score_all(snapshot)
+        column, epochs = self._combined
+        return column.read(snapshot.stamps, partial(self._score_rows, snapshot), epochs)
 
     def cards(self, row: NodeRow) -> list[Cards]:
         """The cards that the pod could get on a node that it fits, the best choice first."""
@@ -120,16 +128,29 @@ class PodEvaluator:
         """
         reasons: Counter[str] = Counter()
         plugins = set()
-        for hook, _ in self._predicates:
+        for hook, depends in self._predicates:
             if not rows.size:
                 break
-            refused = self._call(hook.plugin, _refused, hook, self.pod, Nodes(snapshot, rows))
+            if depends and self._cached(hook, depends, snapshot, _passes)[rows].all():
+                continue
+            refused = self._evaluate(_refused, hook, Nodes(snapshot, rows))
             passed = _none_of(refused, len(rows))
             if not passed.all():
                 plugins.add(hook.plugin)
                 reasons += Counter({reason: int(mask.sum()) for reason, mask in refused.items()})
                 rows = rows[passed]
         return reasons, plugins
+
+    def node_refusers(self, snapshot: Snapshot) -> set[str]:
+        """The plugins that refuse some node whatever runs on it. A node counts for the first."""
+        plugins, left = set(), np.ones(len(snapshot), np.bool_)
+        for hook, depends in self._predicates:
+            if depends and depends.scope is Scope.NODE:
+                passed = self._cached(hook, depends, snapshot, _passes)
+                if (left & ~passed).any():
+                    plugins.add(hook.plugin)
+                    left &= passed
+        return plugins
 
     def load_sensitive_plugins(self) -> set[str]:
         """The plugins whose verdict on a node can change as pods are placed."""
@@ -139,7 +160,7 @@ class PodEvaluator:
             if depends is None or depends.scope > Scope.NODE
         }
 
-    def _merit_column(self) -> tuple[Column, Hashable] | None:
+    def _combined_column(self) -> tuple[Column, Hashable] | None:
         key: list[Hashable] = []
         epochs: list[Hashable] = []
         for hook, depends in (*self._predicates, *self._scorers):
@@ -149,27 +170,33 @@ class PodEvaluator:
             epochs.append(depends.epoch)
         return self._results[tuple(key)], tuple(epochs)
 
-    def _all_merits(self, snapshot: Snapshot) -> Scores:
-        merits, rows = np.full(len(snapshot), -np.inf), self.feasible(snapshot).nonzero()[0]
+    def _score_all(self, snapshot: Snapshot) -> Scores:
+        scores, rows = np.full(len(snapshot), -np.inf), self.feasible(snapshot).nonzero()[0]
         if rows.size:
-            merits[rows] = np.fmax(self.scores(snapshot, rows), _LEAST_MERIT)
-        return merits
+            scores[rows] = np.fmax(self.scores(snapshot, rows), _LEAST_SCORE)
+        return scores
 
-    def _merits_of(self, snapshot: Snapshot, rows: Rows) -> Scores:
+    def _score_rows(self, snapshot: Snapshot, rows: Rows) -> Scores:
         if len(rows) > FEW_ROWS:
-            return self._all_merits(snapshot)[rows]
+            return self._score_all(snapshot)[rows]
         nodes, passed = Nodes(snapshot, rows), None
         for hook, depends in self._predicates:
-            if depends and depends.scope is Scope.NODE:
-                mask = self._cached(hook, depends, snapshot, _passes)[rows]
-            else:
-                mask = self._call(hook.plugin, _passes, hook, self.pod, nodes)
+            mask = self._passes(hook, depends, nodes)
             passed = mask if passed is None else passed & mask
         scores = np.zeros(len(rows))
         if passed is None or np.count_nonzero(passed):
             for hook, _ in self._scorers:
-                scores += self._call(hook.plugin, _scores, hook, self.pod, nodes)
-        return np.where(passed is None or passed, np.fmax(scores, _LEAST_MERIT), -np.inf)
+                scores += self._evaluate(_scores, hook, nodes)
+        return np.where(passed is None or passed, np.fmax(scores, _LEAST_SCORE), -np.inf)
+
+    def _passes(self, hook: Hook, depends: Depends | None, nodes: Nodes) -> Mask:
+        if depends and depends.scope is Scope.NODE:
+            return self._cached(hook, depends, nodes.snapshot, _passes)[nodes.rows]
+        return self._evaluate(_passes, hook, nodes)
+
+    def _evaluate(self, evaluate: Callable[[Hook, Pod, Nodes], T], hook: Hook, nodes: Nodes) -> T:
+        self._stopwatch.load += self._load + len(nodes.rows) / 200
+        return self._call(hook.plugin, evaluate, hook, self.pod, nodes)
 
     def _applicable(self, hooks: list[Hook]) -> list[tuple[Hook, Depends | None]]:
         result: list[tuple[Hook, Depends | None]] = []
@@ -190,9 +217,11 @@ class PodEvaluator:
         self, hook: Hook, depends: Depends, snapshot: Snapshot, evaluate: Evaluate
     ) -> Values:
         def compute(rows: Rows) -> Values:
-            return self._call(hook.plugin, evaluate, hook, self.pod, Nodes(snapshot, rows))
+            return self._evaluate(evaluate, hook, Nodes(snapshot, rows))
 
-        column = self._results[hook, depends.key, depends.scope, depends.domain]
+        if (column := self._columns.get(hook)) is None:
+            key = hook, depends.key, depends.scope, depends.domain
+            column = self._columns[hook] = self._results[key]
         if depends.scope is Scope.NODE:
             return column.read(snapshot.table.node_stamps, compute, depends.epoch)
         if depends.scope <= Scope.ROW:

@@ -1,4 +1,4 @@
-"""The border to plugin code: every call across it is timed, and its failure gets a name."""
+"""The border to plugin code: every call is timed, and a failure names the plugin."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -32,15 +32,17 @@ class _Stage(NamedTuple):
 
 
 class Stopwatch:
-    """Plain timings of the current cycle, by an injected clock that counts nanoseconds."""
+    """The current cycle's timings, by an injected clock of nanoseconds, and its counts of work."""
 
     def __init__(self, clock: Callable[[], int]) -> None:
         self._clock = clock
-        self.stages: dict[str, tuple[int, int]] = {}
-        self.plugin_ns: dict[str, int] = defaultdict(int)
+        self.reset()
 
     def reset(self) -> None:
-        self.stages, self.plugin_ns = {}, defaultdict(int)
+        self.stages: dict[str, tuple[int, int]] = {}
+        self.plugin_ns: dict[str, int] = defaultdict(int)
+        self.steps = 0  # Taken from the cycle's budget.
+        self.load = 0.0  # Work since the cycle last yielded, in tenths of a millisecond.
 
     def stage(self, name: str) -> "_Stage":
         """A stage that is entered again lasts from its first start to its last end."""

@@ -25,7 +25,7 @@ class Change(Flag):
 
 
 class Scope(IntEnum):
-    """How much of the cluster a hook reads to judge one node."""
+    """How much of the cluster a hook reads to filter or score one node."""
 
     NODE = auto()  # The Node object alone.
     ROOM = auto()  # That, and how much of each resource is free on it.
@@ -41,5 +41,5 @@ class Depends(Struct, frozen=True):
     key: Hashable = None  # What it reads from the pod. Pods with equal keys share results.
     domain: str = ""  # The node label, for Scope.DOMAIN.
     epoch: Hashable = None  # Stands for all else that it reads. A new value discards every result.
-    # Whether placing another member can make a predicate accept a node that it refuses now.
+    # Whether placing another member can make the predicate accept a node that it refuses now.
     relaxes: bool = False

@@ -19,17 +19,17 @@ class Subset(Struct, frozen=True, eq=False):
 
 
 class Room:
-    """How many of a gang's members could go where, by resources. It is worked out when read."""
+    """How many of a gang's members could go where, by resources, worked out when first read."""
 
     def __init__(
         self,
         nodes: Nodes,
-        survey: Callable[[], Sequence[tuple[Counts, int]]],
+        count_room: Callable[[], Sequence[tuple[Counts, int]]],
         usable: Mask | None = None,
     ) -> None:
-        """`survey` gives, for each kind of member, how many fit each node and how many exist."""
+        """`count_room` gives, for each pod set, how many members fit each node, and exist."""
         self.nodes = nodes
-        self._survey = survey
+        self._count_room = count_room
         self._usable = usable
 
     def within(self, usable: Mask) -> "Room":
@@ -49,4 +49,4 @@ class Room:
     @cached_property
     def _kinds(self) -> Sequence[tuple[Counts, int]]:
         usable = True if self._usable is None else self._usable
-        return [(fits * usable, count) for fits, count in self._survey()]
+        return [(fits * usable, count) for fits, count in self._count_room()]

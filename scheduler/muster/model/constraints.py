@@ -27,11 +27,6 @@ class HostPort(Struct, frozen=True):
     protocol: str
     address: str
 
-    def clashes(self, other: "HostPort") -> bool:
-        return (self.number, self.protocol) == (other.number, other.protocol) and (
-            self.address == other.address or ANY_ADDRESS in (self.address, other.address)
-        )
-
 
 class PodTerm(Struct, frozen=True, cache_hash=True):
     """An inter-pod affinity term, with its default namespace and label keys filled in."""
@@ -81,6 +76,15 @@ class Shape(Struct, frozen=True, cache_hash=True):
     def kubernetes_requests(self) -> dict[str, int]:
         """The requests as the kubelet and ResourceQuotas count them, with every size of slice."""
         return dict(self.requests + self.all_slices)
+
+    @property
+    def complexity(self) -> int:
+        """Roughly what it costs to check the constraints once, counted in node expressions."""
+        terms = [*(self.required_nodes or ()), *(term for _, term in self.preferred_nodes)]
+        pod_terms = self.affinity, self.anti_affinity, self.preferred_pods, self.spread
+        simple = self.node_selector.requirements, self.tolerations, self.host_ports, self.claims
+        nodes = sum([term.complexity for term in terms])
+        return nodes + sum(map(len, simple)) + 20 * sum(map(len, pod_terms))
 
     @property
     def has_pod_terms(self) -> bool:

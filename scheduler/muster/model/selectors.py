@@ -5,10 +5,12 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from muster.model.nodes import Node
+
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
-def _integer(text: str | None) -> int | None:
+def integer(text: str | None) -> int | None:
     if text is None or not _INTEGER.fullmatch(text) or not -(2**63) <= int(text) < 2**63:
         return None
     return int(text)
@@ -21,6 +23,12 @@ class Requirement(Struct, frozen=True):
     operator: str
     values: tuple[str, ...] = ()
 
+    @property
+    def bound(self) -> int | None:
+        """The number that a well-formed Gt or Lt compares with."""
+        compares = self.operator in ("Gt", "Lt") and len(self.values) == 1
+        return integer(self.values[0]) if compares else None
+
     def accepts(self, value: str | None) -> bool:
         """Whether a label with this value, or None for no such label, passes."""
         match self.operator, self.values:
@@ -32,8 +40,8 @@ class Requirement(Struct, frozen=True):
                 return value is not None
             case "DoesNotExist", ():
                 return value is None
-            case "Gt" | "Lt", (limit,):
-                number, bound = _integer(value), _integer(limit)
+            case "Gt" | "Lt", _:
+                number, bound = integer(value), self.bound
                 if number is None or bound is None:
                     return False
                 return number > bound if self.operator == "Gt" else number < bound
@@ -54,3 +62,23 @@ class NodeTerm(Struct, frozen=True, rename="camel"):
 
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
+
+    @property
+    def can_match(self) -> bool:
+        """False if the term is empty, or selects by any field but a single name."""
+        fields = self.match_fields
+        well_formed = all(each.key == "metadata.name" and len(each.values) == 1 for each in fields)
+        return well_formed and bool(self.match_expressions or fields)
+
+    @property
+    def complexity(self) -> int:
+        requirements = self.match_expressions + self.match_fields
+        return 1 + sum(1 + len(each.values) // 50 for each in requirements)
+
+    def matches(self, node: Node) -> bool:
+        """For one node. The `nodeaffinity` plugin applies the same rules to arrays of nodes."""
+        return (
+            self.can_match
+            and all(each.accepts(node.labels.get(each.key)) for each in self.match_expressions)
+            and all(each.accepts(node.name) for each in self.match_fields)
+        )

@@ -18,7 +18,7 @@ class Reach(Struct, frozen=True, cache_hash=True):
         return Reach(self.clauses + other.clauses)
 
     def includes(self, node: Node) -> bool:
-        return all(any(_matches(term, node) for term in clause) for clause in self.clauses)
+        return all(any(term.matches(node) for term in clause) for clause in self.clauses)
 
 
 class VolumeRequest(Struct, frozen=True, cache_hash=True):
@@ -114,11 +114,3 @@ class Attachment(StorageEntry, frozen=True):
     node: str
     driver: str
     volume: str  # Empty for a volume that a pod declares inline.
-
-
-def _matches(term: NodeTerm, node: Node) -> bool:
-    return (
-        bool(term.match_expressions or term.match_fields)
-        and LabelSelector(term.match_expressions).matches(node.labels)
-        and LabelSelector(term.match_fields).matches({"metadata.name": node.name})
-    )

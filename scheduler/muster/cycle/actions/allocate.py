@@ -1,16 +1,16 @@
-"""The `allocate` action: place a gang in the room that is free, or held by a worse rank."""
+"""The `allocate` action: places a gang in room that is free, or that a lower-ranked gang holds."""
 
 from collections.abc import Iterator
 from typing import Annotated
 
 from msgspec import Meta, structs
 
-from muster.cycle.explain.refusal import explain
-from muster.cycle.placement.greedy import fill, fill_in_vain
+from muster.cycle.explain.refusal import NO_ROOM, explain, wake_hints
+from muster.cycle.placement.greedy import fill, fill_if_hopeless
 from muster.cycle.placement.placeholders import place_placeholders
 from muster.cycle.placement.problem import Layout, PlacementProblem
 from muster.cycle.placement.search import Failure, search
-from muster.cycle.placement.subsets import confinements
+from muster.cycle.placement.subsets import choices
 from muster.cycle.work import Resumable
 from muster.framework import (
     Action,
@@ -21,7 +21,6 @@ from muster.framework import (
     Framework,
     Options,
     Plan,
-    Reason,
     Refusal,
     SchedulingContext,
     Scope,
@@ -39,8 +38,7 @@ _MORE_ROOM = (
     | Change.NODE_LABELS
 )
 _MORE_QUOTA = Change.POD_RELEASED | Change.QUOTA
-_UNITS_FOR_SUBSETS = 20_000
-_NO_ROOM = Cause(Reason.UNSCHEDULABLE, "There is no room.")
+_STEPS_FOR_SUBSETS = 20_000
 
 
 class _Options(Options, frozen=True):
@@ -62,28 +60,29 @@ class Allocate(Action):
                 context.outcome = Refusal(demand.over[0].cause(demand.cost), _MORE_QUOTA)
                 return
         problem = PlacementProblem(framework, context)
+        problem.work.grant(self._search_budget)
         with framework.stopwatch.stage("pre-predicate"):
             yield from problem.sort_members()
 
         outcome = yield from self._plan(framework, problem, context.snapshot)
-        roomiest = problem.confinement
-        # Room that others hold is the last resort: first what is only lent, then what is taken.
-        lent = context.backfill
-        # A running gang's plan for its `minResources` never fails. It only comes up short.
-        announces = any(demand.min_resources and demand.started for demand in context.demands)
-        for taken, worth_a_try in (((), lent), (context.displaceable, context.displaceable)):
-            if worth_a_try and (isinstance(outcome, Refusal) or announces):
-                roomier = context.snapshot.without(lent + taken)
-                bolder = yield from self._plan(framework, problem, roomier, explains=False)
-                if isinstance(bolder, Plan):
-                    if isinstance(outcome, Refusal) or _extent(bolder) > _extent(outcome):
-                        flags = {"displaces": bool(taken), "backfills": bool(lent)}
-                        outcome = structs.replace(bolder, **flags)
+        roomiest = problem.subsets
+        # Room that others hold is the last resort: first by backfill, then by displacing them.
+        backfill, displaceable = context.backfill, context.displaceable
+        # A running gang's plan for its `minResources` never fails, but may come up short.
+        may_grow = any(demand.min_resources and demand.started for demand in context.demands)
+        for displaced, gain in (((), backfill), (displaceable, displaceable)):
+            if gain and (isinstance(outcome, Refusal) or may_grow):
+                roomier = context.snapshot.without(backfill + displaced)
+                other = yield from self._plan(framework, problem, roomier, explains=False)
+                if isinstance(other, Plan):
+                    if isinstance(outcome, Refusal) or _extent(other) > _extent(outcome):
+                        flags = {"displaces": bool(displaced), "backfills": bool(backfill)}
+                        outcome = structs.replace(other, **flags)
                 elif isinstance(outcome, Refusal):
-                    outcome = structs.replace(outcome, wake_on=outcome.wake_on | bolder.wake_on)
+                    outcome = structs.replace(outcome, wake_on=outcome.wake_on | other.wake_on)
         if isinstance(outcome, Refusal) and context.holds_partial:
-            problem.confinement = roomiest
-            outcome = yield from _gather(problem, context.snapshot, outcome)
+            problem.subsets = roomiest
+            outcome = yield from _partial_plan(problem, context.snapshot, outcome)
         context.outcome = outcome
 
     def _plan(
@@ -94,87 +93,94 @@ class Allocate(Action):
         *,
         explains: bool = True,
     ) -> Resumable[Plan | Refusal]:
-        """The first plan in any subset of the nodes. The problem stays confined to the last."""
-        last_unit, gave_up = problem.units + self._search_budget + _UNITS_FOR_SUBSETS, False
-        for choice in confinements(framework, problem, snapshot):
-            problem.confinement = choice
-            if spent := bool(choice) and problem.units > last_unit:
-                problem.loosen()
+        """The first plan in any subset of the nodes. The problem keeps the last subset tried."""
+        work, gave_up, wake_on = problem.work, False, Change.NONE
+        last_step = work.steps + self._search_budget + _STEPS_FOR_SUBSETS
+        for choice in choices(framework, problem, snapshot):
+            if choice is None:
+                yield
+                continue
+            problem.subsets = choice
+            if is_last := bool(choice) and work.steps > last_step:
+                problem.widen_subsets()
             layout, failure = yield from self._place(framework, problem, snapshot)
-            outcome = None if failure else _complete(framework, problem, layout)
+            outcome = None if failure else (yield from _complete(framework, problem, layout))
             if isinstance(outcome, Plan):
                 return outcome
-            gave_up |= spent or failure is Failure.OUT_OF_BUDGET
-            if spent:
+            wake_on |= outcome.wake_on if outcome else Change.NONE
+            gave_up |= is_last or failure is Failure.OUT_OF_BUDGET
+            if is_last:
                 break
-            yield from problem.spend(1)
-        if outcome or explains:
-            return outcome or explain(framework, problem, layout, gave_up=gave_up)
-        for pod_set in problem.pod_sets:
-            framework.predicate_failed_fns |= pod_set.evaluator.load_sensitive_plugins()
-        return framework.refusal(_NO_ROOM)
+            yield from work.spend(1)
+        if isinstance(outcome, Refusal):
+            refusal = outcome
+        elif explains:
+            refusal = yield from explain(framework, problem, layout, gave_up=gave_up)
+        else:
+            refusal = Refusal(NO_ROOM, (yield from wake_hints(framework, problem)))
+        return structs.replace(refusal, wake_on=refusal.wake_on | wake_on)
 
     def _place(
         self, framework: Framework, problem: PlacementProblem, snapshot: Snapshot
     ) -> Resumable[tuple[Layout, Failure | None]]:
         with framework.stopwatch.stage("place"):
             start = problem.start(snapshot)
-            layout = fill_in_vain(problem, start) or (
-                yield from fill(problem, start, problem.sizes)
-            )
-        if problem.unmet(layout.counts):
-            found = yield from self._try_harder(framework, problem, snapshot)
+            layout = yield from fill_if_hopeless(problem, start)
+            layout = layout or (yield from fill(problem, start, problem.sizes))
+        if not problem.meets_quorum(layout.counts):
+            found = yield from self._search(framework, problem, start)
             if isinstance(found, Failure):
                 return layout, found
             layout = yield from fill(problem, found, problem.sizes)
-        if problem.confinement:
-            problem.loosen()
+        if problem.subsets:
+            problem.widen_subsets()
             layout = yield from fill(problem, layout, problem.sizes)
         return layout, None
 
-    def _try_harder(
-        self, framework: Framework, problem: PlacementProblem, snapshot: Snapshot
+    def _search(
+        self, framework: Framework, problem: PlacementProblem, start: Layout
     ) -> Resumable[Layout | Failure]:
         greedy_is_optimal = len(problem.pod_sets) == 1 and problem.scope <= Scope.ROW
-        if greedy_is_optimal or problem.unmet(problem.sizes):
+        if greedy_is_optimal or not problem.meets_quorum(problem.sizes):
             return Failure.NO_ROOM
         with framework.stopwatch.stage("search"):
-            start, quorum = problem.start(snapshot), problem.lightest_quorum()
-            if quorum != problem.sizes:
+            if (quorum := problem.easiest_quorum()) != problem.sizes:
                 layout = yield from fill(problem, start, quorum)
-                if problem.unmet(layout.counts) is None:
+                if problem.meets_quorum(layout.counts):
                     return layout
             return (yield from search(problem, start, self._search_budget))
 
 
-def _complete(framework: Framework, problem: PlacementProblem, layout: Layout) -> Plan | Refusal:
-    """The plan for a layout that has every quorum, if what the gangs announce fits as well."""
-    announces = any(demand.min_resources for demand in framework.context.demands)
-    rest, reservations = None, []
+def _complete(
+    framework: Framework, problem: PlacementProblem, layout: Layout
+) -> Resumable[Plan | Refusal]:
+    """The plan for a layout that meets the quorum, if the gangs' `minResources` fit as well."""
+    has_min_resources = any(demand.min_resources for demand in framework.context.demands)
+    rest = None
     if problem.rejected or layout.counts != problem.sizes:
-        rest = explain(framework, problem, layout)
-        if not layout.draft.placed and not announces:
+        rest = yield from explain(framework, problem, layout)
+        if not layout.draft.placed and not has_min_resources:
             return rest
-    if announces:
-        with framework.stopwatch.stage("reserve"):
-            reserved = place_placeholders(problem, framework, layout.draft)
-        if isinstance(reserved, Cause):
-            return Refusal(reserved, _MORE_ROOM)
-        reservations = reserved
-    return Plan(framework.bind_contexts(layout.draft), tuple(reservations), rest)
+    if not has_min_resources:
+        return Plan(framework.bind_contexts(layout.draft), rest=rest)
+    with framework.stopwatch.stage("reserve"):
+        placeholders = yield from place_placeholders(framework, problem, layout.draft)
+    if isinstance(placeholders, Cause):
+        return Refusal(placeholders, _MORE_ROOM | (yield from wake_hints(framework, problem)))
+    return Plan(framework.bind_contexts(layout.draft), placeholders, rest)
 
 
 def _extent(plan: Plan) -> tuple[int, int]:
     return len(plan.placements), sum(each.amount for each in plan.placeholders)
 
 
-def _gather(
+def _partial_plan(
     problem: PlacementProblem, snapshot: Snapshot, refusal: Refusal
 ) -> Resumable[Plan | Refusal]:
     """Hold what there is of the quorum, if only room keeps it from being complete."""
-    if problem.unmet(problem.sizes):
+    if not problem.meets_quorum(problem.sizes):
         return refusal
-    layout = yield from fill(problem, problem.start(snapshot), problem.lightest_quorum())
+    layout = yield from fill(problem, problem.start(snapshot), problem.easiest_quorum())
     draft = layout.draft
     places = tuple(BindContext(pod, draft.row(row).node.name) for pod, row in draft.placed)
     return Plan(places, rest=refusal, complete=False) if places else refusal

@@ -1,17 +1,17 @@
-"""The actions `preempt` and `reclaim`: evict only what lets the whole quorum start."""
+"""The actions `preempt` and `reclaim`, which evict only what lets the whole quorum start."""
 
 import math
 from bisect import bisect_left
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 from msgspec import structs
 
+from muster.cycle.explain.refusal import wake_hints
 from muster.cycle.placement.placeholders import place_placeholders
 from muster.cycle.placement.problem import PlacementProblem
 from muster.cycle.victims.allowances import Claim, EvictionAllowance, QuotaDebt, claim_on
-from muster.cycle.victims.search import Eviction, VictimSearch, cheapest
+from muster.cycle.victims.search import Eviction, VictimSearch
 from muster.cycle.work import Resumable
 from muster.framework import (
     Accounts,
@@ -143,61 +143,57 @@ def evict(
     Up to `most_extra` members above the quorum get places too, if all members are alike.
     """
     protects, now = context.now < lapse, context.now
-    ripe_at = {each: each.started_at + min_run_seconds for each in victims if not each.leaving}
-    young = {each for each, at in ripe_at.items() if protects and min_run_seconds and now < at}
+    evictable_at = {each: each.started_at + min_run_seconds for each in victims if not each.leaving}
+    young = {each for each, at in evictable_at.items() if protects and min_run_seconds and now < at}
     disruptions = context.occupancy.disruptions_allowed() if protects else None
     allowance = EvictionAllowance(context.accounts, disruptions, claims or {})
-    prices = {each: framework.price(each) for each in victims if each not in young}
 
     problem = PlacementProblem(framework, context)
     yield from problem.sort_members()
     snapshot = context.snapshot.without(context.displaceable)
-    victim_search, debt = (
-        VictimSearch(problem, snapshot, prices, allowance),
-        _debt(context, snapshot),
-    )
-    run = partial(
-        victim_search.run, debt, most_extra if len(problem.pod_sets) == 1 and not debt else 0
-    )
-    eviction = (
-        (yield from cheapest(framework, problem, victim_search.emptied, run)) if prices else None
-    )
-    if eviction and (plan := _plan(framework, context, problem, eviction)):
-        context.outcome = plan
-        return
+    search, debt = VictimSearch(problem, snapshot, allowance), _debt(context, snapshot)
+    yield from search.consider((v, framework.price(v)) for v in victims if v not in young)
+    if len(victims) > len(young):
+        extra = most_extra if len(problem.pod_sets) == 1 and not debt.debts else 0
+        eviction = yield from search.cheapest(framework, debt, extra)
+        if eviction and (plan := (yield from _plan(framework, problem, eviction))):
+            context.outcome = plan
+            return
+        # With the victims gone, other predicates may refuse than those that `allocate` met.
+        context.amend(wake_on=(yield from wake_hints(framework, problem)))
 
-    shielded = young or (protects and any(each.budgets for each in victims))
-    later = [*(ripe_at[each] for each in young), *([lapse] if shielded else [])]
+    protected = young or (protects and any(each.budgets for each in victims))
+    later = [*(evictable_at[each] for each in young), *([lapse] if protected else [])]
     context.amend(
         wake_on=_NEW_VICTIMS,
         retry_at=min(later, default=math.inf),
         evict_after=now + _PAUSE_SECONDS_PER_VICTIM * len(victims) if len(victims) > 100 else 0.0,
-        note=_note(bool(shielded), reclaims=claims is not None) if ripe_at else "",
+        note=_note(bool(protected), reclaims=claims is not None) if evictable_at else "",
     )
 
 
 def _plan(
-    framework: Framework, context: SchedulingContext, problem: PlacementProblem, eviction: Eviction
-) -> Plan | None:
+    framework: Framework, problem: PlacementProblem, eviction: Eviction
+) -> Resumable[Plan | None]:
     draft = eviction.layout.draft
-    reservations = place_placeholders(problem, framework, draft)
-    if isinstance(reservations, Cause):
+    placeholders = yield from place_placeholders(framework, problem, draft)
+    if isinstance(placeholders, Cause):
         return None
     pods = {c.pod.uid: c.pod for victim in eviction.victims for c in victim.charges}
     rest = None
     if problem.rejected or eviction.layout.counts != problem.sizes:
         cause = Cause(Reason.WAITING_FOR_VICTIMS, "The quorum of its gang is placed first.")
-        rest = Refusal(cause, retry_at=context.now)
+        rest = Refusal(cause, retry_at=framework.context.now)
     return Plan(
         framework.bind_contexts(draft),
-        tuple(reservations),
+        placeholders,
         rest,
         displaces=True,
         victims=tuple(pods.values()),
     )
 
 
-def _debt(context: SchedulingContext, snapshot: Snapshot) -> QuotaDebt | None:
+def _debt(context: SchedulingContext, snapshot: Snapshot) -> QuotaDebt:
     subtree = context.accounts.tree.subtree
     debts: list[tuple[frozenset[str] | None, dict[str, int]]] = [
         (frozenset(subtree(each.queue)), {each.resource: each.excess(demand.cost)})
@@ -207,12 +203,12 @@ def _debt(context: SchedulingContext, snapshot: Snapshot) -> QuotaDebt | None:
     if announced := total(demand.min_resources for demand in context.demands if not demand.started):
         free = {k: int(np.maximum(snapshot.nodes.free(k), 0).sum(dtype=float)) for k in announced}
         debts.append((None, dict(quota_cost(excess(announced, free), None))))
-    return QuotaDebt(tuple(debts)) if debts else None
+    return QuotaDebt(tuple(debts))
 
 
-def _note(shielded: bool, *, reclaims: bool) -> str:
+def _note(protected: bool, *, reclaims: bool) -> str:
     whom = "work on borrowed quota" if reclaims else "work of a lower priority"
     note = f"No node can be cleared for it by evicting {whom}"
-    if shielded:
+    if protected:
         return f"{note}, some of which a PodDisruptionBudget or the minimum run time protects."
     return f"{note}."

@@ -1,20 +1,21 @@
-"""The `reserve` action: a gang that smaller ones would keep overtaking has room set aside for it.
+"""The `reserve` action: reserves nodes for a gang that smaller ones would keep overtaking.
 
-Its members are held on the nodes that will drain first, on top of what still runs there. Others
-may use that room only if they will be gone before the gang's turn comes.
+The gang's members are held on the nodes that will drain first, on top of what still runs there.
+Other gangs may use that room only if they will be gone before this gang's turn comes.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Annotated, Self
+from collections.abc import Iterator
+from typing import Annotated
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from muster.cycle.actions.evict import evict, may_evict
 from muster.cycle.placement.problem import PlacementProblem
-from muster.cycle.placement.subsets import is_confined
-from muster.cycle.victims.search import Eviction, VictimSearch, cheapest
+from muster.cycle.placement.subsets import has_subsets
+from muster.cycle.victims.allowances import EvictionAllowance, QuotaDebt
+from muster.cycle.victims.search import Eviction, VictimSearch
 from muster.cycle.work import Resumable
 from muster.framework import (
     Action,
@@ -41,7 +42,7 @@ from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.resources import CPU, GPU, PODS, is_gpu, total
 
-# Once this share of a pool's nodes is set aside, no further gang joins in, as each idles room.
+# Once this share of a pool's nodes is reserved, no further gang joins in, as each idles room.
 _MOST_OF_A_POOL = 0.5
 _NEVER = 2**53
 _PAUSE_SECONDS = 60.0
@@ -51,13 +52,6 @@ _NOTE = "Room is being set aside for it as other work ends."
 class _Options(Options, frozen=True):
     max_idle_share: Annotated[float, Meta(ge=0, le=1)] = 1.0
     stall_time: str = "10m"
-
-
-class _Anything(Struct):
-    """Pods that are only waited for need nobody's leave."""
-
-    def after(self, victim: Victim, charges: Sequence[Charge]) -> Self:
-        return self
 
 
 class Reserve(Action):
@@ -83,36 +77,46 @@ class Reserve(Action):
             context.amend(note=_NOTE, retry_at=mine.review_at, keeps_reservation=True)
         elif now < context.reserve_after:
             context.amend(retry_at=context.reserve_after)
-        elif context.may_reserve and any(demand.needed for demand in context.demands):
+        elif any(demand.needed for demand in context.demands):
             with framework.stopwatch.stage("set aside"):
                 yield from self._reserve(framework, context)
 
     def _reserve(self, framework: Framework, context: SchedulingContext) -> Resumable[None]:
         problem = PlacementProblem(framework, context)
         yield from problem.sort_members()
-        snapshot, now, mine = (
-            context.snapshot.without(context.displaceable),
-            context.now,
-            context.reservation,
-        )
-        pool = np.zeros(len(snapshot), np.bool_)
-        for pod_set in problem.pod_sets:
-            pool |= pod_set.evaluator.feasible(snapshot, Scope.NODE) & _is_big_enough(
-                pod_set.evaluator.pod, snapshot
-            )
-        taken = np.zeros(len(snapshot), np.bool_)
-        taken[
-            [at for name in context.reserved_nodes if (at := snapshot.locate(name)) is not None]
-        ] = True
-        crowded = not mine and (taken & pool).sum() > _MOST_OF_A_POOL * pool.sum()
-        if crowded or not pool.any() or _has_nothing_smaller(problem, snapshot, pool):
+        pool = yield from _pool(problem, context.snapshot)
+        if pool is None or _has_nothing_smaller(problem, context.snapshot, pool):
+            return
+        taken = np.zeros(len(pool), np.bool_)
+        rows = map(context.snapshot.locate, context.reserved_nodes)
+        taken[[at for at in rows if at is not None]] = True
+        taken &= pool
+        crowded = not context.reservation and taken.sum() > _MOST_OF_A_POOL * pool.sum()
+        if crowded or not context.may_reserve:
+            context.amend(awaits_reservation=True)
             return
 
-        eviction = yield from _soonest(framework, problem, snapshot, pool & ~taken)
-        if eviction is None:
-            context.amend(reserve_after=now + _PAUSE_SECONDS if not taken.any() else 0.0)
-            return
-        places, idle = self._within_idle_cap(eviction, snapshot, pool, context)
+        snapshot = context.snapshot.without(context.displaceable)
+        if eviction := (yield from _soonest(framework, problem, snapshot, pool & ~taken)):
+            places, idle = self._within_idle_cap(eviction, snapshot, pool, context)
+            if places:
+                self._hold(context, eviction, places, idle)
+            else:
+                context.amend(awaits_reservation=bool(taken.any()))
+        elif taken.any() and (yield from _soonest(framework, problem, snapshot, pool)):
+            context.amend(awaits_reservation=True)
+        else:
+            context.amend(reserve_after=context.now + _PAUSE_SECONDS)
+
+    def _hold(
+        self,
+        context: SchedulingContext,
+        eviction: Eviction,
+        places: tuple[BindContext, ...],
+        idle: int,
+    ) -> None:
+        """Make or renew the reservation, unless its nodes have stopped draining."""
+        mine, now = context.reservation, context.now
         ends = [_end_of(victim.charges[0].pod, now) for victim in eviction.victims]
         start = max(ends, default=now) if _NEVER not in ends else None
         stalls = context.stalls
@@ -121,13 +125,13 @@ class Reserve(Action):
             context.amend(reserve_after=now + self._stall_seconds, stalled=True)
             context.amend(retry_at=now + self._stall_seconds)
             return
-        # After each stall it is more patient, or long jobs with no stated end would starve it.
+        # Each stall doubles the patience, or long jobs with no stated end would starve the gang.
         patience = min(self._stall_seconds * 2 ** min(stalls, 16), context.max_hold_seconds * 0.9)
         if mine and now < mine.review_at:
             review_at, idle = mine.review_at, mine.idle
         else:
             review_at = min(now + patience, start if start and start > now else math.inf)
-        if places and context.refusal:
+        if context.refusal:
             evictable = not mine and any(v.charges[0].pod.backfilled for v in eviction.victims)
             context.amend(note=_NOTE, retry_at=now + 1 if evictable else review_at)
             first = (mine and mine.first_start) or (None if start is None else (now, start))
@@ -176,38 +180,55 @@ def _soonest(
     ranked = np.lexsort((-room, np.where(room == 1, 0, np.where(ends < now, _NEVER, ends))))
     ranked = ranked[pool[ranked]]
     own = {pod_set.demand.gang for pod_set in problem.pod_sets}
-    few = 2 * sum(problem.lightest_quorum()) + 8
-    shortlists = few < len(ranked) and not is_confined(framework, problem)
+    few = 2 * sum(problem.easiest_quorum()) + 8
+    shortlists = few < len(ranked) and not (yield from has_subsets(framework, problem))
     for rows in [ranked[:few], ranked] if shortlists else [ranked]:
-        prices = {
-            Victim(
-                pod.gang_key, (Charge(pod, row.node.name, {}),), pod.queue, pod.priority, 0
-            ): Price((_end_of(pod, now),), 1)
+        # Pods that are only waited for are protected by no budget and no guarantee.
+        search = VictimSearch(
+            problem, snapshot, EvictionAllowance(framework.context.accounts, None)
+        )
+        yield from search.consider(
+            _waited_for(pod, row.node, now)
             for row in map(snapshot.row, rows.tolist())
             for pod in row.pods
-            # Other schedulers' pods count as permanent, and so do the gang's own.
-            if pod.queue and not pod.immune and pod.gang_key not in own
-        }
-        victim_search = VictimSearch(problem, snapshot, prices, _Anything())
+            if _will_end(pod) and pod.gang_key not in own
+        )
         problem.among = np.isin(nodes.rows, rows)
-        if eviction := (
-            yield from cheapest(framework, problem, victim_search.emptied, victim_search.run)
-        ):
+        if eviction := (yield from search.cheapest(framework, QuotaDebt())):
             return eviction
     return None
 
 
-def _is_big_enough(pod: Pod, snapshot: Snapshot) -> Mask:
-    nodes = snapshot.nodes
-    mask = np.ones(len(nodes), np.bool_)
-    for resource, amount in pod.requests.items():
-        mask &= nodes.allocatable(resource) >= amount
-    return mask
+def _waited_for(pod: Pod, node: Node, now: float) -> tuple[Victim, Price]:
+    victim = Victim(pod.gang_key, (Charge(pod, node.name, {}),), pod.queue, pod.priority, 0)
+    return victim, Price((_end_of(pod, now),), 1)
+
+
+def _pool(problem: PlacementProblem, snapshot: Snapshot) -> Resumable[Mask | None]:
+    """The nodes that are big enough for some member. None if, drained, they hold no quorum."""
+    nodes, pool, most = snapshot.nodes, np.zeros(len(snapshot), np.bool_), []
+    for pod_set in problem.pod_sets:
+        usable = pod_set.evaluator.feasible(snapshot, Scope.NODE)
+        pool |= usable & (pod_set.copies(nodes, NodeRow.capacity) > 0)
+        places = int(pod_set.copies(nodes, _free_once_drained)[usable].sum())
+        most.append(min(places, len(pod_set.members)))
+        yield from problem.work.spend(1)
+    return pool if problem.meets_quorum(most) else None
+
+
+def _will_end(pod: Pod) -> bool:
+    """Other schedulers' pods and DaemonSet pods count as permanent."""
+    return bool(pod.queue) and not pod.immune
+
+
+def _free_once_drained(row: NodeRow, resource: str) -> int:
+    return row.without_pods({pod.uid for pod in row.pods if _will_end(pod)}).free(resource)
 
 
 def _has_nothing_smaller(problem: PlacementProblem, snapshot: Snapshot, pool: Mask) -> bool:
     """A pod of one GPU gets the next that comes free anyway, unless slices compete for it."""
-    single = sum(problem.lightest_quorum()) == 1 and problem.pod_sets[-1].requests.get(GPU) == 1
+    quorum = problem.easiest_quorum()
+    single = sum(quorum) == 1 and problem.pod_sets[quorum.index(1)].requests.get(GPU) == 1
     return single and not snapshot.nodes.group(_is_sliced).among([True])[pool].any()
 
 
@@ -221,9 +242,9 @@ def _end_of(pod: Pod, now: float) -> float:
 
 
 def _last_end(row: NodeRow) -> int:
-    ours = (pod for pod in row.pods if pod.queue and not pod.immune)
+    ours = filter(_will_end, row.pods)
     return max((int(pod.deleted_at or pod.ends or _NEVER) for pod in ours), default=_NEVER)
 
 
 def _idle(row: NodeRow, resource: str) -> int:
-    return max(NodeRow.of(row.node, tuple(pod for pod in row.pods if pod.node)).free(resource), 0)
+    return max(row.without_pods(row.holds).free(resource), 0)

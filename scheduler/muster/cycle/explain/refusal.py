@@ -6,62 +6,82 @@ from collections.abc import Hashable
 from msgspec import structs
 
 from muster.cycle.explain.shortage import diagnose
-from muster.cycle.placement.problem import Layout, PlacementProblem, Quota
-from muster.framework import Framework, Refusal, Scope, Snapshot, Subset
+from muster.cycle.placement.problem import Layout, PlacementProblem, Shortfall
+from muster.cycle.work import Resumable
+from muster.framework import Change, Framework, Refusal, Scope, Snapshot, Subset
 from muster.framework.evaluator import PodEvaluator
 from muster.model.causes import Cause, Reason
 from muster.model.errors import quoted
 from muster.model.gangs import Dialect
+from muster.model.quorum import LEADERS
 
+NO_ROOM = Cause(Reason.UNSCHEDULABLE, "No places were found.")
 _NOT_OFFERED = "node(s) were not among those that a plugin chose for its gang"
 
 
 def explain(
     framework: Framework, problem: PlacementProblem, layout: Layout, *, gave_up: bool = False
-) -> Refusal:
+) -> Resumable[Refusal]:
     """Explain what `layout` leaves out, and say which changes could alter that."""
-    quota = problem.unmet(layout.counts)
-    stuck = [at for at, size in enumerate(problem.sizes) if layout.counts[at] < size]
-    if quota is not None and quota.filled(problem.sizes) < quota.count:
-        stuck = []  # No amount of room would make up for the rejected members.
-    if not stuck:
+    if problem.rejected and (
+        layout.counts == problem.sizes or not problem.meets_quorum(problem.sizes)
+    ):  # No amount of room would make up for the rejected members.
         return framework.refusal(problem.rejected[0][1])
 
-    reasons: dict[int, Counter[str]] = {}
-    for at in stuck:
-        reasons[at], plugins = _refusals(problem, problem.next_member(layout, at), layout.draft)
-        framework.predicate_failed_fns |= plugins
-    if len(problem.pod_sets) > 1 or problem.scope > Scope.ROW:
-        # With other nodes open to the members that were placed, the rest might have fitted.
-        for pod_set in problem.pod_sets:
-            framework.predicate_failed_fns |= _refusals(problem, pod_set.evaluator, layout.draft)[1]
-            framework.predicate_failed_fns |= pod_set.evaluator.load_sensitive_plugins()
+    # A lack of leaders is worth naming only if the gang has enough members otherwise.
+    short = min(problem.shortfalls(layout.counts), key=_lacks_leaders, default=None)
+    candidates = (*(short.pod_sets if short else ()), *range(len(problem.sizes)))
+    blocked = next(at for at in candidates if layout.counts[at] < problem.sizes[at])
+    member = problem.next_member(layout, blocked)
+    reasons, plugins = _refusals(problem, member, layout.draft)
+    framework.predicate_failed_fns |= plugins
 
-    blocked = next((at for at in stuck if quota is not None and at in quota.pod_sets), stuck[0])
-    message = _nodes_message(len(layout.draft), reasons[blocked])
-    topic = sorted(reasons[blocked])
-    if quota is not None and quota.demand.gang.dialect is not Dialect.NONE:
-        pod = problem.next_member(layout, blocked).pod
-        need = _gang_message(quota, layout, problem.confinement.get(quota.demand.gang), gave_up)
-        message = f"{need} For the next, {pod.name}: {message}"
-        topic += ["gave up" if gave_up else "quorum", quota.role]
-    if not gave_up and (shortage := diagnose(problem, layout, blocked, quota)):
+    message, topic = _nodes_message(len(layout.draft), reasons), sorted(reasons)
+    if short and short.demand.gang.dialect is not Dialect.NONE:
+        need = _gang_message(short, problem.subsets.get(short.demand.gang), gave_up)
+        message = f"{need} For the next, {member.pod.name}: {message}"
+        topic += ["gave up" if gave_up else "quorum", "/".join(short.path)]
+    if not gave_up and (shortage := (yield from diagnose(problem, layout, blocked, short))):
         message = f"{message} {shortage.message}"
         topic.append(shortage.topic)
     cause = Cause(Reason.UNSCHEDULABLE, message, topic=f"nodes: {', '.join(topic)}")
+    # Elsewhere, or with other places for the other members, other plugins may be in the way.
+    alone = len(problem.pod_sets) == 1 and problem.scope <= Scope.ROW and not problem.subsets
+    wake_on = yield from wake_hints(framework, problem, any_load=not alone)
     refusal = framework.refusal(cause)
     return structs.replace(
         refusal,
+        wake_on=wake_on,
         found=sum(layout.counts),
         back_off=refusal.back_off or gave_up,
         signature=_signature(framework, problem),
     )
 
 
+def wake_hints(
+    framework: Framework, problem: PlacementProblem, *, any_load: bool = True
+) -> Resumable[Change]:
+    """Every change that could open a node, in any subset, to any member.
+
+    With `any_load`, that covers each predicate that other pods on the nodes could make refuse.
+    """
+    for pod_set in problem.pod_sets:
+        evaluator = pod_set.evaluator
+        framework.predicate_failed_fns |= evaluator.node_refusers(framework.context.snapshot)
+        if any_load:
+            framework.predicate_failed_fns |= evaluator.load_sensitive_plugins()
+        yield from problem.work.spend(load=0.2)
+    return framework.refusal(NO_ROOM).wake_on | Change.NODE_ADDED
+
+
+def _lacks_leaders(short: Shortfall) -> bool:
+    return short.path[1:] == (LEADERS,)
+
+
 def _refusals(
     problem: PlacementProblem, evaluator: PodEvaluator, draft: Snapshot
 ) -> tuple[Counter[str], set[str]]:
-    subset = problem.confinement.get(evaluator.pod.gang_key)
+    subset = problem.subsets.get(evaluator.pod.gang_key)
     rows = draft.nodes.rows if subset is None else subset.nodes.nonzero()[0]
     reasons, plugins = evaluator.refusals(draft, rows)
     if subset is not None and len(rows) < len(draft):
@@ -78,12 +98,13 @@ def _nodes_message(node_count: int, reasons: Counter[str]) -> str:
     return f"0/{node_count} nodes are available: {', '.join(counted)}."
 
 
-def _gang_message(quota: Quota, layout: Layout, subset: Subset | None, gave_up: bool) -> str:
-    more = "more " if quota.demand.started else ""
-    members = "member" if quota.count == 1 else "members"
-    role = f" in the role {quota.role}" if quota.role else ""
-    need = f"Gang {quota.demand.gang} needs {quota.count} {more}{members}{role}"
-    placed, where = quota.filled(layout.counts), ""
+def _gang_message(short: Shortfall, subset: Subset | None, gave_up: bool) -> str:
+    more = "more " if short.demand.started else ""
+    kind = "leading member" if _lacks_leaders(short) else "member"
+    plural = "" if short.minimum == 1 else "s"
+    role = f" in the role {short.path[0]}" if short.path and short.path[0] else ""
+    need = f"Gang {short.demand.gang} needs {short.minimum} {more}{kind}{plural}{role}"
+    placed, where = short.placed, ""
     if subset and subset.rule:
         need += f" in one {subset.rule}"
         where = f" in {quoted(subset.name)}" if subset.name else ""
@@ -96,12 +117,14 @@ def _gang_message(quota: Quota, layout: Layout, subset: Subset | None, gave_up: 
 
 
 def _signature(framework: Framework, problem: PlacementProblem) -> Hashable:
-    confined = bool(problem.confinement)
-    if problem.rejected or problem.scope > Scope.ROW or (confined and not framework.by_template):
+    """None unless a change on one node can alter only how many members fit on that node."""
+    if problem.rejected or problem.scope > Scope.ROW:
         return None
-    demands = framework.context.demands if confined else ()
+    demands = framework.context.demands if problem.subsets else ()
     places = tuple((d.required_topology, d.preferred_topology, d.bound_to) for d in demands)
-    pod_sets = tuple(
-        (pod_set.evaluator.signature, len(pod_set.members)) for pod_set in problem.pod_sets
-    )
-    return pod_sets, places, tuple((quota.pod_sets, quota.count) for quota in problem.quotas)
+    # Topology compares domains by their free resources. Any other plugin might read anything.
+    by_topology = len(framework.subset_fns) == 1 and all(any(each[:2]) for each in places)
+    if places and not (by_topology and framework.by_template and problem.scope <= Scope.ROOM):
+        return None
+    pod_sets = tuple((each.evaluator.signature, len(each.members)) for each in problem.pod_sets)
+    return pod_sets, places, problem.quorum_signature()

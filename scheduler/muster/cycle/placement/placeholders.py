@@ -1,12 +1,15 @@
-"""Room for the members that a gang's `minResources` promises but that do not exist yet.
+"""Placeholders: room for the members that `minResources` announces but that do not exist yet.
 
-Their shapes are unknown, so the room may be split over nodes in any way. It is taken where the
+Those members' shapes are unknown, so the room may be split in any way. Room is taken where the
 gang's leading member may run if possible, and on the roomiest nodes, where big members fit.
 """
+
+from collections import defaultdict
 
 import numpy as np
 
 from muster.cycle.placement.problem import PlacementProblem
+from muster.cycle.work import Resumable
 from muster.framework import Demand, Framework, NodeRow, Scope, Snapshot
 from muster.framework.columns import Rows
 from muster.framework.holds import Placeholder
@@ -17,28 +20,32 @@ from muster.model.resources import Resources, excess, format_amount, total
 
 
 def place_placeholders(
-    problem: PlacementProblem, framework: Framework, draft: Snapshot
-) -> list[Placeholder] | Cause:
+    framework: Framework, problem: PlacementProblem, draft: Snapshot
+) -> Resumable[tuple[Placeholder, ...] | Cause]:
     """A gang that has started takes what it can get. Any other needs all of it."""
-    reservations = []
-    placed = draft.placed
+    placeholders = []
+    placed = defaultdict(list)
+    for pod, _ in draft.placed:
+        placed[pod.gang_key].append(pod.requests)
     for demand in framework.context.demands:
-        own = total(pod.requests for pod, _ in placed if pod.gang_key == demand.gang)
-        wanted = excess(demand.min_resources, own)
-        order = _best_nodes(framework, demand, wanted, draft) if wanted else np.empty(0, np.intp)
-        if subset := problem.confinement.get(demand.gang):
+        wanted = excess(demand.min_resources, total(placed[demand.gang]))
+        if not wanted:
+            continue
+        order = _best_nodes(framework, demand, wanted, draft)
+        if subset := problem.subsets.get(demand.gang):
             order = order[subset.allowed[order]]
         for resource, left in wanted.items():
             for row in order[draft.nodes.free(resource)[order] > 0].tolist():
                 while left and (piece := _piece(demand, draft.row(row), resource, left)):
-                    reservations.append(piece)
+                    placeholders.append(piece)
                     draft = draft.with_pod(piece.stand_in(demand.lead), row)
                     left -= piece.amount
+                    yield from problem.work.spend(load=1)
                 if not left:
                     break
             if left and not demand.started:
                 return _shortage(demand, resource, wanted[resource], wanted[resource] - left)
-    return reservations
+    return tuple(placeholders)
 
 
 def _best_nodes(framework: Framework, demand: Demand, wanted: Resources, draft: Snapshot) -> Rows:

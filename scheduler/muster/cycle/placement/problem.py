@@ -1,13 +1,13 @@
-"""An attempt, restated for placement: pod_sets of interchangeable members, and quotas to fill."""
+"""An attempt, restated for placement: sets of interchangeable members, and the quorum to meet."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct, structs
 
-from muster.cycle.work import Resumable
+from muster.cycle.work import Resumable, Work
 from muster.framework import (
     Demand,
     Framework,
@@ -26,22 +26,25 @@ from muster.model.causes import Cause
 from muster.model.gangs import GangKey
 from muster.model.gpus import Cards
 from muster.model.pods import Pod
+from muster.model.quorum import Group, Path, Tally
 from muster.model.resources import Resources
 
-Confinement: TypeAlias = Mapping[GangKey, Subset]
+# For each gang that a plugin restricts, the subset of the nodes in which it is being tried.
+Subsets: TypeAlias = Mapping[GangKey, Subset]
 
-# A unit of work is one look at the nodes for one pod_set: about a tenth of a millisecond.
-_UNITS_PER_SLICE = 100
-_COUNTLESS = 2**31
+_UNLIMITED = 2**31
 
 
 class PodSet(Struct, frozen=True, eq=False):
-    """Members of one gang and role that ask for the same and pass the same predicates."""
+    """Members of one gang that ask for the same, pass the same predicates and count alike.
+
+    A pod set is always placed from the front. Every quorum needs its leaders, so those that are
+    otherwise like the rest stand in front, and need no pod set of their own.
+    """
 
     demand: Demand
-    role: str
     requests: Resources
-    members: list[PodEvaluator]  # One for each member, oldest first.
+    members: list[PodEvaluator]
 
     @property
     def evaluator(self) -> PodEvaluator:
@@ -52,26 +55,37 @@ class PodSet(Struct, frozen=True, eq=False):
         return int(self.copies(Nodes(draft, feasible.nonzero()[0])).sum())
 
     def copies(self, nodes: Nodes, room: Callable[[NodeRow, str], int] = NodeRow.free) -> Counts:
-        copies = np.full(len(nodes), _COUNTLESS)
+        """How many such pods each node has resources for."""
+        copies = np.full(len(nodes), _UNLIMITED)
         for name, amount in self.requests.items():
             np.minimum(copies, nodes.measure(room, name) // amount, out=copies)
+        copies[copies < 0] = 0
         return copies
 
 
-class Quota(Struct, frozen=True):
-    """At least `count` members must be placed from these pod sets."""
+class Span(NamedTuple):
+    """Consecutive members of a pod set that are in the same group of the quorum."""
+
+    pod_set: int
+    start: int
+    size: int
+
+    def placed(self, counts: Sequence[int]) -> int:
+        return max(min(counts[self.pod_set] - self.start, self.size), 0)
+
+
+class Shortfall(Struct, frozen=True):
+    """A group of one gang's quorum that has fewer members placed than its minimum."""
 
     demand: Demand
-    role: str
-    pod_sets: tuple[int, ...]
-    count: int
-
-    def filled(self, counts: Sequence[int]) -> int:
-        return sum(counts[pod_set] for pod_set in self.pod_sets)
+    path: Path  # Within the gang. It is empty for the gang as a whole.
+    minimum: int
+    placed: int
+    pod_sets: list[int]  # Those that have members in the group.
 
 
 class Layout(Struct, frozen=True):
-    """A draft, and how many members of each pod_set are on it."""
+    """A draft, and how many members of each pod set are on it."""
 
     draft: Snapshot
     counts: tuple[int, ...]
@@ -79,101 +93,112 @@ class Layout(Struct, frozen=True):
 
 class PlacementProblem:
     def __init__(self, framework: Framework, context: SchedulingContext) -> None:
-        self.units = 0
+        self.work = Work(framework.stopwatch, context)
         # The nodes that may be used just now: by each gang, and by any.
-        self.confinement: Confinement = {}
+        self.subsets: Subsets = {}
         self.among: Mask | None = None
         self.pod_sets: list[PodSet] = []
-        self.quotas: list[Quota] = []
+        self.sizes: tuple[int, ...] = ()
+        self.scope = Scope.NODE  # How far the members' predicates look.
         self.rejected: list[tuple[Pod, Cause]] = []  # Members that may go on no node.
         self._framework = framework
         self._context = context
-        self._slice_start = 0
+        # The gangs are the top level of one quorum tree.
+        self._demands = {str(at): demand for at, demand in enumerate(context.demands)}
+        self._quorum = Group(0, {name: each.quorum.root for name, each in self._demands.items()})
+        self._spans: dict[Path, list[Span]] = {}  # By group, with those of the groups below it.
         located = map(context.snapshot.locate, context.excluded_nodes)
         self._excluded_rows = [row for row in located if row is not None]
 
     def sort_members(self) -> Resumable[None]:
-        """Run the pre-predicates, and form pod_sets: the hardest to place come first."""
-        for demand in self._context.demands:
-            pod_sets: dict[Hashable, list[PodEvaluator]] = defaultdict(list)
-            last: list[PodEvaluator] = []
-            for pod in demand.pods:
-                if cause := pod.problem or self._framework.pre_predicate(pod):
-                    self.rejected.append((pod, cause))
-                elif last and self._framework.by_template and _are_replicas(pod, last[-1].pod):
-                    last.append(last[-1].for_replica(pod))
-                else:
-                    evaluator = self._framework.judge(pod)
-                    last = pod_sets[_role(pod, demand), pod.shape.requests, evaluator.signature]
-                    last.append(evaluator)
-            for members in pod_sets.values():
-                pod = members[0].pod
-                self.pod_sets.append(PodSet(demand, _role(pod, demand), pod.requests, members))
-        if len(self.pod_sets) > 1:
+        """Run the pre-predicates, and form pod sets: the hardest to place come first."""
+        gangs: dict[PodSet, str] = {}
+        for name, demand in self._demands.items():
+            for members in (yield from self._interchangeable(demand)):
+                gangs[PodSet(demand, members[0].pod.requests, members)] = name
+        self.pod_sets = list(gangs)
+        if len(gangs) > 1:
             difficulty = {}
-            for pod_set in self.pod_sets:
+            for pod_set in gangs:
                 difficulty[pod_set] = self._difficulty(pod_set)
-                yield from self.spend(1)
+                yield from self.work.spend(1)
             self.pod_sets.sort(key=difficulty.__getitem__)
-        for demand in self._context.demands:
-            own = [at for at, pod_set in enumerate(self.pod_sets) if pod_set.demand is demand]
-            for role, group in demand.quorum.root.groups.items():
-                of_role = tuple(at for at in own if self.pod_sets[at].role == role)
-                self.quotas.append(Quota(demand, role, of_role, group.min_pods))
-            self.quotas.append(Quota(demand, "", tuple(own), demand.needed))
-
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        return tuple(len(pod_set.members) for pod_set in self.pod_sets)
-
-    @property
-    def scope(self) -> Scope:
-        return max((pod_set.evaluator.scope for pod_set in self.pod_sets), default=Scope.NODE)
+        self.sizes = tuple([len(each.members) for each in self.pod_sets])
+        for at, pod_set in enumerate(self.pod_sets):
+            self.scope = max(self.scope, pod_set.evaluator.scope)
+            for span, within_gang in _spans(at, pod_set):
+                path = gangs[pod_set], *within_gang
+                for depth in range(len(path)):
+                    self._spans.setdefault(path[: depth + 1], []).append(span)
 
     def start(self, snapshot: Snapshot) -> Layout:
         return Layout(snapshot, (0,) * len(self.pod_sets))
 
-    def unmet(self, counts: Sequence[int]) -> Quota | None:
-        return next((quota for quota in self.quotas if quota.filled(counts) < quota.count), None)
+    def meets_quorum(self, counts: Sequence[int]) -> bool:
+        return not self._quorum.missing(self._tally(counts))
+
+    def shortfalls(self, counts: Sequence[int]) -> Iterator[Shortfall]:
+        """The groups that lack members, each before the group that it is part of."""
+        tally = self._tally(counts)
+        for path, minimum in self._quorum.minimums(tally):
+            if (placed := tally.get(path, 0)) < minimum:
+                pod_sets = list(dict.fromkeys(span.pod_set for span in self._spans.get(path, ())))
+                yield Shortfall(self._demands[path[0]], path[1:], minimum, placed, pod_sets)
+
+    def easiest_quorum(self, at_least: int = 0) -> tuple[int, ...]:
+        """How many of each pod set meet the quorum with the members that are easiest to place."""
+        counts = [0] * len(self.pod_sets)
+        for path, minimum in self._quorum.minimums({}):
+            spans = self._spans.get(path, [])
+            missing = minimum - sum(span.placed(counts) for span in spans)
+            for span in reversed(spans):
+                placed = span.placed(counts)
+                if (more := min(missing, span.size - placed)) > 0:
+                    counts[span.pod_set] = span.start + placed + more
+                    missing -= more
+        if at_least and counts and not any(counts):
+            counts[-1] = at_least
+        return tuple(counts)
+
+    def essential(self, most: Sequence[int]) -> list[int]:
+        """How many of each pod set any quorum needs, if no pod set gives more than `most`."""
+        tally, least = self._tally(most), [0] * len(most)
+        for path, minimum in self._quorum.minimums(tally):
+            for span in () if self._is_optional(path) else self._spans.get(path, ()):
+                if (needed := span.placed(most) - (tally[path] - minimum)) > 0:
+                    least[span.pod_set] = max(least[span.pod_set], span.start + needed)
+        return least
+
+    def quorum_signature(self) -> Hashable:
+        """Equal for attempts whose pod sets, in order, have the same minimums to meet."""
+        minimums = self._quorum.minimums({})
+        return tuple([(least, *self._spans.get(path, ())) for path, least in minimums if least])
 
     def feasible(
         self, evaluator: PodEvaluator, draft: Snapshot, within: Scope = Scope.CLUSTER
     ) -> Mask:
         mask = evaluator.feasible(draft, within)
-        if self.confinement and (subset := self.confinement.get(evaluator.pod.gang_key)):
+        if self.subsets and (subset := self.subsets.get(evaluator.pod.gang_key)):
             mask &= subset.nodes
         return mask if self.among is None else mask & self.among
 
-    def loosen(self) -> None:
+    def widen_subsets(self) -> None:
         """Let each gang use all the nodes that it is allowed, and not only those it prefers."""
-        items = self.confinement.items()
-        self.confinement = {key: structs.replace(each, nodes=each.allowed) for key, each in items}
-
-    def lightest_quorum(self, at_least: int = 0) -> tuple[int, ...]:
-        """How many of each pod_set fill the quotas with the members that are easiest to place."""
-        counts, sizes = [0] * len(self.pod_sets), self.sizes
-        for quota in self.quotas:
-            missing = quota.count - quota.filled(counts)
-            for pod_set in reversed(quota.pod_sets):
-                more = max(0, min(missing, sizes[pod_set] - counts[pod_set]))
-                counts[pod_set] += more
-                missing -= more
-        if at_least and sizes and not any(counts):
-            counts[-1] = at_least
-        return tuple(counts)
+        items = self.subsets.items()
+        self.subsets = {key: structs.replace(each, nodes=each.allowed) for key, each in items}
 
     def next_member(self, layout: Layout, pod_set: int) -> PodEvaluator:
         return self.pod_sets[pod_set].members[layout.counts[pod_set]]
 
     def best_row(self, evaluator: PodEvaluator, draft: Snapshot) -> int | None:
-        if self.confinement or self.among is not None or self._excluded_rows or not len(draft):
+        if self.subsets or self.among is not None or self._excluded_rows or not len(draft):
             rows = self.feasible(evaluator, draft).nonzero()[0]
-            return int(rows[self.merit(evaluator, draft, rows).argmax()]) if rows.size else None
-        merits = evaluator.merits(draft)
-        best = int(merits.argmax())
-        return best if merits[best] > -np.inf else None
+            return int(rows[self.scores(evaluator, draft, rows).argmax()]) if rows.size else None
+        scores = evaluator.feasible_scores(draft)
+        best = int(scores.argmax())
+        return best if scores[best] > -np.inf else None
 
-    def merit(self, evaluator: PodEvaluator, draft: Snapshot, rows: Rows) -> Scores:
+    def scores(self, evaluator: PodEvaluator, draft: Snapshot, rows: Rows) -> Scores:
         scores = evaluator.scores(draft, rows)
         if self._excluded_rows:
             scores[np.isin(rows, self._excluded_rows)] = -np.inf
@@ -184,23 +209,51 @@ class PlacementProblem:
         draft = layout.draft.with_pod(structs.replace(pod, cards=cards) if cards else pod, row)
         return Layout(draft, (*counts[:pod_set], counts[pod_set] + 1, *counts[pod_set + 1 :]))
 
-    def spend(self, units: int) -> Resumable[None]:
-        self.units += units
-        if self.units - self._slice_start >= _UNITS_PER_SLICE:
-            self._slice_start = self.units
-            yield
+    def _interchangeable(self, demand: Demand) -> Resumable[list[list[PodEvaluator]]]:
+        """The members of each of a gang's pod sets."""
+        framework, quorum = self._framework, demand.quorum
+        # By what they ask for, and then by their group in the quorum. Leaders are under None.
+        kinds: dict[Hashable, dict[Path | None, list[PodEvaluator]]] = {}
+        last: PodEvaluator | None = None
+        for pod in demand.pods:
+            yield from self.work.spend(load=0.2)
+            if cause := pod.problem or framework.pre_predicate(pod):
+                self.rejected.append((pod, cause))
+                continue
+            if last and framework.by_template and _are_replicas(pod, last.pod):
+                last = last.for_replica(pod)
+            else:
+                last = framework.judge(pod)
+                groups = kinds.setdefault((pod.shape.requests, last.signature), defaultdict(list))
+            groups[None if pod.uid in quorum.leaders else quorum.path(pod)].append(last)
+        result: list[list[PodEvaluator]] = []
+        for groups in kinds.values():
+            leaders = groups.pop(None, [])
+            first, *others = groups.values() or [[]]
+            result += [leaders + first, *others]
+        return result
+
+    def _tally(self, counts: Sequence[int]) -> Tally:
+        self.work.charge(len(self._spans) / 30)
+        items = self._spans.items()
+        return {path: sum([span.placed(counts) for span in spans]) for path, spans in items}
+
+    def _is_optional(self, path: Path) -> bool:
+        """Whether another group could take this one's place in the quorum."""
+        group = self._quorum
+        for name in path:
+            if group.min_groups is not None:
+                return True
+            group = group.groups[name]
+        return False
 
     def _difficulty(self, pod_set: PodSet) -> tuple[bool, float, list[int]]:
-        """Lots that others can open nodes for go last. Then the fewer places, the earlier."""
-        snapshot = self._context.snapshot
-        nodes = Nodes(snapshot, pod_set.evaluator.feasible(snapshot).nonzero()[0])
+        """Pod sets that others can open nodes for go last. Then the fewer places, the earlier."""
+        snapshot, evaluator = self._context.snapshot, pod_set.evaluator
+        nodes = Nodes(snapshot, evaluator.feasible(snapshot).nonzero()[0])
         shares = [nodes.free(name) / amount for name, amount in pod_set.requests.items()]
         places = float(np.minimum.reduce(shares).sum())
-        return (
-            pod_set.evaluator.relaxes,
-            places,
-            [-amount for _, amount in pod_set.evaluator.pod.shape.requests],
-        )
+        return evaluator.relaxes, places, [-amount for _, amount in evaluator.pod.shape.requests]
 
 
 def _are_replicas(pod: Pod, other: Pod) -> bool:
@@ -208,5 +261,11 @@ def _are_replicas(pod: Pod, other: Pod) -> bool:
     return alike and pod.labels == other.labels and pod.annotations == other.annotations
 
 
-def _role(pod: Pod, demand: Demand) -> str:
-    return pod.role if pod.role in demand.quorum.root.groups else ""
+def _spans(at: int, pod_set: PodSet) -> Iterator[tuple[Span, Path]]:
+    """One span for each leader in front, and one for all the other members."""
+    quorum = pod_set.demand.quorum
+    for start, member in enumerate(pod_set.members):
+        if member.pod.uid not in quorum.leaders:
+            yield Span(at, start, len(pod_set.members) - start), quorum.path(member.pod)
+            return
+        yield Span(at, start, 1), quorum.path(member.pod)

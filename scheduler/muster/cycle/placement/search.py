@@ -1,8 +1,8 @@
 """Backtracking, for the gangs that greedy placement fails although they might fit.
 
-Three things keep it short. Bounds drop a branch as soon as the members left cannot fit even in
-theory. Of nodes that are alike, only the best is tried. And an arrangement that has failed is
-not tried again in another order.
+Three things keep the search short. Bounds drop a branch as soon as the members left cannot fit
+even in theory. Of nodes that are alike, only the best is tried. And an arrangement that has failed
+is not tried again in another order.
 """
 
 from collections.abc import Hashable, Iterator
@@ -27,25 +27,23 @@ class Failure(Enum):
 
 class _Branch(Struct, frozen=True):
     layout: Layout
-    left: tuple[int, ...]  # Of each pod_set, the members that are neither placed nor given up.
-    loads: dict[int, tuple[int, ...]]  # For each row in use, the pod_sets of the members on it,
+    left: tuple[int, ...]  # Of each pod set, the members that are neither placed nor given up.
+    loads: dict[int, tuple[int, ...]]  # For each row in use, the pod sets of the members on it,
     states: dict[int, int]  # and a negative number that it shares with the rows that are like it.
 
 
 def search(problem: PlacementProblem, start: Layout, budget: int) -> Resumable[Layout | Failure]:
-    """Find places that fill every quota, spending at most about `budget` units of work."""
-    last_unit = problem.units + budget
+    """Find places that meet the quorum, in at most about `budget` steps."""
     root = _Branch(start, problem.sizes, {}, {})
-    masks = _masks(problem, root)
-    if not _promising(problem, root, masks):
+    masks = yield from _masks(problem, root)
+    if not (yield from _promising(problem, root, masks)):
         return Failure.NO_ROOM
-    result = yield from _Search(problem, _kinds(problem, start, masks), exact=False).run(
-        root, last_unit
-    )
+    last_step, kinds = problem.work.steps + budget, _kinds(problem, start, masks)
+    result = yield from _Search(problem, kinds, exact=False).run(root, last_step)
     if result is Failure.NO_ROOM and problem.scope > Scope.ROOM:
         # Some predicate may tell apart nodes that looked alike, so that was no proof.
         rows = np.arange(len(start.draft))
-        result = yield from _Search(problem, rows, exact=True).run(root, last_unit)
+        result = yield from _Search(problem, rows, exact=True).run(root, last_step)
     return result
 
 
@@ -56,7 +54,7 @@ class _Search:
         self._exact = exact
         self._states: dict[Hashable, int] = {}
 
-    def run(self, root: _Branch, last_unit: int) -> Resumable[Layout | Failure]:
+    def run(self, root: _Branch, last_step: int) -> Resumable[Layout | Failure]:
         problem = self._problem
         seen: set[Hashable] = set()
         stack: list[Iterator[_Branch]] = [iter([root])]
@@ -65,26 +63,26 @@ class _Search:
             if branch is None:
                 stack.pop()
                 continue
-            if problem.unmet(branch.layout.counts) is None:
+            if problem.meets_quorum(branch.layout.counts):
                 return branch.layout
-            if problem.units >= last_unit:
+            if problem.work.steps >= last_step:
                 return Failure.OUT_OF_BUDGET
             key = branch.layout.counts, branch.left, tuple(sorted(branch.states.values()))
-            masks = {} if key in seen else _masks(problem, branch)
+            masks = {} if key in seen else (yield from _masks(problem, branch))
             seen.add(key)
-            if masks and _promising(problem, branch, masks):
+            if masks and (yield from _promising(problem, branch, masks)):
                 stack.append(self._children(branch, masks))
-            yield from problem.spend(1 + len(masks))
+            yield from problem.work.spend(1)
         return Failure.NO_ROOM
 
     def _children(self, branch: _Branch, masks: dict[int, Mask]) -> Iterator[_Branch]:
-        """The next member on each distinct node, best first; then no more of its pod_set at all."""
+        """The next member on each distinct node, best first; then no more of its pod set."""
         pod_set = next((pod_set for pod_set, mask in masks.items() if mask.any()), None)
         if pod_set is None:
             return
         layout, left = branch.layout, branch.left
         evaluator, rows = self._problem.next_member(layout, pod_set), masks[pod_set].nonzero()[0]
-        rows = rows[np.argsort(-self._problem.merit(evaluator, layout.draft, rows), kind="stable")]
+        rows = rows[np.argsort(-self._problem.scores(evaluator, layout.draft, rows), kind="stable")]
         states = self._kinds.copy()
         states[list(branch.states)] = list(branch.states.values())
         _, firsts = np.unique(states[rows], return_index=True)
@@ -124,58 +122,54 @@ def _room_on_cards(row: NodeRow) -> Hashable:
     )
 
 
-def _masks(problem: PlacementProblem, branch: _Branch) -> dict[int, Mask]:
-    draft = branch.layout.draft
-    return {
-        pod_set: problem.feasible(problem.next_member(branch.layout, pod_set), draft)
-        for pod_set, left in enumerate(branch.left)
-        if left
-    }
+def _masks(problem: PlacementProblem, branch: _Branch) -> Resumable[dict[int, Mask]]:
+    """For each pod set that has members left, the nodes that the next of them fits."""
+    masks, layout = {}, branch.layout
+    for at, left in enumerate(branch.left):
+        if left:
+            masks[at] = problem.feasible(problem.next_member(layout, at), layout.draft)
+            yield from problem.work.spend(1)
+    return masks
 
 
 def _kinds(problem: PlacementProblem, start: Layout, masks: dict[int, Mask]) -> Counts:
-    """Number nodes so that two are equal if they have the same room and admit the same pod_sets."""
+    """Number nodes so that two are equal if they have equal room and admit the same pods."""
     nodes = start.draft.nodes
     resources = total(pod_set.requests for pod_set in problem.pod_sets)
     # Room beyond what the whole gang asks for makes no difference.
     columns = [np.minimum(nodes.free(name), min(most, 2**62)) for name, most in resources.items()]
     columns.append(nodes.group_rows(_room_on_cards).codes)
-    _, kinds = np.unique(np.column_stack([*columns, *masks.values()]), axis=0, return_inverse=True)
+    distinct = {mask.tobytes(): mask for mask in masks.values()}.values()
+    _, kinds = np.unique(np.column_stack([*columns, *distinct]), axis=0, return_inverse=True)
     return kinds.reshape(-1).astype(np.int64)
 
 
-def _promising(problem: PlacementProblem, branch: _Branch, masks: dict[int, Mask]) -> bool:
-    """False only if the quotas cannot be filled from here."""
+def _promising(
+    problem: PlacementProblem, branch: _Branch, masks: dict[int, Mask]
+) -> Resumable[bool]:
+    """False only if the quorum cannot be met from here."""
     draft, counts = branch.layout.draft, branch.layout.counts
-    reach = list(counts)
-    hopes = {}
-    for at, mask in masks.items():
+    most, possible = list(counts), dict(masks)
+    for at in masks:
         pod_set = problem.pod_sets[at]
-        hopes[at] = (
-            problem.feasible(pod_set.evaluator, draft, Scope.ROOM)
-            if pod_set.evaluator.relaxes
-            else mask
-        )
-        reach[at] += min(branch.left[at], pod_set.room(draft, hopes[at]))
-    if problem.unmet(reach):
+        if pod_set.evaluator.relaxes:
+            possible[at] = problem.feasible(pod_set.evaluator, draft, Scope.ROOM)
+        most[at] += min(branch.left[at], pod_set.room(draft, possible[at]))
+        yield from problem.work.spend(load=1)
+    if not problem.meets_quorum(most):
         return False
 
-    # The members that cannot be spared must fit, in sum, on the nodes that any of them can use.
-    spare = list(reach)
-    for quota in problem.quotas:
-        slack = quota.filled(reach) - quota.count
-        for at in quota.pod_sets:
-            spare[at] = min(spare[at], slack)
-    nodes = draft.nodes
+    # The members that every quorum needs must fit, in sum, on the nodes that any of them can use.
+    essential, nodes = problem.essential(most), draft.nodes
     usable = np.zeros(len(draft), np.bool_)
     wanted: dict[str, int] = {}
-    for at, mask in hopes.items():
-        essential = reach[at] - counts[at] - spare[at]
-        if essential > 0:
+    for at, mask in possible.items():
+        if essential[at] > counts[at]:
             usable |= mask
             for name, amount in problem.pod_sets[at].requests.items():
-                wanted[name] = wanted.get(name, 0) + essential * amount
+                wanted[name] = wanted.get(name, 0) + (essential[at] - counts[at]) * amount
                 free = np.maximum(nodes.free(name)[usable], 0).sum(dtype=np.float64)
                 if wanted[name] > free * _ROUNDING:
                     return False
+            yield from problem.work.spend(load=1)
     return True

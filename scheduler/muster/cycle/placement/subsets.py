@@ -1,59 +1,76 @@
-"""Confining each gang of an attempt to the subsets of nodes that plugins offer, one by one."""
+"""Goes through the subsets of nodes that plugins offer for the gangs of an attempt."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from muster.cycle.placement.greedy import cram
-from muster.cycle.placement.problem import Confinement, PlacementProblem
-from muster.framework import Counts, Demand, Framework, Nodes, Room, Scope, Snapshot
+from muster.cycle.placement.greedy import first_fit
+from muster.cycle.placement.problem import PlacementProblem, PodSet, Subsets
+from muster.cycle.work import Resumable
+from muster.framework import Counts, Demand, Framework, Nodes, Room, Scope, Snapshot, Subset
 
 
-def confinements(
+def choices(
     framework: Framework, problem: PlacementProblem, draft: Snapshot
-) -> Iterator[Confinement]:
-    """The choices, best first. There is at least one, which is empty if no plugin has a wish."""
-    return _choices(framework, problem, draft, framework.context.demands, {})
+) -> Iterator[Subsets | None]:
+    """A subset for each gang, best choice first. None is no choice, but a time to yield.
+
+    There is at least one choice, which is empty if no plugin restricts any gang.
+    """
+    pod_sets = defaultdict(list)
+    for pod_set in problem.pod_sets:
+        pod_sets[pod_set.demand.gang].append(pod_set)
+    demands, work = framework.context.demands, problem.work
+
+    def choose(at: int, draft: Snapshot, chosen: Subsets) -> Iterator[Subsets | None]:
+        demand = demands[at]
+        own = pod_sets[demand.gang]
+        for subset in (yield from _offers(framework, problem, demand, own, draft)):
+            choice = chosen if subset is None else {**chosen, demand.gang: subset}
+            if at + 1 == len(demands):
+                yield choice
+                continue
+            left = draft  # The next gang chooses from what this one leaves.
+            for pod_set in own if subset else ():
+                yield from work.spend(1)
+                usable = pod_set.evaluator.feasible(left, Scope.ROW) & choice[demand.gang].nodes
+                left, _ = yield from first_fit(work, pod_set, Nodes(left, usable.nonzero()[0]))
+            yield from choose(at + 1, left, choice)
+
+    return choose(0, draft, {})
 
 
-def is_confined(framework: Framework, problem: PlacementProblem) -> bool:
-    return bool(next(confinements(framework, problem, framework.context.snapshot)))
+def has_subsets(framework: Framework, problem: PlacementProblem) -> Resumable[bool]:
+    """Whether a plugin restricts any gang of the attempt to a subset of the nodes."""
+    for demand in framework.context.demands:
+        own = [each for each in problem.pod_sets if each.demand is demand]
+        offers = yield from _offers(framework, problem, demand, own, framework.context.snapshot)
+        if next(offers):
+            return True
+    return False
 
 
-def _choices(
+def _offers(
     framework: Framework,
     problem: PlacementProblem,
+    demand: Demand,
+    pod_sets: Iterable[PodSet],
     draft: Snapshot,
-    demands: Sequence[Demand],
-    chosen: Confinement,
-) -> Iterator[Confinement]:
-    demand, *rest = demands
-    room = Room(draft.nodes, partial(_capacity, problem, demand, draft))
-    for subset in framework.subsets(demand, room):
-        choice = chosen if subset is None else {**chosen, demand.gang: subset}
-        if not rest:
-            yield choice
-            continue
-        left = draft
-        for pod_set in problem.pod_sets if subset else ():
-            if subset and pod_set.demand is demand:
-                usable = pod_set.evaluator.feasible(left, Scope.ROW) & subset.nodes
-                left, _ = cram(pod_set, Nodes(left, usable.nonzero()[0]))
-        yield from _choices(framework, problem, left, rest, choice)
+) -> Resumable[Iterator[Subset | None]]:
+    # A plugin's call cannot yield, so the room that a topology will surely read is counted first.
+    counted = []
+    uncounted = (_room_for(each, draft) for each in pod_sets)
+    for each in uncounted if demand.required_topology or demand.preferred_topology else ():
+        counted.append(each)
+        yield from problem.work.spend(1, load=len(draft) / 200)
+    return framework.subsets(demand, Room(draft.nodes, lambda: [*counted, *uncounted]))
 
 
-def _capacity(
-    problem: PlacementProblem, demand: Demand, draft: Snapshot
-) -> list[tuple[Counts, int]]:
-    kinds = []
-    for pod_set in (pod_set for pod_set in problem.pod_sets if pod_set.demand is demand):
-        # A member may yet open nodes for the next, so such predicates cannot be asked now.
-        scope = Scope.ROOM if pod_set.evaluator.relaxes else Scope.CLUSTER
-        rows, fits = (
-            pod_set.evaluator.feasible(draft, scope).nonzero()[0],
-            np.zeros(len(draft), np.int64),
-        )
-        fits[rows] = pod_set.copies(Nodes(draft, rows))
-        kinds.append((fits, len(pod_set.members)))
-    return kinds
+def _room_for(pod_set: PodSet, draft: Snapshot) -> tuple[Counts, int]:
+    # A member may yet open nodes for the next, so such predicates cannot be asked now.
+    scope = Scope.ROOM if pod_set.evaluator.relaxes else Scope.CLUSTER
+    rows = pod_set.evaluator.feasible(draft, scope).nonzero()[0]
+    fits = np.zeros(len(draft), np.int64)
+    fits[rows] = pod_set.copies(Nodes(draft, rows))
+    return fits, len(pod_set.members)

@@ -1,7 +1,7 @@
 """The rules on victims that depend on who else is evicted: budgets, borrowing, and quota owed."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Self
 
 from msgspec import Struct, structs
@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from muster.framework import Demand
 from muster.framework.accounts import Accounts, Charge
 from muster.framework.victims import Victim
-from muster.model.resources import Resources, excess, total
+from muster.model.resources import Resources, total
 
 
 class Claim(Struct, frozen=True):
@@ -20,12 +20,15 @@ class Claim(Struct, frozen=True):
 
 
 class EvictionAllowance(Struct, frozen=True):
+    """What may be evicted, as far as that depends on what has been evicted before."""
+
     accounts: Accounts
     disruptions: Mapping[str, int] | None  # What each budget allows. None once budgets lapse.
     claims: Mapping[str, Claim] = {}  # By queue. Victims in other queues need none.
     taken: Mapping[str, Resources] = {}  # By queue.
 
     def after(self, victim: Victim, charges: Sequence[Charge]) -> Self | None:
+        """What remains once these of the victim's pods go too, or None if they may not."""
         if victim.leaving or not charges:
             return self
         rest = self
@@ -68,26 +71,24 @@ def claim_on(accounts: Accounts, demand: Demand, other: str) -> Claim | None:
 class QuotaDebt(Struct, frozen=True):
     """What evictions must free within certain queues, or for None, anywhere."""
 
-    debts: tuple[tuple[frozenset[str] | None, Resources], ...]
+    debts: tuple[tuple[frozenset[str] | None, Resources], ...] = ()  # Negative once overpaid.
 
-    def owed(self, gone: Iterable[Charge]) -> bool:
-        return any(left for _, left in self._left(gone))
+    @property
+    def owed(self) -> bool:
+        return any(amount > 0 for _, due in self.debts for amount in due.values())
 
-    def paid_by(self, victim: Victim, gone: Iterable[Charge]) -> bool:
+    def is_reduced_by(self, victim: Victim) -> bool:
         return any(
-            name in charge.cost
-            for queues, left in self._left(gone)
+            amount > 0 and any(name in charge.cost for charge in victim.charges)
+            for queues, due in self.debts
             if queues is None or victim.queue in queues
-            for name in left
-            for charge in victim.charges
+            for name, amount in due.items()
         )
 
-    def _left(self, gone: Iterable[Charge]) -> list[tuple[frozenset[str] | None, Resources]]:
-        charges = list(gone)
-        return [
-            (
-                queues,
-                excess(due, total(c.cost for c in charges if not queues or c.pod.queue in queues)),
-            )
-            for queues, due in self.debts
-        ]
+    def after(self, charges: Collection[Charge], sign: int = 1) -> "QuotaDebt":
+        """What is owed once these pods are evicted or, with a sign of -1, are reprieved."""
+        debts = []
+        for queues, due in self.debts:
+            paid = total(each.cost for each in charges if not queues or each.pod.queue in queues)
+            debts.append((queues, {name: due[name] - sign * paid.get(name, 0) for name in due}))
+        return QuotaDebt(tuple(debts))

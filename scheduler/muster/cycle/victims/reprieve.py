@@ -1,4 +1,4 @@
-"""The members' places among victims, while one victim after another is put back."""
+"""Keeps the members placed while one victim after another is reprieved, that is, put back."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable
@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable
 from msgspec import structs
 
 from muster.cycle.placement.problem import Layout, PlacementProblem
+from muster.cycle.work import Resumable
 from muster.framework import NodeRow, Scope, Snapshot
 from muster.framework.evaluator import PodEvaluator
 from muster.model.pods import Pod
@@ -27,9 +28,8 @@ class Reprieve:
         snapshot: Snapshot,
         layout: Layout,
         gone: Container[str],
-        cleared: Iterable[int],
     ) -> None:
-        """`gone` has the UIDs of the victims, and may change. They were on the `cleared` rows."""
+        """`gone` has the UIDs of the victims, and shrinks as they are reprieved."""
         self._problem = problem
         self._snapshot = snapshot
         self._gone = gone
@@ -40,28 +40,38 @@ class Reprieve:
         self._members: dict[int, list[Pod]] = defaultdict(list)
         for pod, at in layout.draft.placed:
             self._members[at].append(pod)
-        # Where predicates look beyond one node, moving one member could unseat another.
-        movable = problem.scope <= Scope.ROW
-        self._roomy = [at for at in sorted(cleared) if movable and self._has_room(at)]
+        self._roomy: dict[int, None] = {}  # The cleared rows that could take another member.
 
-    def makes_room(self, rows: Iterable[int]) -> bool:
+    def offer(self, cleared: Iterable[int]) -> Resumable[None]:
+        """Let members move to these rows, which victims have left."""
+        # Where predicates look beyond one node, moving one member could unseat another.
+        for at in sorted(cleared) if self._problem.scope <= Scope.ROW else ():
+            if self._has_room(at):
+                self._roomy[at] = None
+            yield from self._problem.work.spend()
+
+    def makes_room(self, rows: Iterable[int]) -> Resumable[bool]:
         """Pods are back on these rows. Members may move to room that other victims leave."""
         trial: dict[int, list[Pod]] = {}
         for at in rows:
             staying = trial[at] = list(trial.get(at, self._members[at]))
             while not self._hosts(at, staying):
-                if not self._move(staying.pop(), at, trial):
+                if not (yield from self._move(staying.pop(), at, trial)):
                     return False
+            yield from self._problem.work.spend()
         self._members |= trial
-        self._roomy = [at for at in self._roomy if at not in trial or self._has_room(at)]
+        for at in trial:
+            if at in self._roomy and not self._has_room(at):
+                del self._roomy[at]
         return True
 
-    def checked(self, draft: Snapshot) -> Layout | None:
+    def checked(self, draft: Snapshot) -> Resumable[Layout | None]:
         """Place the members again, on a draft without the victims, under every predicate."""
         waiting = [(pod, at) for at, pods in self._members.items() for pod in pods]
         while waiting:  # A member may need another to be there first.
             refused = []
             for pod, at in waiting:
+                yield from self._problem.work.spend(1)
                 if self._evaluators[pod.uid].passes(draft, at):
                     draft = draft.with_pod(pod, at)
                 else:
@@ -71,18 +81,18 @@ class Reprieve:
             waiting = refused
         return Layout(draft, self._counts)
 
-    def _move(self, pod: Pod, source: int, trial: dict[int, list[Pod]]) -> bool:
+    def _move(self, pod: Pod, source: int, trial: dict[int, list[Pod]]) -> Resumable[bool]:
+        if not self._roomy:
+            return False
         evaluator = self._evaluators[pod.uid]
+        usable = self._problem.feasible(evaluator, self._snapshot, Scope.NODE)
         for at in self._roomy:
-            members = trial.get(at, self._members[at])
-            row = self._row(at, members)
-            if (
-                at != source
-                and fits(evaluator, self._snapshot, at, row)
-                and self._problem.feasible(evaluator, self._snapshot, Scope.NODE)[at]
-            ):
-                trial[at] = [*members, structs.replace(pod, cards=evaluator.cards(row)[0])]
-                return True
+            if at != source and usable[at]:
+                members = trial.get(at, self._members[at])
+                if fits(evaluator, self._snapshot, at, row := self._row(at, members)):
+                    trial[at] = [*members, structs.replace(pod, cards=evaluator.cards(row)[0])]
+                    return True
+                yield from self._problem.work.spend()
         return False
 
     def _hosts(self, at: int, members: list[Pod]) -> bool:
@@ -98,8 +108,11 @@ class Reprieve:
 
     def _has_room(self, at: int) -> bool:
         row = self._row(at, self._members[at])
+        self._problem.work.charge(len(self._problem.pod_sets) / 100)
         return any(row.has_room(pod_set.requests) for pod_set in self._problem.pod_sets)
 
     def _row(self, at: int, members: list[Pod]) -> NodeRow:
         row = self._snapshot.row(at)
-        return NodeRow.of(row.node, (*(p for p in row.pods if p.uid not in self._gone), *members))
+        self._problem.work.charge((len(row.pods) + len(members)) / 30)
+        staying = (pod for pod in row.pods if pod.uid not in self._gone)
+        return NodeRow.of(row.node, (*staying, *members), row.holds)

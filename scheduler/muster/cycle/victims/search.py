@@ -1,21 +1,22 @@
-"""Finding the cheapest running work whose going would let a gang's quorum fit.
+"""Finds the cheapest victims whose eviction lets a gang's quorum fit.
 
 Each member in turn takes the node that is cheapest to clear for it. Then every victim that the
-gang can do without is spared. The work grows with the pods on the nodes in question, not faster.
+gang can do without is reprieved. The work grows with the pods on the nodes in question, not faster.
 """
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Protocol, Self
+from collections.abc import Hashable, Iterable
+from itertools import groupby
 
 import numpy as np
 from msgspec import Struct
 
 from muster.cycle.placement.greedy import fill
-from muster.cycle.placement.problem import Confinement, Layout, PlacementProblem
+from muster.cycle.placement.problem import Layout, PlacementProblem, Subsets
 from muster.cycle.placement.search import Failure, search
-from muster.cycle.placement.subsets import confinements, is_confined
+from muster.cycle.placement.subsets import choices, has_subsets
+from muster.cycle.victims.allowances import EvictionAllowance, QuotaDebt
 from muster.cycle.victims.reprieve import Reprieve, fits
 from muster.cycle.work import Resumable
 from muster.framework import Framework, Scope, Snapshot
@@ -25,24 +26,10 @@ from muster.framework.victims import Price, Victim
 
 _FREE = Price((), 0.0)
 _SEARCH_BUDGET = 2_000
-# Gangs of one group multiply each other's choices, so there must be an end to trying them.
-_MOST_CLEARINGS = 5_000
-
-
-class Allowance(Protocol):
-    """What may be taken, as far as that depends on what has been taken before."""
-
-    def after(self, victim: Victim, charges: Sequence[Charge]) -> Self | None:
-        """What remains once these of the victim's pods go too, or None if they may not."""
-
-
-class Debt(Protocol):
-    """What must be freed besides room for the members, such as quota."""
-
-    def owed(self, gone: Iterable[Charge]) -> bool: ...
-
-    def paid_by(self, victim: Victim, gone: Iterable[Charge]) -> bool:
-        """Whether the victim has some of what is still owed."""
+# Gangs of one group multiply each other's choices, so the search for a cheaper one must end.
+_STEPS_FOR_A_CHEAPER_CHOICE = 15_000
+# Each kind of member gets an equal part of this many candidate nodes, or as many as it needs.
+_MOST_CANDIDATES = 20_000
 
 
 class Eviction(Struct, frozen=True):
@@ -51,49 +38,59 @@ class Eviction(Struct, frozen=True):
     price: Price
 
 
-def cheapest(
-    framework: Framework,
-    problem: PlacementProblem,
-    emptied: Callable[[], Snapshot],
-    clear: Callable[[], Resumable[Eviction | None]],
-) -> Resumable[Eviction | None]:
-    """The cheapest to clear of the best-ranked choices. `emptied` lacks all that could go."""
-    if not is_confined(framework, problem):
-        return (yield from clear())
-    best: tuple[int, Eviction, Confinement] | None = None
-    for count, choice in enumerate(confinements(framework, problem, emptied())):
-        rank = sum(subset.rank for subset in choice.values())
-        if (best and rank != best[0]) or count == _MOST_CLEARINGS:
-            break
-        problem.confinement = choice
-        if (eviction := (yield from clear())) and not (best and best[1].price <= eviction.price):
-            best = rank, eviction, choice
-    problem.confinement = best[2] if best else {}
-    return best[1] if best else None
-
-
 class VictimSearch:
     def __init__(
-        self,
-        problem: PlacementProblem,
-        snapshot: Snapshot,
-        prices: Mapping[Victim, Price],
-        allowance: Allowance,
+        self, problem: PlacementProblem, snapshot: Snapshot, allowance: EvictionAllowance
     ) -> None:
         self._problem = problem
         self._snapshot = snapshot
-        self._prices = prices
         self._initial_allowance = allowance
-        self._cheapest_first = sorted(prices, key=prices.__getitem__)
+        self._prices: dict[Victim, Price] = {}
+        self._cheapest_first: list[Victim] = []
         self._on_row: dict[int, dict[Victim, list[str]]] = defaultdict(dict)
-        for victim in self._cheapest_first:
-            for pod, node, _ in victim.charges:
-                if (at := snapshot.locate(node)) is not None:
-                    self._on_row[at].setdefault(victim, []).append(pod.uid)
         self._reset()
 
-    def run(self, debt: Debt | None = None, extra: int = 0) -> Resumable[Eviction | None]:
-        """Clear room on the nodes that the problem is confined to just now."""
+    def consider(self, priced: Iterable[tuple[Victim, Price]]) -> Resumable[None]:
+        """Call this once, with all that may be evicted."""
+        for victim, price in priced:
+            self._prices[victim] = price
+            yield from self._problem.work.spend(load=len(victim.charges) / 10)
+        self._cheapest_first = sorted(self._prices, key=self._prices.__getitem__)
+        for victim in self._cheapest_first:
+            for pod, node, _ in victim.charges:
+                if (at := self._snapshot.locate(node)) is not None:
+                    self._on_row[at].setdefault(victim, []).append(pod.uid)
+            yield from self._problem.work.spend(load=len(victim.charges) / 50)
+
+    def cheapest(
+        self, framework: Framework, debt: QuotaDebt, extra: int = 0
+    ) -> Resumable[Eviction | None]:
+        """The cheapest eviction in the best-ranked subsets of nodes, which the problem then keeps.
+
+        Up to `extra` members of each pod set above the quorum get places too.
+        """
+        problem = self._problem
+        if not (yield from has_subsets(framework, problem)):
+            return (yield from self._run(debt, extra))
+        best: tuple[int, Eviction, Subsets] | None = None
+        emptied = yield from self._cleared(self._cheapest_first)
+        last_step = problem.work.steps + _STEPS_FOR_A_CHEAPER_CHOICE
+        for choice in choices(framework, problem, emptied):
+            if choice is None:
+                yield
+                continue
+            rank = sum(subset.rank for subset in choice.values())
+            if best and (rank != best[0] or problem.work.steps > last_step):
+                break
+            problem.subsets = choice
+            eviction = yield from self._run(debt, extra)
+            if eviction and not (best and best[1].price <= eviction.price):
+                best = rank, eviction, choice
+        problem.subsets = best[2] if best else {}
+        return best[1] if best else None
+
+    def _run(self, debt: QuotaDebt, extra: int) -> Resumable[Eviction | None]:
+        """Clear room in the problem's present subsets."""
         self._reset()
         placed = yield from self._member_by_member(extra)
         if not placed and len(self._problem.pod_sets) > 1:
@@ -101,21 +98,21 @@ class VictimSearch:
             placed = yield from self._all_at_once()
         if not placed:
             return None
-        for victim in self._cheapest_first if debt else ():
-            if debt and debt.paid_by(victim, self._gone.values()):
-                self._take([victim])
-        if debt and debt.owed(self._gone.values()):
+        debt = debt.after(self._gone.values())
+        for victim in self._cheapest_first:
+            if not debt.owed:
+                break
+            new = self._remaining([victim])
+            if debt.is_reduced_by(victim) and self._take([victim]):
+                debt = debt.after(new)
+            yield from self._problem.work.spend(load=len(victim.charges) / 10)
+        if debt.owed:
             return None
-        cleared = self._rows(self._gone.values())
-        reprieve = Reprieve(self._problem, self._snapshot, self._layout, self._gone, cleared)
+        reprieve = Reprieve(self._problem, self._snapshot, self._layout, self._gone)
+        yield from reprieve.offer(self._rows(self._gone.values()))
         yield from self._reprieve(reprieve, debt)
-        if layout := reprieve.checked(self._without(self._snapshot, self._gone.values())):
-            return Eviction(layout, self._taken, self._price(self._taken))
-        return None
-
-    def emptied(self) -> Snapshot:
-        """The cluster without any of the victims."""
-        return self._without(self._snapshot, (c for each in self._prices for c in each.charges))
+        layout = yield from reprieve.checked((yield from self._cleared(self._taken)))
+        return Eviction(layout, self._taken, self._price(self._taken)) if layout else None
 
     def _reset(self) -> None:
         self._layout = self._problem.start(self._snapshot)
@@ -125,44 +122,68 @@ class VictimSearch:
 
     def _member_by_member(self, extra: int) -> Resumable[bool]:
         problem = self._problem
-        for pod_set, least in enumerate(problem.lightest_quorum(at_least=1)):
-            count = min(least + extra, problem.sizes[pod_set])
-            evaluator, offers = problem.pod_sets[pod_set].evaluator, []
-            usable = problem.feasible(evaluator, self._snapshot, Scope.NODE)
-            for at in usable.nonzero()[0].tolist() if count else ():
-                yield from problem.spend(1)
-                if (victims := self._victims_on(at, evaluator)) is not None:
-                    offers.append((self._price(victims), at))
-            heapq.heapify(offers)
-            while offers and self._layout.counts[pod_set] < count:
-                yield from problem.spend(1)
+        wanted = zip(problem.easiest_quorum(at_least=1), problem.sizes, strict=True)
+        counts = {at: min(n + extra, size) for at, (n, size) in enumerate(wanted) if n + extra}
+        # The gangs of a group often have identical members, which can share their candidates.
+        kinds = [list(same) for _, same in groupby(counts, self._kind)]
+        for pod_sets in kinds:
+            limits = {at: counts[at] for at in pod_sets}
+            yield from self._clear_for(limits, _MOST_CANDIDATES // len(kinds))
+        return any(self._layout.counts) and problem.meets_quorum(self._layout.counts)
+
+    def _kind(self, at: int) -> Hashable:
+        """Equal for pod sets for which the same victims make room on the same nodes."""
+        pod_set = self._problem.pod_sets[at]
+        subset = self._problem.subsets.get(pod_set.demand.gang)
+        return pod_set.evaluator.pod.shape.requests, pod_set.evaluator.local_signature(), subset
+
+    def _clear_for(self, limits: dict[int, int], most_candidates: int) -> Resumable[None]:
+        """Place the members of pod sets of one kind, up to a limit for each pod set."""
+        problem = self._problem
+        evaluator = problem.pod_sets[next(iter(limits))].evaluator
+        usable = problem.feasible(evaluator, self._snapshot, Scope.NODE)
+        offers: list[tuple[Price, int]] = []
+        most_candidates = max(most_candidates, sum(limits.values()))
+        for at in usable.nonzero()[0].tolist():
+            yield from problem.work.spend(1)
+            if (victims := self._victims_on(at, evaluator)) is not None:
+                heapq.heappush(offers, (self._price(victims), at))
+            if len(offers) == most_candidates:
+                break
+        for pod_set, limit in limits.items():
+            refused = []
+            while offers and self._layout.counts[pod_set] < limit:
+                yield from problem.work.spend(1)
                 quoted, at = heapq.heappop(offers)
-                victims = self._victims_on(at, evaluator)
-                if victims is not None and self._price(victims) > quoted:
-                    heapq.heappush(offers, (self._price(victims), at))  # Others have had it first.
-                elif victims is not None and self._place(pod_set, at, victims):
+                if (victims := self._victims_on(at, evaluator)) is None:
+                    continue
+                if (price := self._price(victims)) > quoted:
+                    heapq.heappush(offers, (price, at))  # Other members have had the node first.
+                elif self._place(pod_set, at, victims):
                     for row in {at, *self._rows(c for each in victims for c in each.charges)}:
                         if usable[row]:
                             heapq.heappush(offers, (_FREE, row))
-        return any(self._layout.counts) and problem.unmet(self._layout.counts) is None
+                else:
+                    refused.append((price, at))
+            for offer in refused:  # A predicate that looks further may accept the next pod set.
+                heapq.heappush(offers, offer)
 
     def _all_at_once(self) -> Resumable[bool]:
-        """Members of mixed sizes may fit only in some other way. Sparing then undoes the excess."""
+        """Members of mixed sizes may fit only in some other way. Reprieves undo the excess."""
         problem = self._problem
-        masks = [
-            problem.feasible(pod_set.evaluator, self._snapshot, Scope.NODE)
-            for pod_set in problem.pod_sets
-        ]
-        rows = np.logical_or.reduce(masks).nonzero()[0].tolist()
+        usable = np.zeros(len(self._snapshot), np.bool_)
+        for pod_set in problem.pod_sets:
+            usable |= problem.feasible(pod_set.evaluator, self._snapshot, Scope.NODE)
+            yield from problem.work.spend(1)
+        rows = usable.nonzero()[0].tolist()
         here = dict.fromkeys(victim for at in rows for victim in self._on_row.get(at, ()))
         for victim in sorted(here, key=self._prices.__getitem__):
             self._take([victim])
-        start = problem.start(self._without(self._snapshot, self._gone.values()))
-        found: Layout | Failure = yield from fill(
-            problem, start, problem.lightest_quorum(at_least=1)
-        )
-        if isinstance(found, Layout) and problem.unmet(found.counts):
-            found = yield from search(problem, start, _SEARCH_BUDGET)
+            yield from problem.work.spend(load=len(victim.charges) / 10)
+        start = problem.start((yield from self._cleared(self._taken)))
+        layout = yield from fill(problem, start, problem.easiest_quorum(at_least=1))
+        met = problem.meets_quorum(layout.counts)
+        found = layout if met else (yield from search(problem, start, _SEARCH_BUDGET))
         if isinstance(found, Failure):
             return False
         self._layout = found
@@ -173,6 +194,7 @@ class VictimSearch:
         row, here = self._layout.draft.row(at), self._on_row.get(at, {})
 
         def suffice(victims: list[Victim]) -> bool:
+            self._problem.work.charge(len(row.pods) / 30)
             leaving = {uid for victim in victims for uid in here[victim]}
             return fits(
                 evaluator, self._layout.draft, at, row.without_pods(leaving) if leaving else row
@@ -185,7 +207,7 @@ class VictimSearch:
             for victim in candidates:
                 if all(uid in self._gone for uid in here[victim]):
                     continue
-                new = [c for c in victim.charges if c.pod.uid not in self._gone]
+                new = self._remaining([victim])
                 if rest := allowance.after(victim, [c for c in new if c.pod.uid not in seen]):
                     allowance = rest
                     seen.update(here[victim])
@@ -200,8 +222,9 @@ class VictimSearch:
 
     def _place(self, pod_set: int, at: int, victims: list[Victim]) -> bool:
         evaluator = self._problem.next_member(self._layout, pod_set)
-        new = {c.pod.uid: c for v in victims for c in v.charges if c.pod.uid not in self._gone}
-        draft = self._without(self._layout.draft, new.values())
+        draft = self._layout.draft
+        leaving = (c for c in self._remaining(victims) if draft.locate(c.node) is not None)
+        draft = draft.without((pod, node) for pod, node, _ in leaving)
         if not evaluator.passes(draft, at) or not self._take(victims):
             return False
         cards = evaluator.cards(draft.row(at))[0]
@@ -210,7 +233,7 @@ class VictimSearch:
 
     def _take(self, victims: list[Victim]) -> bool:
         """All of them, if the allowance covers that."""
-        allowance: Allowance | None = self._allowance
+        allowance: EvictionAllowance | None = self._allowance
         new: dict[str, Charge] = {}
         for victim in victims:
             charges = [
@@ -226,21 +249,37 @@ class VictimSearch:
             self._gone |= new
         return True
 
-    def _reprieve(self, reprieve: Reprieve, debt: Debt | None) -> Resumable[None]:
+    def _reprieve(self, reprieve: Reprieve, debt: QuotaDebt) -> Resumable[None]:
         """Put back each victim, the dearest first, whose return leaves room for the members."""
         # A spot member is in its whole gang too.
         claims = Counter(charge.pod.uid for victim in self._taken for charge in victim.charges)
         kept = []
         for victim in sorted(self._taken, key=self._prices.__getitem__, reverse=True):
-            yield from self._problem.spend(1)
+            yield from self._problem.work.spend(load=1)
             back = [self._gone.pop(c.pod.uid) for c in victim.charges if claims[c.pod.uid] == 1]
-            in_debt = debt is not None and debt.owed(self._gone.values())
-            if in_debt or not reprieve.makes_room(self._rows(back)):
+            larger_debt = debt.after(back, -1)
+            if not larger_debt.owed and (yield from reprieve.makes_room(self._rows(back))):
+                claims.subtract(charge.pod.uid for charge in victim.charges)
+                debt = larger_debt
+            else:
                 self._gone |= {charge.pod.uid: charge for charge in back}
                 kept.append(victim)
-            else:
-                claims.subtract(charge.pod.uid for charge in victim.charges)
         self._taken = kept
+
+    def _remaining(self, victims: list[Victim]) -> list[Charge]:
+        """The victims' pods that have not been taken yet."""
+        self._problem.work.charge(sum(len(each.charges) for each in victims) / 200)
+        return [c for each in victims for c in each.charges if c.pod.uid not in self._gone]
+
+    def _cleared(self, victims: list[Victim]) -> Resumable[Snapshot]:
+        """The cluster without these victims."""
+        charges = [charge for victim in victims for charge in victim.charges]
+        uids, rows = {charge.pod.uid for charge in charges}, {}
+        for at in self._rows(charges):
+            row = self._snapshot.row(at)
+            rows[at] = row.without_pods(uids)
+            yield from self._problem.work.spend(load=len(row.pods) / 30)
+        return self._snapshot.with_rows(rows)
 
     def _rows(self, charges: Iterable[Charge]) -> set[int]:
         located = (self._snapshot.locate(charge.node) for charge in charges)
@@ -250,8 +289,3 @@ class VictimSearch:
         prices = [self._prices[victim] for victim in victims]
         tier = max((price.tier for price in prices), default=())
         return Price(tier, sum(price.amount for price in prices))
-
-    @staticmethod
-    def _without(snapshot: Snapshot, charges: Iterable[Charge]) -> Snapshot:
-        located = (charge for charge in charges if snapshot.locate(charge.node) is not None)
-        return snapshot.without((pod, node) for pod, node, _ in located)

@@ -14,6 +14,7 @@ import aiohttp
 import anyio
 
 from muster.runtime import clock
+from muster.runtime.loops import MainLoop
 from muster.runtime.metrics import Metrics
 from muster.runtime.routes import Address, Routes, serving
 from muster.runtime.traces.tracer import Tracer
@@ -76,7 +77,9 @@ def show(title, runs):
 async def measure(state, screenshot):
     address = Address(LOOPBACK, free_ports(1)[0])
     url = f"http://{LOOPBACK}:{address.port}"
-    routes = Routes(state, None, Metrics(state), Tracer(), SimpleNamespace(silences=dict))
+    routes = Routes(
+        state, MainLoop(), None, Metrics(state), Tracer(), SimpleNamespace(silences=dict)
+    )
     async with serving(address, routes.everything()):
         show("first count", [await cost(f"{url}/status/overview")])
         for path in PATHS:

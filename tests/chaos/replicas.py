@@ -126,10 +126,16 @@ class Replica:
 
     async def freeze(self):
         """Between two turns of its event loop: what a turn has begun to send is in flight."""
-        stat = Path(f"/proc/{self.service.pid}/stat")
-        while stat.read_text().rpartition(") ")[2][0] != "S":  # noqa: ASYNC110, ASYNC240
+        while not self._sleeps():  # noqa: ASYNC110
             await anyio.sleep(0.01)
         self.service.program.process.send_signal(signal.SIGSTOP)
+
+    def _sleeps(self):
+        """All threads, since one that waits for the interpreter's lock also sleeps."""
+        stats = Path(f"/proc/{self.service.pid}/task").glob("*/stat")
+        with suppress(OSError):  # A thread has just ended.
+            return all(each.read_text().rpartition(") ")[2][0] == "S" for each in stats)
+        return False
 
     def resume(self):
         self.service.program.process.send_signal(signal.SIGCONT)

@@ -184,8 +184,9 @@ async def test_a_fence_stops_the_second_request_of_an_eviction(cluster, proxy, p
     victim = read_pod(msgspec.json.encode(await cluster.create(pod("victim"))))
     proxied_client.fence(lambda: not proxy.calls)
 
+    await writes.mark_disrupted(proxied_client, DeletePod(victim, "To make room."), now=0)
     with pytest.raises(UnreachableError, match="lost the Lease"):
-        await writes.release(proxied_client, DeletePod(victim, "To make room."), now=0)
+        await writes.delete(proxied_client, victim)
 
     assert [call.method for call in proxy.calls] == ["PATCH"]
     assert "deletionTimestamp" not in (await cluster.get("Pod", "victim"))["metadata"]

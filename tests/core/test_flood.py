@@ -7,12 +7,9 @@ import os
 
 import pytest
 
-from muster.kube.writes import Note
-from muster.runtime import clock, outbox
-from muster.state.effects import DeletePod, ReportPod, ReportProgress
 from muster.state.queue import REFUSALS_PER_TURN
 from tests.support.core import Core
-from tests.support.manifests import gang, member_of, nodes, pod, pod_group, queue
+from tests.support.manifests import gang, nodes, pod, queue
 
 PODS = int(os.environ.get("FLOOD_PODS", 4 * REFUSALS_PER_TURN))
 FLOOD, TEAM = ({"metadata": {"namespace": name}} for name in ("flood", "team"))
@@ -89,49 +86,3 @@ def test_a_few_refusals_do_not_cost_a_tenant_its_turn():
     hopeless = (each for n in range(REFUSALS_PER_TURN - 1) for each in FLOODS["all different"](n))
     core.add(pod("rival", 4, **TEAM), *hopeless, pod("fits", 4, **FLOOD))
     assert set(core.bound) == {"team/running", "flood/fits"}
-
-
-def drained(box, monkeypatch):
-    later = clock.now() + 1
-    monkeypatch.setattr(clock, "now", lambda: later)
-    taken = list(iter(box.take_background, None))
-    assert box.next_due is None
-    return taken
-
-
-def note(namespace, name):
-    return Note("v1", "Pod", namespace, name, name, "Warning", "FailedScheduling", "", 0)
-
-
-def test_a_namespaces_writes_do_not_wait_behind_anothers(monkeypatch):
-    core = Core(*nodes(1, 8))
-    for where, count in ((FLOOD, 100), (TEAM, 1)):
-        for name in map(str, range(count)):
-            member = pod(name, 9, **member_of("volcano", name), **where)
-            core.add(pod_group("volcano", name, 1, **where), member)
-    pods = core.state.books.pods
-    box = outbox.Outbox(pods)
-    release = DeletePod(pods[core.objects["Pod", "flood/0"]["metadata"]["uid"]], "")
-    for effect in (*core.emitted(ReportPod | ReportProgress), note("team", "0"), release):
-        box.put_background(effect)
-
-    def is_teams(effect):
-        match effect:
-            case ReportPod(uid):
-                return pods[uid].namespace == "team"
-            case ReportProgress(group):
-                return group.key.namespace == "team"
-        return effect.namespace == "team"
-
-    first, *rest = drained(box, monkeypatch)
-    assert first == release
-    assert [type(each) for each in rest[:6] if is_teams(each)] == [ReportProgress, ReportPod, Note]
-    assert len(rest) == 2 * 101 + 1
-
-
-def test_too_many_events_cost_only_the_namespace_with_the_most(monkeypatch):
-    monkeypatch.setattr(outbox, "_MOST_NOTES", 5)
-    box = outbox.Outbox({})
-    for each in (note("team", "a"), *(note("flood", str(n)) for n in range(9)), note("team", "b")):
-        box.put_background(each)
-    assert [each.name for each in drained(box, monkeypatch)] == ["a", "6", "b", "7", "8"]

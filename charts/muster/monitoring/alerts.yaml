@@ -44,6 +44,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Muster's cycles keep ending in errors.
+      - alert: MusterMissesWakeups
+        expr: |
+          increase(muster_unhinted_wakeups_total{SELECTOR}[1h]) > 0
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: Gangs that could start were found only by the periodic retry.
       - alert: MusterQueueWaitsBelowGuarantee
         expr: |
           muster_queue_used{SELECTOR,resource="nvidia.com/gpu"} < muster_queue_guarantee{SELECTOR} / 2

@@ -20,12 +20,14 @@ from kubernetes_asyncio.client.rest import RESTClientObject
 from muster.kube.credentials import Credentials
 
 JSON = "application/json"
+APPLY_PATCH = "application/apply-patch+yaml"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 Params = Mapping[str, str | int]
 
 _TRANSPORT_ERRORS = (aiohttp.ClientError, OSError)
+_TRANSIENT = (HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 _LONGEST_MESSAGE = 200
 _encode = msgspec.json.Encoder().encode
 
@@ -50,13 +52,18 @@ class ApiError(KubeError):
         self.message = message
         self.retry_after_seconds = retry_after_seconds
 
+    @property
+    def lasting(self) -> bool:
+        """Whether the same request would be refused again."""
+        return self.status < HTTPStatus.INTERNAL_SERVER_ERROR and self.status not in _TRANSIENT
+
 
 class _FencedError(Exception):
-    """It reaches the caller as the cause of a transport error."""
+    """Reaches the caller as the cause of a transport error."""
 
 
 class _FencedBody(aiohttp.BytesPayload):
-    """Asks at the last moment, after any wait for a token or a connection, and on every retry."""
+    """Checks the Lease as it is sent: after any wait for a token or a connection, on each retry."""
 
     may_write: Callable[[], bool]
 
@@ -79,6 +86,9 @@ class Client:
     def fence(self, may_write: Callable[[], bool]) -> None:
         """From now on a call with a body fails, with nothing sent, unless `may_write` holds."""
         self._may_write = may_write
+
+    def may_write(self) -> bool:
+        return self._may_write is None or self._may_write()
 
     async def __aenter__(self) -> Self:
         rest = RESTClientObject(self._credentials.configuration, maxsize=self._connections)

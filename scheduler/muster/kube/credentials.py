@@ -47,6 +47,10 @@ class Credentials:
         self._reloaded_at = time.monotonic()
         self._reloading = anyio.Lock()
 
+    def copy(self) -> "Credentials":
+        """For the clients of another event loop, which cannot share the lock."""
+        return Credentials(self.configuration, self.namespace, self._load)
+
     @property
     def stale(self) -> bool:
         """True for the one caller that should reload. The others go on with the old token."""

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from muster.framework import Framework, WatchedKind
-from muster.framework.guard import PluginError
+from muster.framework.guard import PluginError, Stopwatch
 from muster.kube.dialects.adapter import Adapter
 from muster.kube.dialects.membership import ADAPTERS
 from muster.kube.wire.catalog import read_namespace, read_priority_class
@@ -141,15 +141,17 @@ def watched(framework: Framework) -> tuple[Kind, ...]:
     for kind, plugin in framework.kinds.items():
         if (kind.api_version, kind.name) in found:
             raise InputError(f"cannot start plugin {plugin}: {kind.name} is watched already")
-        found[kind.api_version, kind.name] = _of_plugin(kind, plugin, framework)
+        found[kind.api_version, kind.name] = _of_plugin(kind, plugin)
     return tuple(found.values())
 
 
-def _of_plugin(kind: WatchedKind, plugin: str, framework: Framework) -> Kind:
+def _of_plugin(kind: WatchedKind, plugin: str) -> Kind:
+    stopwatch = Stopwatch(lambda: 0)  # Not the cycle's, since the watches have their own thread.
+
     def guarded(fn: Callable[[T], R]) -> Callable[[T], R]:
         def call(argument: T) -> R:
             try:
-                return framework.stopwatch.call(plugin, fn, argument)
+                return stopwatch.call(plugin, fn, argument)
             except PluginError as error:
                 # A decoder's complaint about its input is no fault of the plugin.
                 complaint = isinstance(error.__cause__, msgspec.DecodeError | InputError)

@@ -67,7 +67,7 @@ class Lease:
 
     @property
     def held(self) -> bool:
-        """Whether we may act as leader at this instant."""
+        """Whether we may act as leader at this instant. Any thread may ask."""
         return time.monotonic() < self._held_until
 
     @property
@@ -110,7 +110,7 @@ class Lease:
 
         Stop `acquire` or `keep` first. This works in a cancelled scope and raises nothing.
         """
-        self._held_until = -math.inf
+        self._held_until, self._ended_epoch = -math.inf, self.epoch
         with anyio.move_on_after(self._retry_seconds, shield=True):
             try:
                 while not await self._try_vacate():
@@ -133,7 +133,7 @@ class Lease:
         if self._seen is None or self.holder == self._identity:
             return True
         if self.held:
-            return False  # it was taken from us, and that ends the term even if it is free again
+            return False  # The Lease was taken from us: the term ends even if it is free again.
         return self.holder is None or time.monotonic() >= self._expires_at
 
     @property

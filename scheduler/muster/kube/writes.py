@@ -1,6 +1,7 @@
-"""Every write that the scheduler makes. Each names a UID or a version, so none hits a namesake."""
+"""The writes that effects need. Each names a UID or a version, so none hits a recreated object."""
 
 import secrets
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -19,11 +20,12 @@ from muster.model.gangs import GangKey, PodGroup
 from muster.model.pods import Pod
 from muster.state.effects import BindPod, DeletePod
 
-_LONGEST_NOTE_BYTES = 1024
+_LONGEST_MESSAGE_BYTES = 1024
 _LONGEST_NAME = 253
+_DELETE_SECONDS = 12  # A webhook that hangs is reported after 10 by default.
 
 
-class Note(msgspec.Struct, frozen=True):
+class KubeEvent(msgspec.Struct, frozen=True):
     """A Kubernetes Event."""
 
     api_version: str
@@ -37,21 +39,21 @@ class Note(msgspec.Struct, frozen=True):
     at: float
 
     @classmethod
-    def on_pod(cls, pod: Pod, type: str, reason: str, message: str, at: float) -> "Note":
+    def on_pod(cls, pod: Pod, type: str, reason: str, message: str, at: float) -> "KubeEvent":
         return cls("v1", "Pod", pod.namespace, pod.name, pod.uid, type, reason, message, at)
 
     @classmethod
-    def on_node(cls, name: str, reason: str, message: str, at: float) -> "Note":
+    def on_node(cls, name: str, reason: str, message: str, at: float) -> "KubeEvent":
         # As the kubelet does it: `kubectl describe node` looks for the name in place of a UID.
         return cls("v1", "Node", "", name, name, "Warning", reason, message, at)
 
     @classmethod
-    def on_job(cls, job: Job, type: str, reason: str, message: str, at: float) -> "Note":
+    def on_job(cls, job: Job, type: str, reason: str, message: str, at: float) -> "KubeEvent":
         namespace, name = job.key.split("/")
         return cls("batch/v1", "Job", namespace, name, job.uid, type, reason, message, at)
 
     @classmethod
-    def on_group(cls, group: PodGroup, reason: str, message: str, at: float) -> "Note":
+    def on_group(cls, group: PodGroup, reason: str, message: str, at: float) -> "KubeEvent":
         namespace, name, dialect = group.key
         api_version = ADAPTERS[dialect].api_version
         return cls(
@@ -90,10 +92,10 @@ def shows(pod: Pod, cause: Cause) -> bool:
         cause.reason,
         clipped(cause.message),
     )
-    return shown and not _is_nominated_in_vain(pod, cause)
+    return shown and not _has_stale_nomination(pod, cause)
 
 
-def _is_nominated_in_vain(pod: Pod, cause: Cause) -> bool:
+def _has_stale_nomination(pod: Pod, cause: Cause) -> bool:
     """Autoscalers pass over a nominated pod, and other schedulers keep its room free."""
     return bool(pod.nominated) and cause.reason is not Reason.WAITING_FOR_VICTIMS
 
@@ -107,13 +109,18 @@ async def mark_waiting(client: Client, pod: Pod, cause: Cause, now: float) -> No
         "message": clipped(cause.message),
         "lastTransitionTime": (pod.unscheduled and pod.unscheduled[2]) or timestamp(now),
     }
-    also = {"nominatedNodeName": ""} if _is_nominated_in_vain(pod, cause) else {}
+    also = {"nominatedNodeName": ""} if _has_stale_nomination(pod, cause) else {}
     await _put_condition(client, pod, condition, {"resourceVersion": pod.resource_version}, also)
 
 
-async def release(client: Client, effect: DeletePod, now: float) -> None:
-    """Delete a pod. The condition lets a Job's podFailurePolicy tell this from a crash."""
-    pod = effect.pod
+async def annotate(client: Client, pod: Pod, annotations: Mapping[str, str]) -> None:
+    """Through the status subresource, so that Muster needs no right to patch a pod's spec."""
+    patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
+    await merge(client, f"{_pod_path(pod)}/status", patch)
+
+
+async def mark_disrupted(client: Client, effect: DeletePod, now: float) -> None:
+    """The condition lets a Job's podFailurePolicy tell the coming delete from a crash."""
     condition = {
         "type": "DisruptionTarget",
         "status": "True",
@@ -121,12 +128,22 @@ async def release(client: Client, effect: DeletePod, now: float) -> None:
         "message": effect.message,
         "lastTransitionTime": timestamp(now),
     }
-    await _put_condition(client, pod, condition, {"uid": pod.uid}, {})
-    await client.request("DELETE", _pod_path(pod), {"preconditions": {"uid": pod.uid}})
+    await _put_condition(client, effect.pod, condition, {"uid": effect.pod.uid}, {})
+
+
+async def unmark_disrupted(client: Client, pod: Pod) -> None:
+    """The version makes this fail with a conflict if the delete has landed after all."""
+    removal = {"type": "DisruptionTarget", "$patch": "delete"}
+    await _put_condition(client, pod, removal, {"resourceVersion": pod.resource_version}, {})
+
+
+async def delete(client: Client, pod: Pod, *, dry_run: bool = False) -> None:
+    options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
+    await client.request("DELETE", _pod_path(pod), options, timeout_seconds=_DELETE_SECONDS)
 
 
 async def mark_job(client: Client, job: Job, now: float) -> None:
-    """Mark a Job as seen to and, if it waits, resume it: in one write, on the version we judged."""
+    """Mark a Job as handled and, if it waits, resume it: one write, on the version admitted."""
     submission, (namespace, name) = job.submission, job.key.split("/")
     assert submission is not None
     mark = admission_mark(job.uid, now if submission.waits else None)
@@ -140,26 +157,26 @@ async def mark_job(client: Client, job: Job, now: float) -> None:
     await merge(client, f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}", patch)
 
 
-async def post_note(client: Client, note: Note) -> None:
+async def post_event(client: Client, event: KubeEvent) -> None:
     suffix = f".{secrets.token_hex(8)}"
-    event = {
-        "metadata": {"name": note.name[: _LONGEST_NAME - len(suffix)].rstrip("-.") + suffix},
+    body = {
+        "metadata": {"name": event.name[: _LONGEST_NAME - len(suffix)].rstrip("-.") + suffix},
         "involvedObject": {
-            "apiVersion": note.api_version,
-            "kind": note.kind,
-            "namespace": note.namespace,
-            "name": note.name,
-            "uid": note.uid,
+            "apiVersion": event.api_version,
+            "kind": event.kind,
+            "namespace": event.namespace,
+            "name": event.name,
+            "uid": event.uid,
         },
-        "type": note.type,
-        "reason": note.reason,
-        "message": clipped(note.message),
+        "type": event.type,
+        "reason": event.reason,
+        "message": clipped(event.message),
         "source": {"component": "muster"},
-        "firstTimestamp": timestamp(note.at),
-        "lastTimestamp": timestamp(note.at),
+        "firstTimestamp": timestamp(event.at),
+        "lastTimestamp": timestamp(event.at),
         "count": 1,
     }
-    await client.request("POST", f"/api/v1/namespaces/{note.namespace or 'default'}/events", event)
+    await client.request("POST", f"/api/v1/namespaces/{event.namespace or 'default'}/events", body)
 
 
 async def report(client: Client, group: PodGroup, wanted: Report, *, has_status: bool) -> bool:
@@ -184,9 +201,9 @@ async def report(client: Client, group: PodGroup, wanted: Report, *, has_status:
 def clipped(message: str) -> str:
     """A message within the limit that Kubernetes sets for an Event's."""
     encoded = message.encode(errors="replace")
-    if len(encoded) <= _LONGEST_NOTE_BYTES:
+    if len(encoded) <= _LONGEST_MESSAGE_BYTES:
         return encoded.decode()
-    return encoded[: _LONGEST_NOTE_BYTES - 3].decode(errors="ignore") + "..."
+    return encoded[: _LONGEST_MESSAGE_BYTES - 3].decode(errors="ignore") + "..."
 
 
 async def _put_condition(

@@ -1,69 +1,82 @@
-"""The state's only writer. It applies events in order, and puts their effects in the outbox.
+"""The state's only writer. It applies events in order, and hands each effect to its lane.
 
-While a plan is open, events wait in the inbox: watches and the Lease go on, but the ledger stands.
+The actor never waits for I/O. While a plan is open, events wait in the inbox.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from typing import assert_never
 
 import anyio
+import structlog
 
 from muster.cycle.work import Resumable
 from muster.framework import Plan, Refusal, SchedulingContext
-from muster.kube.writes import Note
+from muster.kube.writes import KubeEvent
 from muster.runtime import clock
-from muster.runtime.journal import Journal
-from muster.runtime.outbox import Outbox
-from muster.runtime.steps import Steps
+from muster.runtime.binder import Binder
+from muster.runtime.evictor import Evictor
+from muster.runtime.inbox import Inbox
+from muster.runtime.recorder import Recorder
+from muster.runtime.status_writer import StatusWriter
+from muster.runtime.wakeup import Wakeup
 from muster.state import effects
+from muster.state.attempts import Attempt
 from muster.state.events import Event, LeadershipLost
 from muster.state.state import State
 
-_INBOX_BATCHES = 256
+log = structlog.get_logger()
 
 
 class Actor:
-    def __init__(self, state: State, outbox: Outbox, journal: Journal, steps: Steps) -> None:
-        self._steps = steps
+    def __init__(
+        self,
+        state: State,
+        inbox: Inbox,
+        recorder: Recorder,
+        binder: Binder,
+        evictor: Evictor,
+        status: StatusWriter,
+    ) -> None:
         self.state = state
-        self._outbox = outbox
-        self._journal = journal
-        self._turn = anyio.Lock(fast_acquire=True)
-        self._alarm = math.inf
-        self._send, self._inbox = anyio.create_memory_object_stream[Sequence[Event]](_INBOX_BATCHES)
-
-    async def submit(self, events: Sequence[Event]) -> None:
-        try:
-            self._send.send_nowait(events)
-        except anyio.WouldBlock:
-            await self._send.send(events)
+        self.work_arrived = Wakeup()
+        self._inbox = inbox
+        self._recorder = recorder
+        self._binder = binder
+        self._evictor = evictor
+        self._status = status
+        self._writing = anyio.Lock(fast_acquire=True)
+        self._wakes_at = math.inf
 
     async def run(self) -> None:
-        with self._send, self._inbox:
-            while True:
-                events: list[Event] = []
-                self._alarm = self.state.next_deadline or math.inf
-                with anyio.move_on_after(self._alarm - clock.now()):
-                    events += await self._inbox.receive()
-                async with self._turn:
-                    with suppress(anyio.WouldBlock):
-                        while len(events) < _INBOX_BATCHES:
-                            events += self._inbox.receive_nowait()
-                    self._apply(events)
+        while True:
+            self._wakes_at = self.state.next_deadline or math.inf
+            await self._inbox.wakeup.wait(self._wakes_at - clock.now())
+            self._wakes_at = -math.inf  # Awake, so a new deadline need not wake this task.
+            await self.apply()
 
-    async def lend_attempt(
+    async def apply(self, *events: Event) -> None:
+        """Apply the inbox and then these events, once no plan is open."""
+        async with self._writing:
+            self._apply((*self._inbox.take(), *events))
+            self._settle()
+
+    async def wait_until_free(self) -> None:
+        """Return once no plan is open."""
+        async with self._writing:
+            pass
+
+    async def attempt(
         self, cycle: Callable[[SchedulingContext], Resumable[Plan | Refusal]]
-    ) -> None:
-        """Let a worker run a cycle on the next gang, and decide on what it proposes."""
-        async with self._turn:
+    ) -> Attempt | None:
+        """Let the planner run a cycle on the next gang, and decide on what it proposes."""
+        async with self._writing:
             if attempt := self.state.open_attempt(clock.now()):
                 opened_ns = clock.now_ns()
                 proposed = await _drive(cycle(attempt.context))
-                plan_id, closing_ns = self._journal.new_plan_id(), clock.now_ns()
+                plan_id, closing_ns = self._recorder.new_plan_id(), clock.now_ns()
                 outcome = self.state.close_attempt(proposed, plan_id, clock.now())
-                self._journal.cycle_closed(
+                self._recorder.cycle_closed(
                     plan_id,
                     attempt,
                     outcome,
@@ -72,51 +85,65 @@ class Actor:
                     overruled=outcome is not proposed,
                 )
             self._settle()
-        if (self.state.next_deadline or math.inf) < self._alarm:
-            self._alarm = -math.inf
-            await self.submit(())  # Only so that the alarm is set anew.
+        return attempt
 
-    def _apply(self, events: list[Event]) -> None:
+    def _apply(self, events: Iterable[Event]) -> None:
         now = clock.now()
         for event in events:
             self.state.apply(event, now)
             if isinstance(event, LeadershipLost):
-                self._outbox.clear()
-                self._journal.leadership_lost()
-        self._settle()
+                self._binder.lane.clear()
+                self._evictor.clear()
+                self._status.clear()
+                self._recorder.leadership_lost()
 
     def _settle(self) -> None:
         settled = self.state.settle(clock.now())
-        self._steps.follow(settled)
+        self._binder.steps.follow(settled)
         for effect in settled:
-            match effect:
-                case effects.BindPod() | effects.RunStep():
-                    self._outbox.put_urgent(effect)
-                case effects.ReportPod() | effects.ReportProgress() | effects.MarkJob():
-                    self._outbox.put_background(effect)
-                case effects.DeletePod():
-                    self._outbox.put_background(effect)
-                    self._journal.pod_released(effect)
-                case effects.ReportJob(job, reason, message):
-                    note = Note.on_job(job, "Normal", reason, message, clock.now())
-                    self._outbox.put_background(note)
-                case effects.WarnNode(name, message):
-                    note = Note.on_node(name, "UnusableGPUs", message, clock.now())
-                    self._outbox.put_background(note)
-                case effects.AbandonPlan(plan_id, cause):
-                    self._journal.plan_abandoned(plan_id, cause)
-                case effects.RecordFailure(error):
-                    self._journal.plugin_failed(error)
-                case effects.RecordWait(key):
-                    gang = self.state.books.gangs.get(key)
-                    members = gang.members.pending.values() if gang else ()
-                    self._journal.gang_held_back(effect, members)
-                case effects.RecordRetry() | effects.AnnotatePod():
-                    pass
-                case _:
-                    assert_never(effect)
+            try:
+                self._dispatch(effect)
+            except Exception:
+                log.exception("effect failed", effect=type(effect).__name__)
         if self.state.has_work:
-            self._outbox.workers.ring()
+            self.work_arrived.set()
+        if (self.state.next_deadline or math.inf) < self._wakes_at:
+            self._inbox.wakeup.set()
+
+    def _dispatch(self, effect: effects.Effect) -> None:
+        match effect:
+            case effects.BindPod():
+                self._binder.put_bind(effect)
+            case effects.RunStep():
+                self._binder.put_step(effect)
+            case effects.DeletePod():
+                self._evictor.put(effect)
+                self._recorder.pod_evicted(effect)
+            case (
+                effects.ReportPod()
+                | effects.AnnotatePod()
+                | effects.ReportProgress()
+                | effects.MarkJob()
+            ):
+                self._status.put(effect)
+            case effects.ReportJob(job, reason, message):
+                event = KubeEvent.on_job(job, "Normal", reason, message, clock.now())
+                self._status.post_event(event)
+            case effects.WarnNode(name, message):
+                event = KubeEvent.on_node(name, "UnusableGPUs", message, clock.now())
+                self._status.post_event(event)
+            case effects.AbandonPlan(plan_id, cause):
+                self._recorder.plan_abandoned(plan_id, cause)
+            case effects.RecordFailure(error):
+                self._recorder.plugin_failed(error)
+            case effects.RecordRetry():
+                self._recorder.gang_retried(effect)
+            case effects.RecordWait(key):
+                gang = self.state.books.gangs.get(key)
+                members = gang.members.pending.values() if gang else ()
+                self._recorder.gang_held_back(effect, members)
+            case _:
+                assert_never(effect)
 
 
 async def _drive(cycle: Resumable[Plan | Refusal]) -> Plan | Refusal:

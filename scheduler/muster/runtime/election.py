@@ -1,4 +1,7 @@
-"""Tells the actor when this replica leads. One that loses the Lease becomes a standby again."""
+"""Holds the Lease, off the main loop, and tells the actor when this replica leads.
+
+A replica that loses the Lease becomes a standby again. One whose main loop is stuck gives it up.
+"""
 
 import anyio
 import structlog
@@ -6,11 +9,14 @@ import structlog
 from muster.kube.lease import Lease
 from muster.runtime.actor import Actor
 from muster.runtime.informers import Informers
+from muster.runtime.loops import MainLoop
 from muster.runtime.publisher import Publisher
 from muster.runtime.usage_store import UsageStore
 from muster.state.events import LeadershipGained, LeadershipLost
 
 log = structlog.get_logger()
+
+_POLL_SECONDS = 1.0
 
 
 class Election:
@@ -18,6 +24,7 @@ class Election:
         self,
         lease: Lease | None,
         identity: str,
+        main: MainLoop,
         actor: Actor,
         informers: Informers,
         usage: UsageStore,
@@ -26,6 +33,7 @@ class Election:
         """With no Lease, this replica always leads."""
         self._lease = lease
         self._identity = identity
+        self._main = main
         self._actor = actor
         self._informers = informers
         self._usage = usage
@@ -49,26 +57,39 @@ class Election:
     async def run(self) -> None:
         await self._informers.synced()
         if self._lease is None:
-            await self._lead(epoch=0)
+            await self._main.call(self._lead, 0)
             return
         try:
             while True:
-                await self._lease.acquire()
-                async with anyio.create_task_group() as term:
-                    term.start_soon(self._take_over, self._lease.epoch)
-                    await self._lease.keep()
-                    term.cancel_scope.cancel()
-                log.warning("lost the Lease")
-                await self._actor.submit([LeadershipLost()])
+                await self._serve_term(self._lease)
+                # No new term starts until the actor has dropped the writes of the last one.
+                await self._main.call(self._actor.apply, LeadershipLost())
         finally:
             await self._lease.release()
 
+    async def _serve_term(self, lease: Lease) -> None:
+        async with anyio.create_task_group() as term:
+            term.start_soon(self._cancel_if_stuck, term.cancel_scope)
+            await lease.acquire()
+            term.start_soon(self._take_over, lease.epoch)
+            await lease.keep()
+            log.warning("lost the Lease")
+            term.cancel_scope.cancel()
+            return
+        await lease.release()
+
+    async def _cancel_if_stuck(self, term: anyio.CancelScope) -> None:
+        while not self._main.stuck:  # noqa: ASYNC110
+            await anyio.sleep(_POLL_SECONDS)
+        log.error("the main loop is stuck; leaving the election")
+        term.cancel()
+
     async def _take_over(self, epoch: int) -> None:
         await self._informers.catch_up()
-        await self._lead(epoch)
+        await self._main.call(self._lead, epoch)
 
     async def _lead(self, epoch: int) -> None:
         await self._publisher.begin_term()
         await self._usage.load()
-        await self._actor.submit([LeadershipGained(epoch)])
+        await self._actor.apply(LeadershipGained(epoch))
         log.info("leading", identity=self._identity, epoch=epoch)

@@ -18,7 +18,7 @@ _LONGEST_WATCH_LAG_SECONDS = 30
 
 class Lag:
     def __init__(self, state: State, registry: CollectorRegistry) -> None:
-        self._pods = state.books.pods
+        self._state = state
         self._sample: tuple[BindPod, float] | None = None
         self._sampled = anyio.Event()
         self._loop = Histogram(
@@ -63,7 +63,7 @@ class Lag:
             self._sample, self._sampled = None, anyio.Event()
 
     def _watch_has_shown(self, bind: BindPod) -> bool:
-        pod = self._pods.get(bind.pod.uid)
+        pod = self._state.pod(bind.pod.uid)
         if pod is None:
             return True
         return bool(pod.resource_version) and pod.annotations.get(TRACE_ID) == bind.plan_id

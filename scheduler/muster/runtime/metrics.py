@@ -16,7 +16,6 @@ from prometheus_client import (
 from prometheus_client.core import GaugeMetricFamily
 
 from muster.runtime.lag import Lag
-from muster.runtime.pace import Pace
 from muster.runtime.status.census import Census
 from muster.runtime.status.gauges import gauges
 from muster.state.state import State
@@ -50,6 +49,16 @@ class Metrics:
             ["reason"],
             registry=registry,
         )
+        self.periodic_retries = Counter(
+            "muster_periodic_retries",
+            "Parked gangs that were tried again although no hint had woken them.",
+            registry=registry,
+        )
+        self.unhinted_wakeups = Counter(
+            "muster_unhinted_wakeups",
+            "Periodic retries that succeeded, each of which shows a missed hint.",
+            registry=registry,
+        )
         # A series that first appears with a count of one has no rate.
         for outcome in ("bound", "held", "waiting", "conflict", "error"):
             self._cycles(outcome)
@@ -71,7 +80,7 @@ class Metrics:
     def pod_evicted(self, *, preempted: bool) -> None:
         self._evictions.labels("preempted" if preempted else "released").inc()
 
-    async def exposition(self, census: Census, silences: Mapping[str, float]) -> bytes:
+    def exposition(self, census: Census | None, silences: Mapping[str, float]) -> bytes:
         """`silences` has the seconds since each watch last heard from the API server."""
         silence = GaugeMetricFamily(
             "muster_watch_silence_seconds",
@@ -80,15 +89,12 @@ class Metrics:
         )
         for resource, seconds in silences.items():
             silence.add_metric([resource], seconds)
-        parts, pace = [], Pace()
-        for family in (*self._registry.collect(), silence, *gauges(census)):
-            await pace.give_way()
-            parts.append(generate_latest(_Only(family)))
-        return b"".join(parts)
+        counted = gauges(census) if census else ()
+        return generate_latest(_Families([*self._registry.collect(), silence, *counted]))
 
 
-class _Only(Struct):
-    family: Metric
+class _Families(Struct):
+    families: list[Metric]
 
     def collect(self) -> Iterable[Metric]:
-        return [self.family]
+        return self.families

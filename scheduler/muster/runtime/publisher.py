@@ -11,14 +11,13 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from muster.kube.client import Client, KubeError
+from muster.kube.client import APPLY_PATCH, Client, KubeError
 from muster.kube.wire.common import Wire
 from muster.kube.wire.publication import CONFIG_MAP, HEARTBEAT_SECONDS, Publication
 from muster.runtime import clock
 
 log = structlog.get_logger()
 
-_APPLY_PATCH = "application/apply-patch+yaml"
 _REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 _RESTORE_SECONDS = 60  # In case someone has deleted it. An unchanged one is not stored again.
 _TIMEOUT_SECONDS = 2
@@ -59,7 +58,7 @@ class Publisher:
         while True:
             beats = self._failing or not self._record.leader_elect
             await anyio.sleep(HEARTBEAT_SECONDS if beats else _RESTORE_SECONDS)
-            if leads():
+            if leads() and self._client.may_write():
                 await self._publish(alive=True)
 
     async def sign_off(self) -> None:
@@ -83,7 +82,7 @@ class Publisher:
                 "PATCH",
                 self._path,
                 body,
-                content_type=_APPLY_PATCH,
+                content_type=APPLY_PATCH,
                 params=params,
                 timeout_seconds=_TIMEOUT_SECONDS,
             )

@@ -61,7 +61,7 @@ class QueueStatusWriter:
     def _changes(self) -> list[tuple[ShownQueue, QueueStatus]]:
         books = self._state.books
         known, waiting = books.ledger.accounts.tree.queues, _waiting(self._state)
-        queues = [each for name, each in self._queues.items() if name in known]
+        queues = [each for name, each in list(self._queues.items()) if name in known]
         self._written = {each.uid: self._written.get(each.uid, each.status) for each in queues}
         wanted = ((each, _status(books, each.queue.key, waiting)) for each in queues)
         return [(each, status) for each, status in wanted if status != self._written[each.uid]]

@@ -1,10 +1,15 @@
-"""What the service answers over HTTP. Every route only reads."""
+"""What the service answers over HTTP. Every route only reads.
 
+The servers run off the main loop, so the probes always answer. Data routes are passed to it.
+"""
+
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from typing import NamedTuple
 
+import anyio
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -12,13 +17,15 @@ from muster.model.errors import InputError
 from muster.runtime.answers import Handler, complaint, json_answer
 from muster.runtime.election import Election
 from muster.runtime.informers import Informers
+from muster.runtime.loops import MainLoop
 from muster.runtime.metrics import Metrics
-from muster.runtime.status.census import CensusTaker
+from muster.runtime.status.census import Census, CensusTaker
 from muster.runtime.status.page import Page
 from muster.runtime.traces.tracer import Tracer
 from muster.state.state import State
 
 _KOORDINATOR = "/apis/v1/plugins/Coscheduling"
+_COUNT_SECONDS = 2.0  # After this long, a scrape gets the previous count of the cluster.
 
 
 class Address(NamedTuple):
@@ -30,20 +37,24 @@ class Routes:
     def __init__(
         self,
         state: State,
+        main: MainLoop,
         election: Election,
         metrics: Metrics,
         tracer: Tracer,
         informers: Informers,
     ) -> None:
         self._state = state
+        self._main = main
         self._election = election
         self._metrics = metrics
         self._tracer = tracer
         self._informers = informers
         self._census = CensusTaker(state)
+        self._counting: asyncio.Task[None] | None = None
+        self._last_count: Census | None = None
 
     def probes(self) -> list[web.RouteDef]:
-        """These name no pod, so they may be served beyond loopback."""
+        """The routes that name no pod, and so may be served beyond loopback."""
         return [
             web.get("/healthz", self._healthz),
             web.get("/readyz", self._readyz),
@@ -57,13 +68,13 @@ class Routes:
             f"{_KOORDINATOR}/gang/{{namespace}}/{{name}}": self._gang,
             f"{_KOORDINATOR}/gangs": self._gangs,
         }
-        handlers = page.files() | {path: self._led(each) for path, each in data.items()}
+        handlers = page.files() | {path: self._on_leader(each) for path, each in data.items()}
         return [*self.probes(), *(web.get(path, each) for path, each in handlers.items())]
 
-    def _led(self, handler: Handler) -> Handler:
+    def _on_leader(self, handler: Handler) -> Handler:
         async def answer(request: web.Request) -> web.Response:
             if self._state.leading:
-                return await handler(request)
+                return await self._main.call(handler, request)
             leader = self._election.leader or "not elected yet"
             message = f"the instance is not leader; the leader is {leader}"
             body = {"message": message, "leader": self._election.leader}
@@ -72,6 +83,9 @@ class Routes:
         return answer
 
     async def _healthz(self, request: web.Request) -> web.Response:
+        if self._main.stuck:
+            text = "the main loop is stuck\n"
+            return web.Response(text=text, status=HTTPStatus.SERVICE_UNAVAILABLE)
         return web.Response(text="ok\n")
 
     async def _readyz(self, request: web.Request) -> web.Response:
@@ -80,10 +94,15 @@ class Routes:
         return web.Response(text="starting\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
 
     async def _export_metrics(self, request: web.Request) -> web.Response:
-        body = await self._metrics.exposition(
-            await self._census.recent(), self._informers.silences()
-        )
+        if self._counting is None or self._counting.done():
+            self._counting = asyncio.create_task(self._count())
+        with anyio.move_on_after(_COUNT_SECONDS):
+            await asyncio.shield(self._counting)
+        body = self._metrics.exposition(self._last_count, self._informers.silences())
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _count(self) -> None:
+        self._last_count = await self._main.call(self._census.recent)
 
     async def _traces(self, request: web.Request) -> web.Response:
         return json_answer(self._tracer.recent(_gang_id(request)))

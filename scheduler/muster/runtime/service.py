@@ -5,7 +5,9 @@ import secrets
 import signal
 import socket
 import sys
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -16,19 +18,22 @@ from muster.framework import Framework
 from muster.framework.config import Config
 from muster.kube import kinds
 from muster.kube.client import Client, KubeError
-from muster.kube.credentials import load_credentials
+from muster.kube.credentials import Credentials, load_credentials
 from muster.kube.lease import Lease
 from muster.kube.wire.publication import VERSION, Publication
 from muster.logs import configure_logging
 from muster.model.errors import InputError
-from muster.runtime import garbage, informers, reporter, workers
+from muster.runtime import binder, evictor, garbage, informers, status_writer
 from muster.runtime.actor import Actor
 from muster.runtime.election import Election
-from muster.runtime.journal import Journal
+from muster.runtime.inbox import Inbox
+from muster.runtime.lane import Lane, connections
+from muster.runtime.loops import MainLoop
 from muster.runtime.metrics import Metrics
-from muster.runtime.outbox import Outbox
+from muster.runtime.planner import Planner
 from muster.runtime.publisher import Publisher
 from muster.runtime.queue_status import QueueStatusWriter
+from muster.runtime.recorder import Recorder
 from muster.runtime.routes import Address, Routes, serving
 from muster.runtime.steps import Steps
 from muster.runtime.traces.tracer import Tracer, open_tracer
@@ -40,7 +45,7 @@ log = structlog.get_logger()
 # With the release of the Lease and the last traces, a stop takes at most ten seconds.
 _BIND_DRAIN_SECONDS = 4.0
 _STATUS_DRAIN_SECONDS = 1.0
-_BOOKKEEPERS = 3  # The writers of Queue status, the usage history and the published config.
+_UVLOOP = {"use_uvloop": True}
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -54,75 +59,130 @@ class Settings(msgspec.Struct, frozen=True):
 def run(settings: Settings, config: Config, framework: Framework) -> None:
     configure_logging()
     garbage.collect_seldom()
-    # After each system call the event loop waits this long for the thread that encodes traces.
+    # After each system call the event loop may wait this long for another thread.
     sys.setswitchinterval(0.0005)
     with open_tracer() as tracer:
-        anyio.run(_serve, settings, config, framework, tracer, backend_options={"use_uvloop": True})
+        anyio.run(_serve, settings, config, framework, tracer, backend_options=_UVLOOP)
 
 
 async def _serve(settings: Settings, config: Config, framework: Framework, tracer: Tracer) -> None:
-    watched = kinds.watched(framework)
     credentials = await load_credentials(settings.kubeconfig)
-    async with AsyncExitStack() as stack:
-        # Separate pools, so that neither a renewal nor a watch ever queues behind binds.
-        sizes = (
-            informers.connections(watched),
-            workers.WORKERS + reporter.WRITERS + _BOOKKEEPERS,
-            2,
-        )
-        watch_client, write_client, lease_client = [
-            await stack.enter_async_context(Client(credentials, connections=size)) for size in sizes
-        ]
-        await _check_access(lease_client, credentials.server)
-
-        state = State(framework, settings.scheduler_names)
-        outbox = Outbox(state.books.pods)
-        metrics = Metrics(state)
-        journal = Journal(tracer, metrics, framework.stopwatch)
-        steps = Steps(state, write_client)
-        actor = Actor(state, outbox, journal, steps)
-        sources = informers.Informers(watch_client, actor.submit, watched)
-        identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-        name = _lease_name(settings)
-        lease = Lease(lease_client, credentials.namespace, name, identity)
-        usage = UsageStore(actor, write_client, credentials.namespace, f"{name}-usage")
-        record = Publication(
-            VERSION,
-            tuple(settings.scheduler_names),
-            msgspec.to_builtins(config),
-            identity,
-            settings.leader_elect,
-        )
-        publisher = Publisher(write_client, credentials.namespace, name, record)
-        election = Election(
-            lease if settings.leader_elect else None, identity, actor, sources, usage, publisher
-        )
-        write_client.fence(election.may_write)
-        pool = workers.Workers(actor, outbox, journal, write_client, steps, election.may_write)
-        lane = reporter.Reporter(state, outbox, write_client, sources.served, election.may_write)
-        queues = QueueStatusWriter(state, write_client, sources.queues, election.may_write)
-
-        signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
-        routes = Routes(state, election, metrics, tracer, sources)
-        await stack.enter_async_context(serving(settings.listen, routes.everything()))
-        if settings.probe_listen:
-            await stack.enter_async_context(serving(settings.probe_listen, routes.probes()))
-
-        log.info("started", server=credentials.server, scheduler_names=settings.scheduler_names)
-        async with anyio.create_task_group() as tasks:
-            for part in (actor, sources, steps, election, pool, lane, queues, metrics.lag):
-                tasks.start_soon(part.run)
-            tasks.start_soon(garbage.sweep)
-            tasks.start_soon(usage.run, election.may_write)
-            tasks.start_soon(publisher.run, lambda: state.leading and election.may_write())
-            log.info("stopping", signal=(await anext(signals)).name)
-            async with anyio.create_task_group() as stopping:
-                stopping.start_soon(_drain, pool, outbox)
-                with anyio.move_on_after(_BIND_DRAIN_SECONDS):
-                    await usage.save(election.may_write)
-            tasks.cancel_scope.cancel()
-        await publisher.sign_off()
+    service = _Service(settings, config, framework, tracer, credentials)
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        thread = partial(anyio.run, service.follow_cluster, signals, backend_options=_UVLOOP)
+        await anyio.to_thread.run_sync(thread)
     log.info("stopped")
+
+
+class _Service:
+    def __init__(
+        self,
+        settings: Settings,
+        config: Config,
+        framework: Framework,
+        tracer: Tracer,
+        credentials: Credentials,
+    ) -> None:
+        self._settings = settings
+        self._server = credentials.server
+        # Each part has connections of its own, so that none queues behind another's calls.
+        off_loop, watched = credentials.copy(), kinds.watched(framework)
+        self._watch_client = Client(off_loop, connections=informers.connections(watched))
+        self._lease_client = Client(off_loop, connections=2)
+        sizes = (*map(connections, (binder.WIDTH, evictor.WIDTH, status_writer.WIDTH)), 3)
+        self._write_clients = [Client(credentials, connections=size) for size in sizes]
+        # The last is for Queue status, the usage history and the published config.
+        bind_client, evict_client, status_client, client = self._write_clients
+
+        self._state = state = State(framework, settings.scheduler_names)
+        self._main, inbox = MainLoop(), Inbox()
+        self._metrics = Metrics(state)
+        recorder = Recorder(tracer, self._metrics, framework.stopwatch)
+        self._informers = informers.Informers(self._watch_client, inbox.deliver, watched)
+
+        binds = Lane(binder.WIDTH)
+        status = status_writer.StatusWriter(state, status_client, self._informers.served, binds)
+        self._steps = steps = Steps(state, bind_client)
+        binding = binder.Binder(
+            state, inbox, bind_client, binds, steps, recorder, status.post_event
+        )
+        evicting = evictor.Evictor(state, inbox, evict_client, status.post_event)
+        self._binds, self._lanes = binds, (binds, evicting.lane, status.lane)
+        self._actor = Actor(state, inbox, recorder, binding, evicting, status)
+        self._planner = Planner(self._actor, binds, recorder)
+        self._queue_status = QueueStatusWriter(
+            state, client, self._informers.queues, client.may_write
+        )
+
+        identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        namespace, name = credentials.namespace, _lease_name(settings)
+        self._usage = UsageStore(self._actor, client, namespace, f"{name}-usage")
+        names, published = tuple(settings.scheduler_names), msgspec.to_builtins(config)
+        record = Publication(VERSION, names, published, identity, settings.leader_elect)
+        self._publisher = Publisher(client, namespace, name, record)
+        lease = Lease(self._lease_client, namespace, name, identity)
+        self._election = Election(
+            lease if settings.leader_elect else None,
+            identity,
+            self._main,
+            self._actor,
+            self._informers,
+            self._usage,
+            self._publisher,
+        )
+        for each in self._write_clients:
+            each.fence(self._election.may_write)
+        self._routes = Routes(
+            state, self._main, self._election, self._metrics, tracer, self._informers
+        )
+
+    async def follow_cluster(self, signals: AsyncIterator[signal.Signals]) -> None:
+        """The second thread's work. It starts the main loop's, and outlasts it."""
+        listen, probe_listen = self._settings.listen, self._settings.probe_listen
+        async with self._watch_client, self._lease_client, AsyncExitStack() as servers:
+            await _check_access(self._lease_client, self._server)
+            await servers.enter_async_context(serving(listen, self._routes.everything()))
+            if probe_listen:
+                await servers.enter_async_context(serving(probe_listen, self._routes.probes()))
+            log.info("started", server=self._server, scheduler_names=self._settings.scheduler_names)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._informers.run)
+                tasks.start_soon(self._election.run)
+                await self._main.call(self._schedule, signals)
+                tasks.cancel_scope.cancel()
+
+    async def _schedule(self, signals: AsyncIterator[signal.Signals]) -> None:
+        """The main loop's work, until a signal comes."""
+        async with AsyncExitStack() as clients:
+            for client in self._write_clients:
+                await clients.enter_async_context(client)
+            async with anyio.create_task_group() as tasks:
+                parts = self._actor, self._planner, self._steps, self._queue_status, self._usage
+                for part in (*parts, *self._lanes, self._metrics.lag):
+                    tasks.start_soon(part.run)
+                tasks.start_soon(self._planner.retry_periodically)
+                tasks.start_soon(self._main.beat, self._actor.wait_until_free)
+                tasks.start_soon(self._publisher.run, lambda: self._state.leading)
+                tasks.start_soon(garbage.sweep)
+                log.info("stopping", signal=(await anext(signals)).name)
+                async with anyio.create_task_group() as stopping:
+                    stopping.start_soon(self._drain)
+                    with anyio.move_on_after(_BIND_DRAIN_SECONDS):
+                        await self._usage.save()
+                tasks.cancel_scope.cancel()
+            await self._publisher.sign_off()
+
+    async def _drain(self) -> None:
+        """Finish the binds that are under way, so that a stop leaves no gang half-bound."""
+        self._planner.stop()
+        stages = ([self._binds], _BIND_DRAIN_SECONDS), (self._lanes, _STATUS_DRAIN_SECONDS)
+        for lanes, seconds in stages:
+            with anyio.move_on_after(seconds):
+                # The result of a step or a bind may lead to more binds.
+                await self._actor.apply()
+                while not all(lane.idle for lane in lanes):
+                    await anyio.sleep(0.05)
+                    await self._actor.apply()
 
 
 class _Versions(msgspec.Struct):
@@ -143,14 +203,3 @@ def _lease_name(settings: Settings) -> str:
     names = settings.scheduler_names
     default = "muster" if "muster" in names else f"muster-{min(names)}"
     return os.environ.get("MUSTER_LEASE_NAME") or default
-
-
-async def _drain(pool: workers.Workers, outbox: Outbox) -> None:
-    """Finish the binds that are under way, so that a stop leaves no gang half-bound."""
-    pool.planning = False
-    with anyio.move_on_after(_BIND_DRAIN_SECONDS):
-        while outbox.binding:  # noqa: ASYNC110
-            await anyio.sleep(0.05)
-    with anyio.move_on_after(_STATUS_DRAIN_SECONDS):
-        while outbox.binding or outbox.next_due is not None:  # noqa: ASYNC110
-            await anyio.sleep(0.05)

@@ -4,18 +4,16 @@ Nothing is overwritten unread: a stored history is either taken in, or moved to 
 failure here stops scheduling.
 """
 
-from collections.abc import Callable
 from http import HTTPStatus
 
 import anyio
 import msgspec
 import structlog
 
-from muster.kube.client import MERGE_PATCH, ApiError, Client, KubeError
+from muster.kube.client import APPLY_PATCH, MERGE_PATCH, ApiError, Client, KubeError
 from muster.kube.wire.common import Metadata
 from muster.kube.wire.usage import read_history, write_history
 from muster.model.errors import InputError
-from muster.runtime import clock
 from muster.runtime.actor import Actor
 from muster.state.events import HistoryLoaded
 
@@ -23,9 +21,7 @@ log = structlog.get_logger()
 
 _KEY = "usage.json"
 _UNREADABLE_KEY = "unreadable"
-_APPLY_PATCH = "application/apply-patch+yaml"
 _TIMEOUT_SECONDS = 5
-_POLL_SECONDS = 0.01
 
 
 class _ConfigMap(msgspec.Struct):
@@ -45,11 +41,11 @@ class UsageStore:
         self._warned: set[str] = set()
         self._saving = anyio.Lock()
 
-    async def run(self, may_write: Callable[[], bool]) -> None:
+    async def run(self) -> None:
         half_life = self._actor.state.framework.coordinator.config.half_life_seconds
         while True:
             await anyio.sleep(min(max(half_life / 10, 1), 60))
-            await self.save(may_write)
+            await self.save()
 
     async def load(self) -> None:
         try:
@@ -57,11 +53,11 @@ class UsageStore:
         except (KubeError, msgspec.DecodeError) as error:
             self._warn_once("cannot load the usage history", error=str(error))
 
-    async def save(self, may_write: Callable[[], bool]) -> None:
+    async def save(self) -> None:
         async with self._saving:
             try:
-                if self._actor.state.leading and may_write():
-                    await self._write(await self._read(), may_write)
+                if self._actor.state.leading and self._client.may_write():
+                    await self._write(await self._read())
             except (KubeError, msgspec.DecodeError) as error:
                 self._warn_once("cannot store the usage history", error=str(error))
 
@@ -77,7 +73,7 @@ class UsageStore:
             self._known, self._unreadable = text, False
             try:
                 if text is not None:
-                    await self._actor.submit([HistoryLoaded(*read_history(text))])
+                    await self._actor.apply(HistoryLoaded(*read_history(text)))
             except InputError as error:
                 self._unreadable = True
                 self._log.warning(
@@ -85,14 +81,11 @@ class UsageStore:
                 )
         return stored
 
-    async def _write(self, stored: _ConfigMap | None, may_write: Callable[[], bool]) -> None:
-        accounts, now = self._actor.state.books.ledger.accounts, clock.now()
-        # The accounts' time moves only with events, and a quiet cluster has none.
-        await self._actor.submit(())
-        while accounts.now < now:  # noqa: ASYNC110
-            await anyio.sleep(_POLL_SECONDS)
+    async def _write(self, stored: _ConfigMap | None) -> None:
+        await self._actor.apply()  # The accounts' time stands still in a quiet cluster.
+        accounts = self._actor.state.books.ledger.accounts
         history = accounts.history()
-        if not (history or self._unreadable) or not may_write():
+        if not (history or self._unreadable) or not self._client.may_write():
             return
         text, dropped = write_history(history, accounts.now, accounts.capacity)
         if stored is None:
@@ -113,7 +106,7 @@ class UsageStore:
         metadata = {"name": self._name, "labels": {"app.kubernetes.io/name": "muster"}}
         body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {_KEY: text}}
         await self._client.request(
-            "PATCH", self._path, body, content_type=_APPLY_PATCH, params={"fieldManager": "muster"}
+            "PATCH", self._path, body, content_type=APPLY_PATCH, params={"fieldManager": "muster"}
         )
 
     def _warn_once(self, event: str, **fields: object) -> None:

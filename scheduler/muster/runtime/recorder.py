@@ -16,7 +16,7 @@ from muster.runtime.traces.links import links_of
 from muster.runtime.traces.record import QUEUE_WAIT, Bind, CycleRecord, Stage
 from muster.runtime.traces.tracer import Tracer
 from muster.state.attempts import Attempt
-from muster.state.effects import BindPod, DeletePod, RecordWait
+from muster.state.effects import BindPod, DeletePod, RecordRetry, RecordWait
 
 log = structlog.get_logger()
 
@@ -26,12 +26,13 @@ class _Unfinished:
     """A committed cycle whose binds are not all in."""
 
     record: CycleRecord
+    namespace: str
     expected: int
     prepares: bool
     binds: list[Bind] = field(default_factory=list)
 
 
-class Journal:
+class Recorder:
     def __init__(self, tracer: Tracer, metrics: Metrics, stopwatch: Stopwatch) -> None:
         self._tracer = tracer
         self._metrics = metrics
@@ -42,6 +43,17 @@ class Journal:
         """A plan is known by the id of its cycle's trace."""
         return self._tracer.new_trace_id()
 
+    def namespace_of(self, plan_id: str) -> str:
+        """The namespace of a committed plan's gang, or "" once the plan has ended."""
+        unfinished = self._unfinished.get(plan_id)
+        return unfinished.namespace if unfinished else ""
+
+    def gang_retried(self, retry: RecordRetry) -> None:
+        self._metrics.periodic_retries.inc()
+        if retry.succeeded:
+            self._metrics.unhinted_wakeups.inc()
+            log.warning("a periodic retry found room that no hint announced", gang=str(retry.gang))
+
     def gang_held_back(self, wait: RecordWait, members: Iterable[Pod]) -> None:
         now_ns = clock.now_ns()
         stages = (Stage("pre-filter", now_ns, now_ns),)
@@ -51,8 +63,8 @@ class Journal:
         )
         self._finish(record, "waiting", wait.cause)
 
-    def pod_released(self, release: DeletePod) -> None:
-        self._metrics.pod_evicted(preempted=release.preempted)
+    def pod_evicted(self, effect: DeletePod) -> None:
+        self._metrics.pod_evicted(preempted=effect.preempted)
 
     def plugin_failed(self, error: PluginError) -> None:
         log.error("cycle failed", error=str(error), exc_info=error.__cause__)
@@ -67,6 +79,9 @@ class Journal:
         *,
         overruled: bool,
     ) -> None:
+        refusal = outcome.cause if isinstance(outcome, Refusal) and not overruled else None
+        if attempt.periodic and refusal and refusal.reason is not Reason.ERROR:
+            return  # Nothing changed, and such cycles would crowd out the ones that matter.
         closed_ns = clock.now_ns()
         self._metrics.cycle_seconds.observe((closed_ns - opened_ns) / 1e9)
         record = CycleRecord(
@@ -91,7 +106,9 @@ class Journal:
             prepares = any(each.steps or each.extensions for each in outcome.placements) or any(
                 each.pod_group and each.pod_group.needs_lock for each in attempt.circle.values()
             )
-            self._unfinished[plan_id] = _Unfinished(record, len(outcome.placements), prepares)
+            self._unfinished[plan_id] = _Unfinished(
+                record, attempt.gang.namespace, len(outcome.placements), prepares
+            )
         else:
             self._finish(record, "held", outcome.rest.cause if outcome.rest else None)
 

@@ -1,0 +1,36 @@
+"""Holds events until the actor applies them. Only `deliver` may be called from another thread."""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+
+import anyio
+
+from muster.runtime.wakeup import Wakeup
+from muster.state.events import Event
+
+_MOST_EVENTS = 100_000
+_FULL_PAUSE_SECONDS = 0.1
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self.wakeup = Wakeup()
+        self._events: deque[Event] = deque()
+        self._loop = asyncio.get_running_loop()
+
+    def put(self, event: Event) -> None:
+        """For the results of Muster's own calls, whose number the lanes already bound."""
+        self._events.append(event)
+        self.wakeup.set()
+
+    async def deliver(self, events: Sequence[Event]) -> None:
+        """For the watches, which wait here only when memory would otherwise grow without bound."""
+        while len(self._events) >= _MOST_EVENTS:  # noqa: ASYNC110
+            await anyio.sleep(_FULL_PAUSE_SECONDS)
+        self._events.extend(events)
+        self._loop.call_soon_threadsafe(self.wakeup.set)
+
+    def take(self) -> list[Event]:
+        """Every event so far. A plan is then made on all that is known."""
+        return [self._events.popleft() for _ in range(len(self._events))]

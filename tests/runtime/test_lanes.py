@@ -1,0 +1,231 @@
+"""The lanes, the status writer and the planner's pacing, with no API server."""
+
+import time
+from collections import Counter
+from contextlib import asynccontextmanager
+from functools import partial
+from types import SimpleNamespace
+
+import anyio
+import pytest
+
+from muster.kube import kinds
+from muster.kube.client import ApiError
+from muster.kube.writes import KubeEvent
+from muster.runtime import lane as lanes
+from muster.runtime import planner
+from muster.runtime.binder import Binder
+from muster.runtime.inbox import Inbox
+from muster.runtime.lane import Lane, connections
+from muster.runtime.metrics import Metrics
+from muster.runtime.recorder import Recorder
+from muster.runtime.status_writer import StatusWriter
+from muster.runtime.traces.tracer import Tracer
+from muster.state.effects import AnnotatePod, RecordRetry, ReportPod, ReportProgress, RunStep
+from muster.state.events import BindFailed, RetryDue, StepFinished
+from tests.support.core import Core
+from tests.support.manifests import member_of, nodes, pod, pod_group
+from tests.support.waiting import eventually
+
+
+@asynccontextmanager
+async def running(*functions):
+    async with anyio.create_task_group() as tasks:
+        for function in functions:
+            tasks.start_soon(function)
+        with anyio.fail_after(60):
+            yield
+        tasks.cancel_scope.cancel()
+
+
+class FakeClient:
+    """Notes each request, and lets `answer` hold it up or fail it."""
+
+    def __init__(self, answer=None):
+        self.requests = []
+        self._answer = answer
+
+    def may_write(self):
+        return True
+
+    async def request(self, method, path, body=None, **options):
+        self.requests.append((path, body))
+        if self._answer:
+            await self._answer(body)
+        return b'{"metadata": {}}'
+
+
+def status_writer(core, client):
+    served = {kinds.POD_GROUPS["volcano"]: SimpleNamespace(has_status=True)}
+    return StatusWriter(core.state, client, served, Lane(1))
+
+
+def event(namespace, name):
+    return KubeEvent("v1", "Pod", namespace, name, name, "Warning", "FailedScheduling", "", 0)
+
+
+def stored(core, name):
+    return core.state.pod(core.objects["Pod", name]["metadata"]["uid"])
+
+
+@pytest.mark.parametrize(("namespaces", "each"), [(1, 400), (5, 400), (100, 40)])
+async def test_calls_that_hang_cost_only_their_namespaces(monkeypatch, namespaces, each):
+    monkeypatch.setattr(lanes, "_SLOW_SECONDS", 0.01)
+    lane, hanging, done = Lane(4), Counter(), []
+
+    async def hang(namespace):
+        hanging[namespace] += 1
+        await anyio.sleep_forever()
+
+    async def finish():
+        done.append(True)
+
+    async with running(lane.run):
+        for namespace in map(str, range(namespaces)):
+            for _ in range(each):
+                lane.put(namespace, partial(hang, namespace))
+        await lane.caught_up()
+        assert not lane.busy
+        for _ in range(50):
+            lane.put("healthy", finish)
+        await eventually(lambda: len(done) == 50)
+    assert max(hanging.values()) <= 4
+    assert hanging.total() <= connections(4)
+
+
+async def test_prompt_calls_never_exceed_the_width_and_are_waited_for(monkeypatch):
+    monkeypatch.setattr(lanes, "_SLOW_SECONDS", 3600)
+    lane, calls = Lane(4), Counter()
+
+    async def call():
+        calls.update(["started", "open"])
+        calls["most"] = max(calls["most"], calls["open"])
+        await anyio.sleep(0.001)
+        calls["open"] -= 1
+
+    for number in range(60):
+        lane.put(str(number % 3), call)
+    async with running(lane.run):
+        await lane.caught_up()
+        assert calls["started"] > 60 - 4
+        await eventually(lambda: lane.idle)
+    assert (calls["started"], calls["most"]) == (60, 4)
+
+
+async def test_a_call_that_raises_does_not_end_the_lane():
+    lane, done = Lane(1), anyio.Event()
+
+    async def fail():
+        raise ValueError
+
+    async def finish():
+        done.set()
+
+    lane.put("a", fail)
+    lane.put("a", finish, delay_seconds=0.01)
+    async with running(lane.run):
+        await done.wait()
+
+
+async def test_a_namespaces_writes_do_not_wait_behind_anothers():
+    core, client = Core(*nodes(1, 8)), FakeClient()
+    for namespace, count in (("flood", 100), ("team", 1)):
+        where = {"metadata": {"namespace": namespace}}
+        for name in map(str, range(count)):
+            member = pod(name, 9, **member_of("volcano", name), **where)
+            core.add(pod_group("volcano", name, 1, **where), member)
+    writer = status_writer(core, client)
+    writer.post_event(event("team", "0"))
+    for effect in core.emitted(ReportPod | ReportProgress):
+        writer.put(effect)
+    await anyio.sleep(0.51)  # Every write is now due.
+    async with running(writer.lane.run):
+        await eventually(lambda: writer.lane.idle)
+
+    paths = [path.partition("/namespaces/")[2].split("/")[:2] for path, _ in client.requests]
+    teams = [kind for namespace, kind in paths[:6] if namespace == "team"]
+    assert teams == ["podgroups", "pods", "events"]
+    assert sum(kind != "events" for _, kind in paths) == 2 * 101
+
+
+async def test_too_many_events_cost_only_the_namespace_with_the_most(monkeypatch):
+    monkeypatch.setattr(lanes, "_MOST_OPTIONAL_CALLS", 5)
+    writer = status_writer(Core(), client := FakeClient())
+    flood = (event("flood", str(n)) for n in range(9))
+    for each in (event("team", "a"), *flood, event("team", "b")):
+        writer.post_event(each)
+    async with running(writer.lane.run):
+        await eventually(lambda: writer.lane.idle)
+    names = [body["involvedObject"]["name"] for _, body in client.requests]
+    assert names == ["a", "6", "b", "7", "8"]
+
+
+async def test_an_annotation_that_fails_is_retried_with_the_newest_value():
+    core = Core(pod("p"))
+
+    async def fail_first(body):
+        if len(client.requests) == 1:
+            writer.put(AnnotatePod(stored(core, "p"), {"count": "3"}))
+            writer.put(AnnotatePod(stored(core, "p"), {"count": "4"}))
+            raise ApiError(503, "Unavailable", "")
+
+    writer = status_writer(core, client := FakeClient(fail_first))
+    for count in "12":
+        writer.put(AnnotatePod(stored(core, "p"), {"count": count}))
+    async with running(writer.lane.run):
+        await eventually(lambda: writer.lane.idle)
+    assert [body["metadata"]["annotations"]["count"] for _, body in client.requests] == ["2", "4"]
+
+
+async def test_a_bind_or_a_step_that_raises_fails_its_own_plan():
+    async def fail(_):
+        raise TypeError("no such thing")
+
+    core = Core(*nodes(1, 8))
+    core.answers = False
+    core.add(pod("p"))
+    [bind], inbox, lane = core.unanswered, Inbox(), Lane(1)
+    recorder = Recorder(Tracer(), Metrics(core.state), core.state.framework.stopwatch)
+    steps = SimpleNamespace(carry_out=fail)
+    binder = Binder(core.state, inbox, FakeClient(fail), lane, steps, recorder, print)
+    binder.put_bind(bind)
+    async with running(lane.run):
+        await eventually(lambda: lane.idle)
+        binder.put_step(RunStep("other", None))
+        await eventually(lambda: lane.idle)
+    failed, finished = inbox.take()
+    assert failed == BindFailed(bind.plan_id, bind.pod.uid, "TypeError('no such thing')")
+    assert finished == StepFinished("other", "Preparing to bind failed: TypeError('no such thing')")
+
+
+@pytest.mark.parametrize("cost", [0.001, 0.5])
+async def test_periodic_retries_take_a_hundredth_of_the_time_whatever_they_cost(monkeypatch, cost):
+    spent = Counter()
+
+    async def apply(*events):
+        if events == (RetryDue(),):
+            spent["cpu"] += cost
+
+    async def sleep(seconds):
+        spent["asleep"] += seconds
+        await anyio.lowlevel.checkpoint()
+
+    monkeypatch.setattr(time, "thread_time", lambda: spent["cpu"])
+    monkeypatch.setattr(planner, "anyio", SimpleNamespace(sleep=sleep))
+    actor = SimpleNamespace(state=SimpleNamespace(next_retry=None), apply=apply)
+    async with running(planner.Planner(actor, None, None).retry_periodically):
+        await eventually(lambda: spent["asleep"] > 10)
+        assert not spent["cpu"]
+        spent["asleep"], actor.state.next_retry = 0, 1.0
+        await eventually(lambda: spent["cpu"] > 100 * cost)
+    assert 0.008 < spent["cpu"] / spent["asleep"] < 0.0102
+
+
+def test_only_a_retry_that_succeeds_counts_as_a_missed_hint():
+    core = Core(pod("p"))
+    metrics = Metrics(core.state)
+    recorder = Recorder(Tracer(), metrics, core.state.framework.stopwatch)
+    for succeeded in (False, False, True):
+        recorder.gang_retried(RecordRetry(stored(core, "p").gang_key, succeeded))
+    lines = metrics.exposition(None, {}).decode().splitlines()
+    assert {"muster_periodic_retries_total 3.0", "muster_unhinted_wakeups_total 1.0"} <= set(lines)

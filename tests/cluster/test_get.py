@@ -248,6 +248,8 @@ async def test_a_list_is_read_to_its_last_page(cluster, monkeypatch):
 
 
 async def test_a_kind_that_is_not_served_has_no_objects(cluster):
-    absent = kinds.Kind("absent.example/v1", "Pod", "pods", True, kinds.POD.updated, None)
+    absent = kinds.Kind(
+        "absent.example/v1", "Pod", "pods", True, kinds.POD.updated, None, custom=True
+    )
     reader = reading.Reader(cluster.client, cluster.namespace)
     assert (await reader.events(absent), reader.gaps) == ([], [])

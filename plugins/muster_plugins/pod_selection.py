@@ -11,6 +11,7 @@ from muster.model.selectors import LabelSelector
 # Every hold repels. None may satisfy a rule, since its pod may never be bound.
 ALL_HOLDS = frozenset(HoldKind)
 BINDING_HOLDS = frozenset([HoldKind.BINDING])
+WAITING_HOLDS = ALL_HOLDS - BINDING_HOLDS
 NO_HOLDS: frozenset[HoldKind] = frozenset()
 
 

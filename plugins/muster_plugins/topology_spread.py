@@ -1,9 +1,11 @@
 """Topology spread constraints.
 
-A hold adds to its own domain's count, but never raises the minimum that other domains are held to.
+A waiting gang's hold adds to its own domain's count, but never raises the minimum. A node must pass
+both with and without the pods that are being bound, as with kube-scheduler's nominated pods.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -24,7 +26,9 @@ from muster.model.constraints import SpreadConstraint
 from muster_plugins.node_affinity import selected_by
 from muster_plugins.pod_selection import (
     ALL_HOLDS,
+    BINDING_HOLDS,
     NO_HOLDS,
+    WAITING_HOLDS,
     PodFilter,
     has_label,
     in_domain,
@@ -67,16 +71,14 @@ def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
     labelled = _labelled(everywhere, constraints)
     skewed = np.zeros(len(everywhere), np.bool_)
     for constraint, eligible in _eligible(pod, constraints, everywhere, labelled):
-        counts = _domain_counts(pod, constraint, everywhere, eligible, ALL_HOLDS)
-        assigned = _domain_counts(pod, constraint, everywhere, eligible, NO_HOLDS)
-        _, firsts = np.unique(
-            everywhere.label(constraint.topology_key).codes[eligible], return_index=True
-        )
-        skew = counts + _counts_itself(pod, constraint)
-        if len(firsts) >= constraint.min_domains:
-            least, second = np.sort(np.append(assigned[eligible][firsts], _NO_DOMAIN))[:2]
-            skew -= np.minimum(counts, np.where(assigned == least, second, least))
-        skewed |= skew > constraint.max_skew
+        codes = everywhere.label(constraint.topology_key).codes[eligible]
+        domains = eligible.nonzero()[0][np.unique(codes, return_index=True)[1]]  # A node of each.
+        count = partial(_domain_counts, pod, constraint, everywhere, eligible)
+        for repelling, certain in ((ALL_HOLDS, BINDING_HOLDS), (WAITING_HOLDS, NO_HOLDS)):
+            skew = count(repelling) + _counts_itself(pod, constraint)
+            if len(domains) >= constraint.min_domains:
+                skew -= _least_elsewhere(count(certain), domains)
+            skewed |= skew > constraint.max_skew
     return {
         f"{_REASON} (missing required label)": ~labelled[nodes.rows],
         _REASON: (skewed & labelled)[nodes.rows],
@@ -91,6 +93,12 @@ def _scores(pod: Pod, nodes: Nodes) -> Scores:
         crowding += _domain_counts(pod, constraint, everywhere, eligible, ALL_HOLDS)
     crowding[~labelled] = crowding.max(initial=0) + 1
     return crowding[nodes.rows] * -_PENALTY_PER_POD
+
+
+def _least_elsewhere(counts: Counts, domains: Counts) -> Counts:
+    """For each node, the lowest count of any other domain. No domain is skewed against itself."""
+    least, second = np.sort(np.append(counts[domains], _NO_DOMAIN))[:2].tolist()
+    return np.where(counts == least, int(second), int(least))
 
 
 def _labelled(nodes: Nodes, constraints: list[SpreadConstraint]) -> Mask:

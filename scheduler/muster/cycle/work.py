@@ -42,7 +42,7 @@ class Work:
 
     def grant(self, steps: int) -> None:
         """Let the cycle take more steps, for work that an administrator has allowed."""
-        self._stopwatch.steps -= steps
+        self._stopwatch.granted_steps += steps
 
     def charge(self, load: float) -> None:
         self._stopwatch.load += load
@@ -52,7 +52,7 @@ class Work:
         stopwatch = self._stopwatch
         stopwatch.steps += steps
         stopwatch.load += steps + load
-        if stopwatch.steps > self._budget:
+        if stopwatch.steps > self._budget + stopwatch.granted_steps:
             raise OutOfBudgetError
         if stopwatch.load >= _LOAD_PER_YIELD:
             stopwatch.load = 0.0

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from operator import or_
 from typing import Any, TypeAlias, TypeVar
 
@@ -15,6 +15,7 @@ from muster.framework.hints import Depends, Scope
 from muster.framework.hooks import CardOrderFn, Hook, Judging, cards_with_room
 from muster.framework.rows import NodeRow
 from muster.framework.snapshot import FEW_ROWS, Nodes, Snapshot
+from muster.model.constraints import Shape
 from muster.model.gpus import GPU, Cards
 from muster.model.pods import Pod
 from muster.model.profiles import requested_profiles
@@ -38,15 +39,15 @@ class PodEvaluator:
         self._results = results
         self._stopwatch = stopwatch
         self._call = stopwatch.call
-        self._load = pod.shape.complexity / 10  # Of one call to a hook, beside that of the nodes.
+        self._load = _load_of(pod.shape)
         self._columns: dict[Hook, Column] = {}  # A key can be long, so it is looked up only once.
         stopwatch.load += self._load
         self._predicates = self._applicable(hooks.predicates)
         self._scorers = self._applicable(hooks.scorers)
         declared = [depends for _, depends in self._predicates if depends]
         opaque = len(declared) < len(self._predicates)
-        # How far its predicates look. One that declares nothing might look anywhere.
-        self.scope = Scope.CLUSTER if opaque else max(each.scope for each in declared)
+        # How far the predicates look. One that declares nothing might look anywhere.
+        self.scope = Scope.CLUSTER if opaque else max([each.scope for each in declared])
         self.relaxes = any(each.relaxes for each in declared)
         # Equal for pods that the predicates cannot tell apart.
         self.signature: Hashable = pod.uid if opaque else tuple(self._predicates)
@@ -229,6 +230,12 @@ class PodEvaluator:
         # A node that left a domain affects rows that its stamp no longer leads to.
         version = depends.epoch, snapshot.table.node_epoch
         return column.read(snapshot.stamps, compute, version, partial(_widen, snapshot, depends))
+
+
+@lru_cache(maxsize=1024)
+def _load_of(shape: Shape) -> float:
+    """What one call to a hook may cost for such a pod, apart from the number of nodes."""
+    return shape.complexity / 10
 
 
 def _widen(snapshot: Snapshot, depends: Depends, stale: Rows) -> Rows:

@@ -42,6 +42,7 @@ class Stopwatch:
         self.stages: dict[str, tuple[int, int]] = {}
         self.plugin_ns: dict[str, int] = defaultdict(int)
         self.steps = 0  # Taken from the cycle's budget.
+        self.granted_steps = 0  # Added to that budget.
         self.load = 0.0  # Work since the cycle last yielded, in tenths of a millisecond.
 
     def stage(self, name: str) -> "_Stage":

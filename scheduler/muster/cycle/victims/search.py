@@ -28,8 +28,8 @@ _FREE = Price((), 0.0)
 _SEARCH_BUDGET = 2_000
 # Gangs of one group multiply each other's choices, so the search for a cheaper one must end.
 _STEPS_FOR_A_CHEAPER_CHOICE = 15_000
-# Each kind of member gets an equal part of this many candidate nodes, or as many as it needs.
-_MOST_CANDIDATES = 20_000
+# The kinds of member share these steps equally. A kind takes more only to find enough nodes.
+_STEPS_FOR_CANDIDATES = 20_000
 
 
 class Eviction(Struct, frozen=True):
@@ -117,6 +117,7 @@ class VictimSearch:
     def _reset(self) -> None:
         self._layout = self._problem.start(self._snapshot)
         self._allowance = self._initial_allowance
+        self._next_row = 0
         self._taken: list[Victim] = []
         self._gone: dict[str, Charge] = {}
 
@@ -128,7 +129,7 @@ class VictimSearch:
         kinds = [list(same) for _, same in groupby(counts, self._kind)]
         for pod_sets in kinds:
             limits = {at: counts[at] for at in pod_sets}
-            yield from self._clear_for(limits, _MOST_CANDIDATES // len(kinds))
+            yield from self._clear_for(limits, _STEPS_FOR_CANDIDATES // len(kinds))
         return any(self._layout.counts) and problem.meets_quorum(self._layout.counts)
 
     def _kind(self, at: int) -> Hashable:
@@ -137,18 +138,21 @@ class VictimSearch:
         subset = self._problem.subsets.get(pod_set.demand.gang)
         return pod_set.evaluator.pod.shape.requests, pod_set.evaluator.local_signature(), subset
 
-    def _clear_for(self, limits: dict[int, int], most_candidates: int) -> Resumable[None]:
+    def _clear_for(self, limits: dict[int, int], steps: int) -> Resumable[None]:
         """Place the members of pod sets of one kind, up to a limit for each pod set."""
         problem = self._problem
         evaluator = problem.pod_sets[next(iter(limits))].evaluator
         usable = problem.feasible(evaluator, self._snapshot, Scope.NODE)
         offers: list[tuple[Price, int]] = []
-        most_candidates = max(most_candidates, sum(limits.values()))
-        for at in usable.nonzero()[0].tolist():
+        members, last_step = sum(limits.values()), problem.work.steps + steps
+        # Each kind looks on from where the last stopped, and not at the nodes that are used up.
+        rows = usable.nonzero()[0]
+        for at in np.roll(rows, -np.searchsorted(rows, self._next_row)).tolist():
             yield from problem.work.spend(1)
             if (victims := self._victims_on(at, evaluator)) is not None:
                 heapq.heappush(offers, (self._price(victims), at))
-            if len(offers) == most_candidates:
+            if problem.work.steps >= last_step and len(offers) >= members:
+                self._next_row = at
                 break
         for pod_set, limit in limits.items():
             refused = []

@@ -1,12 +1,14 @@
 """Which node and card a pod gets among those that it fits, and what that learns from."""
 
+from itertools import permutations
+
 import pytest
 from msgspec import structs
 
 from muster.model.constraints import Shape
 from muster.model.errors import InputError
 from muster.model.pods import Pod
-from muster_plugins.packing.mix import Arrivals
+from muster_plugins.packing.mix import RecentPods
 from tests.bench.packing import BEST_FIT, MUSTER, report
 from tests.bench.replay import NODE_LIST, replay
 from tests.support.core import Core
@@ -34,6 +36,42 @@ def test_whole_gpus_fill_one_node_after_another():
     core = Core(*nodes(3, 4))
     core.add_in_turn(*(pod(f"p{number}", 1) for number in range(6)))
     assert list(core.bound.values()) == ["n1"] * 4 + ["n2"] * 2
+
+
+def slices_in_turn(core, sizes):
+    core.add_in_turn(*(pod(f"s{n}", requests=slice_of(gb)) for n, gb in enumerate(sizes)))
+    return {(core.bound[f"s{n}"], core.cards(f"s{n}")) for n in range(len(sizes))}
+
+
+def test_four_halves_fill_two_cards_and_leave_a_whole_one():
+    core = Core(sliced_node("n", 4, gb=81))  # An 80 GB H100 has 81,559 MiB.
+    assert len(slices_in_turn(core, [40] * 4)) == 2
+    core.add(pod("whole", 1))
+    assert "whole" in core.bound
+
+
+@pytest.mark.parametrize("cards_per_node", [1, 3])
+@pytest.mark.parametrize(("card_gb", "gb"), [(80, 40), (81, 20), (80, 30), (24, 7), (46, 12)])
+def test_like_slices_fill_one_card_after_another(card_gb, gb, cards_per_node):
+    core = Core(*(sliced_node(f"n{n}", cards_per_node, gb=card_gb) for n in range(3)))
+    used = slices_in_turn(core, [gb] * (card_gb // gb * 2))
+    assert (len(used), len({name for name, _ in used})) == (2, 2 if cards_per_node == 1 else 1)
+
+
+@pytest.mark.parametrize("card_gb", [80, 81])
+@pytest.mark.parametrize(
+    "sizes",
+    sorted({*permutations([10, 20, 30]), *permutations([40, 20, 20]), *permutations([40, 30, 10])}),
+)
+def test_the_first_few_slices_share_a_card_in_any_order(card_gb, sizes):
+    assert len(slices_in_turn(Core(sliced_node("n", 4, gb=card_gb)), sizes)) == 1
+
+
+def test_a_gap_that_the_usual_pods_need_is_worth_more_than_an_empty_card():
+    core = Core(sliced_node("n", 2), on_card("a", 10, "n", 0))
+    teach(core, requests=slice_of(6))
+    core.add(pod("p", requests=slice_of(2)))
+    assert core.cards("p") == "1"
 
 
 def test_an_empty_node_is_kept_for_bigger_pods_than_any_seen():
@@ -155,11 +193,11 @@ def arriving(gpus, count):
 
 
 def shares(arrivals):
-    return {kind.need.whole_gpus: share for kind, share in arrivals.mix.items()}
+    return {each.request.whole_gpus: share for each, share in arrivals.mix.items()}
 
 
 def test_a_pod_counts_once_however_often_it_is_tried():
-    arrivals = Arrivals()
+    arrivals = RecentPods()
     for _ in range(10):
         arrivals.add(arriving(8, 1))
     arrivals.add(arriving(1, 3))
@@ -167,14 +205,14 @@ def test_a_pod_counts_once_however_often_it_is_tried():
 
 
 def test_old_pods_are_forgotten():
-    arrivals = Arrivals()
+    arrivals = RecentPods()
     arrivals.add(arriving(8, 100))
     arrivals.add(arriving(1, 10_000))
     assert shares(arrivals) == {1: 1.0}
 
 
 def test_more_of_the_same_keeps_the_scores_cached():
-    arrivals, pods = Arrivals(), arriving(1, 100)
+    arrivals, pods = RecentPods(), arriving(1, 100)
     arrivals.add(pods[:1])
     first = arrivals.mix
     arrivals.add(pods)

@@ -6,13 +6,13 @@ import numpy as np
 
 from muster.framework import NodeRow, Nodes, SchedulingContext, Scores
 from muster.model.gpus import GPU
-from muster_plugins.packing.mix import Arrivals
-from muster_plugins.packing.room import Card, Need
+from muster_plugins.packing.capacity import Card, Request
+from muster_plugins.packing.mix import RecentPods
 from muster_plugins.packing.strategies import Strategy, lower_is_better
-from muster_plugins.packing.usable import Gauge, Site
+from muster_plugins.packing.usable import Estimator, NodeState
 
-# The cost of each free GPU on a node. It only breaks ties, towards the fuller node or card, which
-# leaves whole nodes for big pods that have not been seen yet.
+# A small cost for each free GPU breaks ties towards the fuller node or card. That leaves whole
+# nodes for big pods that have not been seen yet.
 _TIE_BREAK = 1e-6
 _REMEMBERED_RATINGS = 20_000
 # Up to this many nodes, looking at each is cheaper than grouping the whole cluster.
@@ -20,65 +20,67 @@ _FEW_NODES = 8
 
 
 class KeepUsable(Strategy):
-    reads_need = True
+    reads_request = True
 
     def __init__(self) -> None:
-        self._arrivals = Arrivals()
-        self._gauge = Gauge(self._arrivals.mix)
-        self._ratings: dict[tuple[Need, Site], float] = {}
-        self._fresh = True
+        self._recent = RecentPods()
+        self._estimator = Estimator(self._recent.mix)
+        self._ratings: dict[tuple[Request, NodeState], float] = {}
+        self._first_cycle = True
 
     def learn(self, context: SchedulingContext) -> None:
-        mix = self._arrivals.mix
-        if self._fresh:  # After a restart, the pods on the nodes are the only history there is.
-            self._fresh = False
+        mix = self._recent.mix
+        if self._first_cycle:  # After a restart, the nodes' pods are the only history.
+            self._first_cycle = False
             placed = (pod for row in context.snapshot.nodes for pod in row.pods)
-            self._arrivals.add(sorted(placed, key=attrgetter("created")))
+            self._recent.add(sorted(placed, key=attrgetter("created")))
         for demand in context.demands:
-            self._arrivals.add(demand.pods)
-        if self._arrivals.mix is not mix:
-            self._gauge = Gauge(self._arrivals.mix)
+            self._recent.add(demand.pods)
+        if self._recent.mix is not mix:
+            self._estimator = Estimator(self._recent.mix)
             self._ratings.clear()
             self.epoch += 1
 
-    def rate_nodes(self, need: Need, nodes: Nodes) -> Scores:
-        survey = self._gauge.survey
+    def rate_nodes(self, request: Request, nodes: Nodes) -> Scores:
+        state_of = self._estimator.state_of
         if len(nodes) <= _FEW_NODES:
-            return np.array(self._rate(need, [survey(row) for row in nodes]))
-        groups = nodes.group_rows(survey)
-        sites = groups.values()
+            return np.array(self._rate(request, [state_of(row) for row in nodes]))
+        groups = nodes.group_rows(state_of)
+        states = groups.values()
         ratings = np.zeros(len(groups.code_of))
-        ratings[[groups.code_of[site] for site in sites]] = self._rate(need, sites)
+        ratings[[groups.code_of[state] for state in states]] = self._rate(request, states)
         return ratings[groups.codes]
 
-    def rate_cards(self, need: Need, row: NodeRow, gpus: list[GPU]) -> Scores:
-        site, cards = self._gauge.survey(row), [Card.of(gpu) for gpu in gpus]
-        outcomes = [Site(site.room.after_slice(need, card), site.access) for card in cards]
-        before, *after = self._gauge.usable([site, *outcomes]).tolist()
+    def rate_cards(self, request: Request, row: NodeRow, gpus: list[GPU]) -> Scores:
+        state, cards = self._estimator.state_of(row), [Card.of(gpu) for gpu in gpus]
+        outcomes = [
+            NodeState(state.free.after_slice(request, card), state.passes) for card in cards
+        ]
+        before, *after = self._estimator.usable([state, *outcomes]).tolist()
         costs = zip(after, cards, strict=True)
         return lower_is_better(
             [before - left + _TIE_BREAK * card.share_free for left, card in costs]
         )
 
-    def _rate(self, need: Need, sites: list[Site]) -> list[float]:
+    def _rate(self, request: Request, states: list[NodeState]) -> list[float]:
         if len(self._ratings) > _REMEMBERED_RATINGS:
             self._ratings.clear()
-        if unknown := [site for site in sites if (need, site) not in self._ratings]:
-            self._work_out(need, unknown)
-        return [self._ratings[need, site] for site in sites]
+        if unknown := [state for state in states if (request, state) not in self._ratings]:
+            self._estimate(request, unknown)
+        return [self._ratings[request, state] for state in states]
 
-    def _work_out(self, need: Need, sites: list[Site]) -> None:
-        """Rate each site by the best way to place the pod there, all in one measurement."""
-        batch: list[Site] = []
+    def _estimate(self, request: Request, states: list[NodeState]) -> None:
+        """Rate each state by the best way to place the pod there, all in one measurement."""
+        batch: list[NodeState] = []
         spans = {}
-        for site in sites:
-            if outcomes := site.room.outcomes(need):
-                spans[site] = len(batch), len(batch) + 1 + len(outcomes)
-                batch += [site, *[Site(room, site.access) for room in outcomes]]
+        for state in states:
+            if outcomes := state.free.outcomes(request):
+                spans[state] = len(batch), len(batch) + 1 + len(outcomes)
+                batch += [state, *[NodeState(free, state.passes) for free in outcomes]]
             else:
-                self._ratings[need, site] = 0.0
-        usable = self._gauge.usable(batch).tolist() if batch else []
-        for site, (start, end) in spans.items():
+                self._ratings[request, state] = 0.0
+        usable = self._estimator.usable(batch).tolist() if batch else []
+        for state, (start, end) in spans.items():
             before, *after = usable[start:end]
-            cost = before - max(after) + _TIE_BREAK * site.room.gpus
-            self._ratings[need, site] = 1 / (1 + cost)
+            cost = before - max(after) + _TIE_BREAK * state.free.gpus
+            self._ratings[request, state] = 1 / (1 + cost)

@@ -1,4 +1,4 @@
-"""The kinds of GPU pods that a cluster sees, learnt from those that have arrived lately."""
+"""The mix: the types of GPU pod that a cluster sees, learnt from those that arrived lately."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping
@@ -7,24 +7,25 @@ from typing import NamedTuple, TypeAlias
 
 from muster.framework import NodeRow, Pod
 from muster.model.constraints import Shape
+from muster.model.resources import GPU as WHOLE_CARD
 from muster.model.selectors import LabelSelector, NodeTerm
-from muster_plugins.packing.room import Need, need_of, whole_gpu_resources
+from muster_plugins.packing.capacity import Request, request_of, whole_gpu_resources
 
-# These bound memory and work. Rarer kinds and older pods would barely move a score.
+# Bounds on memory and work. Rarer types and older pods would barely move a score.
 _REMEMBERED_PODS = 10_000
-_MOST_KINDS = 64
-_MOST_EXPRESSIONS = 64  # Of a kind, whose node terms are checked whenever a node's pods change.
-# A new mix has every node scored again, so it is drawn up only when the sample has doubled or,
-# once that takes too long, after this many more pods.
-_MOST_PODS_BETWEEN_REVIEWS = 2_000
+_MOST_TYPES = 64
+_MOST_EXPRESSIONS = 64  # Of a type, whose node terms are checked whenever a node's pods change.
+# A new mix has every node scored again, so pods are recounted only when the sample has doubled
+# or, once that takes too long, after this many more pods.
+_MOST_PODS_BETWEEN_COUNTS = 2_000
 
 
-class Reach(NamedTuple):
-    """The nodes that a kind of pod may use, however full they are."""
+class NodeFilter(NamedTuple):
+    """The nodes that a type of pod may use, however full they are."""
 
     gpu_resource: str
-    selector: LabelSelector
-    terms: tuple[NodeTerm, ...] | None
+    selector: LabelSelector = LabelSelector()
+    terms: tuple[NodeTerm, ...] | None = None
 
     def includes(self, row: NodeRow) -> bool:
         return (
@@ -34,48 +35,50 @@ class Reach(NamedTuple):
         )
 
 
-class Kind(NamedTuple):
-    need: Need
-    reach: Reach
+class PodType(NamedTuple):
+    request: Request
+    nodes: NodeFilter
 
 
-# The commonest kinds, each with its share of the pods.
-Mix: TypeAlias = Mapping[Kind, float]
+# The commonest types, each with its share of the pods.
+Mix: TypeAlias = Mapping[PodType, float]
+
+_WHOLE_CARD_POD = PodType(Request(0, 0, 0, 1, WHOLE_CARD), NodeFilter(WHOLE_CARD))
 
 
-class Arrivals:
+class RecentPods:
     """The latest GPU pods. Each counts once, however often it is tried."""
 
     def __init__(self) -> None:
-        self.mix: Mix = {}
-        self._kinds: OrderedDict[str, Kind] = OrderedDict()  # By the pod's UID, oldest first.
-        self._until_review = 1
+        self.mix: Mix = {}  # Stays the very same object unless its shares change.
+        self._types: OrderedDict[str, PodType] = OrderedDict()  # By the pod's UID, oldest first.
+        self._until_recount = 1
 
     def add(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
-            if pod.uid not in self._kinds and (kind := _kind_of(pod.shape)):
-                self._kinds[pod.uid] = kind
-                self._until_review -= 1
-                if len(self._kinds) > _REMEMBERED_PODS:
-                    self._kinds.popitem(last=False)
-        if self._until_review <= 0:
-            self._review()
+            if pod.uid not in self._types and (pod_type := _type_of(pod.shape)):
+                self._types[pod.uid] = pod_type
+                self._until_recount -= 1
+                if len(self._types) > _REMEMBERED_PODS:
+                    self._types.popitem(last=False)
+        if self._until_recount <= 0:
+            self._recount()
 
-    def _review(self) -> None:
-        """`mix` stays the very same object unless it has changed."""
-        self._until_review = min(len(self._kinds), _MOST_PODS_BETWEEN_REVIEWS)
-        commonest = Counter(self._kinds.values()).most_common(_MOST_KINDS)
-        total = sum(count for _, count in commonest)
-        mix = {kind: count / total for kind, count in commonest}
+    def _recount(self) -> None:
+        self._until_recount = min(len(self._types), _MOST_PODS_BETWEEN_COUNTS)
+        counts = dict(Counter(self._types.values()).most_common(_MOST_TYPES))
+        if any(pod_type.request.slice_gb for pod_type in counts):
+            # A small sample says little about whole-card pods, so assume one more than was seen.
+            counts[_WHOLE_CARD_POD] = counts.get(_WHOLE_CARD_POD, 0) + 1
+        total = sum(counts.values())
+        mix = {pod_type: count / total for pod_type, count in counts.items()}
         if mix != self.mix:
             self.mix = mix
 
 
 @lru_cache(maxsize=1024)
-def _kind_of(shape: Shape) -> Kind | None:
-    need = need_of(shape.requests)
-    reach = Reach(need.gpu_resource, shape.node_selector, shape.required_nodes)
-    complexity = sum(term.complexity for term in reach.terms or ()) + len(
-        reach.selector.requirements
-    )
-    return Kind(need, reach) if need.wants_gpu and complexity <= _MOST_EXPRESSIONS else None
+def _type_of(shape: Shape) -> PodType | None:
+    request = request_of(shape.requests)
+    nodes = NodeFilter(request.gpu_resource, shape.node_selector, shape.required_nodes)
+    size = sum(term.complexity for term in nodes.terms or ()) + len(nodes.selector.requirements)
+    return PodType(request, nodes) if request.wants_gpu and size <= _MOST_EXPRESSIONS else None

@@ -19,8 +19,8 @@ from muster.framework import (
 )
 from muster.model.gpus import GPU
 from muster.model.resources import CPU, MEMORY
+from muster_plugins.packing.capacity import gpu_count, request_of
 from muster_plugins.packing.keep_usable import KeepUsable
-from muster_plugins.packing.room import gpu_count, need_of
 from muster_plugins.packing.strategies import BestFit, Spread, Strategy
 
 # Scores stay within 0 to 100, below what a pod's own preferences earn.
@@ -51,24 +51,24 @@ class Packing(Plugin):
         self._strategy.learn(framework.context)
 
     def _depends(self, pod: Pod) -> Depends:
-        need, strategy = need_of(pod.shape.requests), self._strategy
-        key = need if strategy.reads_need else need.wants_gpu
+        request, strategy = request_of(pod.shape.requests), self._strategy
+        key = request if strategy.reads_request else request.wants_gpu
         return Depends(Scope.ROOM, key, epoch=strategy.epoch)
 
     def _node_scores(self, pod: Pod, nodes: Nodes) -> Scores:
-        need = need_of(pod.shape.requests)
-        if need.wants_gpu:
-            return _FULL_SCORE * self._strategy.rate_nodes(need, nodes)
+        request = request_of(pod.shape.requests)
+        if request.wants_gpu:
+            return _FULL_SCORE * self._strategy.rate_nodes(request, nodes)
         # The CPU that this pod takes could strand GPUs, so nodes that have none get the upper half
-        # of the range. Among those it spreads, as it would under kube-scheduler.
+        # of the range. Among those, pods spread as they would under kube-scheduler.
         ratings = 1 + (_share_free(nodes, CPU) + _share_free(nodes, MEMORY)) / 2
         if (with_gpus := nodes.measure(gpu_count) > 0).any():
             gpu_nodes = Nodes(nodes.snapshot, nodes.rows[with_gpus])
-            ratings[with_gpus] = self._strategy.rate_nodes(need, gpu_nodes)
+            ratings[with_gpus] = self._strategy.rate_nodes(request, gpu_nodes)
         return _FULL_SCORE / 2 * ratings
 
     def _card_scores(self, pod: Pod, row: NodeRow, gpus: list[GPU]) -> Scores:
-        return _FULL_SCORE * self._strategy.rate_cards(need_of(pod.shape.requests), row, gpus)
+        return _FULL_SCORE * self._strategy.rate_cards(request_of(pod.shape.requests), row, gpus)
 
 
 def _share_free(nodes: Nodes, resource: str) -> Scores:

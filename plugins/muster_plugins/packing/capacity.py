@@ -1,4 +1,4 @@
-"""What a pod needs and what a node has left, reduced to small values that can key a cache."""
+"""What a pod requests and what a node has free, reduced to small values that can key a cache."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,12 +10,12 @@ from muster.model.resources import CPU, MEMORY, is_gpu
 from muster.model.resources import GPU as WHOLE_CARD
 
 
-class Need(NamedTuple):
+class Request(NamedTuple):
     cpu: int
     memory: int
-    slice_gb: int  # All of its slices together, as they sit on one card.
+    slice_gb: int  # All of the pod's slices together, as they sit on one card.
     whole_gpus: int
-    gpu_resource: str  # What it calls those whole GPUs.
+    gpu_resource: str  # The resource name of the whole GPUs.
 
     @property
     def wants_gpu(self) -> bool:
@@ -23,12 +23,12 @@ class Need(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def need_of(requests: tuple[tuple[str, int], ...]) -> Need:
+def request_of(requests: tuple[tuple[str, int], ...]) -> Request:
     amounts = dict(requests)
     whole = next((name for name in amounts if is_gpu(name) and not extract_profile_name(name)), "")
     slice_gb = memory_of(requested_profiles(amounts))
     cpu, memory = amounts.get(CPU, 0), amounts.get(MEMORY, 0)
-    return Need(cpu, memory, slice_gb, amounts.get(whole, 0), whole)
+    return Request(cpu, memory, slice_gb, amounts.get(whole, 0), whole)
 
 
 class Card(NamedTuple):
@@ -48,14 +48,14 @@ class Card(NamedTuple):
         return self.free_gb / self.memory_gb
 
 
-class Room(NamedTuple):
+class FreeCapacity(NamedTuple):
     cpu: int
     memory: int
-    idle_gpus: int  # Those that a pod could take whole, on a sliced node or a plain one.
-    cards: tuple[Card, ...]  # Those open to slices. Sorted, so that like nodes are equal.
+    idle_gpus: int  # The GPUs that a pod could take whole, on a sliced node or a plain one.
+    cards: tuple[Card, ...]  # The cards open to slices. Sorted, so that like nodes are equal.
 
     @classmethod
-    def of(cls, row: NodeRow) -> "Room":
+    def of(cls, row: NodeRow) -> "FreeCapacity":
         idle = sum([max(row.free(name), 0) for name in whole_gpu_resources(row)])
         cards: tuple[Card, ...] = ()
         if row.cards and row.cards.has_free_capacity:
@@ -67,24 +67,32 @@ class Room(NamedTuple):
         """All that is free, with a part of a card as a fraction."""
         return self.idle_gpus + sum([card.share_free for card in self.cards if not card.idle])
 
-    def outcomes(self, need: Need) -> list["Room"]:
+    def outcomes(self, request: Request) -> list["FreeCapacity"]:
         """What a pod would leave, for each different way to place it. Empty if it does not fit."""
-        if need.cpu > self.cpu or need.memory > self.memory or need.whole_gpus > self.idle_gpus:
+        if (
+            request.cpu > self.cpu
+            or request.memory > self.memory
+            or request.whole_gpus > self.idle_gpus
+        ):
             return []
-        if need.slice_gb:
-            roomy = {card for card in self.cards if card.free_gb >= need.slice_gb}
-            return [self.after_slice(need, card) for card in roomy]
+        if request.slice_gb:
+            roomy = {card for card in self.cards if card.free_gb >= request.slice_gb}
+            return [self.after_slice(request, card) for card in roomy]
         cards = list(self.cards)
-        for card in [card for card in cards if card.idle][: need.whole_gpus]:
-            cards.remove(card)  # The smallest go first, as they do on the ledger.
-        idle = self.idle_gpus - need.whole_gpus
-        return [Room(self.cpu - need.cpu, self.memory - need.memory, idle, tuple(cards))]
+        for card in [card for card in cards if card.idle][: request.whole_gpus]:
+            cards.remove(card)  # The smallest go first, as in `SlicedNode.options`.
+        idle = self.idle_gpus - request.whole_gpus
+        return [
+            FreeCapacity(self.cpu - request.cpu, self.memory - request.memory, idle, tuple(cards))
+        ]
 
-    def after_slice(self, need: Need, card: Card) -> "Room":
+    def after_slice(self, request: Request, card: Card) -> "FreeCapacity":
         cards = list(self.cards)
-        cards[cards.index(card)] = Card(card.memory_gb, card.free_gb - need.slice_gb)
+        cards[cards.index(card)] = Card(card.memory_gb, card.free_gb - request.slice_gb)
         idle = max(self.idle_gpus - card.idle, 0)
-        return Room(self.cpu - need.cpu, self.memory - need.memory, idle, tuple(cards))
+        return FreeCapacity(
+            self.cpu - request.cpu, self.memory - request.memory, idle, tuple(cards)
+        )
 
 
 def whole_gpu_resources(row: NodeRow) -> tuple[str, ...]:

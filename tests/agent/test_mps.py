@@ -33,7 +33,7 @@ async def test_each_card_has_a_daemon_for_all_users_that_is_replaced_if_it_dies(
         await eventually(lambda: daemons.answers(second))
         assert (pipes / "started").read_text() == f"{first} -f -multiuser-server\n"
         assert {each.stat().st_mode & 0o777 for each in (pipes, tmp_path / "shm")} == {0o777}
-        await daemons.vacate(first)
+        await daemons.stop_idle_server(first)
         assert (pipes / "commands").read_text() == "shutdown_server 4242\n"
 
         pid = (pipes / "pid").read_text()

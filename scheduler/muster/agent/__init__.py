@@ -1,1 +1,1 @@
-"""The node daemon: it gives each container the card that the scheduler chose, and its cap."""
+"""The node daemon, which gives each container the card that the scheduler chose, and its cap."""

@@ -1,6 +1,6 @@
 """Keeps the kubelet's devices and the node's inventory in step with the cards and the pods.
 
-It stores nothing: after a restart, all is read again from NVML, the API server and the kubelet.
+The agent stores nothing. After a restart it reads NVML, the API server and the kubelet again.
 """
 
 import signal
@@ -29,8 +29,8 @@ log = structlog.get_logger()
 
 _INVENTORY_VERSION = 1
 _INSPECTION_SECONDS = 2.0
-# Nothing announces a kubelet's restart, or a rival's arrival.
-_GLANCE_SECONDS = 0.5
+# Nothing announces that the kubelet has restarted, or that NVIDIA's device plugin has started.
+_POLL_SECONDS = 0.5
 _CONNECTIONS = 6
 
 
@@ -80,7 +80,7 @@ class _Agent:
                     await watch.synced.wait()
                 if self._view.node is None:
                     log.warning("the API server knows no node of this name", node=self._node)
-                # Apart, so that a slow API server or card never delays a registration.
+                # Separate tasks, so that a slow API server or card never delays a registration.
                 tasks.start_soon(self._keep_inspecting)
                 tasks.start_soon(self._keep_publishing)
                 await self._keep_offering()
@@ -89,8 +89,8 @@ class _Agent:
                 await self._withdraw()
 
     def _problem(self) -> str:
-        if rival := self._kubelet.rival():
-            return f"NVIDIA's device plugin still runs here, at {rival}, so the agent stands aside"
+        if socket := self._kubelet.nvidia_plugin():
+            return f"NVIDIA's device plugin still runs here, at {socket}, so the agent stands aside"
         return self._hardware_problem
 
     async def _keep_inspecting(self) -> None:
@@ -119,7 +119,7 @@ class _Agent:
         while True:
             self._view.changed = anyio.Event()
             await (self._withdraw() if self._problem() else self._offer())
-            with anyio.move_on_after(_GLANCE_SECONDS):
+            with anyio.move_on_after(_POLL_SECONDS):
                 await self._view.changed.wait()
 
     async def _offer(self) -> None:
@@ -143,12 +143,12 @@ class _Agent:
             except KubeError as error:
                 log.warning("cannot publish the inventory", error=str(error))
                 await anyio.sleep(_INSPECTION_SECONDS)
-            await anyio.sleep(_GLANCE_SECONDS)
+            await anyio.sleep(_POLL_SECONDS)
 
     async def _inventory(self) -> Inventory:
         if problem := self._problem():
             return Inventory((), _INVENTORY_VERSION, problem)
-        strays = sorted(await self._view.strays() | await self._view.leftovers.remaining())
+        strays = sorted(await self._view.strays() | await self._view.deleted_pods.remaining())
         cards = tuple(
             replace(card, strays=tuple(pod for uuid, pod in strays if uuid == card.uuid))
             for card in self._view.cards

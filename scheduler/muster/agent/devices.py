@@ -33,7 +33,7 @@ def cards_of(device_ids: Iterable[str]) -> list[str]:
 
 
 def grant(resource: str, device_ids: Sequence[str], mps: Mps) -> Grant:
-    """It depends on the ids alone, since the kubelet replays it whenever the container restarts."""
+    """Depends on the ids alone, since the kubelet replays a grant at each container restart."""
     uuids = cards_of(device_ids)
     visible = Variable("NVIDIA_VISIBLE_DEVICES", ",".join(uuids))
     profile = extract_profile_name(resource)

@@ -71,7 +71,7 @@ class Nvml:
                 count = pynvml.nvmlDeviceGetCount()
             except pynvml.NVMLError as error:
                 raise HardwareError(f"NVML cannot list the cards: {error}") from error
-            self._note_faults()
+            self._poll_faults()
             for index in sorted({*range(count), *self._known}):
                 self._refresh(index)
             if not self._known:
@@ -96,7 +96,7 @@ class Nvml:
                 pynvml.nvmlDeviceRegisterEvents(handle, critical, self._events)
         self._known[index] = replace(card, healthy=card.uuid not in self._faulted)
 
-    def _note_faults(self) -> None:
+    def _poll_faults(self) -> None:
         with suppress(pynvml.NVMLError):  # A timeout is how NVML says that no event is left.
             while True:
                 event = pynvml.nvmlEventSetWait_v2(self._events, 0)

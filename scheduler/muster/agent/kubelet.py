@@ -13,7 +13,7 @@ import grpc
 import structlog
 
 from muster.agent import protocol
-from muster.agent.tenants import Holdings, read_holdings
+from muster.agent.pods import Allocations, read_allocations
 from muster.model.errors import InputError
 
 log = structlog.get_logger()
@@ -54,7 +54,7 @@ class Kubelet:
         finally:
             os.close(descriptor)
 
-    def incarnation(self) -> tuple[int, int] | None:
+    def instance(self) -> tuple[int, int] | None:
         """A value that changes when the kubelet restarts. None while it has no socket."""
         try:
             status = self._registry.stat()
@@ -62,7 +62,7 @@ class Kubelet:
             return None
         return status.st_ino, status.st_mtime_ns
 
-    def rival(self) -> str | None:
+    def nvidia_plugin(self) -> str | None:
         """The socket of NVIDIA's device plugin, if it runs. A file left behind does not count."""
         sockets = sorted(self.plugins.glob("nvidia*.sock"))
         return next((path.name for path in sockets if _is_listening(path)), None)
@@ -70,10 +70,10 @@ class Kubelet:
     async def register(self, registration: protocol.Registration) -> None:
         await _call(self._registry, protocol.REGISTER, registration, protocol.Message)
 
-    async def holdings(self) -> Holdings:
+    async def allocations(self) -> Allocations:
         method, nothing = protocol.LIST_POD_RESOURCES, protocol.Message()
         listing = await _call(self._pod_resources, method, nothing, protocol.NodeResources)
-        return read_holdings(listing)
+        return read_allocations(listing)
 
 
 async def _call(path: Path, method: str, request: protocol.Message, answer: type[_M]) -> _M:
@@ -101,5 +101,5 @@ def _is_listening(path: Path) -> bool:
         except (ConnectionRefusedError, FileNotFoundError):
             return False
         except OSError:
-            pass  # Busy, or closed to us: either way something is there.
+            pass  # The socket is busy or forbidden, so something listens.
     return True

@@ -1,6 +1,6 @@
 """NVIDIA's Multi-Process Service: one daemon for each card, and the way to it from a container.
 
-The daemons run in one process tree and the device plugin in another. They share only a folder.
+The daemons and the device plugin run in separate process trees, and share only a folder.
 No card is put in exclusive mode, so a pod that has a card whole uses it directly, without MPS.
 """
 
@@ -17,7 +17,7 @@ from muster.agent.protocol import Grant, Mount, Variable
 
 log = structlog.get_logger()
 
-# The chart mounts it at this same path, and its `shm` as the daemons' /dev/shm.
+# The chart mounts this folder at the same path, and its `shm` as the daemons' /dev/shm.
 HOST_FOLDER = Path("/run/muster")
 
 _CONTROL = "nvidia-cuda-mps-control"
@@ -35,7 +35,7 @@ class Mps(Protocol):
 
     async def answers(self, uuid: str) -> bool: ...
 
-    async def vacate(self, uuid: str) -> None:
+    async def stop_idle_server(self, uuid: str) -> None:
         """Stop the server that earlier slices left idle, which frees its memory on the card."""
 
 
@@ -46,7 +46,7 @@ class PretendMps:
     async def answers(self, uuid: str) -> bool:
         return True
 
-    async def vacate(self, uuid: str) -> None:
+    async def stop_idle_server(self, uuid: str) -> None:
         pass
 
 
@@ -66,7 +66,7 @@ class Daemons:
     async def answers(self, uuid: str) -> bool:
         return bool(await self._ask(uuid, "get_default_active_thread_percentage"))
 
-    async def vacate(self, uuid: str) -> None:
+    async def stop_idle_server(self, uuid: str) -> None:
         for server in filter(str.isdecimal, (await self._ask(uuid, "get_server_list")).split()):
             await self._ask(uuid, f"shutdown_server {server}")
 
@@ -75,7 +75,7 @@ class Daemons:
         kept: set[str] = set()
         async with anyio.create_task_group() as tasks:
             while True:
-                with suppress(HardwareError):  # The device plugin reports it.
+                with suppress(HardwareError):  # The device plugin reports the error.
                     for uuid in {card.uuid for card in await hardware.cards()} - kept:
                         kept.add(uuid)
                         tasks.start_soon(self._keep, uuid)
@@ -91,7 +91,7 @@ class Daemons:
             await anyio.sleep(_PAUSE_SECONDS)
 
     def _make_folders(self, uuid: str) -> None:
-        """They are never removed: a running container's mount would keep showing the old one."""
+        """Folders are never removed: a running container's mount would keep showing the old one."""
         (self._folder / uuid / "logs").mkdir(parents=True, exist_ok=True)
         for shared in (self._folder / uuid / "pipes", self._folder / "shm"):
             shared.mkdir(exist_ok=True)

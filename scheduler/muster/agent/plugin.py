@@ -9,11 +9,11 @@ import grpc
 import structlog
 
 from muster.agent import protocol
+from muster.agent.allocator import Allocator, RefusalError
 from muster.agent.devices import cards_of, grant
 from muster.agent.kubelet import Kubelet, KubeletError
 from muster.agent.mps import Mps
 from muster.agent.protocol import Choices, Device, DeviceIds, Devices, Grants, Message, Selection
-from muster.agent.steering import Occupancy, RefusalError
 from muster.agent.view import NodeView
 from muster.model.resources import GPU as WHOLE_CARD
 
@@ -23,7 +23,7 @@ _OPTIONS = protocol.Options(pre_start_required=True, offers_preference=True)
 # How long the kubelet may take to open its stream, once it has accepted a registration.
 _CONNECT_SECONDS = 10
 # The kubelet allows the call 30 s, and takes over 10 s to try again after a refusal.
-_LEFTOVER_SECONDS = 10
+_DELETED_POD_SECONDS = 10
 _RETRY_SECONDS = 0.2
 
 _M = TypeVar("_M", bound=Message)
@@ -44,13 +44,13 @@ class DevicePlugin:
         self._streams = 0
 
     async def offer(self, devices: tuple[Device, ...]) -> None:
-        """Have the kubelet know these devices, registering anew if it has forgotten us."""
+        """Have the kubelet know these devices, registering anew if it has forgotten this plugin."""
         if devices != self._devices:
             self._devices = devices
             self._changed.set()
             self._changed = anyio.Event()
-        incarnation = self._kubelet.incarnation()
-        if incarnation is None or (incarnation == self._registered_with and self._is_reachable()):
+        instance = self._kubelet.instance()
+        if instance is None or (instance == self._registered_with and self._is_reachable()):
             return
         await self.stop()
         try:
@@ -61,7 +61,7 @@ class DevicePlugin:
         except KubeletError as error:
             log.warning("cannot register", resource=self._resource, error=str(error))
             return
-        self._registered_with = incarnation
+        self._registered_with = instance
         self._stream_due_at = anyio.current_time() + _CONNECT_SECONDS
         log.info("registered", resource=self._resource, devices=len(devices))
 
@@ -122,13 +122,13 @@ class DevicePlugin:
     async def _prefer(self, request: Choices) -> Selection:
         preferred = []
         for choice in request.containers:
-            question = partial(Occupancy.prefer, resource=self._resource, choice=choice)
+            question = partial(Allocator.prefer, resource=self._resource, choice=choice)
             preferred.append(DeviceIds(await self._view.decide(question)))
         return Selection(tuple(preferred))
 
     async def _allocate(self, request: Selection) -> Grants:
         for container in request.containers:
-            question = partial(Occupancy.check, resource=self._resource, device_ids=container.ids)
+            question = partial(Allocator.check, resource=self._resource, device_ids=container.ids)
             await self._view.decide(question)
             log.info("allocated", resource=self._resource, devices=container.ids)
         return Grants(tuple(grant(self._resource, c.ids, self._mps) for c in request.containers))
@@ -136,18 +136,18 @@ class DevicePlugin:
     async def _pre_start(self, request: DeviceIds) -> Message:
         """A refusal here is not final: the kubelet tries to start the container again."""
         uuids = cards_of(request.ids)
-        await self._outwait_leftovers(uuids)
+        await self._wait_for_deleted_pods(uuids)
         for uuid in uuids:
             if self._resource == WHOLE_CARD:
-                await self._mps.vacate(uuid)
+                await self._mps.stop_idle_server(uuid)
             elif not await self._mps.answers(uuid):
                 raise RefusalError(f"the MPS daemon of {uuid} is down, so no cap would hold")
         return Message()
 
-    async def _outwait_leftovers(self, uuids: list[str]) -> None:
+    async def _wait_for_deleted_pods(self, uuids: list[str]) -> None:
         """The scheduler gives a deleted pod's room away before the agent can tell it not to."""
-        deadline = anyio.current_time() + _LEFTOVER_SECONDS
-        while pods := {p for card, p in await self._view.leftovers.remaining() if card in uuids}:
+        deadline = anyio.current_time() + _DELETED_POD_SECONDS
+        while pods := {p for card, p in await self._view.deleted_pods.remaining() if card in uuids}:
             if anyio.current_time() > deadline:
                 raise RefusalError(f"the deleted pod {min(pods)} still has processes on the card")
             await anyio.sleep(_RETRY_SECONDS)

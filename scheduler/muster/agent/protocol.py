@@ -1,7 +1,7 @@
 """The kubelet's device plugin and pod resources messages, as far as the agent uses them.
 
 A field's protobuf number is its position in its struct, so fields may be added only at the end.
-Those that a struct leaves out are skipped when a message is read.
+Fields that a struct leaves out are skipped when a message is read.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ HEALTHY, UNHEALTHY = "Healthy", "Unhealthy"
 
 
 class Message(msgspec.Struct, frozen=True):
-    """With no fields, it is also the empty message."""
+    """The base of all messages, and also the empty message."""
 
 
 class Options(Message, frozen=True):
@@ -65,7 +65,7 @@ class Selection(Message, frozen=True):
 
 
 class Variable(Message, frozen=True):
-    """On the wire, a map is a list of these."""
+    """On the wire, a map of variables is a list of entries."""
 
     name: str = ""
     value: str = ""

@@ -13,20 +13,20 @@ from muster.model.placements import CARDS
 from muster.model.profiles import extract_gpu_id
 
 
-class Tenant(msgspec.Struct, frozen=True):
+class NodePod(msgspec.Struct, frozen=True):
     """A pod that is bound to this node."""
 
     key: str
     cards: tuple[str, ...]  # The scheduler's choice. Another scheduler's pod has none.
     resources: frozenset[str]  # The whole cards and sizes that any of its containers asks for.
-    # The same for app containers alone, as (container, resource). The kubelet serves them last.
+    # Each (container, resource) of the app containers, which the kubelet serves last.
     app_needs: frozenset[tuple[str, str]]
     started: bool
     ended: bool
     container_ids: tuple[str, ...] = ()  # As the runtime knows them.
 
 
-class Holding(NamedTuple):
+class Allocation(NamedTuple):
     """One device that a container has."""
 
     container: str
@@ -34,8 +34,8 @@ class Holding(NamedTuple):
     card: str
 
 
-# An entry for each pod that the kubelet has taken up, even if it holds nothing.
-Holdings: TypeAlias = Mapping[str, tuple[Holding, ...]]
+# An entry for each pod that the kubelet has begun to admit, even if it holds nothing.
+Allocations: TypeAlias = Mapping[str, tuple[Allocation, ...]]
 
 
 class _Spec(Wire, frozen=True):
@@ -60,11 +60,11 @@ class _Pod(Wire, frozen=True):
     status: _Status = _Status()
 
 
-def read_tenant(raw: Raw) -> Tenant:
+def read_node_pod(raw: Raw) -> NodePod:
     pod = msgspec.json.decode(raw, type=_Pod)
     app_needs = _needs(pod.spec.containers)
     statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
-    return Tenant(
+    return NodePod(
         pod.metadata.key,
         cards=tuple(filter(None, pod.metadata.annotations.get(CARDS, "").split(","))),
         resources=frozenset(name for _, name in app_needs | _needs(pod.spec.init_containers)),
@@ -75,10 +75,10 @@ def read_tenant(raw: Raw) -> Tenant:
     )
 
 
-def read_holdings(listing: NodeResources) -> Holdings:
+def read_allocations(listing: NodeResources) -> Allocations:
     return {
         object_key(pod.namespace, pod.name): tuple(
-            Holding(container.name, devices.resource, extract_gpu_id(device_id))
+            Allocation(container.name, devices.resource, extract_gpu_id(device_id))
             for container in pod.containers
             for devices in container.devices
             if takes_cards(devices.resource)

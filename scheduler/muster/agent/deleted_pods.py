@@ -9,33 +9,33 @@ from pathlib import Path
 
 import anyio
 
-from muster.agent.tenants import Tenant
+from muster.agent.pods import NodePod
 
 _PROCESSES = Path("/proc")
 
 
-class Leftovers:
+class DeletedPods:
     def __init__(self) -> None:
-        self._cards: dict[Tenant, set[str]] = {}
+        self._cards: dict[NodePod, set[str]] = {}
 
-    def add(self, tenant: Tenant, cards: set[str]) -> None:
-        if cards and not tenant.ended:
-            self._cards[tenant] = cards
+    def add(self, pod: NodePod, cards: set[str]) -> None:
+        if cards and not pod.ended:
+            self._cards[pod] = cards
 
     async def remaining(self) -> set[tuple[str, str]]:
         """Each (card, pod) where the pod still has a process."""
-        if suspects := list(self._cards):
+        if pods := list(self._cards):
             cgroups = await anyio.to_thread.run_sync(_read_cgroups)
-            for tenant in suspects:
-                if not any(each in cgroups for each in tenant.container_ids):
-                    self._cards.pop(tenant, None)
-        return {(card, tenant.key) for tenant, cards in self._cards.items() for card in cards}
+            for pod in pods:
+                if not any(each in cgroups for each in pod.container_ids):
+                    self._cards.pop(pod, None)
+        return {(card, pod.key) for pod, cards in self._cards.items() for card in cards}
 
 
 def _read_cgroups() -> str:
     texts = []
     for entry in _PROCESSES.iterdir():
         if entry.name.isdecimal():
-            with suppress(OSError):  # It has just exited.
+            with suppress(OSError):  # The process has just exited.
                 texts.append((entry / "cgroup").read_text(errors="replace"))
     return "".join(texts)

@@ -8,8 +8,8 @@ imagePullSecrets: []
 # Muster schedules the pods whose spec.schedulerName is one of these.
 schedulerNames: [muster]
 
-# The scheduler's configuration: actions, tiers, configurations and coordinator. Omitted keys keep
-# their defaults. The default actions are "allocate, reclaim, preempt, reserve".
+# The scheduler's configuration: actions, plugins, tiers, configurations and coordinator. Omitted
+# keys keep their defaults. The default actions are "allocate, reclaim, preempt, reserve".
 config: {}
 
 # Which definitions to create. Helm never deletes one.

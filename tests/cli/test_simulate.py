@@ -159,6 +159,24 @@ def test_retries_do_not_run_every_few_seconds_between_pods_a_year_apart(simulate
     assert fates["new"]["boundAtSeconds"] == 365 * 86400
 
 
+@pytest.mark.parametrize(
+    ("config", "queues", "warnings"),
+    [
+        ("tiers: []", [], ["no victim policy"]),
+        ("tiers: []", [queue("a")], ["no victim policy", "no fair share"]),
+        ("{tiers: [], actions: allocate}", [], []),
+        ("plugins: {packing: {enabled: false}}", [queue("a")], []),
+    ],
+)
+def test_a_missing_policy_is_named_on_standard_error(muster, tmp_path, config, queues, warnings):
+    (tmp_path / "config.yaml").write_text(config)
+    manifests = yaml.dump_all([node("n1"), *queues]).encode()
+    result = muster("simulate", "-f", "-", "--config", "config.yaml", stdin=manifests)
+    assert result.returncode == 0
+    for warning, line in zip(warnings, result.stderr.splitlines(), strict=True):
+        assert warning in line
+
+
 def test_other_kinds_are_counted_on_standard_error(muster):
     service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}}
     result = muster("simulate", "-f", "-", stdin=yaml.dump_all([service, service]).encode())

@@ -232,6 +232,7 @@ async def test_by_default_kubectl_takes_podgroups_to_mean_godels(cluster):
         ({"otlp": {"protocol": "udp"}}, "protocol"),
         ({"logLevel": "loud"}, "logLevel"),
         ({"config": {"action": "allocate"}}, "action"),
+        ({"config": {"plugins": {"packing": {"strategy": "spread"}}}}, "strategy"),
         ({"config": {"coordinator": {"halfLife": "1h"}}}, "halfLife"),
         ({"agent": {"pretendGpus": [0]}}, "pretendGpus"),
         ({"image": {"repository": ""}}, "repository"),
@@ -245,6 +246,7 @@ async def test_the_schema_refuses_a_bad_value_by_name(cluster, values, culprit):
 
 async def test_values_reach_the_pods(cluster):
     config = {"actions": "allocate", "tiers": [{"plugins": [{"name": "packing"}]}]}
+    config["plugins"] = {"victims": {}, "packing": {"arguments": {"strategy": "spread"}}}
     config["coordinator"] = {"usageHalfLife": "1h", "filterPlugins": ["quota"]}
     placement = {
         "imagePullSecrets": [{"name": "pull"}],

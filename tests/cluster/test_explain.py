@@ -352,3 +352,44 @@ async def test_in_a_terminal_text_stays_text_and_names_complete(cluster, cli):
     offered = await anyio.to_thread.run_sync(partial(muster, env=env))
     assert offered.stdout.split() == ["train", "train-0"]
     assert "there is no gang, pod, Job or PodGroup 'nil'" in complaint(await cli("explain", "nil"))
+
+
+def config_warnings(service):
+    lines = map(json.loads, service.log.splitlines())
+    return [line["advice"] for line in lines if line["level"] == "warning" and "advice" in line]
+
+
+async def test_doctor_repeats_the_warnings_also_for_a_queue_that_comes_later(cluster, cli):
+    def as_findings(warnings):
+        return [f"warning: Muster ({cluster.namespace}/muster): {each}" for each in warnings]
+
+    service = await cluster.start_muster(config={"tiers": []})
+    [victims] = await eventually(lambda: config_warnings(service))
+    await eventually(lambda: cluster.get("ConfigMap", CONFIG_MAP))
+    status, findings = await examined(cli, cluster)
+    assert "no victim policy" in victims
+    assert (status, findings["config"]) == (0, as_findings([victims]))
+
+    await cluster.create_all([queue("a"), queue("b")])
+    await eventually(lambda: len(config_warnings(service)) > 1)
+    _, fair_share = config_warnings(service)
+    assert "no fair share" in fair_share
+    assert (await examined(cli, cluster))[1]["config"] == as_findings([victims, fair_share])
+
+
+@pytest.mark.parametrize(
+    ("record", "plugin", "finding"),
+    [
+        ({}, "packing", "no victim policy"),  # As the first release publishes it.
+        ({}, "only-in-the-image", "not checked: cannot start plugin only-in-the-image"),
+        ({"missingPolicies": ["victims"]}, "only-in-the-image", "no victim policy"),
+    ],
+)
+async def test_doctor_reads_any_published_record(cluster, cli, record, plugin, finding):
+    config = {"tiers": [{"plugins": [{"name": plugin}]}]}
+    record = record | {"version": 1, "schedulerNames": ["muster"], "config": config}
+    data = {"muster": json.dumps(record | {"identity": "one", "leaderElect": False})}
+    header = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": CONFIG_MAP}}
+    await cluster.create(header | {"data": data})
+    [found] = (await examined(cli, cluster))[1]["config"]
+    assert finding in found

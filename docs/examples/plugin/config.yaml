@@ -1,12 +1,9 @@
 actions: approval
-tiers:
-  - plugins:
-      - name: priority
-      - name: packing
-      - name: rackpower
-        arguments:
-          rackWatts: 4000
-          gpuWatts: 500
+plugins:
+  rackpower:
+    arguments:
+      rackWatts: 4000
+      gpuWatts: 500
 configurations:
   - name: approval
     arguments:

@@ -85,7 +85,9 @@ def _simulate_offline(
     with redirect_stdout(sys.stderr):  # What a plugin prints or logs must not spoil the output.
         framework = load_framework(config)
         simulation = Simulation(framework, names or usual)
-        fates = simulation.run(admitted(read_files(paths), framework))
+        events = admitted(read_files(paths), framework)
+        warn_about_config(framework, events)
+        fates = simulation.run(events)
     summary = {
         "nodes": len(simulation.state.books.ledger.rows),
         "pods": len(fates),
@@ -120,6 +122,16 @@ def admitted(
     for kind, count in result.ignored.items():
         warn(f"ignoring {count} of kind {kind}")
     return result.events
+
+
+def warn_about_config(framework: "Framework", events: Sequence["Event"]) -> None:
+    from muster.framework.policies import policy_warnings
+    from muster.model.queues import Queue
+    from muster.state.events import EntryUpdated
+
+    has_queues = any(isinstance(e, EntryUpdated) and isinstance(e.entry, Queue) for e in events)
+    for warning in policy_warnings(framework.missing_policies, has_queues=has_queues):
+        warn(warning)
 
 
 def print_fates(fates: Sequence["Fate"]) -> None:

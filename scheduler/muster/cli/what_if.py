@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from muster.cli.copying import copy_of, published_config, read_objects
 from muster.cli.options import load_config
-from muster.cli.simulate import admitted, print_fates, read_files
+from muster.cli.simulate import admitted, print_fates, read_files, warn_about_config
 from muster.cli.terminal import print_table
 from muster.framework import Framework
 from muster.kube.reading import Reader, kind_named
@@ -78,6 +78,7 @@ async def simulate_on_copy(reader: Reader, options: WhatIfOptions) -> WhatIfRepo
     live = await read_objects(reader, scheduler, framework, pods)
     objects = [*_not_replaced(reader, live, new), *new]
     objects += settled_at_start(framework, objects)
+    warn_about_config(framework, objects)
     copy = copy_of(objects, config, tuple(names or ["muster"]), options.timeout_seconds)
     return _simulate(reader, structs.replace(copy, now=max(copy.now, now)), pods)
 

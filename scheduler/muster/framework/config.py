@@ -1,16 +1,21 @@
-"""The scheduler's configuration, in Volcano's form."""
+"""The scheduler's config file: Volcano's keys, plus `plugins` and `coordinator`.
+
+`Config.parse` folds `plugins` into the other keys. The leader publishes the result, so the command
+line of a release that does not know `plugins` can still read it.
+"""
 
 from collections import Counter
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from muster.framework.plugin import Options
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError, quoted
 
-# These enforce Kubernetes' own constraints, so they run whether or not `tiers` lists them. Their
-# order is that in which a node's refusal is attributed, and follows kube-scheduler's.
+# The plugins that enforce Kubernetes' own constraints run whether or not `tiers` lists them. A
+# rejected node is reported under the first one that rejects it, in kube-scheduler's order.
 CONSTRAINT_PLUGINS = (
     "unsupported",
     "taints",
@@ -30,6 +35,23 @@ class PluginOption(Options, frozen=True):
     arguments: dict[str, Any] = {}
     enable_predicate: bool = True
     enable_node_order: bool = True
+
+
+class _Override(Options, frozen=True):
+    """An entry of `plugins`. What it leaves out stays as `tiers` has it."""
+
+    enabled: bool = True
+    arguments: dict[str, Any] = {}
+    enable_predicate: bool | None = None
+    enable_node_order: bool | None = None
+
+    def applied_to(self, option: PluginOption) -> PluginOption:
+        return PluginOption(
+            option.name,
+            option.arguments | self.arguments,
+            option.enable_predicate if self.enable_predicate is None else self.enable_predicate,
+            option.enable_node_order if self.enable_node_order is None else self.enable_node_order,
+        )
 
 
 class Tier(Options, frozen=True):
@@ -68,6 +90,14 @@ class CoordinatorConfiguration(Options, frozen=True):
             "preDequeuePlugins": self.pre_dequeue_plugins,
         }
 
+    def without(self, plugin: str) -> "CoordinatorConfiguration":
+        stages = msgspec.to_builtins(self) | {
+            stage: [name for name in names if name != plugin]
+            for stage, names in self.stages.items()
+            if stage != "tenantPlugin"
+        }
+        return msgspec.convert(stages, CoordinatorConfiguration)
+
 
 def _positive(key: str, text: str) -> float:
     if (seconds := parse_duration(text)) <= 0:
@@ -87,9 +117,12 @@ class Config(Options, frozen=True):
     @classmethod
     def parse(cls, document: object) -> "Config":
         try:
-            config = msgspec.convert(document, cls)
+            file = msgspec.convert(document, _File)
         except msgspec.ValidationError as error:
             raise InputError(str(error)) from error
+        config = cls(file.actions, file.tiers, file.configurations, file.coordinator)
+        for name, override in file.overrides.items():
+            config = config._with(name, override) if override.enabled else config._without(name)
         config._check()
         return config
 
@@ -105,6 +138,29 @@ class Config(Options, frozen=True):
         for names in self.coordinator.stages.values():
             options |= {name: PluginOption(name) for name in names if name not in options}
         return list(options.values())
+
+    def _with(self, name: str, override: _Override) -> "Config":
+        tiers = self.tiers
+        if not any(option.name == name for tier in tiers for option in tier.plugins):
+            tiers += (Tier((PluginOption(name),)),)
+        changed = (
+            tuple(override.applied_to(each) if each.name == name else each for each in tier.plugins)
+            for tier in tiers
+        )
+        return replace(self, tiers=tuple(map(Tier, changed)))
+
+    def _without(self, name: str) -> "Config":
+        if name in (*CONSTRAINT_PLUGINS, self.coordinator.tenant_plugin):
+            role = (
+                "enforces a constraint" if name in CONSTRAINT_PLUGINS else "is the `tenantPlugin`"
+            )
+            raise InputError(f"{quoted(name)} cannot be switched off, as it {role}")
+        if not any(option.name == name for option in self.plugins):
+            raise InputError(f"`plugins` switches off {quoted(name)}, which does not run")
+        kept = (tuple(each for each in tier.plugins if each.name != name) for tier in self.tiers)
+        return replace(
+            self, tiers=tuple(map(Tier, kept)), coordinator=self.coordinator.without(name)
+        )
 
     def _check(self) -> None:
         if not self.action_names:
@@ -123,3 +179,7 @@ class Config(Options, frozen=True):
         for option in self.plugins:
             if option.name in CONSTRAINT_PLUGINS and not option.enable_predicate:
                 raise InputError(f"the predicate of {quoted(option.name)} cannot be switched off")
+
+
+class _File(Config, frozen=True):
+    overrides: dict[str, _Override] = msgspec.field(default_factory=dict, name="plugins")

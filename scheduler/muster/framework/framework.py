@@ -40,6 +40,7 @@ from muster.framework.plugin import (
     get_action,
     get_plugin_builder,
 )
+from muster.framework.policies import EVICTING_ACTIONS, FAIR_SHARE, VICTIMS
 from muster.framework.results import check_bind_context, check_cause, check_outcome
 from muster.framework.snapshot import Catalog, Snapshot
 from muster.framework.steps import checked_objects
@@ -96,6 +97,16 @@ class Framework(Hooks):
             for name, plugin in self.plugins.items()
             if isinstance(plugin, BindContextHandler)
         }
+
+    @property
+    def missing_policies(self) -> tuple[str, ...]:
+        """The policies that the actions would use, and that no plugin supplies."""
+        evicts = not self.actions.keys().isdisjoint(EVICTING_ACTIONS)
+        missing = {
+            VICTIMS: evicts and not self._victim_price_fns,
+            FAIR_SHARE: not self._tenant_order_fns,
+        }
+        return tuple(policy for policy in missing if missing[policy])
 
     @property
     def context(self) -> SchedulingContext:

@@ -25,6 +25,7 @@ from muster.logs import configure_logging
 from muster.model.errors import InputError
 from muster.runtime import binder, evictor, garbage, informers, status_writer
 from muster.runtime.actor import Actor
+from muster.runtime.config_warnings import log_config_warnings
 from muster.runtime.election import Election
 from muster.runtime.inbox import Inbox
 from muster.runtime.lane import Lane, connections
@@ -118,7 +119,10 @@ class _Service:
         namespace, name = credentials.namespace, _lease_name(settings)
         self._usage = UsageStore(self._actor, client, namespace, f"{name}-usage")
         names, published = tuple(settings.scheduler_names), msgspec.to_builtins(config)
-        record = Publication(VERSION, names, published, identity, settings.leader_elect)
+        self._missing_policies = missing = framework.missing_policies
+        record = Publication(
+            VERSION, names, published, identity, settings.leader_elect, missing_policies=missing
+        )
         self._publisher = Publisher(client, namespace, name, record)
         lease = Lease(self._lease_client, namespace, name, identity)
         self._election = Election(
@@ -148,6 +152,9 @@ class _Service:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._informers.run)
                 tasks.start_soon(self._election.run)
+                tasks.start_soon(
+                    log_config_warnings, self._missing_policies, self._informers.queues
+                )
                 await self._main.call(self._schedule, signals)
                 tasks.cancel_scope.cancel()
 

@@ -1,4 +1,4 @@
-"""The checks. One that cannot be made says why, and does not keep the others from being made."""
+"""The checks of `muster doctor`. A check that cannot be made says why, and the others go on."""
 
 import time
 from collections import defaultdict
@@ -9,6 +9,9 @@ import msgspec
 from muster.cli.doctor.findings import Check, Finding, Report, Status
 from muster.cli.doctor.rights import check_rights
 from muster.cli.scheduler_name import OTHER, scheduler_name_problem, seen_by_scheduler
+from muster.framework import Framework
+from muster.framework.config import Config
+from muster.framework.policies import FAIR_SHARE, policy_warnings
 from muster.kube import kinds
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, checked_namespace
 from muster.kube.schedulers import Schedulers, find_schedulers
@@ -21,7 +24,7 @@ from muster.model.pods import Pod
 from muster.simulator.advice.levers import counted, listed
 from muster.simulator.cluster_copy import is_unbound
 
-# A scheduler that runs has said something of a pod by then.
+# A running scheduler has bound a pod, or given it a condition, within this time.
 _PATIENCE_SECONDS = 60
 
 
@@ -37,6 +40,7 @@ async def examine(reader: Reader, namespace: str | None, home: str | None) -> Re
         pods = error
     checks = {
         "leader": _leaders(schedulers),
+        "config": _configs(reader, schedulers),
         "crds": _definitions(reader, pods if isinstance(pods, list) else []),
         "rbac": check_rights(reader, schedulers, home),
         "agents": _agents(reader),
@@ -86,6 +90,20 @@ async def _leaders(schedulers: Schedulers) -> AsyncIterator[Finding]:
         if len(rivals) > 1:
             message = f"{listed(rivals)} all answer to {name}, and would overfill nodes."
             yield Finding(Status.FAILED, message, rivals)
+
+
+async def _configs(reader: Reader, schedulers: Schedulers) -> AsyncIterator[Finding]:
+    """Repeats the warnings that each scheduler has logged about its config."""
+    for each in schedulers.current:
+        missing, has_queues = each.published.missing_policies, False
+        try:
+            if missing is None:
+                missing = Framework(Config.parse(each.published.config)).missing_policies
+            has_queues = FAIR_SHARE in missing and bool(await reader.events(kinds.QUEUE))
+        except InputError as error:
+            yield Finding(Status.UNKNOWN, f"Muster ({each}): not checked: {error}.", [str(each)])
+        for warning in policy_warnings(missing or (), has_queues=has_queues):
+            yield Finding(Status.WARNING, f"Muster ({each}): {warning}", [str(each)])
 
 
 async def _definitions(reader: Reader, pods: list[Pod]) -> AsyncIterator[Finding]:

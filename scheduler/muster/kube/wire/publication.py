@@ -22,6 +22,8 @@ class Publication(Versioned, frozen=True):
     renewed_at: float | None = None
     user: str = ""  # The scheduler's user name, if the API server revealed it.
     groups: tuple[str, ...] = ()
+    # For a command line that lacks the scheduler's own plugins. The first release leaves it out.
+    missing_policies: tuple[str, ...] | None = None
 
 
 def read_publication(text: str) -> Publication:

@@ -143,7 +143,7 @@ def _other_queue(pod: Pod, row: NodeRow, gpu: GPU) -> str | None:
 def _unadvertised(context: BindContext, catalog: Catalog) -> list[str]:
     """The kubelet ignores a resource that it does not know, and starts the pod with no card."""
     node = catalog.node(context.node)
-    names = (name for name in context.pod.requests if takes_cards(name))
+    names = (name for name in context.pod.shape.kubernetes_requests if takes_cards(name))
     return [name for name in names if node and not node.allocatable.get(name)]
 
 

@@ -86,7 +86,6 @@ def test_every_size_on_a_sick_card_counts_against_what_the_kubelet_offers():
     assert list(core.bound) == ["sick"]
 
 
-@NEEDS_THE_STATE
 @pytest.mark.parametrize(("first", "second"), [(20, 10), (10, 20)])
 def test_no_pod_is_bound_before_all_its_sizes_are_advertised(first, second):
     core = Core(sliced_node("n", gb=24))

@@ -111,3 +111,23 @@ async def test_a_step_does_not_touch_an_object_that_has_changed(cluster, manifes
     with pytest.raises(ApiError, match="409"):
         await send_patches(cluster.client, Framework(Config()).steps.patches(step), {})
     assert await cluster.get(manifest["kind"], "x") == changed
+
+
+async def test_an_abandoned_plan_gives_back_its_volume_and_its_selected_node(cluster):
+    classes = [storage_class(), storage_class("local", provisioner=None)]
+    local = claim("g-0", storageClassName="local"), volume("disk", storageClassName="local")
+    await cluster.create_all([*nodes(1, 8), *classes, *local, claim("g-1")])
+    await cluster.patch(
+        "PersistentVolume", "disk", {"status": {"phase": "Available"}}, subresource="status"
+    )
+    await cluster.start_muster()
+    await cluster.create_all(with_own_claims(gang("g", [1, 1])))
+
+    async def written_is(expected):
+        reserved = "claimRef" in (await cluster.get("PersistentVolume", "disk"))["spec"]
+        annotations = (await cluster.get(CLAIM, "g-1"))["metadata"].get("annotations", {})
+        return reserved is expected and (SELECTED_NODE in annotations) is expected
+
+    await eventually(lambda: written_is(True))
+    await cluster.force_delete("Pod", "g-1")
+    await eventually(lambda: written_is(False))

@@ -49,7 +49,7 @@ class Choice(Struct, frozen=True):
         return not self.written and now.resource_version == before.resource_version
 
 
-class Outlook(Struct, frozen=True):
+class PodVolumes(Struct, frozen=True):
     """What a pod's bind context keeps of its claims."""
 
     node: Node
@@ -58,19 +58,19 @@ class Outlook(Struct, frozen=True):
 
 
 def pre_bind(context: BindContext, catalog: Catalog) -> Cause | None:
-    outlook: Outlook = context.extensions[EXTENSION]
+    pod_volumes: PodVolumes = context.extensions[EXTENSION]
     waiting = None
-    for planned in outlook.claims:
+    for planned in pod_volumes.claims:
         claim = catalog.of(Claim).get(planned.key)
         if claim is None or claim.uid != planned.uid or claim.terminating or claim.lost:
             return _failed(f"Claim {planned.key} was deleted, or lost its volume.")
         volume = catalog.of(Volume).get(claim.volume) if claim.bound else None
         if volume is None:
-            choice = None if claim.bound else outlook.choices.get(claim.key)
+            choice = None if claim.bound else pod_volumes.choices.get(claim.key)
             if choice and (failure := choice.failure(claim, catalog)):
                 return _failed(failure)
             waiting = waiting or claim
-        elif not volume.reach.includes(outlook.node):
+        elif not volume.reach.includes(pod_volumes.node):
             return _failed(f"Node {context.node} cannot use the volume of claim {claim.key}.")
     if waiting is None:
         return None

@@ -12,7 +12,7 @@ from muster.framework import Catalog, Counts, Mask, NodeRow, Nodes, Snapshot
 from muster.model.nodes import Node
 from muster.model.resources import LARGEST_AMOUNT
 from muster.model.storage import Attachment, Claim, CsiNode, StorageClass, Volume
-from muster_plugins.volumes.needs import Survey, claims_on
+from muster_plugins.volumes.needs import MemberClaims, claims_on
 
 
 class Load(Struct, frozen=True):
@@ -37,12 +37,12 @@ class _LimitOf:
 
 
 class Limits:
-    """Valid for one cycle."""
+    """Counts attached volumes against the limits, for one cycle."""
 
-    def __init__(self, snapshot: Snapshot, survey: Survey) -> None:
+    def __init__(self, snapshot: Snapshot, members: MemberClaims) -> None:
         self._snapshot = snapshot
         self._catalog = snapshot.catalog
-        self._survey = survey
+        self._members = members
         self._limits: dict[str, Counts | None] = {}
 
     def loads(self, claims: Iterable[Claim]) -> frozenset[Load]:
@@ -59,7 +59,7 @@ class Limits:
         everywhere = self._limit(load.driver)
         assert everywhere is not None
         limits = everywhere[nodes.rows]
-        # This overstates, but takes no look-ups and clears all but the nodes that are nearly full.
+        # The sum overstates, but takes no look-ups and clears all but the nearly full nodes.
         at_most = nodes.measure(_claim_count) + self._attachment_counts[nodes.rows]
         mask = at_most + load.own + len(load.shared) > limits
         for at in mask.nonzero()[0].tolist():
@@ -83,8 +83,8 @@ class Limits:
         return storage_class.provisioner if storage_class else ""
 
     def _may_be_attached(self, claim: Claim) -> bool:
-        survey = self._survey
-        return survey.is_shared(claim) or survey.is_in_use(claim) or claim.volume in self._volumes
+        members = self._members
+        return members.is_shared(claim) or members.is_in_use(claim) or claim.volume in self._volumes
 
     def _attached(self, row: int, draft: Snapshot, driver: str) -> set[str]:
         claims = filter(None, map(self._catalog.of(Claim).get, claims_on(draft.row(row))))
@@ -116,7 +116,7 @@ class Limits:
 
     @cached_property
     def _volumes(self) -> set[str]:
-        """Those that are attached somewhere."""
+        """The volumes that are attached somewhere."""
         return {each.volume for attachments in self._attachments.values() for each in attachments}
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from muster.framework import Cause, NodeRow, Pod, Reason, SchedulingContext
 from muster.model.storage import Claim, Reach, StorageClass, Volume, VolumeRequest
 from muster_plugins.volumes.binding import Choice
-from muster_plugins.volumes.stock import Stock
+from muster_plugins.volumes.supply import Supply
 
 
 class Needs(Struct):
@@ -23,15 +23,15 @@ class _ObstacleError(Exception):
     """A claim keeps its pod off every node. The text goes on from the claim's name."""
 
 
-class Survey:
+class MemberClaims:
     """The claims of one attempt's members. Where they are rivals, the older member wins."""
 
-    def __init__(self, context: SchedulingContext, stock: Stock) -> None:
+    def __init__(self, context: SchedulingContext, supply: Supply) -> None:
         self.needs: dict[str, Needs] = {}  # Both by the pod's UID.
         self.obstacles: dict[str, Cause] = {}
         self._snapshot = context.snapshot
         self._catalog = context.snapshot.catalog
-        self._stock = stock
+        self._supply = supply
         self._users: Counter[str] = Counter()
         self._rivals: dict[VolumeRequest, set[str]] = defaultdict(set)
         for demand in context.demands:
@@ -98,7 +98,7 @@ class Survey:
         if claim.volume or storage_class is None or not storage_class.waits_for_consumer:
             raise _ObstacleError("has not been bound by the volume controller yet")
 
-        choice = self._stock.written_choice(claim, storage_class)
+        choice = self._supply.written_choice(claim, storage_class)
         if choice is None:
             self._check_supply(claim, storage_class, needs)
             needs.open.append(claim)
@@ -112,7 +112,7 @@ class Survey:
             needs.selected_nodes |= {choice.node}
 
     def _check_supply(self, claim: Claim, storage_class: StorageClass, needs: Needs) -> None:
-        if claim.key in self._stock.promised:
+        if claim.key in self._supply.promised:
             # That plan's write may yet fail. Once the watch shows it, this one follows suit.
             raise _ObstacleError("is being prepared for another pod")
         if storage_class.provisioner:
@@ -120,7 +120,7 @@ class Survey:
         rivals = self._rivals[claim.request]
         own = [each for each in (*needs.open, claim) if each.request == claim.request]
         wanted = len(rivals) + sum(each.key not in rivals for each in own)
-        if wanted > len(self._stock.volumes(claim.request)):
+        if wanted > len(self._supply.volumes(claim.request)):
             raise _ObstacleError(
                 f"finds no free volume that suits it, and class {storage_class.key} makes none"
             )

@@ -14,7 +14,7 @@ def within(reach: Reach, nodes: Nodes) -> Mask:
     return mask
 
 
-class Atlas:
+class ReachCache:
     """The rows of each reach, kept until a node changes, since each local disk has its own."""
 
     def __init__(self) -> None:

@@ -13,6 +13,7 @@ from muster.framework.accounts import Accounts, Credit
 from muster.framework.config import CoordinatorConfiguration
 from muster.framework.guard import Stopwatch
 from muster.framework.plugin import Plugin
+from muster.framework.results import check_cause
 from muster.framework.snapshot import Catalog
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError, quoted
@@ -180,6 +181,8 @@ def _status(fn: Callable[..., Status | None], unit: QueueUnit, holdings: Holding
     status = fn(unit, holdings)
     if status is not None and not isinstance(status, Status):
         raise TypeError(f"expected a Status or None, not {status!r}")
+    if status and status.code not in (Code.SUCCESS, Code.SKIP) and (cause := status.as_cause()):
+        check_cause(cause)
     return status or _SUCCESS
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from muster.framework.columns import Column, Mask, Recent, Rows, Scores
 from muster.framework.guard import Stopwatch
 from muster.framework.hints import Depends, Scope
-from muster.framework.hooks import CardOrderFn, Hook, Judging, cards_with_room
+from muster.framework.hooks import CardOrderFn, Hook, NodeHooks, cards_with_room
 from muster.framework.rows import NodeRow
 from muster.framework.snapshot import FEW_ROWS, Nodes, Snapshot
 from muster.model.constraints import Shape
@@ -32,7 +32,7 @@ class PodEvaluator:
     """Filters and scores nodes for a pod, and so for every pod with an equal `signature`."""
 
     def __init__(
-        self, pod: Pod, hooks: Judging, results: Recent[Column], stopwatch: Stopwatch
+        self, pod: Pod, hooks: NodeHooks, results: Recent[Column], stopwatch: Stopwatch
     ) -> None:
         self.pod = pod
         self._hooks = hooks
@@ -248,7 +248,10 @@ def _widen(snapshot: Snapshot, depends: Depends, stale: Rows) -> Rows:
 def _declared(fn: Callable[[Pod], Depends | None], pod: Pod) -> Depends | None:
     depends = fn(pod)
     if depends is not None:
-        hash((depends.key, depends.epoch))  # Fail here, where the plugin gets the blame.
+        # Fail here, where the plugin gets the blame.
+        hash((depends.key, depends.epoch, depends.domain))
+        if not isinstance(depends.scope, int):
+            raise TypeError(f"expected a Scope, not {depends.scope!r}")
     return depends
 
 

@@ -86,7 +86,7 @@ class Framework(Hooks):
                 if limit := self.actions[name].max_hold_seconds:
                     self.max_hold_seconds = limit
 
-        hooks = (*self._judging.predicates, *self._judging.scorers)
+        hooks = (*self._node_hooks.predicates, *self._node_hooks.scorers)
         names = (*(hook.plugin for hook in hooks), *(name for name, _ in self._node_subset_fns))
         declared = all(hook.depends for hook in hooks)
         self.by_template = declared and all(self.plugins[name].by_template for name in names)
@@ -181,7 +181,7 @@ class Framework(Hooks):
 
     def judge(self, pod: Pod) -> PodEvaluator:
         """The predicates and scores for a pod, valid for the current cycle."""
-        return PodEvaluator(pod, self._judging, self._results, self.stopwatch)
+        return PodEvaluator(pod, self._node_hooks, self._results, self.stopwatch)
 
     def refusal(self, cause: Cause) -> Refusal:
         """A refusal that ends with the changes that the plugins behind it care about."""
@@ -274,7 +274,7 @@ def _starting(what: str) -> Iterator[None]:
         raise InputError(f"cannot start {what}: {error}") from error
 
 
-# These check what a plugin returned while still inside the guard, so that it gets the blame.
+# The functions below check a result inside the guard, so that its plugin gets the blame.
 
 
 def _sort_key(fn: Callable[..., tuple[float, ...]], *arguments: object) -> tuple[float, ...]:

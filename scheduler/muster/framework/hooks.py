@@ -55,7 +55,7 @@ _OWN_ENTRIES = (Entry, Namespace, PriorityClass, DisruptionBudget, Job, Queue, R
 
 
 class Hook(Struct, frozen=True, eq=False):
-    """An array-form function that judges nodes."""
+    """An array-form function that filters or scores nodes."""
 
     plugin: str
     fn: Callable[[Pod, Nodes], Any]
@@ -69,8 +69,8 @@ class CardPredicate(Struct, frozen=True):
     key: Callable[[Pod], Hashable]
 
 
-class Judging(Struct, frozen=True):
-    """The functions that judge nodes and cards, with the name of the plugin behind each."""
+class NodeHooks(Struct, frozen=True):
+    """The functions that filter and score nodes and cards, each with its plugin's name."""
 
     predicates: list[Hook] = []
     scorers: list[Hook] = []
@@ -93,7 +93,7 @@ class Hooks:
         self._victim_price_fns: list[tuple[str, VictimPriceFn]] = []
         self._node_subset_fns: list[tuple[str, NodeSubsetFn]] = []
         self._pre_predicate_fns: list[tuple[str, PrePredicateFn]] = []
-        self._judging = Judging()
+        self._node_hooks = NodeHooks()
         self._pre_bind_fns: dict[str, PreBindFn] = {}
         self._wake_hints: dict[str, Change] = {}
         self._simulated_creation_fns: list[tuple[str, SimulatedCreationFn]] = []
@@ -102,7 +102,7 @@ class Hooks:
     def wake_on(self, changes: Change) -> None:
         """Name all that can turn this plugin's refusal into a pass, besides an edit of the gang.
 
-        Without this, a gang that it refused is tried after any change, and after a back-off.
+        Without a hint, a gang that the plugin refused is tried after any change or back-off.
         """
         self._wake_hints[self._adding.name] = Change(changes)
 
@@ -156,7 +156,7 @@ class Hooks:
     ) -> None:
         """`fn` gives, for each of its reasons, a mask of the nodes that it refuses for it."""
         if self._adding.enable_predicate:
-            self._judging.predicates.append(Hook(self._adding.name, fn, depends))
+            self._node_hooks.predicates.append(Hook(self._adding.name, fn, depends))
 
     def add_node_order_fn(self, fn: NodeOrderFn, depends: DependsFn | None = None) -> None:
         """`fn` scores one node. The node with the highest sum of all scores wins."""
@@ -167,18 +167,18 @@ class Hooks:
     ) -> None:
         """`fn` scores many nodes. With no `depends`, it gets exactly those that the pod fits."""
         if self._adding.enable_node_order:
-            self._judging.scorers.append(Hook(self._adding.name, fn, depends))
+            self._node_hooks.scorers.append(Hook(self._adding.name, fn, depends))
 
     def add_node_map_fn(self, fn: NodeOrderFn, depends: DependsFn | None = None) -> None:
         """`fn` gives one node a raw score, for this plugin's reduce function."""
         if self._adding.enable_node_order:
-            self._judging.scorers.append(
+            self._node_hooks.scorers.append(
                 Hook(self._adding.name, _for_each_node(fn), depends, mapped=True)
             )
 
     def add_node_reduce_fn(self, fn: NodeReduceFn) -> None:
         """`fn` turns the raw scores of the nodes that a pod fits into final ones."""
-        self._judging.reduce_fns[self._adding.name] = fn
+        self._node_hooks.reduce_fns[self._adding.name] = fn
 
     def add_card_predicate_fn(self, fn: CardPredicateFn, key: Callable[[Pod], Hashable]) -> None:
         """`fn` gives the reason why a pod's slices may not go on a card that has room, or None.
@@ -187,8 +187,8 @@ class Hooks:
         """
         if not self._adding.enable_predicate:
             return
-        self._judging.card_predicates.append(CardPredicate(self._adding.name, fn, key))
-        so_far = list(self._judging.card_predicates)  # One and the same card must pass them all.
+        self._node_hooks.card_predicates.append(CardPredicate(self._adding.name, fn, key))
+        so_far = list(self._node_hooks.card_predicates)  # One and the same card must pass them all.
 
         def no_card_passes(pod: Pod, row: NodeRow) -> str | None:
             reason = None
@@ -208,7 +208,7 @@ class Hooks:
     def add_card_order_fn(self, fn: CardOrderFn) -> None:
         """`fn` scores the cards of the chosen node that a pod's slices could go on."""
         if self._adding.enable_node_order:
-            self._judging.card_order_fns.append((self._adding.name, fn))
+            self._node_hooks.card_order_fns.append((self._adding.name, fn))
 
     def add_pre_bind_fn(self, fn: PreBindFn) -> None:
         """`fn` gets each bind context that this plugin extended, until it returns None.

@@ -29,7 +29,7 @@ CycleState: TypeAlias = dict[str, Any]
 
 
 class Options(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    """Derive from this to declare the `arguments` of a plugin or action, with their defaults."""
+    """A subclass declares the `arguments` of a plugin or action, with their defaults."""
 
 
 def parse_arguments(arguments: Arguments, options: type[T]) -> T:

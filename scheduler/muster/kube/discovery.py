@@ -39,21 +39,24 @@ def api_path(group_version: str) -> str:
 
 
 async def served(
-    client: Client, group_version: str, plural: str, *, was_absent: bool = False
+    client: Client, group_version: str, plural: str, *, before: bool | None = None
 ) -> Served | None:
     """None means that the server says no. If it cannot say, a `KubeError` is raised.
 
-    A 404 may come from a load balancer, so it counts only if the server's list of APIs agrees.
-    `was_absent` saves that second request where a 404 would be no news.
+    A 404 may come from a load balancer, so it is checked against the server's list of APIs, unless
+    the kind was absent `before`. A kind that was served is gone only once that list agrees.
     """
     try:
         body = await client.request("GET", api_path(group_version))
     except ApiError as error:
-        if error.status == HTTPStatus.NOT_FOUND and (
-            was_absent or not await _is_listed(client, group_version)
-        ):
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        if before is False or not await _is_listed(client, group_version):
             return None
-        raise
+        if before:
+            raise
+        # A CRD is listed before it is established, which it may never be.
+        return await served(client, group_version, plural, before=False)
     names = {each.name for each in msgspec.json.decode(body, type=_ResourceList).resources or ()}
     return Served(has_status=f"{plural}/status" in names) if plural in names else None
 

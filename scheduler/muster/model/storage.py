@@ -41,7 +41,7 @@ class VolumeRequest(Struct, frozen=True, cache_hash=True):
 
 
 class StorageEntry(Entry, frozen=True):
-    """A change to any of these is a `Change.STORAGE`."""
+    """The base of the storage kinds, so that one catalog epoch covers them all."""
 
 
 class Claim(StorageEntry, frozen=True):

@@ -69,11 +69,9 @@ class Informers:
     async def _follow_definition(self, kind: kinds.Kind, tasks: TaskGroup) -> None:
         discovered = self._discovered[kind]
         while True:
-            was_absent = discovered.is_set() and kind not in self.served
+            before = kind in self.served if discovered.is_set() else None
             try:
-                answer = await served(
-                    self._client, kind.api_version, kind.plural, was_absent=was_absent
-                )
+                answer = await served(self._client, kind.api_version, kind.plural, before=before)
             except (KubeError, msgspec.DecodeError) as error:
                 log.warning("discovery failed", api=kind.api_version, error=str(error))
             else:

@@ -113,9 +113,7 @@ async def _keep_running(plane: ControlPlane, url: str) -> None:
 
 
 async def _serves_queues(client: Client) -> bool:
-    # The API server lists a new CRD's group a moment before the group stops answering 404.
-    queue = kinds.QUEUE
-    return await served(client, queue.api_version, queue.plural, was_absent=True) is not None
+    return await served(client, kinds.QUEUE.api_version, kinds.QUEUE.plural) is not None
 
 
 async def _is_ready(url: str) -> bool:

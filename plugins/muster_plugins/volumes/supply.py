@@ -26,8 +26,8 @@ class Offer(Struct, frozen=True):
     amount: int  # 1 for a volume, which is taken whole. Otherwise bytes.
 
 
-class Stock:
-    """Valid for one cycle."""
+class Supply:
+    """The volumes and the provisioners' capacity that are free during one cycle."""
 
     def __init__(self, catalog: Catalog, preparing: Iterable[BindContext]) -> None:
         self._catalog = catalog

@@ -8,15 +8,15 @@ from msgspec import Struct
 from muster.framework import Counts, DraftState, Mask, Pod, Snapshot
 from muster.model.storage import Claim, StorageClass, Volume, VolumeRequest
 from muster_plugins.volumes.binding import Choice
-from muster_plugins.volumes.needs import Survey
-from muster_plugins.volumes.reach import Atlas
-from muster_plugins.volumes.stock import Offer, Stock
+from muster_plugins.volumes.needs import MemberClaims
+from muster_plugins.volumes.reach import ReachCache
+from muster_plugins.volumes.supply import Offer, Supply
 
 _NO_OFFER = -1
 
 
 class Want(Struct, frozen=True):
-    """An open claim. It has a name only if members share it, so that their own look alike."""
+    """An unbound claim. Only a shared one is named, so that members' own claims look alike."""
 
     request: VolumeRequest
     shared: str = ""
@@ -37,18 +37,20 @@ class _Taken(Struct, frozen=True):
     picks: dict[str, tuple[int, int]]  # For each claim, its offer and its first user's row.
 
 
-class Allotment:
-    """Valid for one cycle."""
+class Assignment:
+    """Matches one cycle's unbound claims to the offers."""
 
-    def __init__(self, snapshot: Snapshot, survey: Survey, stock: Stock, atlas: Atlas) -> None:
+    def __init__(
+        self, snapshot: Snapshot, members: MemberClaims, supply: Supply, reaches: ReachCache
+    ) -> None:
         self._snapshot = snapshot
-        self._survey = survey
-        self._atlas = atlas
+        self._members = members
+        self._reaches = reaches
         self._offers: list[Offer] = []
         self._numbers: dict[tuple[type, str], int] = {}
-        claims = {claim.key: claim for needs in survey.needs.values() for claim in needs.open}
+        claims = {claim.key: claim for needs in members.needs.values() for claim in needs.open}
         self._links = {
-            request: self._link(stock.offers(request, len(claims)))
+            request: self._link(supply.offers(request, len(claims)))
             for request in dict.fromkeys(claim.request for claim in claims.values())
         }
         self._whole = np.array([isinstance(each.source, Volume) for each in self._offers], np.bool_)
@@ -56,7 +58,7 @@ class Allotment:
         self._taken = DraftState(_Taken(amounts, {}), self._take)
 
     def wants(self, claims: Iterable[Claim]) -> tuple[Want, ...]:
-        is_shared = self._survey.is_shared
+        is_shared = self._members.is_shared
         return tuple(Want(each.request, each.key if is_shared(each) else "") for each in claims)
 
     def is_contested(self, want: Want) -> bool:
@@ -86,7 +88,7 @@ class Allotment:
                 self._numbers[identity] = len(self._offers)
                 self._offers.append(offer)
             numbers.append(self._numbers[identity])
-            rows.append(self._atlas.rows(offer.reach, self._snapshot))
+            rows.append(self._reaches.rows(offer.reach, self._snapshot))
         return _Links(
             np.repeat(np.array(numbers, np.int64), [len(each) for each in rows]),
             np.concatenate(rows) if rows else np.empty(0, np.int64),
@@ -116,13 +118,13 @@ class Allotment:
         # Where a new volume can be used is known only once it is made. One for many nodes gets
         # the benefit of the doubt, or a gang that needs several could never ask for it.
         if isinstance(offer.source, Volume) or request.for_many_nodes:
-            mask[self._atlas.rows(offer.reach, self._snapshot)] = True
+            mask[self._reaches.rows(offer.reach, self._snapshot)] = True
         else:
             mask[row] = True
         return mask
 
     def _take(self, taken: _Taken, pod: Pod, row: int) -> _Taken:
-        needs = self._survey.needs.get(pod.uid)
+        needs = self._members.needs.get(pod.uid)
         claims = [each for each in needs.open if each.key not in taken.picks] if needs else []
         wants = self.wants(claims)
         left, picks = taken.left.copy(), dict(taken.picks)

@@ -31,16 +31,14 @@ def test_a_gang_wakes_when_a_node_opens_in_a_domain_that_it_was_not_tried_in(clo
     assert len(core.bound) == 2
 
 
-def random_patch(rng):
-    return rng.choice(
-        [
-            {"spec": {"taints": rng.choice([None, [TAINT]])}},
-            {"spec": {"unschedulable": rng.choice([None, True])}},
-            {"metadata": {"labels": {"rack": rng.choice(["a", "b", "c", None])}}},
-            {"metadata": {"labels": {"pool": rng.choice(["x", "x", None])}}},
-            {"status": {"allocatable": {GPU: str(rng.randint(0, 4))}}},
-        ]
-    )
+# Each is a patch that makes a node unfit, and one that repairs that.
+FAULTS = [
+    ({"spec": {"taints": [TAINT]}}, {"spec": {"taints": None}}),
+    ({"spec": {"unschedulable": True}}, {"spec": {"unschedulable": None}}),
+    ({"metadata": {"labels": {"rack": None}}}, {"metadata": {"labels": {"rack": "a"}}}),
+    ({"metadata": {"labels": {"pool": None}}}, {"metadata": {"labels": {"pool": "x"}}}),
+    ({"status": {"allocatable": {GPU: "1"}}}, {"status": {"allocatable": {GPU: "4"}}}),
+]
 
 
 def random_gang(rng):
@@ -55,39 +53,41 @@ def random_gang(rng):
     return members
 
 
-def change_something(core, rng, serial):
+def change_something(core, rng, name, repairs):
+    """`repairs` has each node that is unfit, with the patch that would end that."""
     names = [name for kind, name in core.objects if kind == "Node"]
     running = [name for name in core.bound if name.startswith("old")]
     dice = rng.random()
-    if dice < 0.2 or not names:
-        core.add(node(f"n{serial}", gpus=rng.randint(0, 4)), run=False)
-        labels = {"rack": rng.choice(["a", "b", "c", None]), "pool": "x"}
-        core.patch("Node", f"n{serial}", {"metadata": {"labels": labels}}, run=False)
-        for _ in range(rng.randint(0, 6)):
-            core.patch("Node", f"n{serial}", random_patch(rng), run=False)
-        if rng.random() < 0.5:
-            core.add(pod(f"old{serial}", 1, nodeName=f"n{serial}"), run=False)
+    if dice < 0.4 or len(names) < 2:
+        labels = {"rack": rng.choice("abcde"), "pool": "x"}
+        core.add(node(name, gpus=rng.choice([1, 4, 4]), labels=labels), run=False)
+        for fault, repair in rng.sample(FAULTS, rng.choice([0, 1, 1, 1, 1, 2])):
+            core.patch("Node", name, fault, run=False)
+            repairs.append((name, repair))
+        if rng.random() < 0.3:
+            core.add(pod(f"old-{name}", 1, nodeName=name), run=False)
         core.run()
-    elif dice < 0.25:
+    elif dice < 0.45:
         core.delete("Node", rng.choice(names))
-    elif dice < 0.3 and running:
+    elif dice < 0.55 and running:
         core.delete("Pod", rng.choice(running))
-    else:
-        core.patch("Node", rng.choice(names), random_patch(rng))
+    elif repairs:
+        name, repair = repairs.pop(rng.randrange(len(repairs)))
+        if name in names:
+            core.patch("Node", name, repair)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_gang_never_sleeps_where_a_new_scheduler_would_start_it(seed):
     rng = random.Random(seed)
-    for _ in range(8):
+    for _ in range(20):
         config = rng.choice([{}, {"actions": "allocate"}])
-        core = Core(*random_gang(rng), config=config)
-        for serial in range(25):
-            change_something(core, rng, serial)
+        core, repairs = Core(*random_gang(rng), config=config), []
+        for serial in range(20):
+            change_something(core, rng, f"n{serial}", repairs)
             if "g-0" in core.bound:
                 break
-            fresh = Core(config=config)
-            fresh.add(*copy.deepcopy(list(core.objects.values())))
+            fresh = Core(*copy.deepcopy(list(core.objects.values())), config=config)
             assert "g-0" not in fresh.bound, core.cause("g-0")
 
 

@@ -5,21 +5,18 @@ from bisect import bisect_left
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec import structs
 
 from muster.cycle.explain.refusal import wake_hints
 from muster.cycle.placement.placeholders import place_placeholders
 from muster.cycle.placement.problem import PlacementProblem
-from muster.cycle.victims.allowances import Claim, EvictionAllowance, QuotaDebt, claim_on
+from muster.cycle.victims.allowances import Claim, EvictionAllowance, QuotaDebt, claims_for
 from muster.cycle.victims.search import Eviction, VictimSearch
 from muster.cycle.work import Resumable
 from muster.framework import (
-    Accounts,
     Action,
     Arguments,
     Cause,
     Change,
-    Demand,
     Framework,
     Options,
     Plan,
@@ -32,7 +29,7 @@ from muster.framework import (
 from muster.framework.victims import Victim
 from muster.model.durations import parse_duration
 from muster.model.queues import quota_cost
-from muster.model.resources import Resources, excess, total
+from muster.model.resources import excess, total
 
 # A failed search is not repeated for this long for each victim that it had to look at, which keeps
 # such searches to about a tenth of the scheduler's time.
@@ -88,13 +85,13 @@ class Reclaim(Action):
         if not accounts.tree.guaranteed or any(d.queue != first.queue for d in context.demands):
             return
         cost = total(demand.cost for demand in context.demands)
-        claims = _claims(accounts, first, cost)
+        claims = claims_for(accounts, first, cost)
         if claims and may_evict(context):
 
             def exceeds_guarantee(extra: int) -> bool:
                 growth = 1 + extra / max(first.needed, 1)
                 more = {name: math.ceil(amount * growth) for name, amount in cost.items()}
-                return _claims(accounts, first, more) != claims
+                return claims_for(accounts, first, more) != claims
 
             with framework.stopwatch.stage("reclaim"):
                 yield from evict(
@@ -108,14 +105,8 @@ class Reclaim(Action):
                 )
 
 
-def _claims(accounts: Accounts, demand: Demand, cost: Resources) -> dict[str, Claim]:
-    asking = structs.replace(demand, cost=cost)
-    found = {name: claim_on(accounts, asking, name) for name in accounts.tree.queues}
-    return {name: claim for name, claim in found.items() if claim}
-
-
 def may_evict(context: SchedulingContext) -> bool:
-    """Whether room or quota is all that the gang lacks, and it may evict for it just now."""
+    """Whether the gang lacks only room or quota, and may look for victims just now."""
     refusal = context.refusal
     wants_room = refusal and refusal.cause.reason in (
         Reason.UNSCHEDULABLE,
@@ -138,7 +129,7 @@ def evict(
     min_run_seconds: float = 0.0,
     lapse: float = math.inf,
 ) -> Resumable[None]:
-    """Plan the gang in the place of some of these victims. At `lapse`, their protections end.
+    """Plan the gang in the place of some of these victims. Their protections end at `lapse`.
 
     Up to `most_extra` members above the quorum get places too, if all members are alike.
     """

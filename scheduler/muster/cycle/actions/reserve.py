@@ -63,18 +63,18 @@ class Reserve(Action):
             raise InputError("stallTime must be above zero")
 
     def execute(self, framework: Framework, context: SchedulingContext) -> Iterator[None]:
-        refusal, mine, now = context.outcome, context.reservation, context.now
+        refusal, current, now = context.outcome, context.reservation, context.now
         if not isinstance(refusal, Refusal) or refusal.cause.reason is not Reason.UNSCHEDULABLE:
             return
-        if mine and (late := context.occupancy.overstayers()) and may_evict(context):
+        if current and (late := context.occupancy.overstayers()) and may_evict(context):
             with framework.stopwatch.stage("reclaim"):
                 yield from evict(framework, context, late)
             if isinstance(context.outcome, Plan):
                 return
         # Room that has come free anywhere takes the place of the room that would drain last.
-        settled = mine is not None and now < mine.review_at and refusal.found <= mine.found
-        if mine and settled and self._max_idle_share == 1:
-            context.amend(note=_NOTE, retry_at=mine.review_at, keeps_reservation=True)
+        settled = current is not None and now < current.review_at and refusal.found <= current.found
+        if current and settled and self._max_idle_share == 1:
+            context.amend(note=_NOTE, retry_at=current.review_at, keeps_reservation=True)
         elif now < context.reserve_after:
             context.amend(retry_at=context.reserve_after)
         elif any(demand.needed for demand in context.demands):
@@ -116,27 +116,27 @@ class Reserve(Action):
         idle: int,
     ) -> None:
         """Make or renew the reservation, unless its nodes have stopped draining."""
-        mine, now = context.reservation, context.now
+        current, now = context.reservation, context.now
         ends = [_end_of(victim.charges[0].pod, now) for victim in eviction.victims]
         start = max(ends, default=now) if _NEVER not in ends else None
         stalls = context.stalls
-        open_ended = mine is not None and mine.start is None and start is None
-        if mine and open_ended and now >= mine.review_at and 0 < idle <= mine.idle:
+        open_ended = current is not None and current.start is None and start is None
+        if current and open_ended and now >= current.review_at and 0 < idle <= current.idle:
             context.amend(reserve_after=now + self._stall_seconds, stalled=True)
             context.amend(retry_at=now + self._stall_seconds)
             return
         # Each stall doubles the patience, or long jobs with no stated end would starve the gang.
         patience = min(self._stall_seconds * 2 ** min(stalls, 16), context.max_hold_seconds * 0.9)
-        if mine and now < mine.review_at:
-            review_at, idle = mine.review_at, mine.idle
+        if current and now < current.review_at:
+            review_at, idle = current.review_at, current.idle
         else:
             review_at = min(now + patience, start if start and start > now else math.inf)
         if context.refusal:
-            evictable = not mine and any(v.charges[0].pod.backfilled for v in eviction.victims)
+            evictable = not current and any(v.charges[0].pod.backfilled for v in eviction.victims)
             context.amend(note=_NOTE, retry_at=now + 1 if evictable else review_at)
-            first = (mine and mine.first_start) or (None if start is None else (now, start))
+            first = (current and current.first_start) or (None if start is None else (now, start))
             since = min(
-                mine.since if mine else math.inf, now if context.refusal.found else math.inf
+                current.since if current else math.inf, now if context.refusal.found else math.inf
             )
             reservation = Reservation(start, review_at, idle, context.refusal.found, since, first)
             context.outcome = Plan(
@@ -182,11 +182,10 @@ def _soonest(
     own = {pod_set.demand.gang for pod_set in problem.pod_sets}
     few = 2 * sum(problem.easiest_quorum()) + 8
     shortlists = few < len(ranked) and not (yield from has_subsets(framework, problem))
+    # Pods that are only waited for are protected by no budget and no guarantee.
+    allowance = EvictionAllowance(framework.context.accounts, None)
     for rows in [ranked[:few], ranked] if shortlists else [ranked]:
-        # Pods that are only waited for are protected by no budget and no guarantee.
-        search = VictimSearch(
-            problem, snapshot, EvictionAllowance(framework.context.accounts, None)
-        )
+        search = VictimSearch(problem, snapshot, allowance)
         yield from search.consider(
             _waited_for(pod, row.node, now)
             for row in map(snapshot.row, rows.tolist())

@@ -52,20 +52,22 @@ class EvictionAllowance(Struct, frozen=True):
         return not any(self.accounts.entitled(name, cost, credits) for name in claim.borrowers)
 
 
-def claim_on(accounts: Accounts, demand: Demand, other: str) -> Claim | None:
-    """Two queues are compared where their branches part, as only there is a promise at stake."""
-    ours = [queue.key for queue in accounts.tree.path(demand.queue)]
-    theirs = [queue.key for queue in accounts.tree.path(other)]
-    own_branch = [name for name in ours if name not in theirs]
-    if (
-        not theirs
-        or not own_branch
-        or not accounts.entitled(own_branch[-1], demand.cost, demand.credits)
-    ):
-        return None
-    promised = accounts.tree.guarantee(own_branch[-1])
-    resources = frozenset(name for name in demand.cost if promised.get(name))
-    return Claim(resources, tuple(name for name in theirs if name not in ours))
+def claims_for(accounts: Accounts, demand: Demand, cost: Resources) -> dict[str, Claim]:
+    """The queues that a gang may take this cost back from.
+
+    Two queues are compared where their branches part, as only there is a promise at stake.
+    """
+    tree, claims = accounts.tree, {}
+    ours = [queue.key for queue in tree.path(demand.queue)]
+    entitled = {name for name in ours if accounts.entitled(name, cost, demand.credits)}
+    for other in tree.queues if entitled else ():
+        theirs = [queue.key for queue in tree.path(other)]
+        own_branch = [name for name in ours if name not in theirs]
+        if theirs and own_branch and own_branch[-1] in entitled:
+            promised = tree.guarantee(own_branch[-1])
+            resources = frozenset(name for name in cost if promised.get(name))
+            claims[other] = Claim(resources, tuple(name for name in theirs if name not in ours))
+    return claims
 
 
 class QuotaDebt(Struct, frozen=True):

@@ -44,7 +44,7 @@ class Reprieve:
 
     def offer(self, cleared: Iterable[int]) -> Resumable[None]:
         """Let members move to these rows, which victims have left."""
-        # Where predicates look beyond one node, moving one member could unseat another.
+        # Where predicates look beyond one node, moving one member could cost another its place.
         for at in sorted(cleared) if self._problem.scope <= Scope.ROW else ():
             if self._has_room(at):
                 self._roomy[at] = None

@@ -254,7 +254,7 @@ class VictimSearch:
         return True
 
     def _reprieve(self, reprieve: Reprieve, debt: QuotaDebt) -> Resumable[None]:
-        """Put back each victim, the dearest first, whose return leaves room for the members."""
+        """Put back each victim, the costliest first, whose return leaves room for the members."""
         # A spot member is in its whole gang too.
         claims = Counter(charge.pod.uid for victim in self._taken for charge in victim.charges)
         kept = []

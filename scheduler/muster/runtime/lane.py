@@ -4,6 +4,7 @@ The binder, the evictor and the status writer each have one. Calls that hang use
 namespace's share of it.
 """
 
+import asyncio
 import heapq
 import itertools
 import math
@@ -14,7 +15,6 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TypeAlias
 
-import anyio
 import structlog
 
 from muster.kube.client import ApiError
@@ -114,11 +114,11 @@ class Lane:
         self._backlog_shrank.set()
 
     async def run(self) -> None:
-        async with anyio.create_task_group() as tasks:
+        async with asyncio.TaskGroup() as tasks:  # Starts a task for less than anyio does.
             while True:
                 self._advance(time.monotonic())
                 while started := self._start_next():
-                    tasks.start_soon(self._work, started)
+                    tasks.create_task(self._work(started))
                 await self._dispatcher.wait(self._next_change() - time.monotonic())
 
     async def _work(self, started: tuple[int, _Namespace, Call] | None) -> None:

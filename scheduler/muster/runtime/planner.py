@@ -38,8 +38,10 @@ class Planner:
 
     async def run(self) -> None:
         while not self._stopped:
-            await self._actor.work_arrived.wait()
+            if not self._state.has_work:
+                await self._actor.work_arrived.wait()
             await self._plan_burst()
+            await anyio.lowlevel.checkpoint()
             # Planning stays just ahead of the binds that are going through, so that a gang that
             # arrives later is not behind a long queue of them. Stuck binds are not waited for.
             with anyio.move_on_after(_LONGEST_PAUSE_SECONDS):

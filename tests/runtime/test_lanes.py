@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
+from muster.framework import Cause, Reason, Refusal
 from muster.kube import kinds
 from muster.kube.client import ApiError
 from muster.kube.writes import KubeEvent
@@ -221,11 +222,15 @@ async def test_periodic_retries_take_a_hundredth_of_the_time_whatever_they_cost(
     assert 0.008 < spent["cpu"] / spent["asleep"] < 0.0102
 
 
-def test_only_a_retry_that_succeeds_counts_as_a_missed_hint():
+def test_a_retry_that_changes_nothing_is_neither_a_cycle_nor_a_missed_hint():
     core = Core(pod("p"))
     metrics = Metrics(core.state)
     recorder = Recorder(Tracer(), metrics, core.state.framework.stopwatch)
     for succeeded in (False, False, True):
         recorder.gang_retried(RecordRetry(stored(core, "p").gang_key, succeeded))
+    refusal = Refusal(Cause(Reason.UNSCHEDULABLE, "No room."))
+    recorder.cycle_closed("id", SimpleNamespace(periodic=True), refusal, 0, 0, overruled=False)
     lines = metrics.exposition(None, {}).decode().splitlines()
     assert {"muster_periodic_retries_total 3.0", "muster_unhinted_wakeups_total 1.0"} <= set(lines)
+    assert "muster_cycle_duration_seconds_count 0.0" in lines
+    assert 'muster_cycles_total{outcome="waiting"} 0.0' in lines

@@ -32,5 +32,5 @@ class Inbox:
         self._loop.call_soon_threadsafe(self.wakeup.set)
 
     def take(self) -> list[Event]:
-        """Every event so far. A plan is then made on all that is known."""
+        """Every event so far, so that the next plan is made on all that is known."""
         return [self._events.popleft() for _ in range(len(self._events))]

@@ -12,7 +12,7 @@ T = TypeVar("T")
 _BATCH = 64
 _SHORTEST_TURN_SECONDS = 0.002
 _LONGEST_TURN_SECONDS = 0.02
-# On a busy loop, turns grow to this share of the others' time. Otherwise a scrape would time out
+# On a busy loop, turns grow to this share of the others' time. Otherwise a scrape would go stale
 # just when its figures matter most.
 _SHARE = 0.25
 

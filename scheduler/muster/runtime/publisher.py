@@ -62,7 +62,7 @@ class Publisher:
                 await self._publish(alive=True)
 
     async def sign_off(self) -> None:
-        """Call it once `run` has ended. With a Lease, its release says as much."""
+        """Mark the record as stopped, once `run` has ended. A released Lease says as much."""
         if not self._record.leader_elect:
             await self._publish(alive=False)
 

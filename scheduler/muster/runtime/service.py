@@ -141,7 +141,7 @@ class _Service:
         )
 
     async def follow_cluster(self, signals: AsyncIterator[signal.Signals]) -> None:
-        """The second thread's work. It starts the main loop's, and outlasts it."""
+        """Runs on the second thread. Starts `_schedule`, and releases the Lease after it ends."""
         listen, probe_listen = self._settings.listen, self._settings.probe_listen
         async with self._watch_client, self._lease_client, AsyncExitStack() as servers:
             await _check_access(self._lease_client, self._server)

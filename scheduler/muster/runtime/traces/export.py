@@ -84,7 +84,9 @@ class Export:
                 while backlog and len(batch) < SPANS_PER_BATCH:
                     batch += self._spans.build(backlog.popleft())
             if batch:
-                self._exporter.export(batch)  # It retries, and logs what it could not send.
+                self._exporter.export(
+                    batch
+                )  # The exporter retries, and logs what it could not send.
         except Exception:
             log.exception("could not export traces")
         return len(batch)

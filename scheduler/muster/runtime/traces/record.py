@@ -1,6 +1,6 @@
 """The plain timings of one cycle, from which spans and waterfalls are both drawn.
 
-These are also the JSON that the service sends to `muster trace`. Times are epoch nanoseconds.
+The records are also the JSON that the service sends to `muster trace`. Times are epoch nanoseconds.
 """
 
 import heapq

@@ -11,7 +11,7 @@ from muster.runtime.traces.settings import read_settings
 
 
 class Tracer:
-    """Use it from one thread. No method blocks."""
+    """For use on the main loop only. No method blocks."""
 
     def __init__(self, export: Export | None = None) -> None:
         self._export = export

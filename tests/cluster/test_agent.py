@@ -9,7 +9,7 @@ import pytest
 from grpc.aio import AioRpcError
 from msgspec.structs import replace
 
-from muster.agent import daemon, leftovers, plugin, view
+from muster.agent import daemon, deleted_pods, plugin, view
 from muster.agent.hardware import HardwareError
 from muster.agent.kubelet import Kubelet
 from muster.agent.mps import PretendMps
@@ -32,7 +32,7 @@ class Rig(PretendMps):
         self.present = [Card(f"GPU-{name}", at, "T4", 16384, 300) for at, name in enumerate("abc")]
         self.failure = None
         self.mps_down = set()
-        self.vacated = []
+        self.stop_idle_serverd = []
 
     async def cards(self):
         if self.failure:
@@ -42,8 +42,8 @@ class Rig(PretendMps):
     async def answers(self, uuid):
         return uuid not in self.mps_down
 
-    async def vacate(self, uuid):
-        self.vacated.append(uuid)
+    async def stop_idle_server(self, uuid):
+        self.stop_idle_serverd.append(uuid)
 
     def start(self, kubeconfig=None):
         kubeconfig, kubelet = kubeconfig or self.cluster.kubeconfig, Kubelet(self.kubelet.folder)
@@ -75,8 +75,8 @@ def strays(inventory):
 @pytest.fixture
 async def idle_rig(cluster, monkeypatch):
     monkeypatch.setattr(daemon, "_INSPECTION_SECONDS", 0.05)
-    monkeypatch.setattr(daemon, "_GLANCE_SECONDS", 0.05)
-    monkeypatch.setattr(view, "_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(daemon, "_POLL_SECONDS", 0.05)
+    monkeypatch.setattr(view, "_ANSWER_SECONDS", 0.3)
     manifest = node("n1")
     manifest["metadata"]["annotations"] = {"slices.muster.dev/4gb": "wanted"}
     await cluster.create(manifest)
@@ -142,7 +142,7 @@ async def test_each_container_gets_the_chosen_card_and_its_own_cap(rig):
     whole = await rig.bind("whole", "GPU-a", gpus=1)
     assert await rig.kubelet.admit(whole, WHOLE) == {CARD: "GPU-a"}
     await rig.kubelet.pre_start(whole)
-    assert rig.vacated == ["GPU-a"]
+    assert rig.stop_idle_serverd == ["GPU-a"]
 
 
 async def test_ids_on_another_card_are_refused(rig):
@@ -178,8 +178,8 @@ async def test_a_foreign_pod_and_a_force_deleted_one_are_strays_while_they_hold_
 async def test_a_deleted_pods_card_is_closed_until_its_processes_end(
     rig, cluster, cards, card, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(leftovers, "_PROCESSES", tmp_path)
-    monkeypatch.setattr(plugin, "_LEFTOVER_SECONDS", 0)
+    monkeypatch.setattr(deleted_pods, "_PROCESSES", tmp_path)
+    monkeypatch.setattr(plugin, "_DELETED_POD_SECONDS", 0)
     (tmp_path / "7").mkdir()
     (tmp_path / "7" / "cgroup").write_text("0::/../cri-containerd-c0ffee.scope\n")
     await rig.kubelet.admit(await rig.bind("gone", cards, gpus=1), WHOLE)

@@ -3,8 +3,10 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock --editable
 # Each worker starts a control plane, and the tests of one file share a scheduler.
 BY_FILE := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+RELEASE := 1bf0b462b91b845e1b33d006bdd2e8466453112e
+RELEASED := .venv/released/$(RELEASE)
 
-.PHONY: demo test test-node test-gpu soak lint bench bench-queues bench-packing lock
+.PHONY: demo test test-node test-gpu test-upgrade soak lint bench bench-queues bench-packing lock
 
 demo: .venv/demo.stamp  ## Run the demo; ARGS=--keep leaves its cluster up
 	$(BIN)/muster demo $(ARGS)
@@ -17,6 +19,9 @@ test-node: .venv/dev.stamp  ## Run the agent, the image and the chart under a re
 
 test-gpu: .venv/dev.stamp  ## Check discovery and memory caps on a real NVIDIA card
 	$(BIN)/pytest tests/gpu $(ARGS)
+
+test-upgrade: .venv/dev.stamp $(RELEASED)/bin/muster  ## Upgrade from the last release, and roll back
+	$(BIN)/python -m tests.compat.upgrade $(RELEASED)/bin/muster
 
 soak: .venv/dev.stamp  ## Inject 500 faults or more, and watch memory; see docs/failures.md
 	$(BIN)/python -m tests.chaos.soak $(ARGS)
@@ -44,6 +49,13 @@ lock:  ## Pin every dependency anew; needs uv
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+$(RELEASED)/bin/muster: | $(BIN)/pip
+	@echo "Installing the released commit into $(RELEASED)"
+	$(PYTHON) -m venv $(RELEASED)
+	git archive --prefix=source/ $(RELEASE) | tar -x -C $(RELEASED)
+	$(RELEASED)/bin/python -m pip install --quiet \
+		--constraint $(RELEASED)/source/requirements.lock $(RELEASED)/source
 
 .venv/demo.stamp: pyproject.toml requirements.lock | $(BIN)/pip
 	@echo "Installing Muster into .venv"

@@ -32,7 +32,7 @@ class Rig(PretendMps):
         self.present = [Card(f"GPU-{name}", at, "T4", 16384, 300) for at, name in enumerate("abc")]
         self.failure = None
         self.mps_down = set()
-        self.stop_idle_serverd = []
+        self.stopped_servers = []
 
     async def cards(self):
         if self.failure:
@@ -43,7 +43,7 @@ class Rig(PretendMps):
         return uuid not in self.mps_down
 
     async def stop_idle_server(self, uuid):
-        self.stop_idle_serverd.append(uuid)
+        self.stopped_servers.append(uuid)
 
     def start(self, kubeconfig=None):
         kubeconfig, kubelet = kubeconfig or self.cluster.kubeconfig, Kubelet(self.kubelet.folder)
@@ -142,7 +142,7 @@ async def test_each_container_gets_the_chosen_card_and_its_own_cap(rig):
     whole = await rig.bind("whole", "GPU-a", gpus=1)
     assert await rig.kubelet.admit(whole, WHOLE) == {CARD: "GPU-a"}
     await rig.kubelet.pre_start(whole)
-    assert rig.stop_idle_serverd == ["GPU-a"]
+    assert rig.stopped_servers == ["GPU-a"]
 
 
 async def test_ids_on_another_card_are_refused(rig):

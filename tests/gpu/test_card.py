@@ -57,6 +57,6 @@ async def test_a_process_cannot_allocate_past_its_slice(cards):
             # The context itself counts against the cap, hence the room below it.
             assert 1000 <= await allocatable_mib("nvidia.com/gpu-2gb", 1, card, daemons) <= 2000
             assert 3000 <= await allocatable_mib("nvidia.com/gpu-2gb", 2, card, daemons) <= 4000
-            await daemons.vacate(card.uuid)
+            await daemons.stop_idle_server(card.uuid)
             assert await allocatable_mib("nvidia.com/gpu", 1, card, daemons) == ENOUGH_MIB
             tasks.cancel_scope.cancel()

@@ -97,6 +97,17 @@ def test_node_terms_are_not_matched_against_each_node_in_turn(expression, monkey
     assert yields >= 1
 
 
+def test_preferred_node_terms_are_matched_once_for_a_whole_gang(monkeypatch):
+    expressions = ({"key": "slot", "operator": "In", "values": [str(n)]} for n in range(100))
+    terms = [{"weight": 1, "preference": {"matchExpressions": [each]}} for each in expressions]
+    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}
+    core, calls, accepts = cluster(20), [], Requirement.accepts
+    monkeypatch.setattr(Requirement, "accepts", lambda *given: calls.append(1) or accepts(*given))
+    outcome, _ = plan(core, attempt(core, *gang("g", [1] * 50, affinity=affinity)))
+    assert len(outcome.placements) == 50
+    assert len(calls) <= 3 * len(terms)
+
+
 def test_node_terms_match_arrays_of_nodes_as_they_match_each_node():
     rng, values = random.Random(0), ["1", "-3", "07", "x", "", "n1", "n2"]
     labels = ({key: rng.choice(values) for key in rng.sample("abc", 2)} for _ in range(12))

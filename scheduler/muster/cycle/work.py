@@ -27,7 +27,7 @@ class OutOfBudgetError(Exception):
 
 
 class Work:
-    """One action's view of the counts, which the stopwatch keeps for the whole cycle."""
+    """Holds a cycle to its budget. The stopwatch keeps the counts, as plugin calls add to them."""
 
     def __init__(self, stopwatch: Stopwatch, context: SchedulingContext) -> None:
         members = sum([len(demand.pods) for demand in context.demands])

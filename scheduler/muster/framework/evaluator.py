@@ -77,7 +77,7 @@ class PodEvaluator:
         """`feasible` for one node of a short-lived draft, whose rows are not worth caching."""
         node = Nodes(snapshot, np.array([at]))
         return all(
-            self._passes(hook, depends, node)[0]
+            self._on_few(_passes, hook, depends, node)[0]
             for hook, depends in self._predicates
             if (depends.scope if depends else Scope.CLUSTER) <= within
         )
@@ -182,31 +182,31 @@ class PodEvaluator:
             return self._score_all(snapshot)[rows]
         nodes, passed = Nodes(snapshot, rows), None
         for hook, depends in self._predicates:
-            mask = self._passes(hook, depends, nodes)
+            mask = self._on_few(_passes, hook, depends, nodes)
             passed = mask if passed is None else passed & mask
         scores = np.zeros(len(rows))
         if passed is None or np.count_nonzero(passed):
-            for hook, _ in self._scorers:
-                scores += self._evaluate(_scores, hook, nodes)
+            for hook, depends in self._scorers:
+                scores += self._on_few(_scores, hook, depends, nodes)
         return np.where(passed is None or passed, np.fmax(scores, _LEAST_SCORE), -np.inf)
 
-    def _passes(self, hook: Hook, depends: Depends | None, nodes: Nodes) -> Mask:
+    def _on_few(
+        self, evaluate: Evaluate, hook: Hook, depends: Depends | None, nodes: Nodes
+    ) -> Values:
+        """For rows that have just changed, only what ignores their pods is still in a cache."""
         if depends and depends.scope is Scope.NODE:
-            return self._cached(hook, depends, nodes.snapshot, _passes)[nodes.rows]
-        return self._evaluate(_passes, hook, nodes)
+            return self._cached(hook, depends, nodes.snapshot, evaluate)[nodes.rows]
+        return self._evaluate(evaluate, hook, nodes)
 
     def _evaluate(self, evaluate: Callable[[Hook, Pod, Nodes], T], hook: Hook, nodes: Nodes) -> T:
         self._stopwatch.load += self._load + len(nodes.rows) / 200
         return self._call(hook.plugin, evaluate, hook, self.pod, nodes)
 
     def _applicable(self, hooks: list[Hook]) -> list[tuple[Hook, Depends | None]]:
-        result: list[tuple[Hook, Depends | None]] = []
-        for hook in hooks:
-            if hook.depends is None:
-                result.append((hook, None))
-            elif depends := self._call(hook.plugin, _declared, hook.depends, self.pod):
-                result.append((hook, depends))
-        return result
+        declared = self._stopwatch.call_each(hooks, _declared, self.pod)
+        return [
+            each for each in zip(hooks, declared, strict=True) if each[1] or not each[0].depends
+        ]
 
     def _card_scores(self, fn: CardOrderFn, row: NodeRow, gpus: list[GPU]) -> Scores:
         return _checked_scores(fn(self.pod, row, gpus), len(gpus))
@@ -245,8 +245,8 @@ def _widen(snapshot: Snapshot, depends: Depends, stale: Rows) -> Rows:
     return np.isin(domains, domains[stale]).nonzero()[0]
 
 
-def _declared(fn: Callable[[Pod], Depends | None], pod: Pod) -> Depends | None:
-    depends = fn(pod)
+def _declared(hook: Hook, pod: Pod) -> Depends | None:
+    depends = hook.depends(pod) if hook.depends else None
     if depends is not None:
         # Fail here, where the plugin gets the blame.
         hash((depends.key, depends.epoch, depends.domain))

@@ -63,6 +63,7 @@ class Framework(Hooks):
         super().__init__(Stopwatch(clock))
         self.max_hold_seconds = DEFAULT_MAX_HOLD_SECONDS
         self.cycle_state: CycleState = {}
+        self.action_state: CycleState = {}  # The same for the built-in actions, apart from plugins.
         self.pre_predicate_failed_fns: set[str] = set()
         self.predicate_failed_fns: set[str] = set()
         self.subset_fns: set[str] = set()  # The plugins that have confined this cycle's gangs.
@@ -260,7 +261,7 @@ class Framework(Hooks):
                 self._end_cycle(fns[1:])
             return
         self._context = self._draft = None
-        self.cycle_state = {}
+        self.cycle_state, self.action_state = {}, {}
         self.pre_predicate_failed_fns = set()
         self.predicate_failed_fns = set()
         self.subset_fns = set()

@@ -1,11 +1,13 @@
 """The border to plugin code: every call is timed, and a failure names the plugin."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar, TypeVarTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol, TypeVar, TypeVarTuple
 
 from muster.model.causes import Cause, Reason
 
+A = TypeVar("A")
+H = TypeVar("H", bound="_OfPlugin")
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
@@ -17,6 +19,11 @@ class PluginError(Exception):
         text = f"{culprit} failed: {type(error).__name__}: {error}"
         super().__init__(text.encode(errors="backslashreplace").decode())
         self.cause = Cause(Reason.ERROR, str(self), topic=f"{culprit} failed")
+
+
+class _OfPlugin(Protocol):
+    @property
+    def plugin(self) -> str: ...
 
 
 class _Stage(NamedTuple):
@@ -57,3 +64,17 @@ class Stopwatch:
             raise PluginError(f"Plugin {plugin}", error) from error
         finally:
             self.plugin_ns[plugin] += self._clock() - start
+
+    def call_each(self, hooks: Iterable[H], fn: Callable[[H, A], T], argument: A) -> list[T]:
+        """`call` for a row of short calls, with one reading of the clock between each two."""
+        results, clock, plugin_ns = [], self._clock, self.plugin_ns
+        start = clock()
+        for hook in hooks:
+            try:
+                results.append(fn(hook, argument))
+            except (Exception, SystemExit) as error:
+                raise PluginError(f"Plugin {hook.plugin}", error) from error
+            end = clock()
+            plugin_ns[hook.plugin] += end - start
+            start = end
+        return results

@@ -59,10 +59,9 @@ class Allocate(Action):
             if demand.over:  # It was admitted only in the hope that evictions free its quota.
                 context.outcome = Refusal(demand.over[0].cause(demand.cost), _MORE_QUOTA)
                 return
-        problem = PlacementProblem(framework, context)
-        problem.work.grant(self._search_budget)
         with framework.stopwatch.stage("pre-predicate"):
-            yield from problem.sort_members()
+            problem = yield from PlacementProblem.of(framework, context)
+        problem.work.grant(self._search_budget)
 
         outcome = yield from self._plan(framework, problem, context.snapshot)
         roomiest = problem.subsets

@@ -139,8 +139,7 @@ def evict(
     disruptions = context.occupancy.disruptions_allowed() if protects else None
     allowance = EvictionAllowance(context.accounts, disruptions, claims or {})
 
-    problem = PlacementProblem(framework, context)
-    yield from problem.sort_members()
+    problem = yield from PlacementProblem.of(framework, context)
     snapshot = context.snapshot.without(context.displaceable)
     search, debt = VictimSearch(problem, snapshot, allowance), _debt(context, snapshot)
     yield from search.consider((v, framework.price(v)) for v in victims if v not in young)

@@ -82,8 +82,7 @@ class Reserve(Action):
                 yield from self._reserve(framework, context)
 
     def _reserve(self, framework: Framework, context: SchedulingContext) -> Resumable[None]:
-        problem = PlacementProblem(framework, context)
-        yield from problem.sort_members()
+        problem = yield from PlacementProblem.of(framework, context)
         pool = yield from _pool(problem, context.snapshot)
         if pool is None or _has_nothing_smaller(problem, context.snapshot, pool):
             return

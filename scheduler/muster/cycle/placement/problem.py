@@ -110,6 +110,19 @@ class PlacementProblem:
         located = map(context.snapshot.locate, context.excluded_nodes)
         self._excluded_rows = [row for row in located if row is not None]
 
+    @classmethod
+    def of(cls, framework: Framework, context: SchedulingContext) -> Resumable["PlacementProblem"]:
+        """With its members sorted, which is done once for all the actions of a cycle."""
+        known = framework.action_state.get("problem")
+        if known and known[0] is context.demands and known[1] is context.snapshot:
+            problem: PlacementProblem = known[2]
+            problem.subsets, problem.among = {}, None
+            return problem
+        problem = cls(framework, context)
+        yield from problem.sort_members()
+        framework.action_state["problem"] = context.demands, context.snapshot, problem
+        return problem
+
     def sort_members(self) -> Resumable[None]:
         """Run the pre-predicates, and form pod sets: the hardest to place come first."""
         gangs: dict[PodSet, str] = {}

@@ -39,7 +39,7 @@ class Quota(Plugin):
         framework.wake_on(Change.POD_RELEASED | Change.QUOTA)
 
     def tenant_name(self, unit: QueueUnit, holdings: Holdings) -> str:
-        return unit.queue or holdings.accounts.tree.assigned(unit.namespace)
+        return holdings.accounts.tree.queue_for(unit.queue, unit.namespace)
 
     def pre_filter(self, unit: QueueUnit, holdings: Holdings) -> Status | None:
         problem = holdings.accounts.tree.problem(unit.tenant, unit.namespace)
@@ -47,15 +47,16 @@ class Quota(Plugin):
 
     def filter(self, unit: QueueUnit, holdings: Holdings) -> Status | None:
         accounts, cost = holdings.accounts, unit.resources
-        ceilings = accounts.ceilings(unit.tenant, may_borrow=unit.preemptible, credits=unit.credits)
-        over = [each for each in ceilings if each.excess(cost)]
+        over = accounts.exceeded(
+            unit.tenant, cost, may_borrow=unit.preemptible, credits=unit.credits
+        )
         for ceiling in over:
             if cost[ceiling.resource] > ceiling.bound:
                 return Status.unschedulable(ceiling.cause(cost))
         for ceiling in over:
             if not (unit.may_evict and _could_free(unit, ceiling, accounts)):
                 cause = ceiling.cause(cost)
-                if unit.kind != "Gang" and ceiling.used > _in_use(ceiling, accounts):
+                if ceiling.used > _in_use(ceiling, accounts):
                     cause = Cause(cause.reason, f"{cause.message} {_AHEAD}", cause.topic)
                 return Status.wait(cause)
         return None
@@ -93,7 +94,7 @@ def _could_free(unit: QueueUnit, ceiling: Ceiling, accounts: Accounts) -> bool:
     lower = (
         cost.get(ceiling.resource, 0)
         for pod, _, cost in accounts.charges(unit.tenant).values()
-        if pod.priority < unit.priority and not pod.immune and pod.settings.preemptible is not False
+        if pod.priority < unit.priority and not pod.immune and not pod.protected
     )
     return any(freed >= ceiling.excess(unit.resources) for freed in accumulate(lower))
 

@@ -163,7 +163,7 @@ def _submit(state, pod):
             running = structs.replace(effect.pod, node=effect.node, phase="Running", started=True)
             state.apply(events.PodUpdated(running), _NOW)
             return True
-    _, cause = state.waiting(pod.uid)
+    _, cause = state.views.waiting(pod.uid)
     if cause.reason is not Reason.UNSCHEDULABLE:
         raise RuntimeError(f"{pod} was refused, and not for lack of room: {cause.message}")
     state.apply(events.PodDeleted(pod.uid), _NOW)

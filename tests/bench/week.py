@@ -11,9 +11,9 @@ import msgspec
 from muster.cycle.run import run_to_end
 from muster.framework import Framework
 from muster.framework.config import Config
-from muster.kube.wire.common import timestamp
 from muster.kube.wire.nodes import read_node
 from muster.kube.wire.pods import read_pod
+from muster.model.wire import timestamp
 from muster.state import effects, events
 from muster.state.state import State
 from tests.support import manifests

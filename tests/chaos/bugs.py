@@ -1,41 +1,43 @@
 """`python -m tests.chaos.bugs NAME run ...` is Muster with a bug planted in it."""
 
+import math
 import sys
 
 import anyio
 from msgspec import structs
 
 from muster.cli.main import main
-from muster.framework import Accounts
 from muster.kube.lease import Lease
-from muster.state import health, late_binds
-from muster.state.ledger import Ledger
-from muster.state.queue import PriorityQueue
+from muster.state.binding.late_binds import LateBinds
+from muster.state.binding.repair import Repairs
+from muster.state.cache.nodes import NodeCache
+from muster.state.queue.scheduling_queue import SchedulingQueue
+from muster.state.quota.ledger import QuotaLedger
 
 
 def overrates_nodes():
-    put_node = Ledger.put_node
+    put_node = NodeCache.put_node
 
     def double(self, node):
         doubled = {resource: 2 * amount for resource, amount in node.allocatable.items()}
         return put_node(self, structs.replace(node, allocatable=doubled))
 
-    Ledger.put_node = double
+    NodeCache.put_node = double
 
 
 def leaks_quota():
-    remove = Accounts.remove
+    remove = QuotaLedger.uncharge
 
     def leak(self, pod):
         remove(self, pod)
         used = self._accounts[pod.queue][None].used
         used["memory"] = used.get("memory", 0) + 1
 
-    Accounts.remove = leak
+    QuotaLedger.uncharge = leak
 
 
 def never_repairs():
-    late_binds.judge = lambda books, now: books.late.clear()
+    LateBinds.check = lambda self, now: None
 
 
 def never_steps_down():
@@ -51,11 +53,14 @@ def never_steps_down():
 
 
 def releases_damaged_gangs():
-    health.release_time = lambda gang, standing: gang.conduct.below_quorum_since
+    Repairs._deletion_time = lambda self, gang, status: (
+        getattr(gang.phase, "since", None) or math.inf
+    )
 
 
 def never_wakes():
-    PriorityQueue.wake = lambda self, changes: None
+    SchedulingQueue.wake = lambda self, changes: None
+    SchedulingQueue.retry_longest_parked = lambda self, now: None
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import pytest
 from msgspec import structs
 
 from muster.simulator import simulation
-from muster.simulator.advice.line import place_of_gang
+from muster.simulator.advice.position import place_of
 from muster.simulator.advice.search import suggest
 from muster.simulator.rehearsal import OutOfTimeError, Rehearsal
 from tests.support.advice import GPU, carried_out, copy_of, outcome, suggestions
@@ -112,7 +112,7 @@ def test_the_start_follows_from_declared_run_times_and_the_line():
     cluster, goal = copy_of([*manifests, pod("train", 1), pod("z", 1)])
     rehearsal = Rehearsal(cluster, timed=True)
     key = next(each.gang_key for each in cluster.pods if each.uid in goal.uids)
-    place = place_of_gang(rehearsal.state.books, key, cluster.now)
+    place = place_of(rehearsal.state.views, key, has_pods=True)
     assert structs.astuple(place) == ("default", 2, 3, ["default/a"])
     assert rehearsal.play_until(lambda: rehearsal.has_met(goal))
     assert rehearsal.elapsed == 5400

@@ -121,7 +121,8 @@ def test_weights_hold_when_every_team_has_room_set_aside():
         oldest = min(core.bound, key=lambda name: placement_of(core, name))
         ran[oldest[0]] += 1
         for name in (oldest, oldest[:-1] + "1"):
-            core.delete("Pod", name)
+            core.set_phase("Succeeded", name)
+        core.delete("Pod", oldest, oldest[:-1] + "1")
     assert 2.5 <= ran["a"] / ran["b"] <= 3.5
 
 

@@ -83,5 +83,17 @@ def test_a_cause_that_keeps_flipping_is_retold_to_many_pods_only_now_and_then():
         core.delete("Pod", "brief")
     core.delete("Pod", "passing")
     assert len(core.emitted(ReportPod)) - told < 30
-    core.wait(20)
+    assert core.missed_wake_ups() == []  # Room that is of no use is told by the periodic retry.
     assert all("fragmented" in core.cause(f"p{n}").message for n in range(200))
+
+
+def test_a_large_class_learns_a_new_cause_once_the_changes_stop():
+    core = Core(*nodes(2, 1), config=ALLOCATE_ONLY)
+    core.add(*(pod(f"p{n}", 2) for n in range(200)))
+    told = len(core.emitted(ReportPod))
+    for number in range(11):
+        core.patch("Node", "n1", {"spec": {"unschedulable": number % 2 == 0}})
+        core.add(node(f"tiny{number}", gpus=0))
+    assert len(core.emitted(ReportPod)) - told < 30
+    core.wait(20)
+    assert all("unschedulable" in core.cause(f"p{n}").message for n in range(200))

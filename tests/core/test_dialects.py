@@ -2,11 +2,11 @@
 
 import pytest
 
-from muster.kube.dialects.godel import LOCK
 from muster.kube.dialects.membership import read_membership
-from muster.kube.wire.common import Metadata, timestamp
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangSpec, MatchPolicy, Mode
+from muster.model.steps import GODEL_LOCK
+from muster.model.wire import Metadata, timestamp
 from tests.support.dialects import CRD_DIALECTS, NOW, read_group
 from tests.support.manifests import member_of
 
@@ -291,6 +291,6 @@ def test_godel_deadline(timeout, phase, lock, deadline, timed_out):
         "godel",
         scheduleTimeoutSeconds=timeout,
         status={"phase": phase},
-        annotations={LOCK: lock} if lock else {},
+        annotations={GODEL_LOCK: lock} if lock else {},
     )
     assert (group.deadline, group.timed_out, group.needs_lock) == (deadline, timed_out, not lock)

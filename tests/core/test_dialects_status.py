@@ -2,11 +2,11 @@
 
 import pytest
 
-from muster.kube.dialects.godel import LOCK
 from muster.kube.dialects.membership import ADAPTERS
-from muster.kube.wire.common import timestamp
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import Dialect, Progress
+from muster.model.steps import GODEL_LOCK
+from muster.model.wire import timestamp
 from tests.support.dialects import CRD_DIALECTS, NOW, read_group
 
 NO_ROOM = Cause(Reason.UNSCHEDULABLE, "No room.")
@@ -49,7 +49,7 @@ def test_godel_rewrites_a_condition_in_place_and_locks_before_a_timeout():
     assert first["occupiedBy"] == "App/team/a,Job/team/b"
 
     second = report("godel", first, now=NOW + 5, unbound=1, timed_out=True)
-    assert second.annotations == {LOCK: "pg-controller"}
+    assert second.annotations == {GODEL_LOCK: "pg-controller"}
     assert [(each["phase"], each["message"]) for each in second.status["conditions"]] == [
         ("Pending", "Less than 2 pods has been created"),
         ("PreScheduling", "More than 2 pods has been created but not fully scheduled"),

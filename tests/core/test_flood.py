@@ -7,7 +7,7 @@ import os
 
 import pytest
 
-from muster.state.queue import REFUSALS_PER_TURN
+from muster.state.queue.active import REFUSALS_PER_TURN
 from tests.support.core import Core
 from tests.support.manifests import gang, nodes, pod, queue
 

@@ -227,7 +227,7 @@ def test_a_bad_plan_is_refused_whole_at_commit(places, complaint):
 
     register_action("careless", Careless)
     core = Core(*nodes(2, 1), *gang("g", [1, 1]), config={"actions": "careless"})
-    assert (core.bound, core.state.books.holds.all()) == ({}, [])
+    assert (core.bound, core.state.views.holds()) == ({}, [])
     assert complaint in core.cause("g-0").message
 
 

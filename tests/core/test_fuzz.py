@@ -254,7 +254,7 @@ def test_an_odd_object_is_refused_or_read_and_others_go_on(sample, data):
     for each in core.emitted(ReportProgress):
         report = ADAPTERS[each.group.key.dialect].report(each.group, each.progress, core.now)
         msgspec.json.encode(report)
-    for each in core.state.books.catalog.of(Queue).values():
+    for each in core.state.views.catalog.of(Queue).values():
         write_quota(each.guarantee | each.limit)
 
 

@@ -234,4 +234,4 @@ def test_no_pod_is_bound_before_godels_lock_is_taken_or_after_its_gang_has_chang
     [lock] = core.unanswered
     core.delete("Pod", "p1")
     core.answer(lock)
-    assert (core.emitted(BindPod), core.state.books.holds.all()) == ([], [])
+    assert (core.emitted(BindPod), core.state.views.holds()) == ([], [])

@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from muster.kube.wire.common import Metadata
 from muster.kube.wire.inventory import read_cards
 from muster.model.errors import InputError
 from muster.model.gpus import GPU, SlicedNode
@@ -16,6 +15,7 @@ from muster.model.profiles import (
     memory_of,
 )
 from muster.model.resources import total
+from muster.model.wire import Metadata
 from tests.support.core import Core
 from tests.support.manifests import pod, slice_of, sliced_node
 
@@ -126,7 +126,7 @@ def test_a_node_gives_a_pod_free_slices_of_one_card():
 
 def test_a_row_shows_a_pods_cpu_and_its_slice():
     core = Core(sliced_node("n", gb=30), pod("p", requests=slice_of(10) | {"cpu": 1}))
-    [row] = core.state.books.ledger.rows
+    [row] = core.state.views.rows
     assert row.requested == slice_of(10) | {"cpu": 1000, "pods": 1}
     assert row.cards.gpus == (card(30, {10: 1}),)
 

@@ -14,7 +14,7 @@ NON_STRICT = {"mode": "NonStrict", "wait-time": "60s"}
 
 
 def held(core):
-    holds = core.state.books.holds.all()
+    holds = core.state.views.holds()
     return sorted(hold.pod.name for hold in holds if hold.kind is not HoldKind.RESERVATION)
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from muster.kube.wire.common import timestamp
 from muster.model.placements import CARDS
+from muster.model.wire import timestamp
 from muster.state.effects import BindPod
 from tests.support.core import Core
 from tests.support.manifests import gang, node, nodes, pod, queue, slice_of, sliced_node

@@ -9,7 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from muster.framework import HoldKind
 from muster.model.causes import Reason
-from muster.state.effects import BindPod, DeletePod, RunStep
+from muster.state.effects import BindPod, DeletePod
 from tests.support.core import Core
 from tests.support.manifests import member_of, node, pod, pod_group
 
@@ -154,10 +154,10 @@ class Cluster(RuleBasedStateMachine):
         used = Counter()
         for each in self.core.live().values():
             used[each["spec"]["nodeName"]] += gpus_of(each)
-        books = self.core.state.books
-        for hold in books.holds.all():
-            launch = books.gangs[hold.owner].conduct.launch
-            if hold.kind is not HoldKind.RESERVATION and not (launch and launch.evicts):
+        views = self.core.state.views
+        for hold in views.holds():
+            plan = views.plans.get(views.gang(hold.owner).plan)
+            if hold.kind is not HoldKind.RESERVATION and not (plan and plan.evicts):
                 used[hold.node] += hold.pod.requests.get("nvidia.com/gpu", 0)
         assert all(used[name] <= gpus for name, gpus in NODES.items()), used
 
@@ -168,15 +168,7 @@ class Cluster(RuleBasedStateMachine):
 
     @invariant()
     def no_wake_up_is_missed(self):
-        """Trying every gang again starts none."""
-        core, books = self.core, self.core.state.books
-        if books.holds.all() or any(gang.conduct.not_before > core.now for gang in books.gangs):
-            return
-        for gang in books.gangs:
-            books.gangs.activate(gang)
-        before = len(core.emitted(BindPod | RunStep))
-        core.run()
-        assert len(core.emitted(BindPod | RunStep)) == before
+        assert self.core.missed_wake_ups() == []
 
     def teardown(self):
         """Once faults stop no error remains, and once all objects are gone nothing does."""
@@ -194,14 +186,18 @@ class Cluster(RuleBasedStateMachine):
             assert not waits or core.cause(name).reason is not Reason.ERROR
         while core.objects:  # A deletion may lead to evictions.
             core.delete(*next(iter(core.objects)))
-        books = core.state.books
-        assert (list(books.gangs), books.pods, books.holds.all(), books.launches) == (
+        views = core.state.views
+        assert (views.gangs(), views.pods, views.holds(), views.plans) == (
             [],
             {},
             [],
             {},
         )
-        assert (bool(books.queue), core.state.next_deadline) == (False, None)
+        assert (core.state.has_work, core.state.next_deadline, core.state.next_retry) == (
+            False,
+            None,
+            None,
+        )
 
 
 def gpus_of(manifest):

@@ -109,6 +109,7 @@ class World:
         """Do one thing, and let the evictions that it causes finish before anything else."""
         core, seen = self.core, len(self.core.effects)
         action(*arguments)
+        assert core.missed_wake_ups() == []
         while leaving := self.terminating():
             self.check_limits()
             if self.random.random() < 0.1:

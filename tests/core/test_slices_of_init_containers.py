@@ -8,9 +8,6 @@ from tests.support.jobs import Admitting, jobs
 from tests.support.manifests import pod, queue, resource_quota, slice_of, sliced_node
 
 NO_RESERVATIONS = {"actions": "allocate"}
-NEEDS_THE_STATE = pytest.mark.xfail(
-    strict=True, reason="the state reads pod.requests, and not shape.kubernetes_requests"
-)
 
 
 def container(name, gb, count=1, **fields):
@@ -97,7 +94,6 @@ def test_no_pod_is_bound_before_all_its_sizes_are_advertised(first, second):
     assert "p" in core.bound
 
 
-@NEEDS_THE_STATE
 @pytest.mark.parametrize("order", [1, -1])
 def test_pods_for_different_cards_take_turns_if_they_share_any_size(order):
     core = Core(sliced_node("n", 2, gb=24))
@@ -108,7 +104,7 @@ def test_pods_for_different_cards_take_turns_if_they_share_any_size(order):
     assert len(core.bound) == 2
 
 
-@pytest.mark.parametrize("gb", [20, pytest.param(10, marks=NEEDS_THE_STATE)])
+@pytest.mark.parametrize("gb", [20, 10])
 def test_a_resource_quota_counts_every_size_as_kubernetes_does(gb):
     quota = resource_quota("q", {f"requests.nvidia.com/gpu-{gb}gb": 2})
     core = Admitting(quota, *jobs(3, team="default", template=staged("", [init(20)], 10)))

@@ -142,7 +142,7 @@ def test_announced_members_have_room_in_the_drivers_rack():
     keys = {"muster.dev/required-topology": "rack"}
     group = pod_group("volcano", "g", 1, minResources={"nvidia.com/gpu": "3"}, annotations=keys)
     core = Core(*racks(x=2, y=3), group, pod("g-0", 1, **member_of("volcano", "g")))
-    assert {hold.node[0] for hold in core.state.books.holds.all()} | set(spread(core)) == {"y"}
+    assert {hold.node[0] for hold in core.state.views.holds()} | set(spread(core)) == {"y"}
 
 
 class OddNodes(Plugin):

@@ -27,6 +27,13 @@ def running(name, gpus, team="team", **options):
     return pod(name, gpus, labels={"muster.dev/queue": team}, **options)
 
 
+def waiting(core):
+    by_queue = {}
+    for key, each in core.state.views.suspended.items():
+        by_queue.setdefault(each.workload.unit.tenant, []).append(key)
+    return by_queue
+
+
 def uses(core, gpus):
     core.patch("ResourceQuota", "q", {"status": {"used": {GPUS: str(gpus)}}})
 
@@ -41,7 +48,7 @@ def test_ten_jobs_under_a_limit_for_two_resume_two_whatever_the_nodes(cluster):
     core.wait(3600)
     core.restart()
     assert core.resumed == ["j0", "j1"]
-    assert len(core.state.waiting_units()["team"]) == 8
+    assert len(waiting(core)["team"]) == 8
     core.finish("j0")
     assert core.resumed == ["j0", "j1", "j2"]
 
@@ -137,9 +144,9 @@ def test_events_come_only_when_the_cause_changes():
 def test_a_job_that_changes_its_queue_leaves_nothing_in_the_old_one():
     core = Admitting(queue("a", limit=0), queue("b", limit=0), queued_job("j", "a"))
     core.patch("Job", "j", {"metadata": {"labels": {"muster.dev/queue": "b"}}})
-    assert list(core.state.waiting_units()) == ["b"]
+    assert list(waiting(core)) == ["b"]
     core.delete("Job", "j")
-    assert (core.state.waiting_units(), core.state.next_deadline) == ({}, None)
+    assert (waiting(core), core.state.next_deadline) == ({}, None)
 
 
 @pytest.mark.parametrize(
@@ -327,7 +334,7 @@ def test_a_waiting_group_that_gets_pods_is_a_gang(dialect):
     core = with_volcano(resource_quota("q", 1), group("g", 2))
     assert core.phase("g") == "Pending"
     core.add(pod("p", 1, **member_of(dialect, "g")))
-    assert (core.phase("g"), core.state.waiting_units()) == ("Inqueue", {})
+    assert (core.phase("g"), waiting(core)) == ("Inqueue", {})
 
 
 def test_a_job_and_the_group_that_its_pods_join_are_not_charged_twice():
@@ -343,12 +350,12 @@ def test_a_groups_limits_count_and_another_schedulers_group_is_no_unit():
         *(pod_group("volcano", name, 1, minResources={"cpu": 1, "limits.cpu": 2}) for name in "ab"),
     )
     assert [with_volcano(*objects).phase(name) for name in "ab"] == ["Inqueue", "Pending"]
-    assert Admitting(*objects).state.waiting_units() == {}
+    assert waiting(Admitting(*objects)) == {}
 
 
 def test_an_event_costs_the_same_however_many_jobs_wait():
-    def verdicts(waiting):
-        sizes = [pod("", 1, requests={"cpu": f"{100 + n}m"}) for n in range(waiting)]
+    def verdicts(count):
+        sizes = [pod("", 1, requests={"cpu": f"{100 + n}m"}) for n in range(count)]
         many = [queued_job(f"j{n}", "team", each) for n, each in enumerate(sizes)]
         core = Admitting(*nodes(1, 8), queue("team", limit=2), resource_quota("q", 2), *many)
         calls, coordinator = [], core.framework.coordinator

@@ -85,7 +85,7 @@ def test_a_gang_waits_for_the_claim_of_one_member_and_holds_nothing():
     core = Core(node("n1", gpus=2), storage_class(mode="Immediate"), *bound_claim("g-0"))
     core.add(claim("g-1"), *with_own_claims(gang("g", [1, 1])))
     assert core.cause("g-0").reason is Reason.WAITING_FOR_VOLUMES
-    assert (core.bound, core.state.books.holds.all()) == ({}, [])
+    assert (core.bound, core.state.views.holds()) == ({}, [])
     core.add(volume("v"))
     core.patch("PersistentVolumeClaim", "g-1", bound_to("v"))
     assert core.bound == {"g-0": "n1", "g-1": "n1"}

@@ -43,7 +43,7 @@ def chosen(core):
 
 
 def held(core):
-    return {hold.pod.name: hold.node for hold in core.state.books.holds.all()}
+    return {hold.pod.name: hold.node for hold in core.state.views.holds()}
 
 
 def selecting(node_name):

@@ -27,15 +27,19 @@ CHANGES = {
 @pytest.mark.parametrize(
     ("taints", "waiter", "wakes_for"),
     [
-        ([], pod("p", 2), {"pod ends", "capacity", "new node"}),
+        ([], pod("p", 2), {"capacity", "new node"}),
+        ([], pod("p", requests={"cpu": 2}), {"pod ends", "capacity", "new node"}),
         ([], pod("p", nodeSelector={"zone": "a"}), {"label", "new node"}),
         ([TAINT], pod("p"), {"taint", "new node"}),
         ([], pod("p", resourceClaims=[{"name": "c"}]), set()),
     ],
-    ids=["resources", "selector", "taint", "unsupported"],
+    ids=["too large", "resources", "selector", "taint", "unsupported"],
 )
 def test_a_parked_gang_wakes_only_for_what_refused_it(taints, waiter, wakes_for, change):
-    core = Core(*nodes(1, 1, taints=taints), pod("filler", nodeName="n1"), waiter)
+    filler = pod("filler", requests={"cpu": 1}, nodeName="n1")
+    core = Core(
+        *nodes(1, 1, taints=taints, cpu="2"), filler, waiter, config={"actions": "allocate"}
+    )
     CHANGES[change](core)
     assert core.tried == ["p"] * (2 if change in wakes_for else 1)
 
@@ -44,7 +48,7 @@ def test_one_gang_tries_for_all_that_ask_the_same():
     core = Core(*nodes(1, 2), pod("running", 2), *(pod(f"p{n}", 1) for n in range(200)))
     core.tried.clear()
     core.delete("Pod", "running")
-    assert core.tried == ["p0", "p1", "p2"]
+    assert core.tried == ["p0", "p1"]
     assert list(core.bound) == ["p0", "p1"]
 
 

@@ -42,7 +42,6 @@ async def test_a_gang_of_mixed_sizes_gets_its_cards_and_caps(cluster, machine):
     assert len({each["metadata"]["annotations"]["muster.dev/gpu"] for each in pods}) >= 3
 
 
-@pytest.mark.xfail(strict=False, reason="the state orders binds only by the sizes in pod.requests")
 async def test_slices_that_never_run_together_share_one_cards_memory(cluster, machine):
     """Each pod's sizes add up to more than a card, and are new to the node."""
     with_sidecar = pod(machine, "sidecar", slice_of(17), init=slice_of(33))

@@ -66,7 +66,7 @@ def event(namespace, name):
 
 
 def stored(core, name):
-    return core.state.pod(core.objects["Pod", name]["metadata"]["uid"])
+    return core.state.views.pods.get(core.objects["Pod", name]["metadata"]["uid"])
 
 
 @pytest.mark.parametrize(("namespaces", "each"), [(1, 400), (5, 400), (100, 40)])

@@ -98,6 +98,15 @@ class Core:
         self.now = end
         self.run()
 
+    def missed_wake_ups(self):
+        """Give every parked gang its periodic retry now. Returns those that it starts."""
+        seen = len(self.effects)
+        for _ in [gang for gang in self.state.views.gangs() if gang.members.pending]:
+            self.state.apply(events.RetryDue(), self.now)
+            self.run()
+        retries = (each for each in self.effects[seen:] if isinstance(each, effects.RecordRetry))
+        return [each.gang.name for each in retries if each.succeeded]
+
     @property
     def bound(self):
         """The node of each pod that has one."""
@@ -108,7 +117,7 @@ class Core:
         return self.objects["Pod", name]["metadata"]["annotations"].get("muster.dev/gpu")
 
     def cause(self, name):
-        waiting = self.state.waiting(self.objects["Pod", name]["metadata"]["uid"])
+        waiting = self.state.views.waiting(self.objects["Pod", name]["metadata"]["uid"])
         return waiting and waiting[1]
 
     def emitted(self, kind):
@@ -145,7 +154,7 @@ class Core:
             if isinstance(step := effect.step, AdvertiseSlices) and self.agents_run:
                 offer = {"status": {"allocatable": {step.resource: "48"}}}
                 self.patch("Node", step.node, offer, run=False)
-            if isinstance(step, NominateNode) and self.state.books.pods.get(step.uid):
+            if isinstance(step, NominateNode) and self.state.views.pods.get(step.uid):
                 nominated = {"status": {"nominatedNodeName": step.node}}
                 self.patch("Pod", _name(step.namespace, step.name), nominated, run=False)
             self.state.apply(events.StepFinished(effect.plan_id), self.now)
@@ -156,21 +165,27 @@ class Core:
 
     def audit(self):
         """The ledger is what the objects and the holds add up to."""
-        books = self.state.books
-        charges = [(pod, pod.node) for pod in books.pods.values() if pod.node and not pod.finished]
-        charges += [(hold.pod, hold.node) for hold in books.holds.all()]
-        for row in books.ledger.rows:
+        views = self.state.views
+        charges = [(pod, pod.node) for pod in views.pods.values() if pod.node and not pod.finished]
+        charges += [(hold.pod, hold.node) for hold in views.holds()]
+        for row in views.rows:
             expected = [pod for pod, node in charges if node == row.node.name]
             assert Counter(pod.uid for pod in row.pods) == Counter(pod.uid for pod in expected)
+            assert {*row.holds} == {each.pod.uid for each in views.holds()} & {
+                p.uid for p in expected
+            }
             assert row.requested == total(pod.requests for pod in expected)
-        charged = {uid for pod, _ in charges for uid in books.ledger.accounts.charges(pod.queue)}
-        assert charged == {pod.uid for pod, _ in charges if pod.queue}
-        assert all(hold.expires > self.now for hold in books.holds.all())
+        charged = {uid for pod, _ in charges for uid in views.accounts.charges(pod.queue)}
+        assert charged == {pod.uid for pod, _ in charges if pod.queue and self.now < pod.overdue_at}
+        assert all(hold.expires > self.now for hold in views.holds())
 
     def _perform(self, effect):
         if isinstance(effect, effects.DeletePod):
             name = _name(effect.pod.namespace, effect.pod.name)
             self.terminate(name, run=False) if self.lingers else self.delete("Pod", name, run=False)
+        elif isinstance(effect, effects.AnnotatePod):
+            name = _name(effect.pod.namespace, effect.pod.name)
+            self.patch("Pod", name, {"metadata": {"annotations": effect.annotations}}, run=False)
         elif isinstance(effect, effects.BindPod | effects.RunStep):
             if self.answers:
                 self.answer(effect, run=False)

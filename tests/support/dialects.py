@@ -3,7 +3,7 @@
 import msgspec
 
 from muster.kube.dialects.membership import ADAPTERS
-from muster.kube.wire.common import timestamp
+from muster.model.wire import timestamp
 from tests.support.manifests import pod_group
 
 NOW = 1_800_000_000

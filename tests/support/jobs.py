@@ -51,12 +51,12 @@ class Admitting(Core):
             super()._perform(effect)
 
     def _mark(self, job):
-        name, submission = _name(*job.key.split("/")), job.submission
-        mark = admission_mark(job.uid, self.now if submission.waits else None)
+        name, workload = _name(*job.key.split("/")), job.workload
+        mark = admission_mark(job.uid, self.now if workload.waits else None)
         patch = {"metadata": {"annotations": mark}}
-        if submission.waits:
+        if workload.waits:
             self.resumed.append(name)
-            template = {"metadata": {"labels": {"muster.dev/queue": submission.queue}}}
+            template = {"metadata": {"labels": {"muster.dev/queue": workload.queue}}}
             patch["spec"] = {"suspend": False, "template": template}
         self.patch("Job", name, patch, run=False)
 

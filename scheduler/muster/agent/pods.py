@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 
 from muster.agent.protocol import NodeResources
-from muster.kube.wire.common import Metadata, Raw, Wire, object_key
 from muster.kube.wire.requests import Container
 from muster.model.gpus import takes_cards
 from muster.model.placements import CARDS
 from muster.model.profiles import extract_gpu_id
+from muster.model.wire import Metadata, Raw, Wire, object_key
 
 
 class NodePod(msgspec.Struct, frozen=True):

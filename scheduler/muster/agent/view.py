@@ -13,9 +13,9 @@ from muster.agent.kubelet import Kubelet, KubeletError
 from muster.agent.pods import NodePod, read_node_pod
 from muster.kube.client import Client, KubeError
 from muster.kube.watch import Change, Updated, Watch
-from muster.kube.wire.common import Metadata, Wire, object_key
 from muster.kube.wire.inventory import Card, wanted_sizes
 from muster.kube.wire.nesting import at_any_depth
+from muster.model.wire import Metadata, Wire, object_key
 
 log = structlog.get_logger()
 

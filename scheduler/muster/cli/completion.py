@@ -31,7 +31,7 @@ def waiting_names(ctx: typer.Context, incomplete: str) -> list[str]:
                     names.update(() if pod.node else (pod.name, pod.gang_key.name))
                 for event in await reader.events(kind_named("Job"), namespace):
                     match event:
-                        case EntryUpdated(Job(key, submission=queued)) if queued and queued.waits:
+                        case EntryUpdated(Job(key, workload=queued)) if queued and queued.waits:
                             names.add(key.partition("/")[2])
 
     with suppress(InputError):

@@ -89,7 +89,7 @@ def _simulate_offline(
         warn_about_config(framework, events)
         fates = simulation.run(events)
     summary = {
-        "nodes": len(simulation.state.books.ledger.rows),
+        "nodes": len(simulation.state.views.rows),
         "pods": len(fates),
         "bound": sum(fate.node is not None for fate in fates),
         "pending": sum(fate.node is None for fate in fates),

@@ -164,7 +164,7 @@ def _simulate(reader: Reader, copy: ClusterCopy, pods: list[Pod]) -> WhatIfRepor
     evicted = rehearsal.evicted_for(frozenset(pod.uid for pod in pods))
     bound = sum(fate.node is not None for fate in fates)
     summary = {
-        "nodes": len(rehearsal.state.books.ledger.rows),
+        "nodes": len(rehearsal.state.views.rows),
         "pods": len(fates),
         "bound": bound,
         "pending": len(fates) - bound,

@@ -1,6 +1,6 @@
-"""What each team uses and has used. Usage is the sum of the ledger's charges, so cannot leak."""
+"""The questions that the quota ledger answers, for the state, actions and plugins alike."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
@@ -11,8 +11,6 @@ from muster.model.pods import Pod
 from muster.model.queues import QueueTree, format_quota
 from muster.model.resources import PODS, Resources, total
 
-# A past use below this much of a unit is forgotten.
-_NEGLIGIBLE = 1e-3
 _GRAIN_SECONDS = 0.1  # Of past use.
 
 
@@ -60,19 +58,19 @@ class Ceiling(Struct, frozen=True):
 
 
 class _Account:
-    __slots__ = ("aside", "at", "past", "used")
+    __slots__ = ("at", "past", "reserved", "used")
 
     def __init__(self) -> None:
         self.used: dict[str, int] = {}
-        # Room that is only set aside counts toward quota, but toward no share: the team has had
-        # nothing from it, and two teams would otherwise take it from each other in turn.
-        self.aside: dict[str, int] = {}
+        # A reservation counts toward quota, but toward no share: the team has had nothing
+        # from it, and two teams would otherwise take it from each other in turn.
+        self.reserved: dict[str, int] = {}
         self.past: dict[str, float] = {}  # An average of `used` in which old use fades.
         self.at = 0.0
 
 
 class Accounts:
-    """Plugins read this. Only the ledger writes it."""
+    """What each queue uses, may use and is guaranteed. Only the state's ledger writes it."""
 
     def __init__(self, half_life_seconds: float) -> None:
         self.now = 0.0
@@ -81,13 +79,12 @@ class Accounts:
         self._half_life_seconds = half_life_seconds
         self._accounts: dict[str, dict[str | None, _Account]] = defaultdict(dict)
         self._charges: dict[str, dict[str, Charge]] = defaultdict(dict)
-        self._reserved: set[str] = set()
-        self._priorities: dict[str, Counter[int]] = defaultdict(Counter)
+        self._priorities: dict[str, dict[int, int]] = defaultdict(dict)
 
     def used(self, queue: str, credits: Iterable[Credit] = ()) -> Resources:
         """What a queue and those below it use now, holds included."""
         names = self.tree.subtree(queue)
-        used = total(part for each in self._direct(names) for part in (each.used, each.aside))
+        used = total(part for each in self._direct(names) for part in (each.used, each.reserved))
         for name, cost, sign in credits:
             for resource, amount in cost.items() if name in names else ():
                 used[resource] = used.get(resource, 0) - sign * amount
@@ -122,6 +119,18 @@ class Accounts:
             ceilings.append(Ceiling(owner, resource, bound, in_use, is_limit=False))
         return ceilings
 
+    def exceeded(
+        self,
+        queue: str,
+        cost: Resources,
+        *,
+        may_borrow: bool = True,
+        credits: Iterable[Credit] = (),
+    ) -> list[Ceiling]:
+        """The bounds that keep a cost from starting in a queue."""
+        ceilings = self.ceilings(queue, may_borrow=may_borrow, credits=credits)
+        return [each for each in ceilings if each.excess(cost)]
+
     def entitled(self, queue: str, cost: Resources, credits: Iterable[Credit] = ()) -> bool:
         """Whether a cost draws on a queue's guarantee, and on top of its usage stays within it."""
         promised = {k: v for k, v in self.tree.guarantee(queue).items() if v and cost.get(k)}
@@ -135,70 +144,14 @@ class Accounts:
         """The queue's own bound pods and holds, by UID."""
         return self._charges.get(queue, {})
 
-    def history(self) -> dict[Tenant, Mapping[str, float]]:
-        """Each tenant's past use as of now. Those with next to none are forgotten."""
-        history: dict[Tenant, Mapping[str, float]] = {}
-        for queue, accounts in self._accounts.items():
-            for namespace, account in list(accounts.items()):
-                self._age(account)
-                idle = not account.used and not account.aside
-                if idle and max(account.past.values(), default=0) < _NEGLIGIBLE:
-                    del accounts[namespace]
-                elif namespace is not None:
-                    history[Tenant(queue, namespace)] = dict(account.past)
-        return history
-
-    def recall(self, history: Mapping[Tenant, Mapping[str, float]], at: float) -> None:
-        """Take in a stored history, wherever it knows of more use than we have seen."""
-        fading = self._fading(max(self.now - at, 0))
-        for tenant, past in history.items():
-            whole, own = self._both(tenant)
-            for resource, amount in past.items():
-                more = max(amount * fading - own.past.get(resource, 0), 0)
-                for account in (whole, own):
-                    account.past[resource] = account.past.get(resource, 0) + more
-
-    def add(self, charge: Charge, reserved: bool) -> None:
-        if reserved:
-            self._reserved.add(charge.pod.uid)
-        self._charges[charge.pod.queue][charge.pod.uid] = charge
-        self._post(charge, 1)
-
-    def update(self, pod: Pod) -> None:
-        """Take in a new version of a pod, which costs the same."""
-        if pod.queue:
-            charges = self._charges[pod.queue]
-            charges[pod.uid] = Charge(pod, *charges[pod.uid][1:])
-
-    def remove(self, pod: Pod) -> None:
-        self._post(self._charges[pod.queue].pop(pod.uid), -1)
-        self._reserved.discard(pod.uid)
-
-    def _post(self, charge: Charge, sign: int) -> None:
-        pod = charge.pod
-        for account in self._both(Tenant(pod.queue, pod.namespace)):
-            sums = account.aside if pod.uid in self._reserved else account.used
-            for resource, amount in charge.cost.items():
-                if resource not in sums:
-                    sums[resource] = sign * amount
-                    account.past.setdefault(resource, 0.0)
-                elif left := sums[resource] + sign * amount:
-                    sums[resource] = left
-                else:
-                    del sums[resource]
-        priorities = self._priorities[pod.queue]
-        priorities[pod.priority] += sign
-        if not priorities[pod.priority]:
-            del priorities[pod.priority]
-
-    def _both(self, tenant: Tenant) -> tuple[_Account, _Account]:
-        """The account of the tenant's whole queue, and its own, both brought up to now."""
-        accounts = self._accounts[tenant.queue]
-        for key in (None, tenant.namespace):
+    def _accounts_of(self, queue: str, namespace: str) -> tuple[_Account, _Account]:
+        """The account of a whole queue, and that of one namespace in it, both brought up to now."""
+        accounts = self._accounts[queue]
+        for key in (None, namespace):
             if key not in accounts:
                 accounts[key] = _Account()
             self._age(accounts[key])
-        return accounts[None], accounts[tenant.namespace]
+        return accounts[None], accounts[namespace]
 
     def _direct(self, queues: Iterable[str], namespace: str | None = None) -> Iterator[_Account]:
         return filter(None, (self._accounts.get(name, {}).get(namespace) for name in queues))

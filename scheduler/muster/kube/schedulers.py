@@ -7,7 +7,6 @@ import anyio
 from msgspec import Struct
 
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, checked_namespace
-from muster.kube.wire.common import Metadata, Wire, seconds_of
 from muster.kube.wire.publication import (
     CONFIG_MAP,
     HEARTBEAT_SECONDS,
@@ -16,6 +15,7 @@ from muster.kube.wire.publication import (
 )
 from muster.kube.wire.usage import read_history
 from muster.model.errors import InputError
+from muster.model.wire import Metadata, Wire, seconds_of
 from muster.state.events import HistoryLoaded
 
 _RENEWAL_SECONDS = 4  # Twice the time between a leader's renewals.

@@ -11,13 +11,13 @@ from muster.kube.client import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client
 from muster.kube.dialects.adapter import Report
 from muster.kube.dialects.membership import ADAPTERS
 from muster.kube.dialects.settings import QUEUE, admission_mark
-from muster.kube.wire.common import Metadata, Wire, timestamp
 from muster.kube.wire.nesting import shallow
 from muster.kube.wire.pods import read_pod
 from muster.model.catalog import Job
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangKey, PodGroup
 from muster.model.pods import Pod
+from muster.model.wire import Metadata, Wire, timestamp
 from muster.state.effects import BindPod, DeletePod
 
 _LONGEST_MESSAGE_BYTES = 1024
@@ -54,7 +54,7 @@ class KubeEvent(msgspec.Struct, frozen=True):
 
     @classmethod
     def on_group(cls, group: PodGroup, reason: str, message: str, at: float) -> "KubeEvent":
-        namespace, name, dialect = group.key
+        namespace, name, dialect, _ = group.key
         api_version = ADAPTERS[dialect].api_version
         return cls(
             api_version, "PodGroup", namespace, name, group.uid, "Normal", reason, message, at
@@ -144,15 +144,15 @@ async def delete(client: Client, pod: Pod, *, dry_run: bool = False) -> None:
 
 async def mark_job(client: Client, job: Job, now: float) -> None:
     """Mark a Job as handled and, if it waits, resume it: one write, on the version admitted."""
-    submission, (namespace, name) = job.submission, job.key.split("/")
-    assert submission is not None
-    mark = admission_mark(job.uid, now if submission.waits else None)
+    workload, (namespace, name) = job.workload, job.key.split("/")
+    assert workload is not None
+    mark = admission_mark(job.uid, now if workload.waits else None)
     patch: dict[str, Any] = {
-        "metadata": {"resourceVersion": submission.resource_version, "annotations": mark}
+        "metadata": {"resourceVersion": workload.resource_version, "annotations": mark}
     }
-    if submission.waits:
+    if workload.waits:
         # Its pods must be charged to the queue that has admitted it.
-        template = {"metadata": {"labels": {QUEUE: submission.queue}}}
+        template = {"metadata": {"labels": {QUEUE: workload.queue}}}
         patch["spec"] = {"suspend": False, "template": template}
     await merge(client, f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}", patch)
 

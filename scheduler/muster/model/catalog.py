@@ -40,14 +40,12 @@ class Template(Struct, frozen=True):
     scopes: tuple[tuple[str, str], ...]  # Those of ResourceQuota.
 
 
-class Submission(Struct, frozen=True):
+class JobWorkload(Struct, frozen=True):
     """What an unfinished Job that is labelled with a queue asks of it."""
 
     queue: str
-    created: float
     template: Template | Cause  # Or what is wrong with it.
     expected: int  # How many pods it would run now.
-    suspended: bool
     waits: bool  # It has been suspended from the start, so is ours to resume.
     admitted_at: float | None  # From its mark. Zero if it started without us.
     resource_version: str
@@ -56,5 +54,16 @@ class Submission(Struct, frozen=True):
 class Job(Entry, frozen=True):
     uid: str
     concurrency: int  # How many pods it runs at once.
+    attainable: int  # The same, less those for indexes that have failed for good.
     succeeded: int
-    submission: Submission | None = None
+    created: float = 0.0
+    finished: bool = False
+    suspended: bool = False
+    cron_job: str = ""  # The UID of the CronJob that it is a run of.
+    gang: str = ""  # The `muster.dev/pod-group` of its template.
+    scheduler_name: str = ""
+    workload: JobWorkload | None = None
+
+    @property
+    def active(self) -> bool:
+        return not (self.finished or self.suspended)

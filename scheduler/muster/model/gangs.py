@@ -40,6 +40,7 @@ class GangKey(NamedTuple):
     namespace: str
     name: str
     dialect: Dialect
+    run: int = 0  # Tells apart the overlapping runs of one CronJob.
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -81,6 +82,7 @@ class Membership(Struct, frozen=True):
     spec: GangSpec = GangSpec()
     role: str = ""
     needs_pod_group: bool = False
+    run: int = 0  # As in `GangKey`.
 
 
 class PodGroup(Struct, frozen=True):

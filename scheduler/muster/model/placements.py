@@ -1,9 +1,11 @@
 """What Muster writes on a pod with its Binding, and reads back after a restart."""
 
 from hashlib import blake2b
+from typing import Annotated
 
 import msgspec
 
+from muster.model.limits import GANG_SIZE, NAME_LENGTH
 from muster.model.queues import DEFAULT_QUEUE
 
 CARDS = "muster.dev/gpu"
@@ -14,19 +16,25 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 VERSION = 1
 
 
+# Anyone who can create a pod may be able to write a record, so every number in one is bounded.
+_Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
+_Time = Annotated[int, msgspec.Meta(ge=-(2**40), le=2**40)]
+
+
 class Placement(msgspec.Struct, frozen=True, omit_defaults=True):
     """The record in `muster.dev/placement`. Later versions may add fields, but change none."""
 
     plan: str
-    epoch: int  # Of the Lease under which the pod was bound.
-    at: int  # When the run's first plan was committed, in Unix seconds.
+    epoch: _Int32  # Of the Lease under which the pod was bound.
+    at: _Time  # When the run's first plan was committed, in Unix seconds.
     version: int = msgspec.field(name="v")
     run: str = ""
-    quorum: int = 1
-    queue: str = DEFAULT_QUEUE
-    priority: int | None = None  # Its gang's, where that is not the pod's own.
-    until: int | None = None  # When it has promised to end.
-    backfill: bool = False  # It was let into room set aside for another gang, on that promise.
+    quorum: Annotated[int, msgspec.Meta(ge=0, le=GANG_SIZE.most)] = 1
+    queue: Annotated[str, msgspec.Meta(min_length=1, max_length=NAME_LENGTH.most)] = DEFAULT_QUEUE
+    priority: _Int32 | None = None  # Its gang's, where that is not the pod's own.
+    preemptible: bool | None = None  # Where it is absent, the pod's settings decide.
+    until: _Time | None = None  # When it has promised to end.
+    backfill: bool = False  # That promise let it into room reserved for another gang.
     # Set only by a plan that starts a gang: the fingerprints of the next few pods of its quorum,
     # taken as a ring. If only a part of the ring is bound, some bound pod names an unbound one,
     # and the record stays small however large the gang is.
@@ -34,7 +42,7 @@ class Placement(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def parse(cls, text: str) -> "Placement | None":
-        """A record that cannot be read proves nothing, so it counts as absent."""
+        """A record that cannot be read, or is out of range, proves nothing and counts as absent."""
         try:
             return _DECODER.decode(text)
         except (msgspec.MsgspecError, UnicodeError, RecursionError):

@@ -1,5 +1,6 @@
 """A pod, reduced to what scheduling reads."""
 
+import math
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -10,6 +11,9 @@ from muster.model.gangs import Dialect, GangKey, GangSpec, Membership
 from muster.model.gpus import Cards
 from muster.model.placements import Placement
 from muster.model.resources import Resources
+
+# How long past its grace period a terminating pod is still expected to go.
+OVERSTAY_SECONDS = 30.0
 
 
 class Owner(Struct, frozen=True):
@@ -46,6 +50,7 @@ class Pod(Struct, frozen=True):
     queue: str = ""  # What it is charged to. Empty for another scheduler's pod.
     ends: float | None = None  # When it has promised to be done.
     backfilled: bool = False
+    protected: bool = False  # It was bound as not preemptible.
     phase: str = "Pending"
     started: bool = False  # Its kubelet has admitted it.
     started_at: float | None = None
@@ -66,6 +71,16 @@ class Pod(Struct, frozen=True):
         return self.phase in ("Succeeded", "Failed")
 
     @property
+    def overdue_at(self) -> float:
+        """From when a terminating pod counts as stuck, as on a node that cannot be reached."""
+        return math.inf if self.deleted_at is None else self.deleted_at + OVERSTAY_SECONDS
+
+    def runtime(self, group: GangSpec | None) -> float | None:
+        """The longest that the pod has promised to run, given its PodGroup's settings."""
+        promised = (group.max_runtime if group else None) or self.settings.max_runtime
+        return min(filter(None, (promised, self.deadline_seconds)), default=None)
+
+    @property
     def role(self) -> str:
         return self.membership.role if self.membership else ""
 
@@ -77,4 +92,5 @@ class Pod(Struct, frozen=True):
     def gang_key(self) -> GangKey:
         if self.membership is None:
             return GangKey(self.namespace, self.name, Dialect.NONE)
-        return GangKey(self.namespace, self.membership.name, self.membership.dialect)
+        membership = self.membership
+        return GangKey(self.namespace, membership.name, membership.dialect, membership.run)

@@ -52,6 +52,11 @@ class QueueTree:
         """A queue and then its ancestors. Empty if it is missing or broken."""
         return self._paths.get(name, ())
 
+    def root(self, name: str) -> str:
+        """The top-level queue above a queue. No quota is shared across two of those."""
+        path = self._paths.get(name)
+        return path[-1].key if path else name
+
     def subtree(self, name: str) -> Sequence[str]:
         return self._subtrees.get(name, (name,))
 
@@ -63,14 +68,21 @@ class QueueTree:
         """Where pods that name no queue go: the deepest one that lists their namespace."""
         return self._assigned.get(namespace, DEFAULT_QUEUE)
 
+    def queue_for(self, named: str | None, namespace: str) -> str:
+        return named or self.assigned(namespace)
+
+    def admits(self, name: str, namespace: str) -> bool:
+        """False only for a queue that exists, and lists other namespaces but not this one."""
+        allowed = self.queues[name].namespaces if name in self.queues else ()
+        return not allowed or namespace in allowed or ANY_NAMESPACE in allowed
+
     def problem(self, name: str, namespace: str | None = None) -> str | None:
         """Why a queue cannot be used, at all or from one namespace."""
         if name not in self.queues:
             return f"Queue {quoted(name)} does not exist."
         if name in self._problems:
             return f"Queue {name} cannot be used: {self._problems[name]}."
-        allowed = self.queues[name].namespaces
-        if namespace and allowed and namespace not in allowed and ANY_NAMESPACE not in allowed:
+        if namespace and not self.admits(name, namespace):
             return f"Queue {name} may not be used from the namespace {namespace}."
         return None
 

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from muster.model.pods import Pod
 
@@ -64,21 +64,33 @@ class Quorum(Struct, frozen=True):
 
     root: Group
     leaders: frozenset[str] = frozenset()  # By UID.
+    by_owner: bool = False  # Whether the groups are named after the pods' owners, or their roles.
 
     @classmethod
     def of(cls, min_pods: int, roles: Mapping[str, int], leaders: Sequence[Pod] = ()) -> "Quorum":
         groups = {role: Group(least) for role, least in roles.items()}
-        for role, count in Counter(pod.role for pod in leaders).items() if leaders else ():
-            groups[role] = Group(roles.get(role, 0), {LEADERS: Group(count)})
-        return cls(Group(min_pods, groups), frozenset(pod.uid for pod in leaders))
+        return cls(Group(min_pods, groups)).with_leaders(leaders)
+
+    def with_leaders(self, leaders: Sequence[Pod]) -> "Quorum":
+        """The same quorum, but needing each of these pods too."""
+        if not leaders:
+            return self
+        groups = dict(self.root.groups)
+        for name, count in Counter(map(self._group_name, leaders)).items():
+            groups[name] = Group(groups.get(name, Group()).min_pods, {LEADERS: Group(count)})
+        uids = frozenset(pod.uid for pod in leaders)
+        return Quorum(structs.replace(self.root, groups=groups), uids, self.by_owner)
 
     def path(self, pod: Pod) -> Path:
+        if not self.root.groups:
+            return ()
+        name = self._group_name(pod)
         if pod.uid in self.leaders:
-            return pod.role, LEADERS
-        return (pod.role,) if pod.role in self.root.groups else ()
+            return name, LEADERS
+        return (name,) if name in self.root.groups else ()
 
     def remaining(self, counts: Tally) -> "Quorum":
-        return Quorum(self.root.remaining(counts), self.leaders)
+        return Quorum(self.root.remaining(counts), self.leaders, self.by_owner)
 
     def is_met_by(self, pods: Iterable[Pod]) -> bool:
         return not self.root.missing(tally(map(self.path, pods)))
@@ -102,8 +114,12 @@ class Quorum(Struct, frozen=True):
         """The first of these counted pods that can all go. The others go only together."""
         surplus = Counter(counts)
         surplus.subtract(dict(self.root.minimums(counts)))
+        surplus[()] = min(surplus[()], counts[()] - 1)  # The last member is the whole gang.
         for pod in pods:
             groups = tally([self.path(pod)])
             if all(surplus[path] > 0 for path in groups):
                 surplus.subtract(groups)
                 yield pod
+
+    def _group_name(self, pod: Pod) -> str:
+        return pod.owners[0].name if self.by_owner and pod.owners else pod.role

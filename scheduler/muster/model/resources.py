@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from functools import lru_cache
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from muster.model.errors import InputError, quoted
+
+K = TypeVar("K")
 
 CPU = "cpu"
 MEMORY = "memory"
@@ -76,6 +78,19 @@ def total(amounts: Iterable[Resources]) -> dict[str, int]:
         for name, amount in resources.items():
             result[name] = result.get(name, 0) + amount
     return result
+
+
+def times(amounts: Resources, count: int) -> dict[str, int]:
+    return {name: amount * count for name, amount in amounts.items() if count}
+
+
+def add_to(sums: dict[K, int], amounts: Mapping[K, int], sign: int) -> None:
+    """Keep running totals, which have no zeros."""
+    for name, amount in amounts.items():
+        if left := sums.get(name, 0) + sign * amount:
+            sums[name] = left
+        else:
+            sums.pop(name, None)
 
 
 def largest(amounts: Iterable[Resources]) -> dict[str, int]:

@@ -21,9 +21,8 @@ from muster.runtime.recorder import Recorder
 from muster.runtime.status_writer import StatusWriter
 from muster.runtime.wakeup import Wakeup
 from muster.state import effects
-from muster.state.attempts import Attempt
 from muster.state.events import Event, LeadershipLost
-from muster.state.state import State
+from muster.state.state import Attempt, State
 
 log = structlog.get_logger()
 
@@ -138,10 +137,8 @@ class Actor:
                 self._recorder.plugin_failed(error)
             case effects.RecordRetry():
                 self._recorder.gang_retried(effect)
-            case effects.RecordWait(key):
-                gang = self.state.books.gangs.get(key)
-                members = gang.members.pending.values() if gang else ()
-                self._recorder.gang_held_back(effect, members)
+            case effects.RecordWait():
+                self._recorder.gang_held_back(effect)
             case _:
                 assert_never(effect)
 

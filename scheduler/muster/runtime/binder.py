@@ -86,7 +86,7 @@ class Binder:
                 pause = error.retry_after_seconds if isinstance(error, ApiError) else None
             await anyio.sleep(pause or _RETRY_SECONDS)
         # The watch may have shown the bind during the pause.
-        known = self._state.pod(uid)
+        known = self._state.views.pods.get(uid)
         if known and known.node:
             return BindSucceeded(plan_id, uid, known.node)
         return BindFailed(plan_id, uid, "the plan was given up")

@@ -63,7 +63,7 @@ class Lag:
             self._sample, self._sampled = None, anyio.Event()
 
     def _watch_has_shown(self, bind: BindPod) -> bool:
-        pod = self._state.pod(bind.pod.uid)
+        pod = self._state.views.pods.get(bind.pod.uid)
         if pod is None:
             return True
         return bool(pod.resource_version) and pod.annotations.get(TRACE_ID) == bind.plan_id

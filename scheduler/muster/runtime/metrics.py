@@ -16,8 +16,8 @@ from prometheus_client import (
 from prometheus_client.core import GaugeMetricFamily
 
 from muster.runtime.lag import Lag
-from muster.runtime.status.census import Census
 from muster.runtime.status.gauges import gauges
+from muster.runtime.status.overview import Overview
 from muster.state.state import State
 
 _LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -80,7 +80,7 @@ class Metrics:
     def pod_evicted(self, *, preempted: bool) -> None:
         self._evictions.labels("preempted" if preempted else "released").inc()
 
-    def exposition(self, census: Census | None, silences: Mapping[str, float]) -> bytes:
+    def exposition(self, overview: Overview | None, silences: Mapping[str, float]) -> bytes:
         """`silences` has the seconds since each watch last heard from the API server."""
         silence = GaugeMetricFamily(
             "muster_watch_silence_seconds",
@@ -89,7 +89,7 @@ class Metrics:
         )
         for resource, seconds in silences.items():
             silence.add_metric([resource], seconds)
-        counted = gauges(census) if census else ()
+        counted = gauges(overview) if overview else ()
         return generate_latest(_Families([*self._registry.collect(), silence, *counted]))
 
 

@@ -12,8 +12,8 @@ import structlog
 from msgspec.structs import replace
 
 from muster.kube.client import APPLY_PATCH, Client, KubeError
-from muster.kube.wire.common import Wire
 from muster.kube.wire.publication import CONFIG_MAP, HEARTBEAT_SECONDS, Publication
+from muster.model.wire import Wire
 from muster.runtime import clock
 
 log = structlog.get_logger()

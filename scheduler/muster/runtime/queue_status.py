@@ -8,14 +8,12 @@ from http import HTTPStatus
 import anyio
 import structlog
 
+from muster.framework import Accounts
 from muster.kube import kinds
 from muster.kube.client import ApiError, Client, KubeError
 from muster.kube.reading import EVERYWHERE, collection_path
 from muster.kube.wire.queues import QueueStatus, ShownQueue, write_quota
 from muster.model.resources import excess
-from muster.state.books import Books
-from muster.state.gang import Gang
-from muster.state.quorum import standing_of
 from muster.state.state import State
 
 log = structlog.get_logger()
@@ -44,7 +42,7 @@ class QueueStatusWriter:
         self._written: dict[str, QueueStatus | None] = {}
 
     async def run(self) -> None:
-        accounts = self._state.books.ledger.accounts
+        accounts = self._state.views.accounts
         shown_at, pause = None, _PERIOD_SECONDS
         while True:
             await anyio.sleep(pause)
@@ -59,11 +57,11 @@ class QueueStatusWriter:
                     shown_at, pause = None, max(pause, _RETRY_SECONDS)
 
     def _changes(self) -> list[tuple[ShownQueue, QueueStatus]]:
-        books = self._state.books
-        known, waiting = books.ledger.accounts.tree.queues, _waiting(self._state)
+        views = self._state.views
+        known, waiting = views.accounts.tree.queues, Counter(each.queue for each in views.waiters())
         queues = [each for name, each in list(self._queues.items()) if name in known]
         self._written = {each.uid: self._written.get(each.uid, each.status) for each in queues}
-        wanted = ((each, _status(books, each.queue.key, waiting)) for each in queues)
+        wanted = ((each, _status(views.accounts, each.queue.key, waiting)) for each in queues)
         return [(each, status) for each, status in wanted if status != self._written[each.uid]]
 
     async def _write_all(self, changes: list[tuple[ShownQueue, QueueStatus]]) -> bool:
@@ -87,25 +85,7 @@ class QueueStatusWriter:
         return not failures
 
 
-def _waiting(state: State) -> Counter[str]:
-    """For each queue, how many of its own gangs have members with no place, or no pods yet."""
-    books = state.books
-    waiting = Counter({queue: len(units) for queue, units in state.waiting_units().items()})
-    waiting.update(queue for gang in books.gangs if (queue := waits_in(books, gang)))
-    return waiting
-
-
-def waits_in(books: Books, gang: Gang) -> str | None:
-    """The queue of a gang that has members with no place. None for any other gang."""
-    if not gang.members.pending or ((launch := gang.conduct.launch) and launch.permitted):
-        return None
-    # A gang gets its tenant only once it has all its members.
-    queue = gang.conduct.tenant.queue or standing_of(books, gang).spec.queue
-    return queue or books.ledger.accounts.tree.assigned(gang.key.namespace)
-
-
-def _status(books: Books, name: str, waiting: Counter[str]) -> QueueStatus:
-    accounts = books.ledger.accounts
+def _status(accounts: Accounts, name: str, waiting: Counter[str]) -> QueueStatus:
     tree, used = accounts.tree, accounts.used(name)
     above = excess(used, tree.guarantee(name))
     return QueueStatus(

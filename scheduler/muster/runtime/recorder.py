@@ -1,6 +1,5 @@
 """Turns what happens in each cycle into its trace, its metrics and its log line."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import structlog
@@ -9,14 +8,13 @@ from msgspec import structs
 from muster.framework import Plan, Refusal
 from muster.framework.guard import PluginError, Stopwatch
 from muster.model.causes import Cause, Reason
-from muster.model.pods import Pod
 from muster.runtime import clock
 from muster.runtime.metrics import Metrics
 from muster.runtime.traces.links import links_of
 from muster.runtime.traces.record import QUEUE_WAIT, Bind, CycleRecord, Stage
 from muster.runtime.traces.tracer import Tracer
-from muster.state.attempts import Attempt
 from muster.state.effects import BindPod, DeletePod, RecordRetry, RecordWait
+from muster.state.state import Attempt
 
 log = structlog.get_logger()
 
@@ -54,12 +52,12 @@ class Recorder:
             self._metrics.unhinted_wakeups.inc()
             log.warning("a periodic retry found room that no hint announced", gang=str(retry.gang))
 
-    def gang_held_back(self, wait: RecordWait, members: Iterable[Pod]) -> None:
+    def gang_held_back(self, wait: RecordWait) -> None:
         now_ns = clock.now_ns()
         stages = (Stage("pre-filter", now_ns, now_ns),)
-        gang, links = str(wait.gang), links_of(members)
+        gang, links = str(wait.gang), links_of(wait.members)
         record = CycleRecord(
-            self.new_plan_id(), gang, wait.members, stages, (), "", "", "", {}, links
+            self.new_plan_id(), gang, len(wait.members), stages, (), "", "", "", {}, links
         )
         self._finish(record, "waiting", wait.cause)
 
@@ -103,8 +101,9 @@ class Recorder:
         if isinstance(outcome, Refusal):
             self._finish(record, "conflict" if overruled else "waiting", outcome.cause)
         elif outcome.complete and outcome.placements:
-            prepares = any(each.steps or each.extensions for each in outcome.placements) or any(
-                each.pod_group and each.pod_group.needs_lock for each in attempt.circle.values()
+            prepares = (
+                any(each.steps or each.extensions for each in outcome.placements)
+                or attempt.locks_pod_group
             )
             self._unfinished[plan_id] = _Unfinished(
                 record, attempt.gang.namespace, len(outcome.placements), prepares

@@ -19,7 +19,7 @@ from muster.runtime.election import Election
 from muster.runtime.informers import Informers
 from muster.runtime.loops import MainLoop
 from muster.runtime.metrics import Metrics
-from muster.runtime.status.census import Census, CensusTaker
+from muster.runtime.status.overview import Overview, OverviewCache
 from muster.runtime.status.page import Page
 from muster.runtime.traces.tracer import Tracer
 from muster.state.state import State
@@ -49,9 +49,9 @@ class Routes:
         self._metrics = metrics
         self._tracer = tracer
         self._informers = informers
-        self._census = CensusTaker(state)
+        self._overview = OverviewCache(state)
         self._counting: asyncio.Task[None] | None = None
-        self._last_count: Census | None = None
+        self._last_count: Overview | None = None
 
     def probes(self) -> list[web.RouteDef]:
         """The routes that name no pod, and so may be served beyond loopback."""
@@ -62,7 +62,7 @@ class Routes:
         ]
 
     def everything(self) -> list[web.RouteDef]:
-        page = Page(self._state, self._census, self._tracer)
+        page = Page(self._state, self._overview, self._tracer)
         data = page.data() | {
             "/traces/{namespace}/{name}": self._traces,
             f"{_KOORDINATOR}/gang/{{namespace}}/{{name}}": self._gang,
@@ -102,18 +102,18 @@ class Routes:
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _count(self) -> None:
-        self._last_count = await self._main.call(self._census.recent)
+        self._last_count = await self._main.call(self._overview.recent)
 
     async def _traces(self, request: web.Request) -> web.Response:
         return json_answer(self._tracer.recent(_gang_id(request)))
 
     async def _gang(self, request: web.Request) -> web.Response:
-        if summary := self._state.summary(_gang_id(request)):
+        if summary := self._state.views.summary(_gang_id(request)):
             return json_answer(summary)
         return complaint(f"cannot find gang {_gang_id(request)}", HTTPStatus.NOT_FOUND)
 
     async def _gangs(self, request: web.Request) -> web.Response:
-        return json_answer(self._state.summaries())
+        return json_answer(self._state.views.summaries())
 
 
 @asynccontextmanager

@@ -57,7 +57,7 @@ class StatusWriter:
     def put(self, update: Update) -> None:
         match update:
             case ReportPod(uid):
-                if (pod := self._state.pod(uid)) is None:
+                if (pod := self._state.views.pods.get(uid)) is None:
                     return
                 namespace, target = pod.namespace, uid
             case AnnotatePod(pod):
@@ -152,7 +152,7 @@ class StatusWriter:
                     )
 
     async def _report_pod(self, uid: str) -> None:
-        if waiting := self._state.waiting(uid):
+        if waiting := self._state.views.waiting(uid):
             pod, cause = waiting
             if not writes.shows(pod, cause):
                 await writes.mark_waiting(self._client, pod, cause, clock.now())

@@ -11,9 +11,9 @@ import msgspec
 import structlog
 
 from muster.kube.client import APPLY_PATCH, MERGE_PATCH, ApiError, Client, KubeError
-from muster.kube.wire.common import Metadata
 from muster.kube.wire.usage import read_history, write_history
 from muster.model.errors import InputError
+from muster.model.wire import Metadata
 from muster.runtime.actor import Actor
 from muster.state.events import HistoryLoaded
 
@@ -83,8 +83,8 @@ class UsageStore:
 
     async def _write(self, stored: _ConfigMap | None) -> None:
         await self._actor.apply()  # The accounts' time stands still in a quiet cluster.
-        accounts = self._actor.state.books.ledger.accounts
-        history = accounts.history()
+        accounts = self._actor.state.views.accounts
+        history = self._actor.state.views.usage_history()
         if not (history or self._unreadable) or not self._client.may_write():
             return
         text, dropped = write_history(history, accounts.now, accounts.capacity)

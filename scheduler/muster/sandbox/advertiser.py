@@ -6,8 +6,8 @@ import msgspec
 
 from muster.kube.client import MERGE_PATCH, Client
 from muster.kube.watch import Change, Updated, Watch
-from muster.kube.wire.common import Metadata, Wire
 from muster.kube.wire.inventory import read_cards, wanted_sizes
+from muster.model.wire import Metadata, Wire
 from muster.sandbox.retry import retry
 
 _NODES = "/api/v1/nodes"

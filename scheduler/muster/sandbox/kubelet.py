@@ -16,9 +16,9 @@ from muster.kube.client import STRATEGIC_PATCH, Client
 from muster.kube.credentials import Credentials
 from muster.kube.dialects.settings import SIMULATED_RUNTIME
 from muster.kube.watch import Change, Removed, Watch
-from muster.kube.wire.common import timestamp
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError
+from muster.model.wire import timestamp
 from muster.sandbox.advertiser import run_advertiser
 from muster.sandbox.retry import retry
 

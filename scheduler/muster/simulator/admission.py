@@ -166,7 +166,7 @@ def _event(kind: kinds.Kind, manifest: Manifest, priorities: dict[str, object]) 
 def _pods_of(manifest: Manifest, job: Job) -> Iterator[Manifest]:
     """The pods that a Job would run first, unless it is paused or has run before."""
     spec = manifest.body.get("spec", {})
-    queued = job.submission if job.submission and job.submission.waits else None
+    queued = job.workload if job.workload and job.workload.waits else None
     if not queued and (spec.get("suspend") or manifest.body.get("status")):
         return
     if not isinstance(spec.get("template"), dict):

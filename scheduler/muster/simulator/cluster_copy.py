@@ -61,21 +61,21 @@ def restated(pod: Pod, settings: GangSpec) -> Pod:
 
 
 def _pods_of(job: Job, classes: dict[str, PriorityClass]) -> Iterator[Pod]:
-    submission = job.submission
-    if not (submission and submission.waits and isinstance(submission.template, Template)):
+    workload = job.workload
+    if not (workload and workload.waits and isinstance(workload.template, Template)):
         return
-    template = submission.template
+    template = workload.template
     default = next((each for each in classes.values() if each.is_default), None)
     chosen = classes.get(template.priority_class, default)
     name = template.pod.name
-    labels = {"job-name": name, "batch.kubernetes.io/job-name": name, QUEUE: submission.queue}
+    labels = {"job-name": name, "batch.kubernetes.io/job-name": name, QUEUE: workload.queue}
     pod = structs.replace(
-        restated(template.pod, GangSpec(queue=submission.queue)),
-        created=submission.created,
+        restated(template.pod, GangSpec(queue=workload.queue)),
+        created=job.created,
         labels={**template.pod.labels, **labels},
         owners=(Owner("Job", name, job.uid, controller=True),),
         priority=chosen.value if chosen else 0,
         never_evicts=template.pod.never_evicts or bool(chosen and chosen.never_evicts),
     )
-    for index in range(min(submission.expected, _MOST_PODS_OF_A_JOB)):
+    for index in range(min(workload.expected, _MOST_PODS_OF_A_JOB)):
         yield structs.replace(pod, uid=f"{job.uid}/{index}", name=f"{name}-{index}")

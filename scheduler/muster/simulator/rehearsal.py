@@ -53,11 +53,12 @@ class Rehearsal(Simulation):
 
     def has_met(self, goal: Goal) -> bool:
         if not goal.uids:
-            return goal.unit not in self.state.books.units.tickets
+            return goal.unit not in self.state.views.suspended
         return any(self._fates[uid].node and not self._fates[uid].reason for uid in goal.uids)
 
     def evicted_for(self, uids: frozenset[str]) -> list[Eviction]:
-        gangs = {self._pods[uid].gang_key for uid in uids}
+        known = self._pods | {uid: p for uid in uids if (p := self.state.views.pods.get(uid))}
+        gangs = {known[uid].gang_key for uid in uids}
         return sorted(each for each, whom in self._evictions if whom & gangs)
 
     def play_until(self, done: Callable[[], bool]) -> bool:
@@ -89,7 +90,7 @@ class Rehearsal(Simulation):
     def _plan_end(self, pod: Pod, started: float) -> None:
         if not self._timed:
             return
-        known = self.state.books.pods.get(pod.uid, pod)
+        known = self.state.views.pods.get(pod.uid, pod)
         ends = (
             (pod.placement.until if pod.placement else known.ends) or math.inf,
             started + (pod.settings.max_runtime or math.inf),
@@ -101,10 +102,10 @@ class Rehearsal(Simulation):
             self._schedule(end, events.PodUpdated(structs.replace(pod, phase="Succeeded")))
 
     def _release(self, pod: Pod) -> None:
-        for launch in self.state.books.launches.values():
-            if pod.uid in launch.victims:
+        for plan in self.state.views.plans.values():
+            if pod.uid in plan.victims:
                 eviction = Eviction(pod.namespace, pod.name, pod.node, pod.queue)
-                self._evictions.append((eviction, {gang.key for gang in launch.gangs}))
+                self._evictions.append((eviction, {gang.key for gang in plan.gangs}))
         self._leave(pod, self._now + pod.grace_seconds)
 
     def _leave(self, pod: Pod, at_the_latest: float) -> None:

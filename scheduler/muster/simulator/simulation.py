@@ -15,11 +15,11 @@ from muster.model.errors import InputError
 from muster.model.placements import CARDS, PLACEMENT, Placement
 from muster.model.pods import Pod
 from muster.model.steps import LockPodGroup
-from muster.simulator.jobs import QueuedJobs
+from muster.simulator.jobs import JobController
 from muster.simulator.steps import SimulatedSteps, settled_at_start
 from muster.state import effects, events
-from muster.state.state import State
-from muster.state.submissions import key_of
+from muster.state.state import PERIODIC_RETRY_SECONDS, State
+from muster.state.views import key_of_job
 
 # Once nothing more arrives or ends, wait times may still free room. Retries go on for ever, though.
 _QUIET_SECONDS = 3 * 3600
@@ -43,8 +43,8 @@ class Simulation:
         self._start = self._now = self._last_event = 0.0
         self._agenda: list[tuple[float, int, events.Event]] = []
         self._order = itertools.count()
-        self._steps = SimulatedSteps(framework, self.state.books.catalog)
-        self._jobs = QueuedJobs()
+        self._steps = SimulatedSteps(framework, self.state.views.catalog)
+        self._jobs = JobController()
         self._fates: dict[str, Fate] = {}
 
     @property
@@ -60,6 +60,8 @@ class Simulation:
         self._schedule(self._start, events.LeadershipGained(epoch=0))
         while True:
             self._work()
+            if not self._agenda and self._now == self._last_event:
+                self._retry_parked()
             self._now = self._next_moment()
             if not self._agenda and self._now > self._last_event + _QUIET_SECONDS:
                 break
@@ -67,6 +69,12 @@ class Simulation:
             if not (fate := self._fates[pod.uid]).node:
                 fate.reason = ": ".join(self.why_unbound(pod))
         return list(self._fates.values())
+
+    def _retry_parked(self) -> None:
+        """The periodic retry, once at the end, so that every reason is up to date."""
+        while (self.state.next_retry or math.inf) < self._now + PERIODIC_RETRY_SECONDS:
+            self.state.apply(events.RetryDue(), self._now)
+            self._work()
 
     def _next_moment(self) -> float:
         # A cluster's pods can be years apart, so in a long lull the steps between retries grow.
@@ -88,8 +96,8 @@ class Simulation:
                 )
                 if pod.node and not pod.finished:
                     self._plan_end(pod, pod.created)
-            case events.EntryUpdated(Job(submission=submission)) if submission and submission.waits:
-                self._schedule(max(submission.created, self._start), event)
+            case events.EntryUpdated(Job() as job) if not self._jobs.has_bound_pods(job):
+                self._schedule(max(job.created, self._start), event)
             case events.PodGroupUpdated(group):
                 self._schedule(max(group.created, self._start), event)
             case _:
@@ -111,9 +119,9 @@ class Simulation:
         elif not state.has_work:
             return False
         elif attempt := state.open_attempt(self._now):
-            self.cycles += 1
+            self.cycles += not attempt.periodic
             outcome = run_to_end(state.framework, attempt.context)
-            state.close_attempt(outcome, f"{self.cycles:032x}", self._now)
+            state.close_attempt(outcome, f"{next(self._order):032x}", self._now)
         return True
 
     def _apply(self, event: events.Event) -> None:
@@ -140,11 +148,10 @@ class Simulation:
                 )
                 self._schedule(self._now, events.PodUpdated(running))
                 self._plan_end(running, self._now)
-            case effects.RunStep(_, LockPodGroup(key)) if group := self.state.books.gangs[
-                key
-            ].pod_group:
-                locked = structs.replace(group, needs_lock=False)
-                self.state.apply(events.PodGroupUpdated(locked), self._now)
+            case effects.RunStep(_, LockPodGroup(key)):
+                if (gang := self.state.views.gang(key)) and gang.pod_group:
+                    locked = structs.replace(gang.pod_group, needs_lock=False)
+                    self.state.apply(events.PodGroupUpdated(locked), self._now)
             case effects.MarkJob(job) if self._jobs.holds_pods_of(job):
                 resumed, pods = self._jobs.resume(job, self._now)
                 for event in (resumed, *(events.PodUpdated(_checked(pod)) for pod in pods)):
@@ -170,12 +177,12 @@ class Simulation:
     def why_unbound(self, pod: Pod) -> tuple[str, str]:
         """A reason and a message."""
         if self._jobs.holds(pod):
-            cause = self.state.books.units.tickets[key_of(self._jobs.job_of(pod).key)].cause
+            cause = self.state.views.suspended[key_of_job(self._jobs.job_of(pod).key)].cause
             assert cause is not None
             return cause.reason, f"Its Job is suspended. {cause.message}"
-        if waiting := self.state.waiting(pod.uid):
+        if waiting := self.state.views.waiting(pod.uid):
             return waiting[1].reason, waiting[1].message
-        if pod.scheduler_name not in self.state.books.scheduler_names:
+        if pod.scheduler_name not in self.state.views.scheduler_names:
             return "OtherScheduler", f"Its schedulerName is {pod.scheduler_name}."
         if pod.gated:
             return "SchedulingGated", "It has scheduling gates."

@@ -1,6 +1,6 @@
 """All that the state asks its driver to do."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -97,7 +97,7 @@ class RecordWait(Struct, frozen=True):
     """A gang was held back for a new reason before it reached the queue."""
 
     gang: GangKey
-    members: int
+    members: tuple[Pod, ...]
     cause: Cause
 
 
@@ -116,3 +116,6 @@ Effect: TypeAlias = (
     | RecordRetry
     | RecordWait
 )
+
+# How a room hands an effect to the driver.
+Emit: TypeAlias = Callable[[Effect], None]

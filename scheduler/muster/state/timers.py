@@ -1,29 +1,38 @@
-"""When each gang must next be reviewed, even if nothing happens to it."""
+"""Deadlines by key, with the earliest at hand."""
+
+import math
+from typing import Generic, TypeVar
 
 from sortedcontainers import SortedList
 
 from muster.model.gangs import GangKey
 
+K = TypeVar("K", str, GangKey)
 
-class Timers:
+
+class Timers(Generic[K]):
     def __init__(self) -> None:
-        self._times: dict[GangKey, float] = {}
-        self._order: SortedList[tuple[float, GangKey]] = SortedList()
+        self._times: dict[K, float] = {}
+        self._order: SortedList[tuple[float, K]] = SortedList()
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._times
 
     @property
-    def earliest(self) -> float | None:
-        return self._order[0][0] if self._order else None
+    def earliest(self) -> float:
+        return self._order[0][0] if self._times else math.inf
 
-    def set(self, key: GangKey, when: float | None) -> None:
+    def set(self, key: K, when: float = math.inf) -> None:
+        """Replace a key's deadline. With no time, the key has none."""
         if key in self._times:
             self._order.remove((self._times.pop(key), key))
-        if when is not None:
+        if when < math.inf:
             self._times[key] = when
             self._order.add((when, key))
 
-    def take_due(self, now: float) -> list[GangKey]:
-        due = []
-        while self._order and self._order[0][0] <= now:
+    def take_due(self, now: float) -> list[K]:
+        due: list[K] = []
+        while self.earliest <= now:
             due.append(self._order[0][1])
-            self.set(due[-1], None)
+            self.set(due[-1])
         return due

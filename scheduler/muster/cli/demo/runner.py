@@ -17,8 +17,8 @@ from muster.kube.client import Client, KubeError
 from muster.kube.credentials import load_credentials
 from muster.kube.discovery import served
 from muster.kube.reading import Reader, collection_path
-from muster.kube.wire.common import timestamp
 from muster.model.errors import InputError
+from muster.model.wire import timestamp
 from muster.sandbox.binaries import BinariesUnavailableError, find_binary
 from muster.sandbox.control_plane import ControlPlane, ControlPlaneError, control_plane
 from muster.sandbox.definitions import queue_definition

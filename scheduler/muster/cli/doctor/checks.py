@@ -15,12 +15,12 @@ from muster.framework.policies import FAIR_SHARE, policy_warnings
 from muster.kube import kinds
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, checked_namespace
 from muster.kube.schedulers import Schedulers, find_schedulers
-from muster.kube.wire.common import Metadata, Raw, Wire
 from muster.kube.wire.inventory import INVENTORY
 from muster.kube.wire.nodes import read_node
 from muster.model.errors import InputError, quoted
 from muster.model.nodes import Node
 from muster.model.pods import Pod
+from muster.model.wire import Metadata, Raw, Wire
 from muster.simulator.advice.levers import counted, listed
 from muster.simulator.cluster_copy import is_unbound
 

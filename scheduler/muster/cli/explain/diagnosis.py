@@ -72,7 +72,7 @@ def _scheduler_name(target: Target, namespace_pods: list[Pod], schedulers: Sched
     match target.source:
         case PodGroup(usual_schedulers=usual, names_muster=False):
             return next((name for name in usual if name in schedulers.names), usual[0])
-        case Job(submission=queued) if queued and isinstance(queued.template, Template):
+        case Job(workload=queued) if queued and isinstance(queued.template, Template):
             wanted = (queued.template.pod.scheduler_name,)
     ours = (name for each in schedulers.found for name in each.published.scheduler_names)
     return next((name for name in wanted if name in schedulers.names), next(ours, "muster"))
@@ -119,9 +119,9 @@ def _state_when_not_waiting(target: Target) -> tuple[Phase, str]:
         case PodGroup(spec=spec):
             need = f" It needs {spec.min_member} to start." if spec.min_member else ""
             return Phase.EMPTY, f"No pod names this PodGroup.{need}"
-        case Job(submission=submission) if submission and submission.suspended:
+        case Job(workload=workload, suspended=True) if workload:
             return Phase.EMPTY, "It was suspended after it began, so is not Muster's to resume."
-        case Job(submission=None):
+        case Job(workload=None):
             return Phase.EMPTY, (
                 "It has no pods. If it is suspended, Muster resumes it only if it has the label "
                 "muster.dev/queue. If not, it has ended, or its Events say why no pod was created."

@@ -4,16 +4,16 @@ from msgspec import structs
 
 from muster.cli.explain.report import Explanation, Start
 from muster.cli.explain.target import Target
-from muster.kube.wire.common import timestamp
 from muster.model.catalog import Job
 from muster.model.pods import Pod
+from muster.model.wire import timestamp
 from muster.simulator.advice.levers import Change, listed
-from muster.simulator.advice.line import place_of_gang, place_of_unit
+from muster.simulator.advice.position import place_of
 from muster.simulator.advice.search import Suggestion, suggest
 from muster.simulator.cluster_copy import ClusterCopy, Goal, is_unbound
 from muster.simulator.rehearsal import OutOfTimeError, Rehearsal
 from muster.state.events import PodUpdated
-from muster.state.submissions import key_of
+from muster.state.views import key_of_job
 
 _STARTS_NOW = (
     "On a copy of the cluster it starts at once. If it goes on waiting, the scheduler knows of "
@@ -42,7 +42,7 @@ def plan(answer: Explanation, target: Target, copy: ClusterCopy, rename: str | N
                 _STARTS_NOW if answer.reason is None else "Once Muster runs, it starts at once."
             )
             return
-        _diagnose(answer, rehearsal, goal, lead, copy.now)
+        _diagnose(answer, rehearsal, goal, lead)
         _forecast(answer, rehearsal, goal, copy)
         _suggest(answer, copy, goal, [])
     except OutOfTimeError:
@@ -55,7 +55,7 @@ def _goal(target: Target, copy: ClusterCopy) -> tuple[Goal, Pod | None]:
     unbound = [pod for pod in copy.pods if is_unbound(pod)]
     source, unit = target.source, None
     if source and target.awaits_admission:
-        unit = key_of(source.key) if isinstance(source, Job) else source.key
+        unit = key_of_job(source.key) if isinstance(source, Job) else source.key
         ours = (pod for pod in unbound if pod.scheduler_name in copy.scheduler_names)
         pods = [pod for pod in ours if pod.owner_uid == source.uid]
     else:
@@ -70,17 +70,16 @@ def _goal(target: Target, copy: ClusterCopy) -> tuple[Goal, Pod | None]:
     return Goal(frozenset(pod.uid for pod in pods), unit), lead
 
 
-def _diagnose(
-    answer: Explanation, rehearsal: Rehearsal, goal: Goal, lead: Pod | None, now: float
-) -> None:
-    books = rehearsal.state.books
-    ticket = books.units.tickets.get(goal.unit) if goal.unit else None
-    if ticket and ticket.cause:
-        reason, message = str(ticket.cause.reason), ticket.cause.message
-        answer.place = place_of_unit(books, ticket.key)
+def _diagnose(answer: Explanation, rehearsal: Rehearsal, goal: Goal, lead: Pod | None) -> None:
+    views = rehearsal.state.views
+    suspended = views.suspended.get(goal.unit) if goal.unit else None
+    if suspended and suspended.cause:
+        reason, message = str(suspended.cause.reason), suspended.cause.message
+        answer.place = place_of(views, suspended.workload.key, has_pods=False)
     elif lead:
         reason, message = rehearsal.why_unbound(lead)
-        answer.place = place_of_gang(books, lead.gang_key, now)
+        gang = views.gang_of(lead)
+        answer.place = place_of(views, gang.key, has_pods=True) if gang else None
     else:
         return
     if answer.reason is None:

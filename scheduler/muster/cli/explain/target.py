@@ -11,12 +11,12 @@ from msgspec import Struct
 
 from muster.kube import kinds
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, collection_path, kind_named
-from muster.kube.wire.common import Wire
 from muster.kube.wire.pods import read_pod
 from muster.model.catalog import Job
 from muster.model.errors import InputError, quoted
 from muster.model.gangs import PodGroup
 from muster.model.pods import Pod
+from muster.model.wire import Wire
 from muster.simulator.advice.levers import listed
 from muster.simulator.cluster_copy import is_unbound
 from muster.state.events import EntryUpdated, Event, PodGroupUpdated
@@ -54,7 +54,7 @@ class Target(Struct, frozen=True):
     @property
     def awaits_admission(self) -> bool:
         if isinstance(self.source, Job):
-            return bool(self.source.submission and self.source.submission.waits)
+            return bool(self.source.workload and self.source.workload.waits)
         return self.source is not None and not self.source.admitted and not self.pods
 
     @property

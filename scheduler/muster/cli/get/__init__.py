@@ -23,11 +23,11 @@ def gangs(
     kubeconfig: KubeconfigOption = None,
 ) -> None:
     """List the gangs of every dialect, and why they wait."""
-    from muster.cli.get.gangs import survey_gangs
+    from muster.cli.get.gangs import list_gangs
     from muster.cli.query import run_query
 
     run_query(
-        lambda reader: survey_gangs(reader, namespace, all_namespaces=all_namespaces),
+        lambda reader: list_gangs(reader, namespace, all_namespaces=all_namespaces),
         output,
         kubeconfig,
         context,

@@ -10,12 +10,9 @@ from muster.cli.terminal import print_table, warn
 from muster.kube import kinds
 from muster.kube.reading import EVERYWHERE, Reader, kind_named
 from muster.model.gangs import Dialect
-from muster.state.books import Books
 from muster.state.events import PodUpdated
-from muster.state.gang import Gang
-from muster.state.members import Members, Stage
-from muster.state.quorum import Standing, standing_of
 from muster.state.state import State
+from muster.state.views import Gang, GangStatus, Members, Stage, Views
 
 _JOB = kind_named("Job")
 
@@ -59,9 +56,7 @@ class GangReport(Struct, frozen=True):
         print_table(headings[first:], (_row(gang)[first:] for gang in self.gangs))
 
 
-async def survey_gangs(
-    reader: Reader, namespace: str | None, *, all_namespaces: bool
-) -> GangReport:
+async def list_gangs(reader: Reader, namespace: str | None, *, all_namespaces: bool) -> GangReport:
     scope = EVERYWHERE if all_namespaces else namespace or reader.namespace
     members = [pod for pod in await reader.pods(scope) if pod.membership]
     sizes = await reader.permitted_events([*kinds.POD_GROUPS.values(), _JOB], scope)
@@ -69,20 +64,22 @@ async def survey_gangs(
     state = State(load_framework(None), {pod.scheduler_name for pod in members})
     for event in (*sizes, *map(PodUpdated, members)):
         state.apply(event, now=0.0)
-    books = state.books
-    gangs = sorted((gang for gang in books.gangs if not _is_lent(books, gang)), key=lambda g: g.key)
-    return GangReport(scope or None, [_entry(gang, standing_of(books, gang)) for gang in gangs])
+    views = state.views
+    gangs = sorted(
+        (gang for gang in views.gangs() if not _is_lent(views, gang)), key=lambda g: g.key
+    )
+    return GangReport(scope or None, [_entry(gang, views.status(gang)) for gang in gangs])
 
 
-def _is_lent(books: Books, gang: Gang) -> bool:
+def _is_lent(views: Views, gang: Gang) -> bool:
     """Whether it is only a PodGroup that gives its size to pods with Muster's own key."""
-    borrower = books.gangs.get(gang.key._replace(dialect=Dialect.MUSTER))
+    borrower = views.gang(gang.key._replace(dialect=Dialect.MUSTER))
     if gang.members.all or borrower is None:
         return False
-    return books.gangs.pod_group_of(borrower) is gang.pod_group
+    return views.status(borrower).pod_group is gang.pod_group
 
 
-def _entry(gang: Gang, standing: Standing) -> GangEntry:
+def _entry(gang: Gang, status: GangStatus) -> GangEntry:
     members = gang.members
     reason, message = _cause(members)
     return GangEntry(
@@ -90,8 +87,8 @@ def _entry(gang: Gang, standing: Standing) -> GangEntry:
         gang.key.name,
         gang.key.dialect,
         sorted({pod.scheduler_name for pod in members.all.values()}),
-        _state(members, standing),
-        standing.minimum,
+        _state(members, status),
+        status.minimum,
         members=len(members.all),
         pending=len(members.pending) + members.count(Stage.GATED),
         bound=len(members.bound),
@@ -103,15 +100,15 @@ def _entry(gang: Gang, standing: Standing) -> GangEntry:
     )
 
 
-def _state(members: Members, standing: Standing) -> GangState:
+def _state(members: Members, status: GangStatus) -> GangState:
     if not members.bound:
         if members.pending or members.count(Stage.GATED):
             return GangState.WAITING
         return GangState.FINISHED if members.all else GangState.EMPTY
-    if standing.minimum is not None and not standing.quorate:
+    if status.minimum is not None and not status.quorate:
         return GangState.BELOW_QUORUM
     yet_to_run = len(members.bound) - members.running
-    started = members.running and standing.counted - yet_to_run >= (standing.minimum or 0)
+    started = members.running and status.counted - yet_to_run >= (status.minimum or 0)
     return GangState.RUNNING if started or not yet_to_run else GangState.STARTING
 
 

@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 import msgspec
 
 from muster.kube.dialects.settings import ADMITTED, PREFIX, invalid, read_settings
-from muster.kube.wire.common import Metadata, Quantities, Raw, Wire, read_resources
 from muster.kube.wire.nesting import shallow
 from muster.model import limits
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangKey, GangSpec, Membership, PodGroup, Progress
 from muster.model.resources import largest
+from muster.model.wire import Metadata, Quantities, Raw, Wire, read_resources
 
 Status: TypeAlias = dict[str, Any]
 

@@ -10,11 +10,11 @@ from typing import TypeVar
 from muster.kube.dialects import settings
 from muster.kube.dialects.adapter import Adapter, Report, placed_in, pods_in
 from muster.kube.dialects.scheduler_plugins import FINAL_PHASES, phase_after_start, status_with
-from muster.kube.wire.common import Metadata
 from muster.model import limits
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangSpec, MatchPolicy, Membership, PodGroup, Progress
+from muster.model.wire import Metadata
 
 T = TypeVar("T")
 

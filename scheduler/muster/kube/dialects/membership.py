@@ -8,11 +8,11 @@ from muster.kube.dialects.koordinator import Koordinator
 from muster.kube.dialects.scheduler_plugins import SchedulerPlugins
 from muster.kube.dialects.settings import POD_GROUP, gang_name, invalid, read_settings
 from muster.kube.dialects.volcano import Volcano, role_of
-from muster.kube.wire.common import Metadata
 from muster.model import limits
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangSpec, Membership
+from muster.model.wire import Metadata
 
 # In order of precedence, for a pod that has the keys of several.
 ADAPTERS: dict[Dialect, Adapter] = {

@@ -1,8 +1,8 @@
 """The coscheduling plugin of kubernetes-sigs/scheduler-plugins: `scheduling.x-k8s.io`."""
 
 from muster.kube.dialects.adapter import Adapter, Report, Status, pods_in
-from muster.kube.wire.common import Metadata, timestamp
 from muster.model.gangs import Dialect, GangSpec, Membership, PodGroup, Progress
+from muster.model.wire import Metadata, timestamp
 
 FINAL_PHASES = ("Finished", "Failed")
 

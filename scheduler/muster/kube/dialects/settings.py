@@ -8,13 +8,13 @@ from typing import Any
 
 import msgspec
 
-from muster.kube.wire.common import Metadata, seconds_of, timestamp
 from muster.model import limits
 from muster.model.causes import Cause, Reason
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError, quoted
 from muster.model.gangs import GangSpec, Mode
 from muster.model.placements import CARDS, PLACEMENT, TRACE_ID
+from muster.model.wire import Metadata, seconds_of, timestamp
 
 PREFIX = "muster.dev/"
 POD_GROUP = "muster.dev/pod-group"

@@ -21,10 +21,10 @@ from muster.kube.dialects.adapter import (
     put_condition,
 )
 from muster.kube.dialects.settings import admission_mark, read_admission, unsupported
-from muster.kube.wire.common import Metadata, timestamp
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangSpec, Membership, PodGroup, Progress
+from muster.model.wire import Metadata, timestamp
 
 _GROUP_NAME = "scheduling.k8s.io/group-name"
 _ROLE = "volcano.sh/task-spec"

@@ -5,9 +5,9 @@ from typing import Annotated, Generic, TypeAlias, TypeVar
 
 from msgspec import Meta, field
 
-from muster.kube.wire.common import Metadata, NodeSelector, Selector, Wire
 from muster.model.constraints import PodTerm, SpreadConstraint
 from muster.model.selectors import NodeTerm, Requirement
+from muster.model.wire import Metadata, NodeSelector, Selector, Wire
 
 R = TypeVar("R")
 P = TypeVar("P")

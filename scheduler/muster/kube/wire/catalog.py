@@ -2,8 +2,8 @@
 
 import msgspec
 
-from muster.kube.wire.common import Metadata, Raw, Wire
 from muster.model.catalog import Namespace, PriorityClass
+from muster.model.wire import Metadata, Raw, Wire
 
 
 class _Namespace(Wire, frozen=True):

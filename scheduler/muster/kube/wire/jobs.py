@@ -1,17 +1,18 @@
-"""Batch Jobs. The template is read only of those that are labelled with a queue."""
+"""Batch Jobs. The whole template is read only of those that are labelled with a queue."""
 
+import re
 from typing import Any
 
 import msgspec
 
-from muster.kube.dialects.settings import QUEUE, gang_name, invalid, read_admission
-from muster.kube.wire.common import Metadata, Quantities, Raw, Wire
+from muster.kube.dialects.settings import POD_GROUP, QUEUE, gang_name, invalid, read_admission
 from muster.kube.wire.pods import read_pod
 from muster.kube.wire.requests import Container, Requirements, effective_limits
-from muster.model.catalog import Job, Submission, Template
+from muster.model.catalog import Job, JobWorkload, Template
 from muster.model.causes import Cause
 from muster.model.errors import InputError, quoted
 from muster.model.quotas import scopes_of
+from muster.model.wire import Metadata, Quantities, Raw, Wire
 
 _ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 
@@ -32,6 +33,7 @@ class _Status(Wire, frozen=True):
     succeeded: int = 0
     failed: int = 0
     active: int = 0
+    failed_indexes: str = ""
     start_time: str | None = None
     conditions: tuple[_Condition, ...] = ()
 
@@ -55,33 +57,77 @@ class _PodSpec(Wire, frozen=True):
     priority_class_name: str = ""
 
 
+class _HeadSpec(Wire, frozen=True):
+    scheduler_name: str = ""
+
+
+class _HeadMetadata(Wire, frozen=True):
+    labels: dict[str, Any] | None = None
+    annotations: dict[str, Any] | None = None
+
+
+class _TemplateHead(Wire, frozen=True):
+    """The little of a template that is read for every Job."""
+
+    metadata: _HeadMetadata = _HeadMetadata()
+    spec: _HeadSpec = _HeadSpec()
+
+
 def read_job(raw: Raw) -> Job:
     wire = msgspec.json.decode(raw, type=_Job)
-    spec = wire.spec
-    at_once = (
-        spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
-    )
-    metadata = wire.metadata
-    return Job(metadata.key, metadata.uid, at_once, wire.status.succeeded, _submission(wire))
-
-
-def _submission(wire: _Job) -> Submission | None:
     metadata, spec, status = wire.metadata, wire.spec, wire.status
+    at_once = attainable = spec.parallelism
+    if spec.completions is not None:
+        at_once = min(at_once, spec.completions)
+        attainable = max(min(at_once, spec.completions - _count(status.failed_indexes)), 0)
     ended = any(each.type in _ENDINGS and each.status == "True" for each in status.conditions)
-    if QUEUE not in metadata.labels or ended or metadata.deletion_timestamp:
-        return None
+    finished = ended or metadata.deletion_timestamp is not None
+    gang, scheduler_name = _gang_of(spec.template)
+    return Job(
+        metadata.key,
+        metadata.uid,
+        at_once,
+        attainable,
+        status.succeeded,
+        metadata.created,
+        finished,
+        spec.suspend,
+        next((o.uid or o.name for o in metadata.owner_references if o.kind == "CronJob"), ""),
+        gang,
+        scheduler_name,
+        _workload(wire) if QUEUE in metadata.labels and not finished else None,
+    )
+
+
+def _count(indexes: str) -> int:
+    """How many there are in a list such as "1,3-5"."""
+    ranges = re.findall(r"([0-9]{1,10})(?:-([0-9]{1,10}))?", indexes)
+    return sum(max(int(last or first) - int(first), 0) + 1 for first, last in ranges)
+
+
+def _gang_of(template: msgspec.Raw) -> tuple[str, str]:
+    """The gang that a template names, and its scheduler. A bad template names neither."""
+    try:
+        head = msgspec.json.decode(template, type=_TemplateHead)
+    except msgspec.ValidationError:
+        return "", ""
+    keys = (head.metadata.labels or {}) | (head.metadata.annotations or {})
+    return str(keys.get(POD_GROUP, "")), head.spec.scheduler_name
+
+
+def _workload(wire: _Job) -> JobWorkload:
+    metadata, spec, status = wire.metadata, wire.spec, wire.status
     if spec.completions is None:  # A work queue starts no more pods once one has succeeded.
         expected = 0 if status.succeeded else spec.parallelism
     else:
-        expected = max(min(spec.parallelism, spec.completions - status.succeeded), 0)
+        owed = spec.completions - status.succeeded - _count(status.failed_indexes)
+        expected = max(min(spec.parallelism, owed), 0)
     queue, admitted_at = metadata.labels[QUEUE], read_admission(metadata)
     has_run = bool(status.start_time or status.active or status.succeeded or status.failed)
-    return Submission(
+    return JobWorkload(
         queue,
-        metadata.created,
         _template(wire, queue),
         expected,
-        suspended=spec.suspend,
         waits=spec.suspend and not has_run and admitted_at is None,
         admitted_at=admitted_at,
         # Once it is marked we write no more, and its versions need not count as changes.

@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from muster.kube.wire.common import Raw
 from muster.model import limits
+from muster.model.wire import Raw
 
 T = TypeVar("T")
 

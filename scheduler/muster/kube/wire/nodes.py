@@ -3,10 +3,10 @@
 import msgspec
 from msgspec.structs import replace
 
-from muster.kube.wire.common import Metadata, Quantities, Raw, Wire, read_resources
 from muster.kube.wire.inventory import INVENTORY, labelled_size, read_cards
 from muster.model.nodes import Node, Taint
 from muster.model.resources import GPU
+from muster.model.wire import Metadata, Quantities, Raw, Wire, read_resources
 
 
 class _Spec(Wire, frozen=True):

@@ -9,7 +9,6 @@ import msgspec
 
 from muster.kube.dialects.membership import read_membership
 from muster.kube.wire.affinity import Affinity, Spread
-from muster.kube.wire.common import Metadata, Quantities, Raw, Wire, equalities, seconds_of
 from muster.kube.wire.requests import (
     Container,
     ContainerStatus,
@@ -33,6 +32,7 @@ from muster.model.profiles import (
 )
 from muster.model.resources import GPU, PODS, Resources
 from muster.model.selectors import LabelSelector
+from muster.model.wire import Metadata, Quantities, Raw, Wire, equalities, seconds_of
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _MIRROR = "kubernetes.io/config.mirror"

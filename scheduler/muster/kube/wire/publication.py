@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from muster.kube.wire.common import Versioned, read_versioned
+from muster.model.wire import Versioned, read_versioned
 
 # The name is the same in every namespace, since RBAC can limit a cluster-wide list to one name but
 # not to a label. The ConfigMap has one key for each Lease.

@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 import msgspec
 
-from muster.kube.wire.common import Metadata, Quantities, Raw, Selector, Wire, read_milli
 from muster.model import limits
 from muster.model.catalog import DisruptionBudget
 from muster.model.errors import InputError
 from muster.model.queues import GPU_PARTS, Queue, format_quota
 from muster.model.resources import GPU, LARGEST_AMOUNT, Resources, from_milli
+from muster.model.wire import Metadata, Quantities, Raw, Selector, Wire, read_milli
 
 QUEUE_API = "muster.dev/v1"
 

@@ -2,9 +2,9 @@
 
 import msgspec
 
-from muster.kube.wire.common import Metadata, Quantities, Raw, Wire, read_resources
 from muster.model.quotas import ResourceQuota, resource_of
 from muster.model.selectors import LabelSelector, Requirement
+from muster.model.wire import Metadata, Quantities, Raw, Wire, read_resources
 
 
 class _Expression(Wire, frozen=True):

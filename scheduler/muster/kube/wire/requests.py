@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import field, structs
 
-from muster.kube.wire.common import Quantities, Wire, read_milli
 from muster.model.profiles import Geometry, requested_profiles
 from muster.model.resources import CPU, MEMORY, PODS, from_milli, largest, total
+from muster.model.wire import Quantities, Wire, read_milli
 
 
 class Requirements(Wire, frozen=True):

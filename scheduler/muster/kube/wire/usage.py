@@ -6,9 +6,9 @@ from typing import Annotated, TypeAlias
 import msgspec
 
 from muster.framework import Tenant
-from muster.kube.wire.common import Versioned, read_versioned
 from muster.model.queues import GPU_PARTS
 from muster.model.resources import CPU, GPU, Resources
+from muster.model.wire import Versioned, read_versioned
 
 History: TypeAlias = Mapping[Tenant, Mapping[str, float]]
 

@@ -1,1 +1,1 @@
-"""The cluster at a glance: one census, read by both the status page and the metrics."""
+"""The cluster at a glance: one overview, read by both the status page and the metrics."""

@@ -1,4 +1,4 @@
-"""A census as Prometheus gauges. However many queues there are, the series are bounded."""
+"""A overview as Prometheus gauges. However many queues there are, the series are bounded."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,8 @@ from muster.model.causes import Reason
 from muster.model.queues import GPU_MEMORY, GPU_PARTS
 from muster.model.resources import CPU, GPU, MEMORY
 from muster.runtime.status.cards import Tally
-from muster.runtime.status.census import IN_LINE, Census, QueueUse
+from muster.runtime.status.overview import Overview, QueueUse
+from muster.state.views import IN_LINE
 
 MOST_QUEUES = 100
 MOST_RESOURCES = 8  # Of one queue.
@@ -17,16 +18,16 @@ _ALWAYS = (GPU, GPU_MEMORY, CPU, MEMORY)
 _PER_UNIT = {GPU: GPU_PARTS, CPU: 1000}
 
 
-def gauges(census: Census) -> Iterator[GaugeMetricFamily]:
+def gauges(overview: Overview) -> Iterator[GaugeMetricFamily]:
     """Only the leader reports more than pending pods, so a sum over replicas is right."""
     yield GaugeMetricFamily(
-        "muster_pending_pods", "Our pods that have no node.", census.pending_pods
+        "muster_pending_pods", "Our pods that have no node.", overview.pending_pods
     )
-    if census.gpus is not None:
-        counts = {str(each): census.reasons.get(each, 0) for each in (*Reason, IN_LINE)}
+    if overview.gpus is not None:
+        counts = {str(each): overview.reasons.get(each, 0) for each in (*Reason, IN_LINE)}
         yield _by("reason", "muster_waiting_gangs", "Gangs, pods and Jobs that wait.", **counts)
-        yield from _of_gpus(census.gpus)
-        yield from _of_queues(census)
+        yield from _of_gpus(overview.gpus)
+        yield from _of_queues(overview)
 
 
 def resources_of(queue: QueueUse) -> list[str]:
@@ -59,7 +60,7 @@ def _of_gpus(gpus: Tally) -> Iterator[GaugeMetricFamily]:
     )
 
 
-def _of_queues(census: Census) -> Iterator[GaugeMetricFamily]:
+def _of_queues(overview: Overview) -> Iterator[GaugeMetricFamily]:
     def family(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
         return GaugeMetricFamily(f"muster_queue_{name}", meaning, labels=["queue", *labels])
 
@@ -69,10 +70,10 @@ def _of_queues(census: Census) -> Iterator[GaugeMetricFamily]:
     waiting = family("waiting_gangs", "What waits in a queue and in those below it.")
     longest = family("longest_wait_seconds", "The age of the oldest of those.")
     # An order that does not depend on the load, so that no series comes and goes with it.
-    shown = sorted(census.queues, key=lambda each: len(each.ancestors))[:MOST_QUEUES]
+    shown = sorted(overview.queues, key=lambda each: len(each.ancestors))[:MOST_QUEUES]
     for queue in shown:
         waiting.add_metric([queue.name], queue.waiting)
-        longest.add_metric([queue.name], max(census.at - (queue.waiting_since or census.at), 0))
+        longest.add_metric([queue.name], max(overview.at - (queue.waiting_since or overview.at), 0))
         for resource in resources_of(queue):
             labels, unit = [queue.name, resource], _PER_UNIT.get(resource, 1)
             used.add_metric(labels, queue.used.get(resource, 0) / unit)
@@ -80,7 +81,7 @@ def _of_queues(census: Census) -> Iterator[GaugeMetricFamily]:
                 if resource in amounts:
                     bound.add_metric(labels, amounts[resource] / unit)
     yield from (used, guarantee, limit, waiting, longest)
-    omitted = len(census.queues) - len(shown)
+    omitted = len(overview.queues) - len(shown)
     yield GaugeMetricFamily("muster_queues_omitted", "Queues that have no series.", omitted)
 
 

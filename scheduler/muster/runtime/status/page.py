@@ -11,7 +11,7 @@ from muster.model.errors import quoted
 from muster.runtime.answers import Handler, complaint, json_answer
 from muster.runtime.pace import Pace
 from muster.runtime.status import views
-from muster.runtime.status.census import CensusTaker
+from muster.runtime.status.overview import OverviewCache
 from muster.runtime.traces.tracer import Tracer
 from muster.state.state import State
 
@@ -35,9 +35,9 @@ _HEADERS = {
 
 
 class Page:
-    def __init__(self, state: State, census: CensusTaker, tracer: Tracer) -> None:
-        self._books = state.books
-        self._census = census
+    def __init__(self, state: State, overview: OverviewCache, tracer: Tracer) -> None:
+        self._state = state
+        self._cache = overview
         self._tracer = tracer
 
     def files(self) -> dict[str, Handler]:
@@ -60,23 +60,25 @@ class Page:
         }
 
     async def _overview(self, request: web.Request) -> web.Response:
-        return json_answer(await views.overview(await self._census.recent()))
+        return json_answer(await views.overview(await self._cache.recent()))
 
     async def _waiting(self, request: web.Request) -> web.Response:
         try:
             wanted = msgspec.convert(dict(request.query), views.Wanted, strict=False)
         except msgspec.ValidationError as error:
             return complaint(str(error), HTTPStatus.BAD_REQUEST)
-        return json_answer(await views.waiting(await self._census.recent(), self._books, wanted))
+        return json_answer(
+            await views.waiting(await self._cache.recent(), self._state.views, wanted)
+        )
 
     async def _map(self, request: web.Request) -> web.Response:
-        nodes = (await self._census.recent()).nodes
+        nodes = (await self._cache.recent()).nodes
         parts = [msgspec.json.encode(batch)[1:-1] async for batch in Pace().batches(nodes)]
         return json_answer(msgspec.Raw(b"[%b]" % b",".join(parts)))
 
     async def _node(self, request: web.Request) -> web.Response:
         name = request.query.get("name", "")
-        if row := self._books.ledger.row(name):
+        if row := self._state.views.row(name):
             return json_answer(views.node(row))
         return complaint(f"There is no node {quoted(name)}.", HTTPStatus.NOT_FOUND)
 

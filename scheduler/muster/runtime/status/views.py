@@ -12,11 +12,10 @@ from muster.model.queues import format_quota
 from muster.model.resources import CPU, MEMORY, format_amount, is_gpu
 from muster.runtime.pace import Pace
 from muster.runtime.status.cards import is_card
-from muster.runtime.status.census import Census, QueueUse, Waiter
 from muster.runtime.status.gauges import resources_of
+from muster.runtime.status.overview import Overview, QueueUse
 from muster.runtime.traces.record import CycleRecord, clipped
-from muster.state.books import Books
-from muster.state.quorum import standing_of
+from muster.state.views import Views, Waiter
 
 View: TypeAlias = dict[str, Any]
 
@@ -34,26 +33,26 @@ class Wanted(Struct, frozen=True):
     limit: Annotated[int, Meta(ge=1, le=MOST_WAITERS)] = 25
 
 
-async def overview(census: Census) -> View:
+async def overview(overview: Overview) -> View:
     queues: list[View] = []
-    async for batch in Pace().batches(census.queues):
+    async for batch in Pace().batches(overview.queues):
         queues += map(_queue, batch)
     return {
-        "at": census.at,
-        "nodes": len(census.nodes),
-        "gpus": census.gpus,
-        "pendingPods": census.pending_pods,
-        "reasons": {str(reason): count for reason, count in census.reasons.items()},
+        "at": overview.at,
+        "nodes": len(overview.nodes),
+        "gpus": overview.gpus,
+        "pendingPods": overview.pending_pods,
+        "reasons": {str(reason): count for reason, count in overview.reasons.items()},
         "queues": queues,
     }
 
 
-async def waiting(census: Census, books: Books, wanted: Wanted) -> View:
+async def waiting(overview: Overview, views: Views, wanted: Wanted) -> View:
     """Those that have waited longest, of all that match."""
-    queues = {wanted.queue, *books.ledger.accounts.tree.subtree(wanted.queue)}
+    queues = {wanted.queue, *views.accounts.tree.subtree(wanted.queue)}
     text, matches, pace = wanted.text.lower(), 0, Pace()
     oldest: list[Waiter] = []
-    async for batch in pace.batches(census.waiters):
+    async for batch in pace.batches(overview.waiters):
         if wanted.reason:
             batch = [each for each in batch if each.reason == wanted.reason]
         if wanted.queue:
@@ -66,7 +65,7 @@ async def waiting(census: Census, books: Books, wanted: Wanted) -> View:
             oldest = sorted(oldest, key=attrgetter("since"))[: wanted.limit]
     rows = []
     async for batch in pace.batches(heapq.nsmallest(wanted.limit, oldest, attrgetter("since"))):
-        rows += [_waiter(each, books, census.at) for each in batch]
+        rows += [_waiter(each, views, overview.at) for each in batch]
     return {"matches": matches, "rows": rows, "more": len(rows) < min(matches, MOST_WAITERS)}
 
 
@@ -124,14 +123,14 @@ def _queue(queue: QueueUse) -> View:
     }
 
 
-def _waiter(waiter: Waiter, books: Books, now: float) -> View:
-    gang = books.gangs.get(waiter.key) if waiter.kind == "Gang" else None
+def _waiter(waiter: Waiter, views: Views, now: float) -> View:
+    gang = views.gang(waiter.key) if waiter.kind == "Gang" else None
     return {
         "id": str(waiter.key),
         "kind": waiter.kind,
         "queue": clipped(waiter.queue),
         "pods": waiter.pods,
-        "quorum": standing_of(books, gang).minimum if gang else None,
+        "quorum": views.status(gang).minimum if gang else None,
         "seconds": max(now - waiter.since, 0),
         "reason": waiter.reason,
         "message": clipped(waiter.cause.message) if waiter.cause else "It waits for its turn.",

@@ -91,7 +91,7 @@ def adding_nodes(case: Case, most: int) -> Iterator[Lever]:
 
 def _rows(case: Case) -> list[NodeRow]:
     """If it must share a domain: those of the one that it is in, or else of the emptiest."""
-    rows, levels = list(case.books.ledger.rows), case.spec.required_topology
+    rows, levels = list(case.views.rows), case.spec.required_topology
     if not levels:
         return rows
     lead, domains = case.pods[0], defaultdict(list)

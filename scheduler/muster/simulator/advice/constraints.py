@@ -37,7 +37,7 @@ def is_open_to(pod: Pod, node: Node) -> bool:
 
 def relaxing(case: Case) -> Iterator[Lever]:
     kinds = list({pod.shape: pod for pod in case.pods}.values())
-    nodes = [row.node for row in case.books.ledger.rows]
+    nodes = [row.node for row in case.views.rows]
     if cordoned := [
         node.name
         for node in nodes

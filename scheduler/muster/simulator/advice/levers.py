@@ -5,13 +5,12 @@ from typing import TypeAlias, TypeVar
 
 from msgspec import Struct, structs
 
-from muster.framework import QueueUnit
 from muster.model.catalog import Entry, Job, Template
 from muster.model.gangs import GangSpec, PodGroup
 from muster.model.pods import Pod
 from muster.simulator.cluster_copy import ClusterCopy, Goal
-from muster.state.books import Books
 from muster.state.events import EntryUpdated, Event, PodGroupUpdated, PodUpdated
+from muster.state.views import Views
 
 E = TypeVar("E", bound=Entry)
 
@@ -51,27 +50,20 @@ class Case(Struct, frozen=True):
 
     copy: ClusterCopy
     goal: Goal
-    books: Books
+    views: Views
     pods: list[Pod]  # Those without a node, of its gang or its Job. A PodGroup may have none.
     group: PodGroup | None
     queue: str
 
     @property
     def job(self) -> Job | None:
-        ticket = self.books.units.tickets.get(self.goal.unit) if self.goal.unit else None
-        return ticket.source if ticket and isinstance(ticket.source, Job) else None
+        suspended = self.views.suspended.get(self.goal.unit) if self.goal.unit else None
+        return suspended.source if suspended and isinstance(suspended.source, Job) else None
 
     @property
     def spec(self) -> GangSpec:
         stated = self.pods[0].settings if self.pods else GangSpec()
         return self.group.spec.over(stated) if self.group else stated
-
-    @property
-    def units(self) -> list[QueueUnit]:
-        """Every Job and PodGroup that waits to be admitted, or has been."""
-        units = self.books.units
-        waiting = [each.unit for each in units.tickets.values()]
-        return [*waiting, *(each.unit for each in units.promises.values())]
 
     def edit_pods(self, change: Callable[[Pod], Pod]) -> Edit:
         """Changes its pods, and the template that a suspended Job is admitted by."""
@@ -86,10 +78,10 @@ class Case(Struct, frozen=True):
 
     def edit_template(self, change: Callable[[Template], Template]) -> Edit:
         def changed(job: Job) -> Job:
-            if not (job.submission and isinstance(job.submission.template, Template)):
+            if not (job.workload and isinstance(job.workload.template, Template)):
                 return job
-            submission = structs.replace(job.submission, template=change(job.submission.template))
-            return structs.replace(job, submission=submission)
+            workload = structs.replace(job.workload, template=change(job.workload.template))
+            return structs.replace(job, workload=workload)
 
         return edit_entry(Job, self.job.key, changed) if self.job else lambda objects: objects
 

@@ -10,7 +10,7 @@ from muster.model.gangs import GangSpec, PodGroup
 from muster.model.pods import Pod
 from muster.simulator.advice.levers import Case, Change, Lever, Move, counted, switch
 from muster.state.events import Event, PodGroupUpdated, PodUpdated
-from muster.state.quorum import Standing, standing_of
+from muster.state.views import GangStatus
 
 MOST_NEW_MEMBERS = 10_000
 _HIGHEST_USER_PRIORITY = 1_000_000_000
@@ -21,19 +21,19 @@ def completing(case: Case) -> Iterator[Lever]:
         text = f"Remove the scheduling gates of {counted(len(gated), 'pod')}"
         ungate = case.edit_pods(lambda pod: structs.replace(pod, gated=False))
         yield switch(Change("RemoveGates", text, tuple(gated)), ungate)
-    if standing := _standing(case):
-        yield from _sizing(case) if standing.minimum is None else _adding(case, standing)
+    if status := _status(case):
+        yield from _sizing(case) if status.minimum is None else _adding(case, status)
 
 
 def lowering_quorum(case: Case) -> Iterator[Lever]:
-    standing = _standing(case)
-    if standing and not standing.quorate:
-        minimum = standing.minimum or 0
+    status = _status(case)
+    if status and not status.quorate:
+        minimum = status.minimum or 0
     elif case.job and case.pods and case.pods[0].membership:
         minimum = case.pods[0].settings.min_member or len(case.pods)
     else:
         return
-    highest = min(minimum - 1, len(case.pods) + (standing.counted if standing else 0))
+    highest = min(minimum - 1, len(case.pods) + (status.counted if status else 0))
 
     def at(step: int) -> Move:
         size = highest + 1 - step
@@ -47,7 +47,7 @@ def lowering_quorum(case: Case) -> Iterator[Lever]:
 
 def raising_priority(case: Case) -> Iterator[Lever]:
     own = max((pod.priority for pod in case.pods), default=0)
-    classes = case.books.catalog.of(PriorityClass).values()
+    classes = case.views.catalog.of(PriorityClass).values()
     higher = sorted(
         (each for each in classes if own < each.value <= _HIGHEST_USER_PRIORITY),
         key=lambda each: (each.value, each.never_evicts),
@@ -72,11 +72,11 @@ def raising_priority(case: Case) -> Iterator[Lever]:
         yield Lever(at, len(higher), combines=False)
 
 
-def _standing(case: Case) -> Standing | None:
+def _status(case: Case) -> GangStatus | None:
     if case.job or not case.pods or not case.pods[0].membership:
         return None
-    gang = case.books.gangs.get(case.pods[0].gang_key)
-    return standing_of(case.books, gang) if gang else None
+    gang = case.views.gang_of(case.pods[0])
+    return case.views.status(gang) if gang else None
 
 
 def _sizing(case: Case) -> Iterator[Lever]:
@@ -93,10 +93,12 @@ def _sizing(case: Case) -> Iterator[Lever]:
         yield switch(change, case.state(GangSpec(min_member=size)))
 
 
-def _adding(case: Case, standing: Standing) -> Iterator[Lever]:
-    missing = Counter(standing.roles_needed) - Counter(pod.role for pod in case.pods)
+def _adding(case: Case, status: GangStatus) -> Iterator[Lever]:
+    quorum = status.to_place
+    roles = {} if quorum.by_owner else {k: v.min_pods for k, v in quorum.root.groups.items()}
+    missing = Counter(roles) - Counter(pod.role for pod in case.pods)
     commonest = Counter(pod.role for pod in case.pods).most_common(1)[0][0]
-    missing += Counter({commonest: standing.needed - len(case.pods) - missing.total()})
+    missing += Counter({commonest: status.needed - len(case.pods) - missing.total()})
     if not 0 < missing.total() <= MOST_NEW_MEMBERS:
         return
     likes = {pod.role: pod for pod in case.pods}

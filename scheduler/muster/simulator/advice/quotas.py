@@ -18,7 +18,7 @@ _STEPS = {CPU: 1000, MEMORY: 2**30, "ephemeral-storage": 2**30}
 
 def opening_queue(case: Case) -> Iterator[Lever]:
     namespace = case.pods[0].namespace if case.pods else case.goal.unit and case.goal.unit.namespace
-    name, tree = case.queue, case.books.ledger.accounts.tree
+    name, tree = case.queue, case.views.accounts.tree
     if name not in tree.queues:
         change = Change("CreateQueue", f"Create the Queue {name}", (name,))
         yield switch(change, lambda objects: [*objects, EntryUpdated(Queue(name))])
@@ -33,10 +33,10 @@ def opening_queue(case: Case) -> Iterator[Lever]:
 
 def raising_bounds(case: Case, waiting: Resources) -> Iterator[Lever]:
     """`waiting` is the most that all that waits could cost, and so the most that can be short."""
-    books, accounts = case.books, case.books.ledger.accounts
-    ticket = books.units.tickets.get(case.goal.unit) if case.goal.unit else None
-    costs = [books.ledger.card_sizes.most(pod.requests) for pod in case.pods]
-    asks = total([*costs, ticket.unit.resources if ticket else {}])
+    views, accounts = case.views, case.views.accounts
+    suspended = views.suspended.get(case.goal.unit) if case.goal.unit else None
+    costs = [views.most_cost(pod) for pod in case.pods]
+    asks = total([*costs, suspended.workload.unit.resources if suspended else {}])
     may_borrow = case.spec.preemptible is not False
     for ceiling in accounts.ceilings(case.queue, may_borrow=may_borrow):
         if ceiling.resource in asks and (short := ceiling.excess(waiting)):
@@ -45,12 +45,14 @@ def raising_bounds(case: Case, waiting: Resources) -> Iterator[Lever]:
         text = 'Let it borrow, by removing muster.dev/preemptible: "false"'
         move = Move((Change("AllowBorrowing", text),), case.state(GangSpec(preemptible=True)))
         yield Lever(lambda _: move, combines=False)
-    if ticket:
+    if suspended:
         wanted = total(
-            u.footprint.usage for u in case.units if u.namespace == ticket.unit.namespace
+            u.footprint.usage
+            for u in views.units()
+            if u.namespace == suspended.workload.unit.namespace
         )
-        for quota in books.quotas.get(ticket.unit.namespace, {}).values():
-            for name in sorted(quota.hard.keys() & ticket.unit.footprint.usage.keys()):
+        for quota in views.resource_quotas.get(suspended.workload.unit.namespace, {}).values():
+            for name in sorted(quota.hard.keys() & suspended.workload.unit.footprint.usage.keys()):
                 if (short := quota.used.get(name, 0) + wanted[name] - quota.hard[name]) > 0:
                     yield _raising_quota(quota, name, short)
 

@@ -15,7 +15,6 @@ from muster.simulator.advice import capacity, constraints, members, quotas
 from muster.simulator.advice.levers import Case, Change, Lever
 from muster.simulator.cluster_copy import ClusterCopy, Goal, is_unbound
 from muster.simulator.rehearsal import Eviction, OutOfTimeError, Rehearsal
-from muster.state.quorum import standing_of
 
 
 class Suggestion(Struct, frozen=True):
@@ -42,33 +41,32 @@ def suggest(copy: ClusterCopy, goal: Goal) -> Iterator[Suggestion]:
 
 
 def _case(copy: ClusterCopy, goal: Goal, as_it_is: Rehearsal) -> Case:
-    books, unbound = as_it_is.state.books, [pod for pod in copy.pods if is_unbound(pod)]
+    views, unbound = as_it_is.state.views, [pod for pod in copy.pods if is_unbound(pod)]
     gangs = {pod.gang_key for pod in unbound if pod.uid in goal.uids}
     pods = sorted((pod for pod in unbound if pod.gang_key in gangs), key=lambda pod: pod.name)
-    key = pods[0].gang_key if pods else goal.unit
-    gang = books.gangs.get(key) if key else None
-    group = books.gangs.pod_group_of(gang) if gang else None
-    if ticket := books.units.tickets.get(goal.unit) if goal.unit else None:
-        queue = ticket.unit.tenant
+    gang = views.gang_of(pods[0]) if pods else goal.unit and views.gang(goal.unit)
+    group = views.status(gang).pod_group if gang else None
+    if suspended := views.suspended.get(goal.unit) if goal.unit else None:
+        queue = suspended.workload.unit.tenant
     else:
         stated = (group and group.spec.queue) or pods[0].settings.queue
-        queue = stated or books.ledger.accounts.tree.assigned(pods[0].namespace)
-    return Case(copy, goal, books, pods, group, queue)
+        queue = views.accounts.tree.queue_for(stated, pods[0].namespace)
+    return Case(copy, goal, views, pods, group, queue)
 
 
 def _levers(case: Case) -> Iterator[Lever]:
     """In the order in which they are shown. A later one is let go sooner."""
-    books = case.books
+    views = case.views
     waiting = [pod for pod in case.copy.pods if is_unbound(pod)]
-    gang = books.gangs.get(case.pods[0].gang_key) if case.pods else None
-    needed = standing_of(books, gang).needed if gang else 0
+    gang = views.gang_of(case.pods[0]) if case.pods else None
+    needed = views.status(gang).needed if gang else 0
     if case.pods:
         waiting += case.pods[-1:] * min(max(needed - len(case.pods), 0), members.MOST_NEW_MEMBERS)
-    costs = [books.ledger.card_sizes.most(pod.requests) for pod in waiting]
+    costs = [views.most_cost(pod) for pod in waiting]
 
     yield from members.completing(case)
     yield from quotas.opening_queue(case)
-    yield from quotas.raising_bounds(case, total([*costs, *(u.resources for u in case.units)]))
+    yield from quotas.raising_bounds(case, total([*costs, *(u.resources for u in views.units())]))
     if case.pods:
         yield from constraints.relaxing(case)
         if gang is None:  # A suspended Job's, whose pods are all alike.

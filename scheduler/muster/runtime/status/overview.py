@@ -1,0 +1,125 @@
+"""Counts what waits, what each queue uses and who has each GPU, without holding up scheduling.
+
+An overview is made only when someone asks, in short turns between which the state moves on. Its
+parts may be a moment apart, so it is for people and graphs, and nothing is decided from it.
+"""
+
+from collections import Counter
+
+import anyio
+from msgspec import Struct
+
+from muster.framework import NodeRow
+from muster.model.resources import Resources
+from muster.runtime import clock
+from muster.runtime.pace import Pace
+from muster.runtime.status.cards import NodeUse, Tally, use_of
+from muster.state.state import State
+from muster.state.views import Waiter
+
+# However many people ask, an overview is reused for this long, and gets this share of our time.
+_LEAST_LIFE_SECONDS = 1.0
+_MOST_OF_OUR_TIME = 0.02
+
+
+class QueueUse(Struct, frozen=True):
+    """Its figures include those of the queues below it."""
+
+    name: str
+    ancestors: tuple[str, ...]  # From the top down.
+    used: Resources
+    guarantee: Resources
+    limit: Resources
+    waiting: int
+    waiting_since: float | None
+    problem: str
+
+
+class Overview(Struct, frozen=True):
+    at: float
+    leading: bool  # A standby knows no causes, so it counts only `pending_pods`.
+    pending_pods: int
+    waiters: list[Waiter] = []
+    reasons: dict[str, int] = {}
+    queues: list[QueueUse] = []  # Each before those below it.
+    nodes: list[NodeUse] = []  # By name.
+    gpus: Tally | None = None
+
+
+class OverviewCache:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._taking = anyio.Lock()
+        self._last: Overview | None = None
+        self._good_until = 0.0
+        self._uses: dict[str, tuple[NodeRow, NodeUse]] = {}  # A row is replaced, never changed.
+
+    async def recent(self) -> Overview:
+        async with self._taking:
+            last, leading = self._last, self._state.leading
+            if last is None or last.leading != leading or clock.now() >= self._good_until:
+                pace = Pace()
+                last = self._last = await (self._take(pace) if leading else self._stand_by(pace))
+                life = max(_LEAST_LIFE_SECONDS, pace.spent_seconds / _MOST_OF_OUR_TIME)
+                self._good_until = clock.now() + life
+            return last
+
+    async def _stand_by(self, pace: Pace) -> Overview:
+        return Overview(clock.now(), False, await self._pending_pods(pace))
+
+    async def _pending_pods(self, pace: Pace) -> int:
+        pending = 0
+        async for gangs in pace.batches(self._state.views.gangs()):
+            pending += sum(len(gang.members.pending) for gang in gangs)
+        return pending
+
+    async def _take(self, pace: Pace) -> Overview:
+        at, pending, waiters = clock.now(), await self._pending_pods(pace), []
+        for count, waiter in enumerate(self._state.views.waiters()):
+            waiters.append(waiter)
+            if not count % 64:
+                await pace.give_way()
+        reasons, counts = Counter[str](), Counter[str]()
+        since: dict[str, float] = {}
+        async for batch in pace.batches(waiters):
+            reasons.update([each.reason for each in batch])
+            counts.update([each.queue for each in batch])
+            for each in batch:
+                if each.since < since.setdefault(each.queue, each.since):
+                    since[each.queue] = each.since
+        queues = await self._queues(pace, counts, since)
+        return Overview(at, True, pending, waiters, reasons, queues, *await self._nodes(pace))
+
+    async def _queues(
+        self, pace: Pace, counts: Counter[str], since: dict[str, float]
+    ) -> list[QueueUse]:
+        accounts = self._state.views.accounts
+        tree, queues = accounts.tree, []
+        async for names in pace.batches(tree.queues):
+            for name in names:
+                below = tree.subtree(name)
+                use = QueueUse(
+                    name,
+                    ancestors=tuple(each.key for each in reversed(tree.path(name)[1:])),
+                    used=accounts.used(name),
+                    guarantee=tree.guarantee(name),
+                    limit=tree.queues[name].limit,
+                    waiting=sum(counts[each] for each in below),
+                    waiting_since=min((since[k] for k in below if k in since), default=None),
+                    problem=tree.problem(name) or "",
+                )
+                queues.append(use)
+        return sorted(queues, key=lambda each: (*each.ancestors, each.name))
+
+    async def _nodes(self, pace: Pace) -> tuple[list[NodeUse], Tally]:
+        uses: dict[str, tuple[NodeRow, NodeUse]] = {}
+        tally = Tally()
+        async for rows in pace.batches(self._state.views.rows):
+            for row in rows:
+                known = self._uses.pop(row.node.name, None)
+                if known is None or known[0] is not row:
+                    known = row, use_of(row)
+                uses[row.node.name] = known
+                tally.add(known[1])
+        self._uses = uses
+        return [uses[name][1] for name in sorted(uses)], tally

@@ -1,0 +1,240 @@
+"""Owns the usage that is assumed of admitted Jobs and PodGroups until their pods are counted.
+
+A ResourceQuota counts a pod once it exists, and a queue once it has a node or a hold. The assumed
+part is always worked out afresh from the live pods, so nothing is charged twice or leaks.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from muster.framework import Accounts, HoldKind
+from muster.framework.accounts import Credit
+from muster.model.catalog import Job
+from muster.model.gangs import Dialect, GangKey, PodGroup
+from muster.model.pods import Pod
+from muster.model.quotas import Footprint, Scopes, resource_of
+from muster.model.resources import LARGEST_AMOUNT, PODS, Resources, add_to, excess, times, total
+from muster.state.cache.holds import HoldCache
+from muster.state.cache.pods import PodCache
+from muster.state.queue.order import Workload
+from muster.state.quota.ledger import QuotaLedger
+from muster.state.timers import Timers
+
+K = TypeVar("K", bound=Hashable)
+
+ASSUMED_SECONDS = 60.0
+
+
+def key_of_job(job_key: str) -> GangKey:
+    """A Job's workload is known by the key that a plain pod of its name would have."""
+    namespace, _, name = job_key.partition("/")
+    return GangKey(namespace, name, Dialect.NONE)
+
+
+@dataclass(eq=False, slots=True)
+class AssumedUsage:
+    source: Job | PodGroup
+    workload: Workload
+    note: str = ""  # For the Job's Event.
+    until: float = 0.0  # Pods that have not come by then are no longer expected.
+    pods: set[str] = field(default_factory=set)  # The live ones, by UID.
+    uncharged: Resources = field(default_factory=dict)  # What its queue does not count yet.
+    # In the names of ResourceQuota: the part whose pods are expected, and whose pods exist.
+    expected: Resources = field(default_factory=dict)
+    created: Resources = field(default_factory=dict)
+
+
+class _Sums(dict[str, dict[K, dict[str, int]]], Generic[K]):
+    """Running totals under two keys, with no empty entries."""
+
+    def post(self, name: str, key: K, amounts: Resources, sign: int) -> None:
+        sums = self.setdefault(name, {})
+        add_to(sums.setdefault(key, {}), amounts, sign)
+        if not sums[key]:
+            del sums[key]
+        if not sums:
+            del self[name]
+
+
+class AssumedUsages:
+    def __init__(self, pods: PodCache, holds: HoldCache, quota: QuotaLedger) -> None:
+        self.by_key: dict[GangKey, AssumedUsage] = {}
+        self._pods = pods
+        self._holds = holds
+        self._quota = quota
+        self._expiries: Timers[GangKey] = Timers()
+        self._expecting: dict[GangKey, AssumedUsage] = {}
+        self._outdated: dict[AssumedUsage, None] = {}
+        self._by_priority: _Sums[int] = _Sums()  # These two are first by queue.
+        self._by_namespace: _Sums[str] = _Sums()
+        self._expected: _Sums[Scopes] = _Sums()  # These two are first by namespace.
+        self._created: _Sums[Scopes] = _Sums()
+
+    @property
+    def next_deadline(self) -> float:
+        return self._expiries.earliest
+
+    def put(self, source: Job | PodGroup, workload: Workload, note: str = "") -> AssumedUsage:
+        usage = self.by_key.setdefault(workload.key, AssumedUsage(source, workload, note))
+        usage.source = source
+        if workload.unit != usage.workload.unit:
+            self._post(usage, -1)
+            self._quota.note_freed(usage.workload.unit.tenant)
+            usage.workload = workload
+            self._post(usage, 1)
+        self._outdated[usage] = None
+        return usage
+
+    def remove(self, key: GangKey) -> None:
+        if usage := self.by_key.pop(key, None):
+            self._post(usage, -1)
+            self._outdated.pop(usage, None)
+            self._expecting.pop(key, None)
+            self._expiries.set(key)
+            self._quota.note_freed(usage.workload.unit.tenant)
+
+    def expect_until(self, usage: AssumedUsage, until: float) -> None:
+        key, now = usage.workload.key, self._quota.now
+        usage.until = min(until, now + ASSUMED_SECONDS)
+        self._outdated[usage] = None
+        if now < usage.until:
+            self._expiries.set(key, usage.until)
+            self._expecting[key] = usage
+        else:
+            self._expiries.set(key)
+            if self._expecting.pop(key, None):
+                self._quota.note_freed(usage.workload.unit.tenant)
+
+    def take_expired(self) -> list[AssumedUsage]:
+        expired = [self.by_key[key] for key in self._expiries.take_due(self._quota.now)]
+        for usage in expired:
+            self.expect_until(usage, self._quota.now)
+        return expired
+
+    def of_pod(self, pod: Pod) -> AssumedUsage | None:
+        if pod.owners and pod.owners[0].kind == "Job":
+            usage = self.by_key.get(GangKey(pod.namespace, pod.owners[0].name, Dialect.NONE))
+            if usage and usage.source.uid == pod.owner_uid:
+                return usage
+        if pod.membership and pod.membership.dialect in (Dialect.VOLCANO, Dialect.MUSTER):
+            return self.by_key.get(GangKey(pod.namespace, pod.membership.name, Dialect.VOLCANO))
+        return None
+
+    def note_pod(self, pod: Pod, *, exists: bool) -> None:
+        """Call this too when a pod's holds change, since its queue counts those."""
+        if usage := self.of_pod(pod):
+            self._outdated[usage] = None
+            if exists and not pod.finished and not pod.terminating:
+                usage.pods.add(pod.uid)
+            elif pod.uid in usage.pods:
+                usage.pods.remove(pod.uid)
+                # A Job replaces its pods. Whether a PodGroup's owner will, nobody knows.
+                replaces = isinstance(usage.source, Job)
+                self.expect_until(usage, self._quota.now + ASSUMED_SECONDS * replaces)
+
+    def recount(self) -> None:
+        outdated, self._outdated = self._outdated, {}
+        for usage in outdated:
+            uncharged, foreseen = usage.uncharged, total([usage.expected, usage.created])
+            self._post(usage, -1)
+            self._count(usage)
+            self._post(usage, 1)
+            still_foreseen = total([usage.expected, usage.created])
+            if excess(uncharged, usage.uncharged) or excess(foreseen, still_foreseen):
+                self._quota.note_freed(usage.workload.unit.tenant)
+            over = self._quota.now >= usage.until and not usage.uncharged
+            if over and isinstance(usage.source, PodGroup):
+                self.remove(usage.workload.key)
+
+    def against_job(self, workload: Workload) -> Iterator[Credit]:
+        """Admitting a Job cannot be taken back, so all that is assumed counts against it."""
+        unit, tree = workload.unit, self._quota.tree
+        for queue in tree.subtree(tree.root(unit.tenant)) if self._by_priority else ():
+            for priority, cost in self._by_priority.get(queue, {}).items():
+                # Its pods would be placed before those of a lower priority, or would evict them.
+                if not (unit.may_evict and queue == unit.tenant and priority < unit.priority):
+                    yield queue, cost, -1
+
+    def against_gang(self, workload: Workload) -> Iterator[Credit]:
+        """Only while pods are expected. After that they are gangs, and take their own turns."""
+        for usage in self._expecting.values():
+            other = usage.workload
+            if other.tenant.queue != workload.tenant.queue or other.rank < workload.rank:
+                yield other.tenant.queue, usage.uncharged, -1
+
+    def footprints(self, namespace: str) -> tuple[tuple[Footprint, ...], ...]:
+        """Those of a namespace's pods that are expected, and of those that have been created."""
+        return tuple(
+            tuple(Footprint(usage, scopes) for scopes, usage in sums.get(namespace, {}).items())
+            for sums in (self._expected, self._created)
+        )
+
+    def uncharged(self, queues: Iterable[str], namespace: str | None) -> Resources:
+        if namespace is None:
+            return total(cost for q in queues for cost in self._by_priority.get(q, {}).values())
+        return total(self._by_namespace.get(q, {}).get(namespace, {}) for q in queues)
+
+    def _count(self, usage: AssumedUsage) -> None:
+        unit, least = usage.workload.unit, self._quota.costs.least
+        pods = [pod for uid in usage.pods if (pod := self._pods.get(uid))]
+        placed, unplaced = list[Pod](), list[Pod]()
+        for pod in pods:
+            (placed if pod.node or self._holds.get(pod.uid) else unplaced).append(pod)
+        for key in {pod.gang_key for pod in pods if pod.membership}:
+            holds = self._holds.of(key, HoldKind.PLACEHOLDER, HoldKind.REPLACEMENT)
+            placed += (hold.pod for hold in holds)
+        expecting = self._quota.now < usage.until
+        usage.uncharged = excess(unit.resources, least(_requests(placed)))
+        if not expecting:
+            absent = excess(usage.uncharged, least(_requests(unplaced)))
+            usage.uncharged = excess(usage.uncharged, absent)
+        whole = total([unit.footprint.usage, unit.spot_usage])
+        usage.created = _share(whole, _requests(pods))
+        usage.expected = excess(whole, usage.created) if expecting else {}
+
+    def _post(self, usage: AssumedUsage, sign: int) -> None:
+        unit = usage.workload.unit
+        self._by_priority.post(unit.tenant, unit.priority, usage.uncharged, sign)
+        self._by_namespace.post(unit.tenant, unit.namespace, usage.uncharged, sign)
+        self._expected.post(unit.namespace, unit.footprint.scopes, usage.expected, sign)
+        self._created.post(unit.namespace, unit.footprint.scopes, usage.created, sign)
+        self._quota.note_share_moved(unit.tenant)
+
+
+class AccountsWithAssumed(Accounts):
+    """Shares as if admitted Jobs ran already, or one tenant would get all freed quota."""
+
+    def __init__(self, quota: QuotaLedger, assumed: AssumedUsages) -> None:
+        self._quota = quota
+        self._assumed = assumed
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._quota, name)
+
+    def dominant_share(self, queues: Iterable[str], namespace: str | None = None) -> float:
+        names = list(queues)
+        # What no node offers yet only breaks ties. Present use is half of a share.
+        shares = (
+            amount / 2 / ((name != PODS and self.capacity.get(name)) or LARGEST_AMOUNT)
+            for name, amount in self._assumed.uncharged(names, namespace).items()
+        )
+        return self._quota.dominant_share(names, namespace) + max(shares, default=0.0)
+
+
+def _requests(pods: list[Pod]) -> Resources:
+    shapes = Counter(pod.shape for pod in pods)
+    return total(times(dict(shape.requests), count) for shape, count in shapes.items())
+
+
+def _share(usage: Resources, requests: Resources) -> Resources:
+    """The part of a unit's usage that pods with these requests make up. Limits go in proportion."""
+    share = {}
+    for name, amount in usage.items():
+        resource = resource_of(name)
+        whole = usage.get(f"requests.{resource}")
+        if whole is None:
+            resource, whole = PODS, usage[PODS]
+        share[name] = amount * min(requests.get(resource, 0), whole) // whole
+    return share

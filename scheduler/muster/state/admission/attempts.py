@@ -1,0 +1,127 @@
+"""Hands an admitted gang group to a cycle, with all that the cycle may use. Nothing is changed."""
+
+from msgspec import Struct
+
+from muster.framework import BindContext, Hold, HoldKind, SchedulingContext, Snapshot
+from muster.framework.accounts import Accounts
+from muster.framework.victims import Occupancy
+from muster.model.gangs import GangKey, Mode
+from muster.model.pods import Pod
+from muster.state.admission.demands import Admitted
+from muster.state.admission.waiting_gangs import AdmittedGroup
+from muster.state.cache.holds import HoldCache
+from muster.state.gangs.cache import GangCache
+from muster.state.gangs.gang import Gang
+from muster.state.gangs.phases import HalfBound
+from muster.state.gangs.status import GangStatus
+from muster.state.queue.displacement import Displacement
+from muster.state.queue.order import Workload
+
+
+class Attempt(Struct, frozen=True):
+    """The one plan that is open. The state does not change until it is closed."""
+
+    workload: Workload  # Of the gang whose turn it is.
+    queued_at: float
+    periodic: bool  # Nothing but the periodic retry had it tried.
+    gangs: dict[Gang, Admitted]
+    own_holds: list[Hold]
+    displaceable: list[Hold]
+    backfillable: list[Hold]
+    context: SchedulingContext
+
+    @property
+    def gang(self) -> GangKey:
+        return self.workload.key
+
+    @property
+    def locks_pod_group(self) -> bool:
+        groups = (each.status.pod_group for each in self.gangs.values())
+        return any(group and group.needs_lock for group in groups)
+
+
+class Attempts:
+    def __init__(
+        self,
+        holds: HoldCache,
+        accounts: Accounts,
+        gangs: GangCache,
+        displacement: Displacement,
+        max_hold_seconds: float,
+    ) -> None:
+        self._holds = holds
+        self._accounts = accounts
+        self._gangs = gangs
+        self._displacement = displacement
+        self._max_hold_seconds = max_hold_seconds
+
+    def open(
+        self,
+        group: AdmittedGroup,
+        snapshot: Snapshot,
+        occupancy: Occupancy,
+        preparing: tuple[BindContext, ...],
+    ) -> Attempt:
+        (workload, queued_at, periodic), gangs, own, others = group
+        now, wait = self._accounts.now, next(iter(gangs)).wait
+        yielding = {*(gang.key for gang in gangs), *(hold.owner for hold in others)}
+        backfillable = self._backfillable(gangs, yielding)
+        excluded = (each for gang in gangs for each in gang.phase.excluded_nodes.items())
+        context = SchedulingContext(
+            tuple(each.demand for each in gangs.values()),
+            self._with_nominees(gangs, snapshot.without(_places(own))),
+            now,
+            self._accounts,
+            occupancy,
+            self._max_hold_seconds,
+            backfill=_places(backfillable),
+            displaceable=_places(others),
+            excluded_nodes=frozenset(node for node, until in excluded if now < until),
+            holds_partial=all(_holds_partial(g, each.status, now) for g, each in gangs.items()),
+            preparing=preparing,
+            waiting_since=wait.since or now,
+            evict_after=wait.evict_after,
+            reserve_after=wait.reserve_after,
+            stalls=wait.stalls,
+        )
+        if reservations := self._holds.reservations:
+            firm = [
+                hold
+                for owner, table in self._holds.by_owner(HoldKind.RESERVATION).items()
+                if owner not in yielding
+                for hold in table.values()
+            ]
+            context.reservation = next(filter(None, (reservations.get(g.key) for g in gangs)), None)
+            context.reserved_nodes = {hold.node: hold.owner for hold in firm}
+            tenants = ((hold.pod.queue, hold.owner.namespace) for hold in firm)
+            context.may_reserve = workload.tenant not in tenants
+        return Attempt(workload, queued_at, periodic, gangs, own, others, backfillable, context)
+
+    def _backfillable(self, gangs: dict[Gang, Admitted], excluded: set[GangKey]) -> list[Hold]:
+        demands = [each.demand for each in gangs.values()] if self._holds.reservations else []
+        if any(each.min_resources or not each.preemptible for each in demands):
+            return []
+        ends = [pod.ends for demand in demands for pod in demand.pods]
+        if not ends or None in ends:
+            return []
+        return self._displacement.backfillable(max(filter(None, ends)), excluded)
+
+    def _with_nominees(self, gangs: dict[Gang, Admitted], snapshot: Snapshot) -> Snapshot:
+        """Nominated gangs go first after a restart. None may take the nodes cleared for another."""
+        own = {pod.nominated for gang in gangs for pod in gang.members.pending.values()} - {""}
+        for gang in self._gangs if own else ():
+            for pod in () if gang.wait.since else gang.members.pending.values():
+                if pod.nominated not in own and (at := snapshot.locate(pod.nominated)) is not None:
+                    hold = Hold(gang.key, HoldKind.BINDING, pod, pod.nominated, 0, (0, (), 0))
+                    snapshot = snapshot.with_rows({at: snapshot.row(at).with_pod(pod, hold)})
+        return snapshot
+
+
+def _places(holds: list[Hold]) -> tuple[tuple[Pod, str], ...]:
+    return tuple((hold.pod, hold.node) for hold in holds)
+
+
+def _holds_partial(gang: Gang, status: GangStatus, now: float) -> bool:
+    """Whether a gang keeps the places that it finds while it waits for the rest."""
+    urgent = isinstance(gang.phase, HalfBound) or gang.has_lost_members(status.counted)
+    return now >= gang.wait.hold_after and (urgent or status.spec.mode is Mode.NON_STRICT)

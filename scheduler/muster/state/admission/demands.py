@@ -1,0 +1,119 @@
+"""Turns an admitted gang into its `Demand`: the quorum, and the members that its queue can add."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import product
+
+from msgspec import Struct, structs
+
+from muster.framework import Ceiling, Demand, QueueUnit, Status
+from muster.model.causes import Cause
+from muster.model.constraints import Shape
+from muster.model.pods import Pod
+from muster.model.profiles import memory_of, requested_profiles
+from muster.model.queues import GPU_MEMORY, GPU_PARTS
+from muster.model.resources import GPU, total
+from muster.model.selectors import NodeTerm
+from muster.state.admission.units import Request
+from muster.state.gangs.gang import Gang
+from muster.state.gangs.status import GangStatus
+from muster.state.queue.order import Workload
+from muster.state.quota.ledger import QuotaLedger
+
+
+class Admitted(Struct, frozen=True):
+    status: GangStatus
+    workload: Workload
+    demand: Demand
+    left_out: list[Pod]  # Members above the quorum for which the queue has no room.
+    left_out_cause: Cause | None
+
+
+def admit(
+    gang: Gang,
+    status: GangStatus,
+    request: Request,
+    workload: Workload,
+    behind_others: QueueUnit,
+    quota: QuotaLedger,
+    ask: Callable[[QueueUnit], Status],
+) -> Admitted:
+    """`behind_others` is the workload's unit with others' quota counted. `ask` runs the filters."""
+    unit, costs, lead = workload.unit, quota.costs, gang.members.lead
+    assert lead is not None
+    quorum, spot, why = request.quorum, request.spot, None
+    over, card_gb = list[Ceiling](), (0.0, math.inf)
+    borrows = unit.preemptible
+    if ceilings := quota.ceilings(unit.tenant, may_borrow=borrows, credits=unit.credits):
+        over = [each for each in ceilings if each.excess(unit.resources)]
+        cost = total(costs.most(pod.requests) for pod in quorum)
+        if any(each.excess(cost) for each in ceilings):
+            card_gb = _affordable_cards(quorum, ceilings)
+        ceilings = quota.ceilings(unit.tenant, may_borrow=borrows, credits=behind_others.credits)
+        for count, pod in enumerate(spot):
+            cost = total([cost, costs.most(pod.requests)])
+            if ceiling := next((each for each in ceilings if each.excess(cost)), None):
+                spot, why = spot[:count], ceiling.cause(cost)
+                break
+    if spot:
+        above = structs.replace(behind_others, spot_resources=costs.least_for(spot))
+        if why_not := ask(above.spot_unit()).as_cause():
+            spot, why = [], why_not
+    spec, group = status.spec, status.pod_group
+
+    def as_planned(pod: Pod) -> Pod:
+        runtime = pod.runtime(group.spec if group else None)
+        return structs.replace(
+            pod,
+            queue=unit.tenant,
+            priority=unit.priority,
+            protected=not unit.preemptible,
+            ends=None if runtime is None else quota.now + runtime,
+            shape=pod.shape if spec.nodes is None else _narrowed(pod.shape, spec.nodes),
+        )
+
+    demand = Demand(
+        gang.key,
+        tuple(map(as_planned, (*quorum, *spot))),
+        status.needed,
+        as_planned(lead),
+        status.to_place,
+        request.min_resources,
+        started=gang.started or bool(gang.members.bound),
+        cost=unit.resources,
+        credits=unit.credits,
+        over=tuple(over),
+        card_gb=card_gb,
+        preemptible=unit.preemptible,
+        required_topology=spec.required_topology or (),
+        preferred_topology=spec.preferred_topology or (),
+        bound_to=tuple(pod.node for pod in gang.members.bound.values()),
+    )
+    return Admitted(status, workload, demand, request.spot[len(spot) :], why)
+
+
+@lru_cache(maxsize=256)
+def _narrowed(shape: Shape, terms: tuple[NodeTerm, ...]) -> Shape:
+    """A node must match one of the pod's own terms, and one of its PodGroup's."""
+    if shape.required_nodes is not None:
+        terms = tuple(
+            NodeTerm(a.match_expressions + b.match_expressions, a.match_fields + b.match_fields)
+            for a, b in product(shape.required_nodes, terms)
+            if NodeTerm() not in (a, b)
+        )
+    return structs.replace(shape, required_nodes=terms)
+
+
+def _affordable_cards(pods: list[Pod], ceilings: list[Ceiling]) -> tuple[float, float]:
+    """A slice costs more of a GPU on a smaller card, and a whole card more memory on a larger."""
+    requests = total(pod.requests for pod in pods)
+    memory, whole = memory_of(requested_profiles(requests)), requests.get(GPU, 0)
+    smallest, biggest = 0.0, math.inf
+    for each in ceilings:
+        left = each.bound - each.used
+        if each.resource == GPU and memory and (left := left - whole * GPU_PARTS) > 0:
+            smallest = max(smallest, memory * GPU_PARTS / left)
+        elif each.resource == GPU_MEMORY and whole and left > memory:
+            biggest = min(biggest, (left - memory) / whole)
+    return smallest, biggest

@@ -1,0 +1,157 @@
+"""What a gang is told, and what wakes it, once a cycle has left some or all of it unplaced."""
+
+import math
+
+from msgspec import structs
+
+from muster.framework import Demand, HoldKind, Plan, Refusal
+from muster.model.causes import Cause, Reason
+from muster.model.gangs import GangKey
+from muster.model.resources import Resources
+from muster.state.admission.attempts import Attempt
+from muster.state.admission.pipeline import ROOM_IN_QUEUE
+from muster.state.cache.holds import WAITING, HoldCache
+from muster.state.gangs.cache import GangCache
+from muster.state.gangs.gang import Gang
+from muster.state.gangs.groups import GangGroups
+from muster.state.queue.displacement import Displacement
+from muster.state.queue.hints import RoomHints, Shortage, copies
+from muster.state.queue.scheduling_queue import SchedulingQueue
+from muster.state.quota.ledger import QuotaLedger
+
+
+class Parking:
+    def __init__(
+        self,
+        holds: HoldCache,
+        quota: QuotaLedger,
+        gangs: GangCache,
+        groups: GangGroups,
+        queue: SchedulingQueue,
+        displacement: Displacement,
+        hints: RoomHints,
+    ) -> None:
+        self._holds = holds
+        self._quota = quota
+        self._gangs = gangs
+        self._groups = groups
+        self._queue = queue
+        self._displacement = displacement
+        self._hints = hints
+        # The queue and the cost of each gang under a limit whose pods say `Unschedulable`.
+        self._shown_to_autoscalers: dict[GangKey, tuple[str, Resources]] = {}
+
+    def park(self, attempt: Attempt, outcome: Plan | Refusal, now: float) -> None:
+        """Let the gangs of an attempt wait, except those that could start without the others."""
+        refusal = outcome.rest if isinstance(outcome, Plan) else outcome
+        quorate = isinstance(outcome, Plan) and outcome.complete
+        first = next(iter(attempt.gangs))
+        if isinstance(outcome, Plan) and outcome.reservation and self._has_gained_rights(attempt):
+            self._gangs.activate(first)
+        for gang, admitted in attempt.gangs.items():
+            self._gangs.touch(gang)
+            gang.end_cycle(now, refused=not (quorate or attempt.context.holds_partial))
+            gang.leave_out(admitted.left_out, admitted.left_out_cause)
+            if gang is not first and refusal and not gang.plan and self._stands_alone(gang, first):
+                continue
+            own = refusal and structs.replace(refusal, signature=_signature(attempt, refusal))
+            own = own and self._within_limit(gang, admitted.demand, own)
+            if why := admitted.left_out_cause:
+                own = own or Refusal(why)
+                own = structs.replace(own, wake_on=own.wake_on | ROOM_IN_QUEUE, signature=None)
+            if own is None:
+                self._queue.remove(gang.key)
+                continue
+            gang.wait_for(own.cause)
+            gang.pause(own.evict_after, own.reserve_after, stalled=own.stalled)
+            if gang.plan and (own.retry_at <= now or self._might_evict(admitted.demand)):
+                self._gangs.activate(gang)  # Its other members are tried once these are bound.
+            workload = structs.replace(
+                admitted.workload, unit=structs.replace(admitted.workload.unit, credits=())
+            )
+            hint = None
+            # With a signature, no predicate looks beyond one node, so only a freed node can help.
+            if refusal and refusal.signature is not None and own.cause is refusal.cause and not why:
+                hint = self._hints.for_shortage(workload, self._shortage(attempt, refusal, quorate))
+            self._queue.park(workload, own, now, hint)
+
+    def review(self, gang: Gang) -> None:
+        cause = gang.wait.cause
+        if gang.key in self._shown_to_autoscalers and not (
+            cause and cause.reason is Reason.UNSCHEDULABLE
+        ):
+            self._quota.note_freed(self._shown_to_autoscalers.pop(gang.key)[0])
+
+    def _has_gained_rights(self, attempt: Attempt) -> bool:
+        """The first reservation to have a place free may displace more than it could before."""
+        keys = {gang.key for gang in attempt.gangs}
+        before = {hold.owner for hold in attempt.displaceable}
+        now = self._displacement.displaceable_by(attempt.workload, keys)
+        return any(hold.owner not in before for hold in now)
+
+    def _stands_alone(self, gang: Gang, first: Gang) -> bool:
+        if self._groups.names(gang, first) and not gang.started:
+            return False
+        its_group = self._groups.pre_filter(gang, self._quota.now)
+        return isinstance(its_group, Cause) or first not in its_group
+
+    def _might_evict(self, demand: Demand) -> bool:
+        outranks = self._quota.has_priority_below(demand.queue, demand.priority)
+        return outranks or bool(self._quota.tree.guaranteed)
+
+    def _shortage(self, attempt: Attempt, refusal: Refusal, quorate: bool) -> Shortage:
+        context, keys = attempt.context, {gang.key for gang in attempt.gangs}
+        shapes = {pod.shape.requests: pod.requests for d in context.demands for pod in d.pods}
+        held = {hold.node for key in keys for hold in self._holds.of(key, *WAITING)}
+        demand, members = context.demands[0], 1
+        alike = len({(pod.shape, pod.role) for pod in demand.pods}) == len(context.demands) == 1
+        # Any one place is of use to a gang that holds what it finds, or has its quorum.
+        if alike and not (held or quorate or context.holds_partial):
+            usable = context.snapshot.without(places := context.displaceable + context.backfill)
+            rows = (usable.row(usable.table.index[name]) for name in {name for _, name in places})
+            more = sum(copies(row, demand.pods[0].requests) for row in rows)
+            members = max(demand.needed - refusal.found - more, 1)
+        span = _runtime_span(attempt)
+        runtime = None if span is None else math.floor(2 ** (span - 1))
+        return Shortage(
+            [*shapes.values()], members, keys, runtime, refusal.awaits_reservation, held
+        )
+
+    def _within_limit(self, gang: Gang, demand: Demand, refusal: Refusal) -> Refusal:
+        """Autoscalers buy nodes for every Unschedulable pod, so only what fits the limit is."""
+        quota, holds = self._quota, self._holds
+        if refusal.cause.reason is not Reason.UNSCHEDULABLE or not quota.ceilings(demand.queue):
+            return refusal
+        ahead = [
+            (queue, cost, -1)
+            for key, (queue, cost) in self._shown_to_autoscalers.items()
+            if key != gang.key and key not in holds.reservations
+        ]
+        own = holds.of(gang.key, HoldKind.PARTIAL, HoldKind.RESERVATION, HoldKind.BINDING)
+        for ceiling in () if own else quota.exceeded(demand.queue, demand.cost, credits=ahead):
+            cause = ceiling.cause(demand.cost)
+            message = f"{cause.message} That counts the gangs ahead of it that wait for nodes."
+            cause = Cause(cause.reason, message, f"{cause.topic} ahead")
+            return structs.replace(refusal, cause=cause, wake_on=refusal.wake_on | ROOM_IN_QUEUE)
+        unplaced = [pod for pod in demand.pods if not (gang.plan and holds.get(pod.uid))]
+        self._shown_to_autoscalers[gang.key] = demand.queue, quota.costs.least_for(unplaced)
+        return refusal
+
+
+def _signature(attempt: Attempt, refusal: Refusal) -> object:
+    """Adds what the state knows to what the cycle found that the gang asks for."""
+    context, demand = attempt.context, attempt.context.demands[0]
+    unique = context.holds_partial or context.excluded_nodes or attempt.own_holds
+    if refusal.signature is None or unique or len(attempt.gangs) > 1:
+        return None
+    gaps = frozenset(hold.owner for hold in attempt.backfillable)
+    rights = demand.lead.never_evicts, demand.preemptible, refusal.awaits_reservation
+    return refusal.signature, rights, _runtime_span(attempt), gaps
+
+
+def _runtime_span(attempt: Attempt) -> int | None:
+    """Gangs whose run times are within a factor of two can mostly backfill the same gaps."""
+    ends = [pod.ends for demand in attempt.context.demands for pod in demand.pods]
+    if not ends or None in ends:
+        return None
+    return math.ceil(math.log2(max(max(filter(None, ends)) - attempt.context.now, 1)))

@@ -1,0 +1,242 @@
+"""Owns the workloads that have no pods yet: suspended Jobs, and Volcano's pending PodGroups.
+
+Admitting one needs no cycle. The Job is resumed, or the PodGroup marked, and its usage is assumed.
+"""
+
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from muster.framework import Catalog, Change, Code, QueuedGang, QueueUnit, Status, Tenant
+from muster.framework.guard import PluginError
+from muster.model.catalog import Job, PriorityClass, Template
+from muster.model.causes import Cause, Reason
+from muster.model.gangs import GangKey, PodGroup
+from muster.state.admission import units
+from muster.state.admission.assumed import ASSUMED_SECONDS, AssumedUsages, key_of_job
+from muster.state.admission.pipeline import Pipeline
+from muster.state.effects import Emit, MarkJob, RecordFailure, ReportJob
+from muster.state.gangs.cache import GangCache
+from muster.state.queue.order import Urgency, Workload
+from muster.state.queue.scheduling_queue import SchedulingQueue
+from muster.state.quota.ledger import QuotaLedger
+
+_UNRESUMED = Cause(Reason.ERROR, "It was admitted but could not be resumed, and will be again.")
+
+
+@dataclass(slots=True)
+class Suspended:
+    source: Job | PodGroup
+    workload: Workload
+    problem: Cause | None  # Why no plugin is even asked.
+    cause: Cause | None = None  # None until it has had its first turn.
+    hopeless: bool = False  # No freed quota would help it.
+
+
+class SuspendedWorkloads:
+    def __init__(
+        self,
+        catalog: Catalog,
+        quota: QuotaLedger,
+        gangs: GangCache,
+        queue: SchedulingQueue,
+        pipeline: Pipeline,
+        assumed: AssumedUsages,
+        emit: Emit,
+        *,
+        evicts: bool,
+    ) -> None:
+        """`evicts` is whether any configured action evicts."""
+        self.by_key: dict[GangKey, Suspended] = {}
+        self.queue = queue
+        self._catalog = catalog
+        self._quota = quota
+        self._gangs = gangs
+        self._pipeline = pipeline
+        self._assumed = assumed
+        self._emit = emit
+        self._evicts = evicts
+
+    def put_job(self, job_key: str, job: Job | None) -> None:
+        key, stated = key_of_job(job_key), job.workload if job else None
+        usage = self._assumed.by_key.get(key)
+        if job is None or stated is None or (usage and usage.source.uid != job.uid):
+            self.forget(key)
+            usage = None
+        if job is None or stated is None:
+            return
+        if not stated.waits:
+            self._remove(key)
+            if stated.admitted_at is None:
+                self._emit(MarkJob(job))  # It started without us. A pause must stick even so.
+            if job.suspended:
+                self._assumed.remove(key)
+            elif stated.admitted_at is not None or usage:
+                self._assume(key, job, stated.admitted_at or 0.0)
+        elif usage and _terms(usage.source) == _terms(job):
+            self._assumed.put(job, usage.workload)
+            self._emit(MarkJob(job, usage.note))  # Our write has lost against another.
+        else:
+            self._assumed.remove(key)
+            self._add(key, job)
+
+    def put_pod_group(self, group: PodGroup, *, awaits_pods: bool) -> None:
+        if awaits_pods and not group.admitted and group.key not in self._assumed.by_key:
+            self._add(group.key, group)
+        else:
+            self._remove(group.key)
+
+    def _assume(self, key: GangKey, source: Job | PodGroup, admitted_at: float) -> None:
+        old = self._assumed.by_key.get(key)
+        workload, _ = self._describe(key, source, old.workload if old else None)
+        usage = self._assumed.put(source, workload)
+        self._assumed.expect_until(usage, max(usage.until, admitted_at + ASSUMED_SECONDS))
+
+    def recall(self) -> None:
+        """A new leader works out from the objects what waits, and what an earlier one admitted."""
+        for job in self._catalog.of(Job).values():
+            self.put_job(job.key, job)
+        for gang in self._gangs:
+            if (group := gang.pod_group) and group.admitted_at is not None:
+                self._assume(group.key, group, group.admitted_at)
+
+    def units(self) -> list[QueueUnit]:
+        waiting = [each.workload.unit for each in self.by_key.values()]
+        return waiting + [each.workload.unit for each in self._assumed.by_key.values()]
+
+    def tick(self) -> None:
+        if self._pipeline.is_built_in:
+            self.retry_hopeless()
+        else:
+            self.describe_again()
+
+    def forget(self, key: GangKey) -> None:
+        self._remove(key)
+        self._assumed.remove(key)
+
+    def describe_again(self) -> None:
+        """Any workload may now have another queue, priority or cost."""
+        for key, each in list(self.by_key.items()):
+            self._add(key, each.source, anew=True)
+        for key, usage in list(self._assumed.by_key.items()):
+            self._assumed.put(usage.source, self._describe(key, usage.source, usage.workload)[0])
+
+    def retry_hopeless(self, namespace: str | None = None) -> None:
+        for key, each in list(self.by_key.items()):
+            if each.hopeless and namespace in (None, key.namespace):
+                self._add(key, each.source, anew=True)
+
+    def expire(self) -> None:
+        for usage in self._assumed.take_expired():
+            self._assumed.recount()
+            key, job = usage.workload.key, usage.source
+            if isinstance(job, Job) and job.workload and job.workload.waits:
+                self._assumed.remove(key)
+                self._add(key, job)
+                self._refuse(self.by_key[key], usage.workload.unit, _as_status(_UNRESUMED))
+
+    def admit_next(self) -> None:
+        if (popped := self.queue.pop()) is None:
+            return
+        suspended = self.by_key[popped.workload.key]
+        source, workload = suspended.source, suspended.workload
+        if suspended.problem:
+            self._refuse(suspended, workload.unit, _as_status(suspended.problem))
+            return
+        template = source.workload.template if isinstance(source, Job) and source.workload else None
+        if isinstance(template, Template) and (joined := self._assumed.of_pod(template.pod)):
+            # A Job whose pods will join an admitted PodGroup asks for the same quota, not for more.
+            self._assumed.expect_until(joined, self._quota.now)
+        unit, spot = self._pipeline.behind_others(workload), Status()
+        try:
+            status = self._pipeline.admit(unit)
+            if status.is_success and unit.spot_resources:
+                spot = self._pipeline.filter(unit.spot_unit())
+        except PluginError as error:
+            self._emit(RecordFailure(error))
+            status = _as_status(error.cause)
+        if status.is_success:
+            self._admit(source, workload, spot)
+        else:
+            self._refuse(suspended, unit, status)
+
+    def _admit(self, source: Job | PodGroup, workload: Workload, spot: Status) -> None:
+        note = f"Admitted to the queue {workload.unit.tenant}."
+        if not spot.is_success:
+            note += f" Its pods above the quorum may have to wait: {spot.message}"
+        self._remove(workload.key)
+        usage = self._assumed.put(source, workload, note)
+        self._assumed.expect_until(usage, self._quota.now + ASSUMED_SECONDS)
+        self._assumed.recount()
+        if isinstance(source, Job):
+            self._emit(MarkJob(source, note))
+        else:
+            self._gangs.touch(self._gangs[workload.key])
+
+    def _refuse(self, suspended: Suspended, unit: QueueUnit, status: Status) -> None:
+        workload, old, cause = suspended.workload, suspended.cause, status.as_cause()
+        assert cause is not None
+        refusal, hint = self._pipeline.refuse(workload, unit, status)
+        self.queue.park(workload, refusal, self._quota.now, hint)
+        suspended.cause, suspended.hopeless = cause, refusal.wake_on is Change.NONE
+        if old and old.key == cause.key:
+            return
+        if not isinstance(job := suspended.source, Job):
+            self._gangs.touch(self._gangs[workload.key])
+        elif cause.reason is not Reason.WAITING_FOR_QUOTA:
+            self._emit(ReportJob(job, "JobEnqueued", cause.message))
+        else:
+            if old is None:
+                message = f"Waiting for admission to the queue {unit.tenant}."
+                self._emit(ReportJob(job, "JobEnqueued", message))
+            self._emit(ReportJob(job, "QuotaNotSatisfied", cause.message))
+
+    def _add(self, key: GangKey, source: Job | PodGroup, *, anew: bool = False) -> None:
+        old = self.by_key.get(key)
+        old = old if old and old.source.uid == source.uid else None
+        if old and not anew and _terms(old.source) == _terms(source):
+            old.source = source
+            return
+        self._remove(key)
+        workload, problem = self._describe(key, source, old.workload if old else None)
+        self.by_key[key] = Suspended(source, workload, problem, old.cause if old else None)
+        self.queue.add(workload, self._quota.now)
+
+    def _remove(self, key: GangKey) -> None:
+        if suspended := self.by_key.pop(key, None):
+            self.queue.forget(key)
+            self._pipeline.withdraw(suspended.workload.unit.kind, key)
+
+    def _describe(
+        self, key: GangKey, source: Job | PodGroup, old: Workload | None
+    ) -> tuple[Workload, Cause | None]:
+        classes, costs = self._catalog.of(PriorityClass), self._quota.costs
+        if isinstance(source, Job):
+            unit, problem = units.of_job(source, classes, costs)
+            template = source.workload.template if source.workload else None
+            labels = template.pod.labels if isinstance(template, Template) else {}
+        else:
+            (unit, problem), labels = units.of_pod_group(source, classes, costs), {}
+        unit = structs.replace(
+            unit, tenant=unit.queue or "", may_evict=unit.may_evict & self._evicts
+        )
+        arrival = old.rank[2] if old else next(self._gangs.arrivals)
+        queued = QueuedGang(key, unit.priority, source.created, labels)
+        try:
+            unit = self._pipeline.assign(unit)
+            return self._pipeline.rank(unit, queued, Urgency.NORMAL, arrival), problem
+        except PluginError as error:
+            self._emit(RecordFailure(error))
+            tenant = Tenant(unit.tenant, unit.namespace)
+            return Workload(key, unit, (Urgency.NORMAL, (), arrival), tenant), error.cause
+
+
+def _as_status(problem: Cause) -> Status:
+    return Status(Code.UNSCHEDULABLE, (problem.message,), problem.topic, problem.reason)
+
+
+def _terms(source: Job | PodGroup) -> object:
+    """What admission depends on."""
+    if isinstance(source, PodGroup):
+        return source.spec, source.min_limits
+    return source.workload and structs.replace(source.workload, resource_version="")

@@ -1,0 +1,122 @@
+"""Describes a gang, a suspended Job or a PodGroup as a unit, which is what the coordinator sees."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct, structs
+
+from muster.framework import QueueUnit
+from muster.model.catalog import Job, PriorityClass
+from muster.model.causes import Cause, Reason
+from muster.model.errors import quoted
+from muster.model.gangs import PodGroup
+from muster.model.pods import Pod
+from muster.model.quotas import PRIORITY_SCOPE, Footprint, scopes_of, usage_of
+from muster.model.resources import PODS, Resources, excess, times, total
+from muster.state.gangs.gang import Gang
+from muster.state.gangs.members import Stage, stage_of
+from muster.state.gangs.status import GangStatus
+from muster.state.quota.costs import Costs
+
+
+class Request(Struct, frozen=True):
+    """What a gang asks for."""
+
+    unit: QueueUnit
+    quorum: list[Pod]
+    spot: list[Pod]  # Its other pending members.
+    min_resources: Resources
+
+
+def of_gang(gang: Gang, status: GangStatus, costs: Costs, now: float) -> Request:
+    lead = gang.members.lead
+    assert lead is not None, f"gang {gang.key} has no live member"
+    quorum, spot = list(gang.members.pending.values()), list[Pod]()
+    if len(quorum) > 1:
+        quorum.sort(key=lambda pod: (not pod.leads, pod.created, pod.name))
+        quorum, spot = status.to_place.split(quorum)
+        if not quorum:  # A gang that has its quorum grows one member at a time.
+            quorum, spot = spot[:1], spot[1:]
+    cost, announced = costs.least_for(quorum), unclaimed_min_resources(gang, status, now)
+    if announced:
+        cost = total([cost, costs.least(excess(announced, total(p.requests for p in quorum)))])
+    unit = QueueUnit(
+        "Gang",
+        gang.key.namespace,
+        gang.key.name,
+        status.priority,
+        cost,
+        queue=status.spec.queue,
+        preemptible=status.preemptible,
+        may_evict=not lead.never_evicts,
+    )
+    return Request(unit, quorum, spot, announced)
+
+
+def unclaimed_min_resources(gang: Gang, status: GangStatus, now: float) -> Resources:
+    """The part of `minResources` that no bound member takes, for as long as it may be held."""
+    if not status.spec.min_resources:
+        return {}
+    if gang.started and not (gang.record and now < gang.record.at + status.wait_seconds):
+        return {}
+    stages = (Stage.BOUND, Stage.SUCCEEDED) if gang.started else (Stage.BOUND,)
+    taken = total(pod.requests for pod in gang.members.all.values() if stage_of(pod) in stages)
+    return excess(dict(status.spec.min_resources), taken)
+
+
+def of_job(
+    job: Job, classes: Mapping[str, PriorityClass], costs: Costs
+) -> tuple[QueueUnit, Cause | None]:
+    assert job.workload is not None, f"Job {job.key} names no queue"
+    workload, (namespace, name) = job.workload, job.key.split("/", 1)
+    unit = QueueUnit("Job", namespace, name, 0, {}, queue=workload.queue)
+    if isinstance(template := workload.template, Cause):
+        return unit, template
+    if template.priority_class and template.priority_class not in classes:
+        message = f"PriorityClass {quoted(template.priority_class)} does not exist."
+        return unit, Cause(Reason.INVALID, message)  # The API server would refuse its pods.
+    pod, count = template.pod, workload.expected
+    chosen = class_named(template.priority_class, classes)
+    quorum = min(pod.settings.min_member or count, count)
+    cost, usage = (
+        costs.least(pod.requests),
+        usage_of(pod.shape.kubernetes_requests, template.limits),
+    )
+    scopes = dict(template.scopes) | ({PRIORITY_SCOPE: chosen.key} if chosen else {})
+    return structs.replace(
+        unit,
+        priority=chosen.value if chosen else 0,
+        resources=times(cost, quorum),
+        spot_resources=times(cost, count - quorum),
+        preemptible=pod.settings.preemptible is not False,
+        may_evict=not (pod.never_evicts or (chosen and chosen.never_evicts)),
+        footprint=Footprint(times(usage, quorum), tuple(scopes.items())),
+        spot_usage=times(usage, count - quorum),
+    ), None
+
+
+def of_pod_group(
+    group: PodGroup, classes: Mapping[str, PriorityClass], costs: Costs
+) -> tuple[QueueUnit, Cause | None]:
+    spec = group.spec
+    chosen = class_named(spec.priority_class or "", classes)
+    requests = {PODS: max(spec.min_member or 0, 1), **dict(spec.min_resources or ())}
+    scopes = scopes_of(
+        requests, chosen.key if chosen else "", terminating=False, cross_namespace=False
+    )
+    return QueueUnit(
+        "PodGroup",
+        group.key.namespace,
+        group.key.name,
+        chosen.value if chosen else 0,
+        costs.least(requests),
+        queue=spec.queue,
+        preemptible=spec.preemptible is not False,
+        may_evict=not (chosen and chosen.never_evicts),
+        footprint=Footprint(usage_of(requests, dict(group.min_limits)), scopes),
+    ), spec.problem
+
+
+def class_named(name: str, classes: Mapping[str, PriorityClass]) -> PriorityClass | None:
+    """The PriorityClass of that name, or else the default one."""
+    defaults = (each for each in classes.values() if each.is_default)
+    return classes.get(name) or min(defaults, key=lambda each: each.value, default=None)

@@ -1,0 +1,238 @@
+"""Takes gangs through admission: into the scheduling queue, and out of it with their demands."""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from msgspec import structs
+
+from muster.framework import Hold, HoldKind, QueuedGang, QueueUnit, Refusal, Status, Tenant
+from muster.framework.guard import PluginError
+from muster.model.causes import Cause
+from muster.model.gangs import GangKey
+from muster.state.admission import demands, units
+from muster.state.admission.assumed import AssumedUsages
+from muster.state.admission.demands import Admitted
+from muster.state.admission.pipeline import Pipeline
+from muster.state.cache.holds import WAITING, HoldCache
+from muster.state.cache.pods import PodCache
+from muster.state.effects import Emit, RecordFailure, RecordRetry, RecordWait
+from muster.state.gangs.cache import GangCache
+from muster.state.gangs.gang import Gang
+from muster.state.gangs.groups import GangGroups
+from muster.state.gangs.phases import HalfBound
+from muster.state.gangs.status import GangStatus
+from muster.state.queue.displacement import Displacement
+from muster.state.queue.order import Urgency, Workload
+from muster.state.queue.scheduling_queue import Popped, SchedulingQueue
+from muster.state.quota.ledger import QuotaLedger
+
+
+class AdmittedGroup(NamedTuple):
+    """The gangs that one cycle is to place together. The one whose turn it is comes first."""
+
+    popped: Popped
+    gangs: dict[Gang, Admitted]
+    own_holds: list[Hold]
+    displaceable: list[Hold]
+
+
+class WaitingGangs:
+    def __init__(
+        self,
+        pods: PodCache,
+        holds: HoldCache,
+        quota: QuotaLedger,
+        gangs: GangCache,
+        groups: GangGroups,
+        queue: SchedulingQueue,
+        displacement: Displacement,
+        pipeline: Pipeline,
+        assumed: AssumedUsages,
+        emit: Emit,
+    ) -> None:
+        self._pods = pods
+        self._holds = holds
+        self._quota = quota
+        self._gangs = gangs
+        self._groups = groups
+        self._queue = queue
+        self._displacement = displacement
+        self._pipeline = pipeline
+        self._assumed = assumed
+        self._emit = emit
+
+    def review(self, gang: Gang, now: float) -> None:
+        """Queue a gang that has changed and may be tried, or say why it may not."""
+        activated, members = self._gangs.is_activated(gang), gang.members
+        if self._assumed.by_key and (lead := members.lead):
+            self._assumed.note_pod(lead, exists=True)
+        if gang.plan or not (activated or members.pending or not members.bound):
+            return
+        group = self._gang_group(gang, now)
+        if group is None:
+            gang.wait_for(None)
+            self._gangs.deactivate(gang)
+            self._leave(gang)
+        elif isinstance(group, Cause):
+            self._gangs.deactivate(gang)
+            self._leave(gang)
+            self._hold_back(gang, group)
+        elif (activated or gang.key not in self._queue) and not self._is_busy(group):
+            self._gangs.deactivate(gang)
+            self._enqueue(gang, group, now)
+
+    def admit_next(self, now: float) -> AdmittedGroup | None:
+        while popped := self._queue.pop():
+            gang = self._gangs[popped.workload.key]
+            group = self._gang_group(gang, now)
+            if not isinstance(group, list) or self._is_busy(group):
+                self._gangs.activate(gang)
+                continue
+            try:
+                if admitted := self._admit(popped, group, now):
+                    return admitted
+            except PluginError as error:
+                self._fail(gang, popped.workload, error, now)
+            self._gangs.touch(gang)
+            if popped.periodic:
+                self._emit(RecordRetry(gang.key, succeeded=False))
+        return None
+
+    def forget(self, gang: Gang) -> None:
+        self._queue.forget(gang.key)
+        self._pipeline.withdraw("Gang", gang.key)
+
+    def _gang_group(self, gang: Gang, now: float) -> list[Gang] | Cause | None:
+        """The gangs to try together, or why they cannot be. None if nothing is left to place."""
+        if gang.members.pending:
+            group = self._groups.pre_filter(gang, now)
+            return group if isinstance(group, Cause) else [g for g in group if g.members.lead]
+        bound = gang.members.bound
+        unheld = bound and units.unclaimed_min_resources(gang, self._gangs.status(gang), now)
+        return [gang] if unheld else None
+
+    def _is_busy(self, group: list[Gang]) -> bool:
+        """A gang cannot be planned beside a plan of its own, or count on members about to go."""
+        return any(
+            gang.plan or (gang.members.bound and self._pods.any_doomed(gang.members.bound.keys()))
+            for gang in group
+        )
+
+    def _enqueue(self, gang: Gang, group: list[Gang], now: float) -> None:
+        status, keys = self._gangs.status(gang), {each.key for each in group}
+        unit = units.of_gang(gang, status, self._quota.costs, now).unit
+        unranked = Urgency.NORMAL, (), gang.arrival
+        workload = Workload(gang.key, unit, unranked, Tenant(unit.queue or "", unit.namespace))
+        self._pipeline.withdraw("Gang", gang.key)
+        try:
+            workload = self._rank(gang, status, self._pipeline.assign(unit))
+            self._queue.add(workload, now)
+            # Jobs are admitted without a cycle, so must know at once what this gang keeps.
+            if self._pipeline.is_bounded(workload.unit):
+                credits = self._quota.credits_for(self._displacement.usable_by(workload, keys))
+                credited = structs.replace(workload.unit, credits=credits)
+                unit = self._behind_others(gang, structs.replace(workload, unit=credited), keys)
+                if not (verdict := self._pipeline.filter(unit)).is_success:
+                    self._turn_away(gang, workload, unit, verdict, now)
+        except PluginError as error:
+            self._fail(gang, workload, error, now)
+
+    def _rank(self, gang: Gang, status: GangStatus, unit: QueueUnit) -> Workload:
+        lead, group = gang.members.lead, status.pod_group
+        assert lead is not None
+        created, arrival = group.created if group else lead.created, gang.arrival
+        if earlier := self._admitted_as(gang):  # Its pods keep the place that their Job had.
+            created, arrival = earlier
+        queued = QueuedGang(gang.key, unit.priority, created, lead.labels)
+        return self._pipeline.rank(unit, queued, _urgency(gang, status), arrival)
+
+    def _admitted_as(self, gang: Gang) -> tuple[float, int] | None:
+        """The age and arrival of the Job or PodGroup as which a gang's quorum has been admitted."""
+        lead = gang.members.lead
+        usage = self._assumed.of_pod(lead) if lead and self._assumed.by_key else None
+        if usage is None:
+            return None
+        self._assumed.recount()
+        held = self._holds.of(gang.key, *WAITING)
+        return (usage.source.created, usage.workload.rank[2]) if usage.uncharged or held else None
+
+    def _behind_others(self, gang: Gang, workload: Workload, keys: Container[GangKey]) -> QueueUnit:
+        # A running gang may need its next members in order to end, and so to free any quota.
+        exempt = gang.members.bound or self._admitted_as(gang)
+        return workload.unit if exempt else self._pipeline.behind_others(workload, keys)
+
+    def _admit(self, popped: Popped, group: list[Gang], now: float) -> AdmittedGroup | None:
+        first, keys = popped.workload, {gang.key for gang in group}
+        own = [hold for gang in group for hold in self._holds.of(gang.key, *WAITING)]
+        others = self._displacement.displaceable_by(first, keys)
+        credits, admitted = self._quota.credits_for([*own, *others]), {}
+        for gang in group:
+            status = self._gangs.status(gang)
+            if not group[0].members.pending:  # It only wants its placeholders back.
+                status = status.with_nothing_to_place()
+            request = units.of_gang(gang, status, self._quota.costs, now)
+            unit = self._pipeline.assign(request.unit)
+            if gang is not group[0]:
+                workload = self._rank(gang, status, unit)
+            elif unit.tenant == first.tenant.queue:
+                workload = structs.replace(first, unit=unit)
+            else:
+                self._gangs.activate(gang)  # It belongs in another queue now.
+                return None
+            credited = structs.replace(workload, unit=structs.replace(unit, credits=credits))
+            asked = self._behind_others(gang, credited, keys)
+            if not (verdict := self._pipeline.admit(asked)).is_success:
+                self._turn_away(group[0], first, asked, verdict, now, alone=len(group) == 1)
+                return None
+            admitted[gang] = demands.admit(
+                gang, status, request, credited, asked, self._quota, self._pipeline.filter
+            )
+            credits += ((unit.tenant, unit.resources, -1),)
+        for key in keys:
+            self._pipeline.withdraw("Gang", key)
+        return AdmittedGroup(popped, admitted, own, others)
+
+    def _turn_away(
+        self,
+        gang: Gang,
+        workload: Workload,
+        unit: QueueUnit,
+        verdict: Status,
+        now: float,
+        *,
+        alone: bool = True,
+    ) -> None:
+        # Quota is not kept for a gang that merely grows, or that has found no nodes to use it on.
+        keeps = alone and self._gangs.status(gang).needed > 0 and not gang.wait.refused
+        refusal, hint = self._pipeline.refuse(workload, unit, verdict, keeps=keeps)
+        self._hold_back(gang, refusal.cause)
+        if not alone:
+            refusal, hint = structs.replace(refusal, signature=None), None
+        self._queue.park(workload, refusal, now, hint)
+
+    def _fail(self, gang: Gang, workload: Workload, error: PluginError, now: float) -> None:
+        self._emit(RecordFailure(error))
+        self._leave(gang)
+        self._hold_back(gang, error.cause)
+        self._queue.back_off(gang.key, now)
+        self._queue.park(workload, Refusal(error.cause, retry=True), now)
+
+    def _leave(self, gang: Gang) -> None:
+        self._queue.remove(gang.key)
+        self._pipeline.withdraw("Gang", gang.key)
+
+    def _hold_back(self, gang: Gang, cause: Cause) -> None:
+        """A gang that may not be planned holds no room for its pending members."""
+        self._holds.release(self._holds.of(gang.key, HoldKind.PARTIAL, HoldKind.RESERVATION))
+        gang.leave_out((), None)
+        if gang.wait_for(cause):
+            self._emit(RecordWait(gang.key, tuple(gang.members.pending.values()), cause))
+
+
+def _urgency(gang: Gang, status: GangStatus) -> Urgency:
+    if isinstance(gang.phase, HalfBound):
+        return Urgency.HALF_BOUND
+    pending = gang.members.pending.values()
+    if gang.has_lost_members(status.counted) or not pending or any(p.nominated for p in pending):
+        return Urgency.REPAIR
+    return Urgency.NORMAL

@@ -1,0 +1,103 @@
+"""Workers propose, the state decides: a plan is checked again, then held whole or not at all."""
+
+import math
+
+from muster.framework import Framework, Hold, HoldKind, Plan, QueuedGang, Refusal
+from muster.framework.guard import PluginError
+from muster.model.causes import Cause, Reason
+from muster.state.admission.attempts import Attempt
+from muster.state.admission.pipeline import ROOM_IN_QUEUE
+from muster.state.binding import checks
+from muster.state.binding.plans import expiry_of
+from muster.state.cache.holds import HoldCache
+from muster.state.cache.nodes import NodeCache
+from muster.state.cache.pods import PodCache
+from muster.state.gangs.cache import GangCache
+from muster.state.queue.order import Urgency
+from muster.state.queue.scheduling_queue import SHORTEST_PAUSE_SECONDS
+from muster.state.quota.ledger import QuotaLedger
+
+
+class Committer:
+    def __init__(
+        self,
+        framework: Framework,
+        pods: PodCache,
+        nodes: NodeCache,
+        holds: HoldCache,
+        quota: QuotaLedger,
+        gangs: GangCache,
+    ) -> None:
+        self._framework = framework
+        self._pods = pods
+        self._nodes = nodes
+        self._holds = holds
+        self._quota = quota
+        self._gangs = gangs
+
+    def commit(self, attempt: Attempt, outcome: Plan | Refusal, now: float) -> Plan | Refusal:
+        """Turn a cycle's outcome into holds. Returns it, or the refusal that overruled it."""
+        try:
+            if isinstance(outcome, Plan):
+                self._hold(attempt, outcome, now)
+                return outcome
+        except checks.ConflictError as conflict:
+            cause = Cause(Reason.ERROR, f"The plan was refused at commit: {conflict}.", "conflict")
+            outcome = Refusal(cause, retry=True)
+        except checks.OverLimitError as error:
+            outcome = Refusal(error.cause, ROOM_IN_QUEUE)
+        except PluginError as error:
+            outcome = Refusal(error.cause, retry=True)
+        assert isinstance(outcome, Refusal)
+        ends = {
+            HoldKind.PARTIAL: not attempt.context.holds_partial,
+            HoldKind.RESERVATION: not outcome.keeps_reservation,
+        }
+        self._holds.release([hold for hold in attempt.own_holds if ends.get(hold.kind)])
+        return outcome
+
+    def _hold(self, attempt: Attempt, plan: Plan, now: float) -> None:
+        checks.check_members(attempt, plan)
+        old, longest = attempt.own_holds, self._framework.max_hold_seconds
+        if not plan.complete:
+            old = [hold for hold in old if hold.kind is not HoldKind.PLACEHOLDER]
+        if plan.complete:
+            kind, expires = HoldKind.BINDING, expiry_of(plan, longest, now)
+        elif plan.reservation:
+            kind, expires = HoldKind.RESERVATION, now + longest
+        else:
+            partial = [hold for hold in old if hold.kind is HoldKind.PARTIAL]
+            if len(plan.placements) <= len(partial):
+                return  # Holds that only moved about could wake rival gangs for ever.
+            wait = min(each.status.wait_seconds for each in attempt.gangs.values())
+            seconds = min(max(wait, SHORTEST_PAUSE_SECONDS), longest)
+            kind, expires = HoldKind.PARTIAL, partial[0].expires if partial else now + seconds
+        rank = attempt.workload.rank
+        holds = [Hold(c.pod.gang_key, kind, c.pod, c.node, expires, rank) for c in plan.placements]
+        if plan.complete and plan.placeholders:
+            holds += self._placeholders(attempt, plan, now)
+
+        checks.check_victims(self._pods, plan)
+        displaced = checks.check_room(self._nodes, attempt, plan, holds, old)
+        ending = [*old, *displaced]
+        displaced += checks.check_limits(self._nodes, self._quota, attempt, plan, holds, ending)
+        self._holds.replace([*old, *displaced], holds, None if plan.complete else plan.reservation)
+        for owner in dict.fromkeys(hold.owner for hold in displaced):
+            self._gangs.activate(self._gangs[owner])
+
+    def _placeholders(self, attempt: Attempt, plan: Plan, now: float) -> list[Hold]:
+        holds = []
+        for gang, admitted in attempt.gangs.items():
+            lead, seconds = admitted.demand.lead, admitted.status.wait_seconds
+            since = min(gang.record.at, now) if gang.record else now
+            expires = since + min(seconds, self._framework.max_hold_seconds)
+            # A gang that runs counts as older than any that does not.
+            oldest = QueuedGang(gang.key, lead.priority, -math.inf, lead.labels)
+            order = attempt.workload.rank[1][0], *self._framework.gang_order(oldest), (-math.inf,)
+            rank = Urgency.NORMAL, order, gang.arrival
+            holds += [
+                Hold(gang.key, HoldKind.PLACEHOLDER, each.stand_in(lead), each.node, expires, rank)
+                for each in plan.placeholders
+                if each.gang == gang.key and expires > now
+            ]
+        return holds

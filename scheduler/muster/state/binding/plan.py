@@ -1,0 +1,47 @@
+"""A committed plan, until each of its pods is bound or has failed to be."""
+
+from dataclasses import dataclass, field
+
+from msgspec import structs
+
+from muster.framework import BindContext
+from muster.model.causes import Cause
+from muster.model.placements import Placement
+from muster.model.pods import Pod
+from muster.state.gangs.gang import Gang
+
+
+@dataclass(eq=False, slots=True)
+class BindingPlan:
+    id: str
+    gangs: list[Gang]
+    unbound: dict[str, BindContext]  # By the pod's UID, as are the records.
+    records: dict[str, Placement]
+    committed_at: float
+    expires: float
+    steps_left: int
+    victims: list[str]  # The UIDs of those that have not left yet.
+    victims_due: float
+    evicts: bool  # Its room has not been found free yet.
+    waiting: Cause | None = None
+    waiting_since: float = 0.0
+    asked_at: float = 0.0  # When the pre-bind functions were last asked.
+    permitted: bool = False  # From here on it is carried out, whatever changes.
+    # The pods whose binds wait for their turn on a sliced node: since when, and for which pods.
+    unsent: dict[str, tuple[float, frozenset[str]]] = field(default_factory=dict)
+    sent: set[str] = field(default_factory=set)
+    failures: dict[Gang, str] = field(default_factory=dict)
+
+    def as_bound(self, pod: Pod, node: str) -> Pod:
+        """The pod as the watch will show it, with no version. Another may have bound it first."""
+        planned = self.unbound[pod.uid]
+        if node != planned.node:
+            return structs.replace(pod, node=node)
+        return structs.replace(
+            pod,
+            node=node,
+            placement=self.records[pod.uid],
+            cards=planned.pod.cards,
+            annotations={**pod.annotations, **planned.annotations},
+            resource_version="",
+        )

@@ -1,0 +1,412 @@
+"""Owns each committed plan until it is bound. No pod of a plan is bound until all are ready to be.
+
+A plan first waits for its pre-bind steps, its victims and its plugins' pre-bind functions. Until
+then it can be abandoned whole. Once it is permitted, its binds go out and each ends by itself.
+"""
+
+import math
+from collections.abc import Iterable
+
+from msgspec import structs
+
+from muster.framework import BindContext, Catalog, Framework, Hold, HoldKind, NodeRow, Plan
+from muster.framework.guard import PluginError
+from muster.model.causes import Cause, Reason
+from muster.model.pods import OVERSTAY_SECONDS, Pod
+from muster.model.steps import LockPodGroup, NominateNode
+from muster.state.admission.attempts import Attempt
+from muster.state.binding import records, turns
+from muster.state.binding.plan import BindingPlan
+from muster.state.cache.holds import HoldCache
+from muster.state.cache.nodes import NodeCache
+from muster.state.cache.pods import PodCache
+from muster.state.effects import AbandonPlan, BindPod, Emit, RecordFailure, ReportPod, RunStep
+from muster.state.gangs.cache import GangCache
+from muster.state.gangs.gang import Gang
+from muster.state.gangs.phases import HalfBound, PhaseEvent
+from muster.state.queue.order import Urgency
+from muster.state.queue.scheduling_queue import SchedulingQueue
+from muster.state.timers import Timers
+
+_LONGEST_SECONDS = 600.0  # kube-scheduler waits this long for volumes.
+_TURN_SECONDS = 120.0
+_ADVERTISING_SECONDS = 45.0  # A kubelet reports its resources every ten seconds.
+_ASK_AGAIN_SECONDS = 5.0  # A pre-bind function may depend on something that is not watched.
+
+_OVERDUE = Cause(Reason.ERROR, "The pods could not be bound in time, and will be placed again.")
+_OUTDATED = Cause(Reason.WAITING_FOR_MEMBERS, "The gang or its nodes changed before it was bound.")
+_ROOM_TAKEN = Cause(Reason.WAITING_FOR_VICTIMS, "Another scheduler took the room that was freed.")
+_OVERSTAYED = Cause(Reason.WAITING_FOR_VICTIMS, "A victim did not exit in time.")
+_UNDELETABLE = Cause(Reason.WAITING_FOR_VICTIMS, "The API server refused to delete a victim.")
+_TURN = Cause(Reason.WAITING_FOR_NODE, "Its node must first admit the pods bound to other cards.")
+
+
+def expiry_of(plan: Plan, max_hold_seconds: float, now: float) -> float:
+    return min(_victims_due(plan, now) + _LONGEST_SECONDS, now + max_hold_seconds)
+
+
+def _victims_due(plan: Plan, now: float) -> float:
+    ends = (pod.deleted_at or now + pod.grace_seconds for pod in plan.victims)
+    return max((end + OVERSTAY_SECONDS for end in ends), default=now)
+
+
+class BindingPlans:
+    def __init__(
+        self,
+        framework: Framework,
+        catalog: Catalog,
+        pods: PodCache,
+        nodes: NodeCache,
+        holds: HoldCache,
+        gangs: GangCache,
+        queue: SchedulingQueue,
+        emit: Emit,
+    ) -> None:
+        self.by_id: dict[str, BindingPlan] = {}
+        self.preparing: dict[BindingPlan, None] = {}  # Those that are not permitted yet.
+        self._framework = framework
+        self._catalog = catalog
+        self._pods = pods
+        self._nodes = nodes
+        self._holds = holds
+        self._gangs = gangs
+        self._queue = queue
+        self._emit = emit
+        self._timers: Timers[str] = Timers()
+        self._unsent: dict[str, dict[str, BindingPlan]] = {}  # By node, then by pod.
+        self._nodes_with_sendable_binds: set[str] = set()
+        self._ask_again = False
+
+    @property
+    def next_deadline(self) -> float:
+        return self._timers.earliest
+
+    def of(self, gang: Gang | None) -> BindingPlan | None:
+        return self.by_id.get(gang.plan or "") if gang else None
+
+    def binding(self, plan_id: str, uid: str) -> BindingPlan | None:
+        plan = self.by_id.get(plan_id)
+        return plan if plan and uid in plan.unbound else None
+
+    def cause_of(self, gang: Gang, uid: str) -> Cause | None:
+        """Why a pending member waits, or None if it is about to be bound."""
+        if (plan := self.of(gang)) and uid in plan.unbound:
+            return _TURN if uid in plan.unsent else plan.waiting
+        return gang.cause_of(uid)
+
+    def start(self, attempt: Attempt, proposed: Plan, plan_id: str, epoch: int, now: float) -> None:
+        """Begin to carry out a plan whose places are held."""
+        contexts, groups = proposed.placements, (a.status.pod_group for a in attempt.gangs.values())
+        steps = [
+            *(LockPodGroup(group.key, group.uid) for group in groups if group and group.needs_lock),
+            *(
+                NominateNode(each.pod.namespace, each.pod.name, each.pod.uid, each.node)
+                for each in (contexts if proposed.victims else ())
+                if each.pod.nominated != each.node
+            ),
+            *dict.fromkeys(step for each in contexts for step in each.steps),
+        ]
+        plan = self.by_id[plan_id] = BindingPlan(
+            plan_id,
+            list(attempt.gangs),
+            {each.pod.uid: each for each in contexts},
+            records.write(attempt, proposed, plan_id, epoch),
+            now,
+            expiry_of(proposed, self._framework.max_hold_seconds, now),
+            len(steps),
+            [pod.uid for pod in proposed.victims],
+            _victims_due(proposed, now),
+            evicts=bool(proposed.victims),
+        )
+        self.preparing[plan] = None
+        self._pods.add_victims(plan.victims)
+        for gang, admitted in attempt.gangs.items():
+            if gang.members.successes and not admitted.status.counted:
+                gang.members.successes.forget_collected()
+            gang.move(PhaseEvent.PLAN_COMMITTED, plan=plan_id, before=gang.phase)
+            gang.wait_for(None)
+            self._gangs.deactivate(gang)
+        for step in steps:
+            self._emit(RunStep(plan_id, step))
+        self._permit(plan, now)
+
+    def finish_step(self, plan_id: str, error: str | None, now: float) -> None:
+        if plan := self.by_id.get(plan_id):
+            plan.steps_left -= 1
+            if error is not None:
+                self.abandon(plan, Cause(Reason.ERROR, error, topic="pre-bind"), now)
+            elif not plan.steps_left:
+                self._permit(plan, now)
+
+    def note_change(self, node_name: str = "") -> None:
+        """Something that a plan may wait for has changed, on a node or elsewhere."""
+        self._ask_again = True
+        self.note_turn(node_name)
+
+    def note_turn(self, node_name: str) -> None:
+        if node_name in self._unsent:
+            self._nodes_with_sendable_binds.add(node_name)
+
+    def note_gang_changed(self, gang: Gang, now: float) -> None:
+        """A gang has changed in a way that may spoil a plan that is not permitted yet."""
+        self._gangs.activate(gang)
+        if (plan := self.of(gang)) and not plan.permitted:
+            self.abandon(plan, _OUTDATED, now)
+
+    def note_node_spoilt(self, node_name: str, now: float, holds: list[Hold] | None = None) -> None:
+        """A node may no longer suit what is held on it. Only binds that have gone out go ahead."""
+        holds = self._holds.on(node_name) if holds is None else holds
+        self._holds.release([hold for hold in holds if hold.kind is not HoldKind.BINDING])
+        for hold in holds:
+            self.note_gang_changed(self._gangs[hold.owner], now)
+        for uid, plan in list(self._unsent.get(node_name, {}).items()):
+            if uid in plan.unsent and not self._room_is_free(plan, node_name):
+                self.unreserve(plan, uid, "its card or its node has gone", now)
+
+    def note_undeletable(self, uid: str, now: float) -> None:
+        for plan in [each for each in self.preparing if uid in each.victims]:
+            self.abandon(plan, _UNDELETABLE, now)
+
+    def end_hold(self, hold: Hold, *, bound: bool, now: float) -> None:
+        """The pod of a hold has been bound, or else deleted or moved to another gang."""
+        uid, plan = hold.pod.uid, self.of(self._gangs[hold.owner])
+        if plan and uid in plan.unbound and not bound:
+            self.unreserve(plan, uid, "it was deleted or left its gang", now)
+        elif plan and uid in plan.unbound:
+            self._resolve(plan, uid)
+        if held := self._holds.get(uid):
+            self._holds.hand_over(held) if bound else self._holds.release([held])
+
+    def unreserve(self, plan: BindingPlan, uid: str, error: str, now: float) -> None:
+        """A pod of a permitted plan will not be bound by it."""
+        context, hold = plan.unbound[uid], self._holds.get(uid)
+        assert hold is not None
+        gang = self._gangs[hold.owner]
+        plan.failures[gang] = f"Binding {context.pod.name} to node {context.node} failed: {error}"
+        gang.exclude(context.node, now)
+        if plan.records[uid].peers:
+            gang.fail_first_plan()
+        starting = plan.records[uid].peers or isinstance(gang.health, HalfBound)
+        if starting and self._nodes.row(hold.node):
+            # Keep the place, or another gang would take it during the back-off.
+            rank = (Urgency.HALF_BOUND, *hold.rank[1:])
+            self._holds.replace([hold], [structs.replace(hold, kind=HoldKind.PARTIAL, rank=rank)])
+        else:
+            self._holds.release([hold])
+        self._queue.back_off(gang.key, now)
+        self._resolve(plan, uid)
+
+    def abandon(self, plan: BindingPlan, cause: Cause, now: float) -> None:
+        """Give up what is left of a plan."""
+        self._emit(AbandonPlan(plan.id, cause))
+        for uid, context in plan.unbound.items():
+            gang = self._gangs[context.pod.gang_key]
+            self.note_turn(context.node)
+            if not turns.is_advertised(self._nodes.row(context.node), context):
+                gang.exclude(context.node, now)
+            if plan.permitted and plan.records[uid].peers:
+                gang.fail_first_plan()
+        plan.unsent.clear()
+        for gang in plan.gangs:
+            self._holds.release(self._holds.of(gang.key, HoldKind.BINDING))
+            if cause.reason is Reason.ERROR:
+                gang.wait_for(cause)
+            # One change is news. More could come from the plan's own steps, and so never end.
+            if cause.reason is Reason.ERROR or (cause is _OUTDATED and gang.wait.abandoned_plans):
+                self._queue.back_off(gang.key, now)
+            gang.update_wait(abandoned_plans=gang.wait.abandoned_plans + 1)
+            self._gangs.activate(gang)
+        self._pods.remove_victims(plan.victims)
+        for pod in filter(None, map(self._pods.get, plan.victims)):
+            if spared := self._gangs.get(pod.gang_key):
+                self._gangs.touch(spared)
+        self._end(plan)
+
+    def advance(self, now: float) -> None:
+        """Act on the deadlines that have come, and on all that has been noted."""
+        for plan_id in self._timers.take_due(now):
+            if plan := self.by_id.get(plan_id):
+                self._check_deadlines(plan, now)
+        if self._ask_again:
+            self._ask_again = False
+            for plan in list(self.preparing):
+                self._permit(plan, now)
+        while nodes := sorted(self._nodes_with_sendable_binds):
+            self._nodes_with_sendable_binds.clear()
+            for node in nodes:
+                for uid, plan in self._unsent.pop(node, {}).items():
+                    if uid in plan.unsent:
+                        self._send(plan, uid, now)
+
+    def is_firm(self, hold: Hold) -> bool:
+        """Whether a hold's pod is being bound, and can no longer be called back."""
+        plan = self.of(self._gangs[hold.owner])
+        return hold.kind is HoldKind.BINDING and plan is not None and plan.permitted
+
+    def _permit(self, plan: BindingPlan, now: float) -> None:
+        """Hand out every bind of a plan, if nothing is left to wait for."""
+        waiting = self._evict(plan) if plan.victims else None
+        if plan.evicts and not waiting:
+            if not self._room_is_free(plan):
+                for gang in plan.gangs:
+                    gang.waste_eviction(now)
+                self.abandon(plan, _ROOM_TAKEN, now)
+                return
+            plan.evicts = False
+        for context in () if waiting else plan.unbound.values():
+            cause = self._pre_bind(context)
+            if cause and cause.reason is Reason.ERROR:
+                self._gangs[context.pod.gang_key].exclude(context.node, now)
+                self.abandon(plan, cause, now)
+                return
+            waiting = waiting or cause
+        if waiting and (plan.waiting is None or plan.waiting.key != waiting.key):
+            plan.waiting_since = now
+            for uid in plan.unbound:
+                self._emit(ReportPod(uid))
+            self._gangs.touch(plan.gangs[0])
+        plan.waiting, plan.asked_at = waiting, now
+        if not waiting and not plan.steps_left:
+            plan.permitted = True
+            del self.preparing[plan]
+            for uid in plan.unbound:
+                self._send(plan, uid, now)
+        self._set_timer(plan)
+
+    def _pre_bind(self, context: BindContext) -> Cause | None:
+        try:
+            return self._framework.pre_bind(context, self._catalog)
+        except PluginError as error:
+            self._emit(RecordFailure(error))
+            return error.cause
+
+    def _evict(self, plan: BindingPlan) -> Cause | None:
+        """Victims go only once the gang is nominated, so a restart finds what they went for."""
+        remaining = [pod for pod in map(self._pods.get, plan.victims) if pod and not pod.finished]
+        self._pods.remove_victims(set(plan.victims) - {pod.uid for pod in remaining})
+        plan.victims = [pod.uid for pod in remaining]
+        if not remaining:
+            return None
+        first = next(iter(plan.unbound.values())).pod
+        for pod in () if plan.steps_left else remaining:
+            if not pod.terminating:
+                same = pod.namespace == plan.gangs[0].key.namespace
+                whom = f"gang {plan.gangs[0].key}" if same else f"a gang of the queue {first.queue}"
+                self._pods.delete(
+                    pod, f"Muster evicted it to make room for {whom}.", preempted=True
+                )
+        count = len(remaining)
+        exits = "1 evicted pod exits" if count == 1 else f"{count} evicted pods exit"
+        return Cause(Reason.WAITING_FOR_VICTIMS, f"Its room is held while {exits}.", "victims")
+
+    def _room_is_free(self, plan: BindingPlan, node: str | None = None) -> bool:
+        """Whether a plan, or its part on one node, still fits beside what is or will be bound."""
+        rows: dict[str, NodeRow] = {}
+        for context in (each for each in plan.unbound.values() if node in (None, each.node)):
+            row = rows.get(context.node)
+            if row is None and (row := self._nodes.row(context.node)):
+                soft = {uid for uid, hold in row.holds.items() if not self._has_room(hold, plan)}
+                row = row.without_pods(soft)
+            if row is None or not row.admits(context.pod):
+                return False
+            rows[context.node] = row.with_pod(context.pod)
+        return True
+
+    def _has_room(self, hold: Hold, besides: BindingPlan) -> bool:
+        other = self.of(self._gangs[hold.owner]) if hold.kind is HoldKind.BINDING else None
+        return other is not None and other is not besides and not other.evicts
+
+    def _send(self, plan: BindingPlan, uid: str, now: float) -> None:
+        context = plan.unbound[uid]
+        if context.pod.cards and self._must_wait_its_turn(plan, context, now):
+            return
+        plan.unsent.pop(uid, None)
+        plan.sent.add(uid)
+        if (ends := context.pod.ends) is not None:  # Its promise runs from now.
+            until = math.ceil(ends + now - plan.committed_at)
+            plan.records[uid] = structs.replace(plan.records[uid], until=until)
+        context.annotations = records.annotations_for(context, plan.records[uid])
+        self._emit(BindPod(plan.id, context.pod, context.node, context.annotations))
+
+    def _must_wait_its_turn(self, plan: BindingPlan, context: BindContext, now: float) -> bool:
+        uid, ahead = context.pod.uid, frozenset(pod.uid for pod in self._in_the_way(context))
+        if not ahead and turns.is_advertised(self._nodes.row(context.node), context):
+            return False
+        if uid not in plan.unsent:
+            self._emit(ReportPod(uid))
+        if uid not in plan.unsent or plan.unsent[uid][1] != ahead:  # The kubelet is getting on.
+            plan.unsent[uid] = now, ahead
+        self._unsent.setdefault(context.node, {})[uid] = plan
+        return True
+
+    def _in_the_way(self, context: BindContext) -> Iterable[Pod]:
+        def is_sent(pod: Pod) -> bool:
+            plan = self.of(self._gangs.get(pod.gang_key))
+            return plan is not None and pod.uid in plan.sent
+
+        return turns.pods_in_the_way(
+            self._nodes.row(context.node), context.pod, self._pods, is_sent
+        )
+
+    def _patience(self, plan: BindingPlan) -> float:
+        """Until when a plan that is not permitted may go on waiting for what it waits for now."""
+        if plan.victims:
+            return plan.victims_due
+        for_node = plan.waiting and plan.waiting.reason is Reason.WAITING_FOR_NODE
+        return plan.waiting_since + _ADVERTISING_SECONDS if for_node else math.inf
+
+    def _set_timer(self, plan: BindingPlan) -> None:
+        times = [plan.expires, *(since + _TURN_SECONDS for since, _ in plan.unsent.values())]
+        if plan.waiting:
+            times += (
+                self._patience(plan),
+                math.inf if plan.victims else plan.asked_at + _ASK_AGAIN_SECONDS,
+            )
+        self._timers.set(plan.id, min(times))
+
+    def _check_deadlines(self, plan: BindingPlan, now: float) -> None:
+        if plan.waiting and now >= self._patience(plan):
+            self.abandon(plan, _OVERSTAYED if plan.victims else plan.waiting, now)
+        for uid in [uid for uid, (since, _) in plan.unsent.items() if now >= since + _TURN_SECONDS]:
+            # To bind past the pods in its way could hand each the other's card, so they go.
+            for pod in self._in_the_way(plan.unbound[uid]):
+                if pod.node and self._gangs.is_ours(pod) and not pod.terminating:
+                    self._pods.delete(
+                        pod, f"The kubelet of node {pod.node} did not admit it in time."
+                    )
+            self.unreserve(plan, uid, "the node is not admitting the pods bound before it", now)
+        if plan.id not in self.by_id:
+            return
+        if now >= plan.expires:
+            self.abandon(plan, _OVERDUE, now)
+        elif plan.permitted:
+            self._set_timer(plan)
+        else:
+            self._permit(plan, now)
+
+    def _resolve(self, plan: BindingPlan, uid: str) -> None:
+        self.note_turn(plan.unbound.pop(uid).node)
+        plan.unsent.pop(uid, None)
+        plan.sent.discard(uid)
+        if plan.unbound:
+            return
+        self._end(plan)
+        for gang in plan.gangs:
+            if (message := plan.failures.get(gang)) is None:
+                gang.end_wait()
+                self._queue.reset_backoff(gang.key)
+                continue
+            if not gang.is_plain_pod:
+                status = self._gangs.status(gang)
+                bound = f"{status.counted} of {status.minimum} members bound"
+                message = f"Gang {gang.key} has {bound}. {message}"
+            gang.wait_for(Cause(Reason.ERROR, message, topic="bind"))
+            self._gangs.activate(gang)
+
+    def _end(self, plan: BindingPlan) -> None:
+        """Its gangs leave the phase `Binding` at their review, once all that is known is in."""
+        del self.by_id[plan.id]
+        self.preparing.pop(plan, None)
+        self._timers.set(plan.id)
+        for gang in plan.gangs:
+            self._gangs.touch(gang)

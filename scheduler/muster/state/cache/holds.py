@@ -1,0 +1,92 @@
+"""Owns every hold. A gang's reservation is kept whole: if one of its holds ends, they all do."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from muster.framework import Hold, HoldKind
+from muster.framework.holds import Reservation
+from muster.model.gangs import GangKey
+from muster.state.cache.nodes import NodeCache
+
+# The holds of a gang that has no plan under way.
+WAITING = tuple(kind for kind in HoldKind if kind is not HoldKind.BINDING)
+
+
+class HoldCache:
+    def __init__(self, nodes: NodeCache) -> None:
+        self.reservations: dict[GangKey, Reservation] = {}
+        self.reservations_ended = 0
+        self._draining: set[GangKey] = set()
+        self._nodes = nodes
+        self._by_uid: dict[str, Hold] = {}
+        self._by_kind: dict[HoldKind, dict[GangKey, dict[str, Hold]]] = {k: {} for k in HoldKind}
+
+    def get(self, uid: str) -> Hold | None:
+        return self._by_uid.get(uid)
+
+    def all(self) -> list[Hold]:
+        return list(self._by_uid.values())
+
+    def of(self, owner: GangKey, *kinds: HoldKind) -> list[Hold]:
+        holds: list[Hold] = []
+        for kind in kinds:
+            if (owners := self._by_kind[kind]) and owner in owners:
+                holds += owners[owner].values()
+        return holds
+
+    def by_owner(self, kind: HoldKind) -> Mapping[GangKey, Mapping[str, Hold]]:
+        return self._by_kind[kind]
+
+    def on(self, node_name: str) -> list[Hold]:
+        row = self._nodes.row(node_name)
+        return list(row.holds.values()) if row else []
+
+    def is_draining(self, owner: GangKey) -> bool:
+        """Whether some of a gang's reserved room has been idle, so it has something to lose."""
+        return owner in self._draining
+
+    def note_pod_left(self, node_name: str) -> None:
+        for hold in self.on(node_name) if self.reservations else ():
+            if hold.kind is HoldKind.RESERVATION:
+                self._draining.add(hold.owner)
+
+    def release(self, holds: Collection[Hold]) -> None:
+        if holds:
+            self.replace(holds, ())
+
+    def replace(
+        self, old: Collection[Hold], new: Sequence[Hold], reservation: Reservation | None = None
+    ) -> None:
+        """Room that is held both before and after is never free, and so wakes no other gang."""
+        kept = {hold.pod.uid for hold in new}
+        for hold in old:
+            self._unlist(hold)
+            if hold.pod.uid not in kept:
+                self._nodes.remove_pod(hold.pod.uid)
+        for hold in new:
+            self._by_uid[hold.pod.uid] = hold
+            self._by_kind[hold.kind].setdefault(hold.owner, {})[hold.pod.uid] = hold
+            self._nodes.add_pod(hold.pod, hold.node, hold)
+        renewed = {hold.owner: reservation for hold in new} if reservation else {}
+        self.reservations |= renewed
+        self._draining.update(owner for owner, each in renewed.items() if each.idle)
+        for hold in old:
+            if hold.owner not in renewed:
+                self._end_reservation(hold)
+
+    def hand_over(self, hold: Hold) -> None:
+        """End the hold of a pod that is now bound, without freeing the room in between."""
+        self._unlist(hold)
+        self._end_reservation(hold)
+
+    def _end_reservation(self, hold: Hold) -> None:
+        if hold.kind is HoldKind.RESERVATION and hold.owner in self.reservations:
+            del self.reservations[hold.owner]
+            self.reservations_ended += 1
+            self._draining.discard(hold.owner)
+            self.release(self.of(hold.owner, HoldKind.RESERVATION))
+
+    def _unlist(self, hold: Hold) -> None:
+        owners = self._by_kind[hold.kind]
+        del self._by_uid[hold.pod.uid], owners[hold.owner][hold.pod.uid]
+        if not owners[hold.owner]:
+            del owners[hold.owner]

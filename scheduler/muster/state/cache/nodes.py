@@ -1,0 +1,165 @@
+"""Owns the nodes, and what takes room on each. A pod or a hold is on at most one node."""
+
+from collections import defaultdict
+from typing import NamedTuple, Protocol
+
+from muster.framework import Catalog, Change, Hold, HoldKind, NodeRow, Snapshot
+from muster.framework.rows import NodeTable
+from muster.model.nodes import Node
+from muster.model.pods import Pod
+from muster.model.resources import excess
+from muster.state.change_log import ChangeLog
+
+
+class UsageListener(Protocol):
+    """Hears of all room that is taken or freed, so that quota is always the sum of the nodes."""
+
+    def charge(self, pod: Pod, node_name: str, node: Node | None, *, reserved: bool) -> None: ...
+
+    def update(self, pod: Pod) -> None: ...
+
+    def uncharge(self, pod: Pod) -> None: ...
+
+    def count_node(self, node: Node, sign: int) -> None: ...
+
+
+class _Occupant(NamedTuple):
+    pod: Pod
+    node: str
+    hold: Hold | None
+
+    @property
+    def reserved(self) -> bool:
+        return self.hold is not None and self.hold.kind is HoldKind.RESERVATION
+
+    @property
+    def room(self) -> tuple[object, ...]:
+        """What the sums over nodes and queues depend on."""
+        pod = self.pod
+        return self.node, pod.shape, pod.cards, pod.queue, pod.priority, self.reserved
+
+    @property
+    def details(self) -> tuple[object, ...]:
+        """What else plugins and actions read. A pod's status alone changes no row."""
+        pod = self.pod
+        times = pod.ends, pod.started_at, pod.deleted_at
+        return pod.node, pod.labels, pod.annotations, times, pod.placement, self.hold
+
+
+class NodeCache:
+    def __init__(self, usage: UsageListener) -> None:
+        self.freed = ChangeLog()  # The nodes on which a pod or a hold has given up room.
+        self._usage = usage
+        self._changes = Change.NONE
+        self._table = NodeTable()
+        self._occupants: dict[str, _Occupant] = {}
+        # Watches are not ordered, so pods can come before their node, and outlive it.
+        self._without_node: dict[str, dict[str, Pod]] = defaultdict(dict)
+
+    @property
+    def rows(self) -> list[NodeRow]:
+        return self._table.rows
+
+    def row(self, name: str) -> NodeRow | None:
+        at = self._table.index.get(name)
+        return None if at is None else self._table.rows[at]
+
+    def snapshot(self, catalog: Catalog) -> Snapshot:
+        """Valid until this cache next changes."""
+        return Snapshot(self._table, catalog, self._table.stamps)
+
+    def take_changes(self) -> Change:
+        changes, self._changes = self._changes, Change.NONE
+        return changes
+
+    def put_node(self, node: Node) -> Change:
+        old = self.row(node.name)
+        change = _difference(old.node, node) if old else Change.NODE_ADDED
+        if not change:
+            return change
+        pods = old.pods if old else tuple(self._without_node.pop(node.name, {}).values())
+        occupants = [self._occupants[pod.uid] for pod in pods]
+        holds = {each.pod.uid: each.hold for each in occupants if each.hold}
+        self._table.put(NodeRow.of(node, pods, holds))
+        if change & (Change.NODE_ADDED | Change.NODE_CAPACITY):
+            if old:
+                self._usage.count_node(old.node, -1)
+            self._usage.count_node(node, 1)
+            for each in occupants:  # What a GPU pod costs depends on its node's cards.
+                self._usage.uncharge(each.pod)
+                self._usage.charge(each.pod, node.name, node, reserved=each.reserved)
+        self._changes |= change
+        return change
+
+    def remove_node(self, name: str) -> None:
+        if name in self._table.index:
+            row = self._table.pop(name)
+            if row.pods:
+                self._without_node[name] = {pod.uid: pod for pod in row.pods}
+            self._usage.count_node(row.node, -1)
+            self.freed.forget(name)
+            self._changes |= Change.NODE_REMOVED
+
+    def add_pod(self, pod: Pod, node_name: str, hold: Hold | None = None) -> None:
+        """Give a pod room on a node, in place of any that it has. A `hold` only holds it."""
+        old, new = self._occupants.get(pod.uid), _Occupant(pod, node_name, hold)
+        if old is None or old.node != node_name:
+            self.remove_pod(pod.uid)
+            self._changes |= Change.POD_PLACED
+            self._add(new)
+            return
+        was, same_room = old.pod, old.room == new.room
+        if same_room and old.details == new.details:
+            return
+        if (was.node, was.labels, was.terminating) != (pod.node, pod.labels, pod.terminating):
+            self._changes |= Change.POD_CHANGED
+        if same_room and (row := self.row(node_name)):
+            self._occupants[pod.uid] = new
+            self._table.put(row.with_version(pod, hold))
+            self._usage.update(pod)
+            return
+        self._remove(old)
+        self._add(new)
+        if (was.cards, was.queue) != (pod.cards, pod.queue) or excess(was.requests, pod.requests):
+            self._note_freed(node_name)
+
+    def remove_pod(self, uid: str) -> None:
+        if occupant := self._occupants.get(uid):
+            self._remove(occupant)
+            self._note_freed(occupant.node)
+
+    def _note_freed(self, node_name: str) -> None:
+        self._changes |= Change.POD_RELEASED
+        if node_name in self._table.index:
+            self.freed.add(node_name)
+
+    def _add(self, occupant: _Occupant) -> None:
+        pod, name, hold = self._occupants[occupant.pod.uid] = occupant
+        self._table.pods_with_terms += pod.shape.has_pod_terms
+        if row := self.row(name):
+            self._table.put(row.with_pod(pod, hold))
+        else:
+            self._without_node[name][pod.uid] = pod
+        self._usage.charge(pod, name, row.node if row else None, reserved=occupant.reserved)
+
+    def _remove(self, occupant: _Occupant) -> None:
+        pod, name, _ = self._occupants.pop(occupant.pod.uid)
+        self._table.pods_with_terms -= pod.shape.has_pod_terms
+        self._usage.uncharge(pod)
+        if row := self.row(name):
+            self._table.put(row.without_pod(pod.uid))
+        else:
+            del self._without_node[name][pod.uid]
+            if not self._without_node[name]:
+                del self._without_node[name]
+
+
+def _difference(old: Node, new: Node) -> Change:
+    change = Change.NONE
+    if old.labels != new.labels:
+        change |= Change.NODE_LABELS
+    if (old.taints, old.cordoned) != (new.taints, new.cordoned):
+        change |= Change.NODE_TAINTS
+    if (old.allocatable, old.cards, old.card_sizes) != (new.allocatable, new.cards, new.card_sizes):
+        change |= Change.NODE_CAPACITY
+    return change

@@ -1,0 +1,122 @@
+"""Owns the latest version of each pod, and which bound pods are on their way out."""
+
+from collections import Counter
+from collections.abc import Iterable, Set
+
+from msgspec import structs
+
+from muster.model.pods import Pod
+from muster.state.effects import DeletePod, Emit
+from muster.state.timers import Timers
+
+# How long a PodDisruptionBudget's status may take to count a pod that has begun to terminate.
+_BUDGET_LAG_SECONDS = 30.0
+_PASS_OVER_SECONDS = 300.0
+
+
+class PodCache:
+    def __init__(self, emit: Emit) -> None:
+        self.by_uid: dict[str, Pod] = {}
+        self.backfilled: set[str] = set()
+        self.deleting: set[str] = set()  # By us, until the watch shows it.
+        self._emit = emit
+        self._terminating: set[str] = set()
+        self._victims: Counter[str] = Counter()  # How many committed plans wait for each to go.
+        self._overdue: Timers[str] = Timers()
+        self._newly_terminating: Timers[str] = Timers()
+        self._undeletable: Timers[str] = Timers()
+        self._promised_ends: Timers[str] = Timers()  # Of the backfilled pods.
+
+    @property
+    def next_deadline(self) -> float:
+        timers = self._overdue, self._newly_terminating, self._undeletable, self._promised_ends
+        return min([each.earliest for each in timers])
+
+    def get(self, uid: str) -> Pod | None:
+        return self.by_uid.get(uid)
+
+    def with_known_node(self, pod: Pod) -> Pod:
+        """The reply to a Binding can overtake the watch, and a pod never loses its node."""
+        old = self.by_uid.get(pod.uid)
+        if pod.node or old is None or not old.node:
+            return pod
+        return structs.replace(
+            pod, node=old.node, placement=old.placement, cards=old.cards, resource_version=""
+        )
+
+    def put(self, uid: str, pod: Pod | None, now: float) -> None:
+        """Store a pod, or with None, remove it."""
+        old = self.by_uid.pop(uid, None)
+        if pod:
+            self.by_uid[uid] = pod
+        live = pod if pod and pod.node and not pod.finished else None
+        if live and live.backfilled and uid not in self.backfilled:
+            self.backfilled.add(uid)
+            self._promised_ends.set(uid, live.ends or now)
+        elif not live and uid in self.backfilled:
+            self.backfilled.remove(uid)
+            self._promised_ends.set(uid)
+        if live and not live.terminating:
+            return
+        self.deleting.discard(uid)
+        if live:
+            self._terminating.add(uid)
+            self._overdue.set(uid, live.overdue_at)
+            if old and not old.terminating:
+                self._newly_terminating.set(uid, now + _BUDGET_LAG_SECONDS)
+        elif old and old.node:
+            self._terminating.discard(uid)
+            for timers in (self._overdue, self._newly_terminating, self._undeletable):
+                timers.set(uid)
+
+    def delete(self, pod: Pod, message: str, *, preempted: bool = False) -> None:
+        if pod.uid not in self.deleting and self.can_delete(pod.uid):
+            self.deleting.add(pod.uid)
+            self._emit(DeletePod(pod, message, preempted))
+
+    def can_delete(self, uid: str) -> bool:
+        return uid not in self._undeletable
+
+    def pass_over(self, uid: str, now: float) -> None:
+        """Leave alone for a while a pod that the API server will not delete."""
+        self.deleting.remove(uid)
+        self._undeletable.set(uid, now + _PASS_OVER_SECONDS)
+
+    def add_victims(self, uids: Iterable[str]) -> None:
+        self._victims.update(uids)
+
+    def remove_victims(self, uids: Iterable[str]) -> None:
+        self._victims -= Counter(uids)
+
+    def is_victim(self, uid: str) -> bool:
+        return uid in self._victims
+
+    def any_doomed(self, uids: Set[str]) -> bool:
+        """Whether we are deleting any of these pods, or a committed plan is about to."""
+        return not (uids.isdisjoint(self.deleting) and uids.isdisjoint(self._victims.keys()))
+
+    def leaving(self) -> dict[str, Pod]:
+        """The pods that still take room, but terminate or are about to."""
+        pods = map(self.get, sorted({*self._terminating, *self.deleting, *self._victims}))
+        return {pod.uid: pod for pod in pods if pod and not pod.finished}
+
+    def budgets_have_counted(self, pod: Pod) -> bool:
+        """Whether the status of its PodDisruptionBudgets knows by now that a pod is leaving."""
+        return pod.terminating and pod.uid not in self._newly_terminating
+
+    def take_overdue(self, now: float) -> list[Pod]:
+        return [self.by_uid[uid] for uid in self._overdue.take_due(now)]
+
+    def take_overstayed(self, now: float) -> list[str]:
+        """The backfilled pods that should have ended by now."""
+        return self._promised_ends.take_due(now)
+
+    def take_reconsidered(self, now: float) -> list[Pod]:
+        """The pods whose standing as victims time alone has changed."""
+        uids = (*self._newly_terminating.take_due(now), *self._undeletable.take_due(now))
+        return [self.by_uid[uid] for uid in uids]
+
+    def forget_decisions(self) -> None:
+        self.deleting.clear()
+        self._victims.clear()
+        self._undeletable = Timers()

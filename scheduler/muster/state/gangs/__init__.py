@@ -1,0 +1,1 @@
+"""Each gang's members, phase and quorum, and which gangs start together."""

@@ -1,0 +1,191 @@
+"""Owns every gang, with its PodGroup and its Jobs, and which gangs need another look."""
+
+import itertools
+from collections.abc import Iterator
+
+from muster.framework import Catalog
+from muster.model.catalog import Job, PriorityClass
+from muster.model.gangs import Dialect, GangKey, PodGroup
+from muster.model.pods import Pod
+from muster.state.gangs.gang import Gang
+from muster.state.gangs.jobs import JobIndex
+from muster.state.gangs.members import Stage, stage_of
+from muster.state.gangs.status import GangStatus, of_plain_pod, resolve
+
+_DIALECT_ORDER = {dialect: at for at, dialect in enumerate(Dialect)}
+
+
+class GangCache:
+    def __init__(self, catalog: Catalog, scheduler_names: frozenset[str]) -> None:
+        self.scheduler_names = scheduler_names
+        self.jobs = JobIndex(scheduler_names)
+        self.arrivals = itertools.count()  # Jobs that wait take their numbers here too.
+        self._catalog = catalog
+        self._gangs: dict[GangKey, Gang] = {}
+        self._namesakes: dict[tuple[str, str], list[Gang]] = {}
+        self._statuses: dict[Gang, GangStatus] = {}
+        self._dirty: dict[Gang, None] = {}
+        self._activated: set[Gang] = set()
+
+    def __iter__(self) -> Iterator[Gang]:
+        return iter(self._gangs.values())
+
+    def get(self, key: GangKey) -> Gang | None:
+        return self._gangs.get(key)
+
+    def __getitem__(self, key: GangKey) -> Gang:
+        """The gang with this key, which is made if it is new."""
+        gang = self._gangs.get(key)
+        if gang is None:
+            gang = self._gangs[key] = Gang(key, next(self.arrivals))
+            if not gang.is_plain_pod:
+                namesakes = [*self.namesakes(key.namespace, key.name), gang]
+                namesakes.sort(key=lambda each: (_DIALECT_ORDER[each.key.dialect], each.key.run))
+                self._namesakes[key.namespace, key.name] = namesakes
+        return gang
+
+    def namesakes(self, namespace: str, name: str) -> list[Gang]:
+        """The gangs of one name: one for each dialect, and each CronJob run, that uses it."""
+        return self._namesakes.get((namespace, name), [])
+
+    def named(self, gang_id: str, like: GangKey | None = None) -> Gang | None:
+        """The gang that "namespace/name" means: one with members, at best one `like` this."""
+        namespace, _, name = gang_id.partition("/")
+        namesakes = self.namesakes(namespace, name)
+        if len(namesakes) == 1:
+            return namesakes[0]
+
+        def fit(gang: Gang) -> tuple[bool, ...]:
+            alike = (gang.key.run == like.run, gang.key.dialect is like.dialect) if like else ()
+            return bool(gang.members.all), *alike
+
+        return max(namesakes, key=fit, default=None)
+
+    def pod_group_of(self, gang: Gang) -> PodGroup | None:
+        """Pods that use Muster's own key take a PodGroup of that name in any dialect."""
+        dialect = gang.key.dialect
+        for each in self.namesakes(gang.key.namespace, gang.key.name):
+            lends = dialect is Dialect.MUSTER and not each.foreign
+            if each.pod_group and (each.key.dialect is dialect or lends):
+                return each.pod_group
+        return None
+
+    def status(self, gang: Gang) -> GangStatus:
+        status = self._statuses.get(gang)
+        if status is None:
+            if gang.is_plain_pod:
+                status = of_plain_pod(gang)
+            else:
+                classes = self._catalog.of(PriorityClass)
+                status = resolve(gang, self.pod_group_of(gang), self.jobs.of(gang), classes)
+            self._statuses[gang] = status
+        return status
+
+    def stated_priority(self, gang: Gang) -> int:
+        """The highest that a gang's PodGroup or members state, whatever their records say."""
+        group, pods = self.pod_group_of(gang), gang.members.all.values()
+        named = (
+            self._catalog.of(PriorityClass).get(group.spec.priority_class or "") if group else None
+        )
+        own = (pod.priority for pod in pods if not pod.placement or pod.placement.priority is None)
+        return named.value if named else max(own, default=0)
+
+    def of_pod(self, pod: Pod | None) -> Gang | None:
+        """A plain pod has a gang only while it waits for us."""
+        if pod and (pod.membership or (not pod.node and self.is_ours(pod))):
+            return self[pod.gang_key]
+        return None
+
+    def is_ours(self, pod: Pod) -> bool:
+        return pod.scheduler_name in self.scheduler_names
+
+    def put_member(self, gang: Gang, old: Pod | None, new: Pod | None) -> bool:
+        """Returns whether the change could spoil a plan that was made before it."""
+        pod = new or old
+        assert pod is not None
+        if self.is_ours(pod):
+            gang.members.replace(old, new)
+            self.jobs.count_member(gang.key, old, new)
+        else:
+            (gang.foreign.add if new else gang.foreign.discard)(pod.uid)
+        if pod.uid not in gang.members.pending:
+            gang.unreported.discard(pod.uid)
+        elif old is None or old.gated:
+            gang.unreported.add(pod.uid)
+        (self.touch if old else self.activate)(gang)
+        if (old is None or new is None) and pod.membership:
+            for namesake in self.namesakes(gang.key.namespace, gang.key.name):
+                self.touch(namesake)  # Whose the PodGroup is depends on who has pods.
+        return old is not None and (new is None or _asks(old) != _asks(new))
+
+    def put_pod_group(self, key: GangKey, group: PodGroup | None) -> list[Gang]:
+        """Returns the gangs whose terms have changed."""
+        owner = self[key]
+        old, owner.pod_group = owner.pod_group, group
+        namesakes = self.namesakes(key.namespace, key.name)
+        users = [each for each in namesakes if each.key.dialect in (key.dialect, Dialect.MUSTER)]
+        for gang in users:
+            self.touch(gang)
+            if old and (group is None or group.uid != old.uid):
+                gang.end_run()
+        return users if _terms(old) != _terms(group) else []
+
+    def put_job(self, old: Job | None, new: Job | None) -> list[Pod]:
+        """Returns the members that came before their Job, and belong to another run's gang."""
+        keys = [*self.jobs.gangs_of(old)] if old else []
+        self.jobs.replace(old, new)
+        keys += self.jobs.gangs_of(new) if new else ()
+        gangs = [gang for gang in map(self.get, dict.fromkeys(keys)) if gang]
+        for gang in gangs:
+            self.activate(gang)
+        run = self.jobs.run_of(new.uid) if new else 0
+        strays = (gang.members.all.values() for gang in gangs if run and gang.key.run != run)
+        return [pod for pods in strays for pod in pods if new and pod.owner_uid == new.uid]
+
+    def touch(self, gang: Gang) -> None:
+        """Have a gang resolved and reviewed again."""
+        self._statuses.pop(gang, None)
+        self._dirty[gang] = None
+
+    def activate(self, gang: Gang) -> None:
+        """A gang has changed so that it may fit now, so have it queued again as well."""
+        self._activated.add(gang)
+        self.touch(gang)
+
+    def is_activated(self, gang: Gang) -> bool:
+        return gang in self._activated
+
+    def deactivate(self, gang: Gang) -> None:
+        """The scheduling queue or a plan has taken the gang as it is now."""
+        self._activated.discard(gang)
+
+    def refresh(self, gang: Gang) -> None:
+        """Resolve a gang again, within its review, after its phase has moved."""
+        self._statuses.pop(gang, None)
+
+    def take_dirty(self) -> list[Gang]:
+        dirty, self._dirty = self._dirty, {}
+        return list(dirty)
+
+    def forget(self, gang: Gang) -> None:
+        self._statuses.pop(gang, None)
+        self._dirty.pop(gang, None)
+        self._activated.discard(gang)
+        del self._gangs[gang.key]
+        if not gang.is_plain_pod:
+            name = gang.key.namespace, gang.key.name
+            self._namesakes[name] = [each for each in self._namesakes[name] if each is not gang]
+            if not self._namesakes[name]:
+                del self._namesakes[name]
+
+
+def _asks(pod: Pod) -> tuple[object, ...]:
+    """What an attempt depends on. Above all, writing a pod's condition must not wake its gang."""
+    stage = stage_of(pod)
+    if stage is not Stage.PENDING:
+        return stage, pod.membership
+    return stage, pod.membership, pod.shape, pod.labels, pod.annotations, pod.owners
+
+
+def _terms(group: PodGroup | None) -> tuple[object, ...] | None:
+    return (group.uid, group.spec, group.deadline, group.timed_out) if group else None

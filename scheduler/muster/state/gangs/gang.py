@@ -1,0 +1,164 @@
+"""One gang: its members, its phase, and why its pending members wait."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import structs
+
+from muster.model.causes import Cause
+from muster.model.gangs import Dialect, GangKey, PodGroup
+from muster.model.placements import Placement
+from muster.model.pods import Pod
+from muster.state.gangs.members import Members
+from muster.state.gangs.phases import (
+    Binding,
+    Damaged,
+    Pending,
+    Phase,
+    PhaseEvent,
+    Running,
+    Wait,
+    after,
+)
+
+_EXCLUDED_SECONDS = 60.0
+_FIRST_EVICTION_PAUSE_SECONDS = 60.0
+_LONGEST_PAUSE_SECONDS = 3600.0
+_NEW, _NO_WAIT = Pending(), Wait()
+
+
+@dataclass(eq=False, slots=True)
+class Gang:
+    """Other rooms read these fields, and change them only through the methods."""
+
+    key: GangKey
+    arrival: int
+    members: Members = field(default_factory=Members)
+    foreign: set[str] = field(default_factory=set)  # Other schedulers' pods that name the gang.
+    pod_group: PodGroup | None = None
+    phase: Phase = _NEW
+    unreported: set[str] = field(default_factory=set)  # Pending members that lack their cause.
+
+    @property
+    def is_plain_pod(self) -> bool:
+        return self.key.dialect is Dialect.NONE
+
+    @property
+    def empty(self) -> bool:
+        return not (self.members.all or self.foreign or self.pod_group or self.plan)
+
+    @property
+    def plan(self) -> str | None:
+        return self.phase.plan if isinstance(self.phase, Binding) else None
+
+    @property
+    def health(self) -> Phase:
+        """The gang's phase, leaving aside a plan that is being bound."""
+        return self.phase.before if isinstance(self.phase, Binding) else self.phase
+
+    @property
+    def started(self) -> bool:
+        return isinstance(self.health, Running | Damaged)
+
+    @property
+    def wait(self) -> Wait:
+        return self.phase.wait
+
+    @property
+    def record(self) -> Placement | None:
+        """The placement record of the member that has been bound the longest."""
+        return next((pod.placement for pod in self.members.bound.values()), None)
+
+    def cause_of(self, uid: str) -> Cause | None:
+        return self.wait.left_out_cause if uid in self.wait.left_out else self.wait.cause
+
+    def move(self, event: PhaseEvent, **data: Any) -> None:
+        self.phase = after(self.phase, event, **data)
+
+    def forget_decisions(self) -> None:
+        self.phase = _NEW
+
+    def end_run(self) -> None:
+        """The gang's PodGroup has gone, so whatever had started belongs to an earlier run."""
+        if self.started and self.plan:
+            self._update(before=_NEW)
+        elif self.started:
+            self.move(PhaseEvent.NO_MEMBERS)
+
+    def has_lost_members(self, counted: int) -> bool:
+        """Members that a raised quorum or a further Job asks for replace nobody."""
+        if not isinstance(self.phase, Damaged) or not self.members.bound:
+            return False
+        records = [pod.placement for pod in self.members.bound.values() if pod.placement]
+        return not records or counted < max(record.quorum for record in records)
+
+    def end_cycle(self, now: float, *, refused: bool) -> None:
+        self.update_wait(since=self.wait.since or now, refused=refused)
+        if not self.is_plain_pod:
+            cycles, members = self.phase.cycles + 1, self.members
+            earlier = {uid: n for uid, n in self.phase.last_cycles.items() if uid in members.all}
+            self._update(
+                cycles=cycles, last_cycles=earlier | dict.fromkeys(members.pending, cycles)
+            )
+
+    def pause(self, evict_after: float, reserve_after: float, *, stalled: bool) -> None:
+        wait = self.wait
+        self.update_wait(
+            evict_after=max(wait.evict_after, evict_after),
+            reserve_after=max(wait.reserve_after, reserve_after),
+            stalls=wait.stalls + stalled,
+        )
+
+    def waste_eviction(self, now: float) -> None:
+        """Others can take freed room before we bind, and to evict again at once might never end."""
+        wasted = self.wait.wasted_evictions
+        pause = min(_FIRST_EVICTION_PAUSE_SECONDS * 2 ** min(wasted, 16), _LONGEST_PAUSE_SECONDS)
+        self.update_wait(evict_after=now + pause, wasted_evictions=wasted + 1)
+
+    def fail_first_plan(self) -> None:
+        self._update(failed=True)
+
+    def exclude(self, node: str, now: float) -> None:
+        """Make a node that has failed this gang its last choice for a while."""
+        nodes = {name: until for name, until in self.phase.excluded_nodes.items() if now < until}
+        self._update(excluded_nodes=nodes | {node: now + _EXCLUDED_SECONDS})
+
+    def update_wait(self, **fields: Any) -> None:
+        self._update(wait=structs.replace(self.wait, **fields))
+
+    def end_wait(self) -> None:
+        """A plan has been bound. Members that it left out keep only their cause."""
+        wait = self.wait
+        if wait.cause is None:
+            self._update(wait=_NO_WAIT)
+        else:
+            left_out, cause = wait.left_out, wait.left_out_cause
+            self._update(wait=Wait(wait.cause, left_out=left_out, left_out_cause=cause))
+
+    def wait_for(self, cause: Cause | None) -> bool:
+        """Set why the pending members wait. Returns whether that is news to them."""
+        old = self.wait.cause
+        if cause is not old:
+            self.update_wait(cause=cause)
+        news = cause is not None and (old is None or old.key != cause.key)
+        if news:
+            self.unreported = set(self.members.pending)
+        return news
+
+    def leave_out(self, pods: Iterable[Pod], cause: Cause | None) -> None:
+        wait, uids = self.wait, frozenset(pod.uid for pod in pods)
+        if uids or wait.left_out:
+            self.unreported |= uids ^ wait.left_out
+            if cause and wait.left_out_cause and cause.key != wait.left_out_cause.key:
+                self.unreported |= uids
+            self.update_wait(left_out=uids, left_out_cause=cause)
+
+    def take_unreported(self) -> list[str]:
+        if not (self.unreported and self.wait.cause):
+            return []
+        uids, self.unreported = self.unreported, set()
+        return [uid for uid in self.members.pending if uid in uids]
+
+    def _update(self, **fields: Any) -> None:
+        self.phase = structs.replace(self.phase, **fields)

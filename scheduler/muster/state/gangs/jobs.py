@@ -1,0 +1,96 @@
+"""Owns which Jobs belong to which gang.
+
+Jobs that name one gang make one gang. Overlapping runs of one CronJob do not: each gets the lowest
+number that no unfinished run of that CronJob has, and the number is a part of its gang's key.
+"""
+
+import itertools
+from collections.abc import Container
+
+from msgspec import structs
+
+from muster.model.catalog import Job
+from muster.model.gangs import Dialect, GangKey
+from muster.model.pods import Pod
+from muster.model.resources import add_to
+from muster.state.gangs.gang import Gang
+from muster.state.gangs.members import Stage
+
+
+class JobIndex:
+    def __init__(self, scheduler_names: Container[str]) -> None:
+        self._scheduler_names = scheduler_names
+        # These three are by the Job's UID.
+        self._jobs: dict[str, Job] = {}
+        self._runs: dict[str, int] = {}
+        self._members: dict[str, dict[GangKey, int]] = {}  # How many pods it has in each gang.
+        self._unfinished_runs: dict[str, set[str]] = {}  # By the CronJob's UID.
+        self._active: dict[GangKey, dict[str, Job]] = {}  # By the gang that the template names.
+
+    def run_of(self, job_uid: str) -> int:
+        return self._runs.get(job_uid, 0)
+
+    def in_its_run(self, pod: Pod, old: Pod | None) -> Pod:
+        """A member, with the number of its Job's run. It keeps that once the Job has gone."""
+        if pod.membership is None:
+            return pod
+        run = self._runs.get(pod.owner_uid, old.gang_key.run if old else 0)
+        if run == pod.membership.run:
+            return pod
+        return structs.replace(pod, membership=structs.replace(pod.membership, run=run))
+
+    def of(self, gang: Gang) -> list[Job]:
+        """The Jobs that own live members, or are about to. Empty until those of all are known."""
+        jobs = {}
+        for stage, owner in gang.members.owners:
+            if owner and owner.kind == "Job":
+                if job := self._jobs.get(owner.uid):
+                    jobs[job.uid] = job
+                elif stage is Stage.PENDING:
+                    return []
+        return list((jobs | self._active.get(gang.key, {})).values()) if jobs else []
+
+    def gangs_of(self, job: Job) -> list[GangKey]:
+        """The gangs whose size may depend on a Job."""
+        return [*self._members.get(job.uid, ()), *filter(None, [self._gang_named_by(job)])]
+
+    def count_member(self, gang: GangKey, old: Pod | None, new: Pod | None) -> None:
+        for pod, sign in ((new, 1), (old, -1)):
+            if pod and pod.membership and pod.owners and pod.owners[0].kind == "Job":
+                add_to(self._members.setdefault(pod.owner_uid, {}), {gang: 1}, sign)
+                if not self._members[pod.owner_uid]:
+                    del self._members[pod.owner_uid]
+
+    def replace(self, old: Job | None, new: Job | None) -> None:
+        if old:
+            self._remove(old)
+            if new is None or new.uid != old.uid:
+                self._runs.pop(old.uid, None)
+        if new:
+            self._add(new)
+
+    def _gang_named_by(self, job: Job) -> GangKey | None:
+        if not job.gang or job.scheduler_name not in self._scheduler_names:
+            return None
+        return GangKey(job.key.partition("/")[0], job.gang, Dialect.MUSTER, self.run_of(job.uid))
+
+    def _add(self, job: Job) -> None:
+        self._jobs[job.uid] = job
+        if job.cron_job and not job.finished:
+            others = self._unfinished_runs.setdefault(job.cron_job, set())
+            taken = {self._runs[uid] for uid in others}
+            self._runs.setdefault(job.uid, next(n for n in itertools.count() if n not in taken))
+            others.add(job.uid)
+        if job.active and (key := self._gang_named_by(job)):
+            self._active.setdefault(key, {})[job.uid] = job
+
+    def _remove(self, job: Job) -> None:
+        del self._jobs[job.uid]
+        if job.cron_job and not job.finished:
+            self._unfinished_runs[job.cron_job].remove(job.uid)
+            if not self._unfinished_runs[job.cron_job]:
+                del self._unfinished_runs[job.cron_job]
+        if job.active and (key := self._gang_named_by(job)):
+            del self._active[key][job.uid]
+            if not self._active[key]:
+                del self._active[key]

@@ -1,0 +1,161 @@
+"""Owns a gang's pods, with tallies that keep each question cheap however many pods there are."""
+
+from collections.abc import Hashable
+from enum import IntEnum, auto
+from functools import reduce
+from typing import TypeVar
+
+from msgspec import structs
+
+from muster.model.gangs import Dialect, GangSpec
+from muster.model.pods import Owner, Pod
+from muster.state.gangs.successes import ANNOTATION, Successes
+
+K = TypeVar("K", bound=Hashable)
+
+_NOTHING_STATED = GangSpec()
+
+
+class Stage(IntEnum):
+    GATED = auto()
+    PENDING = auto()
+    BOUND = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    TERMINATING = auto()
+    WITHDRAWN = auto()  # Deleted or ended without ever having a node.
+
+
+LIVE = (Stage.GATED, Stage.PENDING, Stage.BOUND)
+
+
+def stage_of(pod: Pod) -> Stage:
+    if not pod.node:
+        if pod.terminating or pod.finished:
+            return Stage.WITHDRAWN
+        return Stage.GATED if pod.gated else Stage.PENDING
+    if pod.phase == "Failed":
+        return Stage.FAILED
+    # A deleted pod that exits cleanly ends as Succeeded, but has not done its work.
+    if pod.terminating:
+        return Stage.TERMINATING
+    return Stage.SUCCEEDED if pod.phase == "Succeeded" else Stage.BOUND
+
+
+class Members:
+    def __init__(self) -> None:
+        self.all: dict[str, Pod] = {}
+        self.pending: dict[str, Pod] = {}
+        self.bound: dict[str, Pod] = {}
+        self.running = 0
+        self.needing_pod_group = 0
+        # The live members, by their stage and their role, and by their stage and their controller.
+        self.roles: dict[tuple[Stage, str], int] = {}
+        self.owners: dict[tuple[Stage, Owner | None], int] = {}
+        self.successes: Successes | None = None
+        self._stages: dict[Stage, int] = {}
+        self._leaders: dict[str, int] = {}  # The UIDs of those that lead, or own other members.
+        self._specs: dict[GangSpec, int] = {}
+        self._spec: GangSpec | None = None
+        self._founder: tuple[float, GangSpec] | None = None
+        self._lead: Pod | None = None
+
+    def count(self, stage: Stage) -> int:
+        return self._stages.get(stage, 0)
+
+    def leaders(self, *stages: Stage) -> list[Pod]:
+        """The members without which the gang is lost: drivers, masters, rank 0 and owners."""
+        pods = map(self.all.get, self._leaders)
+        return [pod for pod in pods if pod and stage_of(pod) in stages]
+
+    @property
+    def lead(self) -> Pod | None:
+        """The oldest live member with the highest priority."""
+        if self._lead is None:
+            live = (pod for pod in self.all.values() if stage_of(pod) in LIVE)
+            self._lead = min(live, key=_seniority, default=None)
+        return self._lead
+
+    @property
+    def spec(self) -> GangSpec:
+        """What the live members state. Where they differ, the stricter value is the safe one."""
+        if self._spec is None:
+            specs = self._specs
+            spec = reduce(GangSpec.over, specs or [_NOTHING_STATED])
+            if self._founder:
+                spec = structs.replace(self._founder[1], problem=spec.problem)
+            elif len(specs) > 1 and spec.min_member is not None:
+                spec = structs.replace(spec, min_member=max(e.min_member or 0 for e in specs))
+            if len(specs) > 1 and spec.required_topology:
+                keys = {key for each in specs for key in each.required_topology or ()}
+                spec = structs.replace(spec, required_topology=tuple(sorted(keys)))
+            if any(each.preemptible is False for each in specs):
+                spec = structs.replace(spec, preemptible=False)
+            self._spec = spec
+        return self._spec
+
+    def replace(self, old: Pod | None, new: Pod | None) -> None:
+        """Add a member, update it, or remove it."""
+        before, after = old and stage_of(old), new and stage_of(new)
+        if new and after:
+            self.all[new.uid] = new
+            self._tally(new, after, 1)
+            text = new.annotations.get(ANNOTATION)
+            if text and not (old and old.annotations.get(ANNOTATION) == text):
+                self._successes().load(text)
+        if old and before:
+            self._tally(old, before, -1)
+            if new is None:
+                del self.all[old.uid]
+        for stage, table in ((Stage.PENDING, self.pending), (Stage.BOUND, self.bound)):
+            if new and after is stage:
+                table[new.uid] = new
+            elif old and before is stage:
+                del table[old.uid]
+        if not self.all:
+            self._founder = self._spec = None
+        live = new if after in LIVE else None
+        if self._lead is old or (live and self._lead and _seniority(live) < _seniority(self._lead)):
+            self._lead = live if self._lead is not None else None
+
+    def _successes(self) -> Successes:
+        """Made on demand, since every plain pod has a `Members`."""
+        if self.successes is None:
+            self.successes = Successes()
+        return self.successes
+
+    def _tally(self, pod: Pod, stage: Stage, step: int) -> None:
+        _add(self._stages, stage, step)
+        membership = pod.membership
+        if stage is Stage.SUCCEEDED:
+            self._successes().count(pod, step)
+        if membership is None or stage not in LIVE:
+            return
+        self.running += step * (stage is Stage.BOUND and pod.phase == "Running")
+        self.needing_pod_group += step * membership.needs_pod_group
+        _add(self.roles, (stage, membership.role), step)
+        _add(self.owners, (stage, pod.owners[0] if pod.owners else None), step)
+        if pod.leads:
+            _add(self._leaders, pod.uid, step)
+        for owner in pod.owners:
+            if owner.kind == "Pod":
+                _add(self._leaders, owner.uid, step)
+        if _add(self._specs, membership.spec, step) in (0, step):
+            self._spec = None
+        # In Koordinator, the first member with a usable size fixes the settings for good.
+        founds = (
+            membership.dialect is Dialect.KOORDINATOR and membership.spec.min_member is not None
+        )
+        if founds and step > 0 and (self._founder is None or pod.created < self._founder[0]):
+            self._founder, self._spec = (pod.created, membership.spec), None
+
+
+def _add(tally: dict[K, int], key: K, step: int) -> int:
+    count = tally[key] = tally.get(key, 0) + step
+    if not count:
+        del tally[key]
+    return count
+
+
+def _seniority(pod: Pod) -> tuple[int, float]:
+    return -pod.priority, pod.created

@@ -1,0 +1,196 @@
+"""Resolves a gang's settings, size, run and quorum into the one value that everything else reads.
+
+Live bound members count toward the quorum, and so do succeeded members of the same run. Failed and
+terminating pods never do. A run is one PodGroup, or the Jobs that give the gang its size. For a
+gang that has neither, a run lasts while any member lives, and goes on with new pods of its owner.
+"""
+
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+from msgspec import Struct, structs
+
+from muster.model.catalog import Job, PriorityClass
+from muster.model.gangs import DEFAULT_WAIT_SECONDS, Dialect, GangSpec, MatchPolicy, PodGroup
+from muster.model.pods import Pod
+from muster.model.quorum import Group, Path, Quorum, Tally, tally
+from muster.state.gangs.gang import Gang
+from muster.state.gangs.members import LIVE, Stage
+from muster.state.gangs.phases import HalfBound
+from muster.state.gangs.successes import Success
+
+_ONE_POD = Quorum(Group(1))
+_NO_POD = Quorum(Group())
+
+
+class GangStatus(Struct, frozen=True):
+    spec: GangSpec  # The PodGroup's settings, over those of the members.
+    priority: int
+    pod_group: PodGroup | None = None
+    jobs: Sequence[Job] = ()
+    quorum: Quorum | None = None  # None until something gives the size.
+    run: str = ""
+    counts: Tally = {}  # The members that count toward the quorum already.
+    successes: Sequence[Success] = ()  # Those of the counts that no Job's status remembers.
+    quorate: bool = False
+    to_place: Quorum = _NO_POD  # What a plan must satisfy with pending members.
+
+    @property
+    def minimum(self) -> int | None:
+        return self.quorum.root.min_pods if self.quorum else None
+
+    @property
+    def counted(self) -> int:
+        return self.counts.get((), 0)
+
+    @property
+    def needed(self) -> int:
+        return self.to_place.root.missing({})
+
+    @property
+    def preemptible(self) -> bool:
+        return self.spec.preemptible is not False
+
+    @property
+    def wait_seconds(self) -> float:
+        return self.spec.wait_seconds or DEFAULT_WAIT_SECONDS
+
+    def with_nothing_to_place(self) -> "GangStatus":
+        return structs.replace(self, to_place=_NO_POD)
+
+
+def of_plain_pod(gang: Gang) -> GangStatus:
+    pod = gang.members.lead
+    spec, priority = (pod.settings, pod.priority) if pod else (GangSpec(), 0)
+    return GangStatus(spec, priority, quorum=_ONE_POD, to_place=_ONE_POD)
+
+
+def resolve(
+    gang: Gang, group: PodGroup | None, jobs: list[Job], classes: Mapping[str, PriorityClass]
+) -> GangStatus:
+    members = gang.members
+    spec = group.spec.over(members.spec) if group else members.spec
+    named, lead = classes.get(spec.priority_class or ""), members.lead
+    priority = named.value if named else lead.priority if lead else 0
+    by_jobs = group is None and spec.min_member is None and gang.key.dialect is Dialect.MUSTER
+    quorum = _of_jobs(jobs) if by_jobs else _as_stated(spec, jobs)
+    if quorum is None or (group is None and members.needing_pod_group):
+        return GangStatus(spec, priority, group, jobs)
+
+    successes = _successes(gang, group, jobs, quorum.root.min_pods, by_jobs=by_jobs)
+    bound = count_members(gang, quorum, Stage.BOUND)
+    counts = bound + _count_successes(successes, jobs if by_jobs else ())
+    if group or by_jobs:
+        run = group.uid if group else jobs[0].uid
+    else:
+        run = gang.record.run if gang.record else next((each.run for each in successes), "")
+    quorate = not quorum.root.missing(counts)
+    to_place = quorum.remaining({**counts, (): _matching(gang, spec, quorum, counts[()])})
+    if to_place.root.missing({}):
+        to_place = to_place.with_leaders(members.leaders(Stage.PENDING, Stage.GATED))
+    unrecorded = () if by_jobs else tuple(successes)
+    return GangStatus(
+        spec, priority, group, jobs, quorum, run, counts, unrecorded, quorate, to_place
+    )
+
+
+def count_members(gang: Gang, quorum: Quorum, stage: Stage) -> Counter[Path]:
+    """The tally of a gang's live members in one stage, at a cost that grows only with the tree."""
+    members = gang.members
+    counts: Counter[Path] = Counter({(): members.count(stage)})
+    if quorum.by_owner:
+        for (its_stage, owner), count in members.owners.items():
+            counts[(owner.name if owner else "",)] += count * (its_stage is stage)
+    else:
+        counts.update({(role,): members.roles.get((stage, role), 0) for role in quorum.root.groups})
+    if quorum.leaders:
+        counts.update(
+            quorum.path(pod) for pod in members.leaders(stage) if pod.uid in quorum.leaders
+        )
+    return counts
+
+
+def spare_members(
+    gang: Gang, status: GangStatus, pods: Iterable[Pod], leaving: Container[str]
+) -> list[Pod]:
+    """The first of these bound members that a gang can lose, beside those that are `leaving`."""
+    if status.quorum is None or status.counted <= (status.minimum or 0):
+        return []
+    staying = [pod for pod in gang.members.leaders(Stage.BOUND) if pod.uid not in leaving]
+    quorum = status.quorum.with_leaders(staying)
+    counts = count_members(gang, quorum, Stage.BOUND) | Counter(status.counts)
+    gone = (pod for uid, pod in gang.members.bound.items() if uid in leaving)
+    counts.subtract(tally(map(quorum.path, gone)))
+    return list(quorum.spare(counts, pods))
+
+
+def _of_jobs(jobs: list[Job]) -> Quorum | None:
+    """Each of several Jobs is a group, so that one's spare pods never stand in for another's."""
+    sizes = {job.key.partition("/")[2]: job.attainable for job in jobs}
+    groups = {name: Group(size) for name, size in sizes.items()} if len(jobs) > 1 else {}
+    return Quorum(Group(sum(sizes.values()), groups), by_owner=bool(groups)) if jobs else None
+
+
+def _as_stated(spec: GangSpec, jobs: list[Job]) -> Quorum | None:
+    if (minimum := spec.min_member) is None:
+        return None
+    # Pods for indexes that have failed for good will never come, so nothing may wait for them.
+    if lost := sum(job.concurrency - job.attainable for job in jobs):
+        possible = max(minimum, sum(job.concurrency for job in jobs)) - lost
+        minimum = min(minimum, max(possible, 1))
+    return Quorum.of(minimum, dict(spec.role_minimums or ()))
+
+
+def _successes(
+    gang: Gang, group: PodGroup | None, jobs: list[Job], minimum: int, *, by_jobs: bool
+) -> dict[Success, int]:
+    """The succeeded members that belong to the present run."""
+    members = gang.members
+    if not members.successes:
+        return {}
+    known, present = members.successes.counts(), members.successes.present
+    by_run: Counter[str] = Counter()
+    for success, count in known.items():
+        by_run[success.run] += count
+    job_uids = {job.uid for job in jobs}
+    own_jobs_only = by_jobs or (bool(jobs) and all(job.cron_job for job in jobs))
+    owners = {owner.uid if owner else "" for stage, owner in members.owners if stage in LIVE}
+
+    def counted(success: Success) -> int:
+        if own_jobs_only:
+            return known[success] * (success.owner_uid in job_uids)
+        of_group = group is not None and bool(success.run)
+        if of_group and group and success.run != group.uid:
+            return 0
+        if members.bound:
+            same_run = of_group or gang.record is None or success.run in ("", gang.record.run)
+            return known[success] * same_run
+        # With no member bound, new pods continue a run only if it was left undone by their owner.
+        if success.owner_uid in owners and by_run[success.run] < minimum:
+            return known[success]
+        return present[success] * (of_group or success.owner_uid in owners - {""})
+
+    return {success: count for success in known if (count := counted(success))}
+
+
+def _count_successes(successes: Mapping[Success, int], jobs: Sequence[Job]) -> Counter[Path]:
+    counts: Counter[Path] = Counter()
+    if jobs:  # A Job's status remembers the successes of pods that have been collected.
+        for job in jobs:
+            seen = sum(count for each, count in successes.items() if each.owner_uid == job.uid)
+            counts[(job.key.partition("/")[2],)] = max(seen, job.succeeded)
+    else:
+        for success, count in successes.items():
+            counts[(success.role,)] += count
+    counts[()] = counts.total()
+    return counts
+
+
+def _matching(gang: Gang, spec: GangSpec, quorum: Quorum, counted: int) -> int:
+    """How many members a new plan need not supply, under Koordinator's match policies."""
+    policy = spec.match_policy
+    if policy is None or isinstance(gang.health, HalfBound):
+        return counted
+    if policy is MatchPolicy.ONCE_SATISFIED:
+        return quorum.root.min_pods if gang.started else counted
+    return len(gang.members.bound) if policy is MatchPolicy.WAITING_AND_RUNNING else 0

@@ -1,0 +1,82 @@
+"""The workloads to try next: sorted by rank within each tenant, and the tenants by their turn.
+
+A refusal costs a tenant no share, so by share alone a backlog that fits nowhere would keep its turn
+until all of it had been tried. So a tenant with many refusals in a row lets the others pass.
+"""
+
+import math
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import TypeAlias
+
+from sortedcontainers import SortedKeyList, SortedList
+
+from muster.framework import Tenant
+from muster.framework.framework import SortKey
+from muster.framework.holds import Rank, Reservation
+from muster.model.gangs import GangKey
+from muster.state.queue.order import TenantOrder, Workload
+
+REFUSALS_PER_TURN = 64
+
+ByRank: TypeAlias = "SortedKeyList[Workload, tuple[Rank, GangKey]]"
+# Urgency, the turns wasted on refusals, how long nodes have drained for it, then the plugins' keys.
+Turn: TypeAlias = tuple[int, int, float, SortKey, Rank, Tenant]
+
+
+def by_rank() -> ByRank:
+    return SortedKeyList(key=attrgetter("rank", "key"))
+
+
+class ActiveQueue:
+    def __init__(self, order: TenantOrder, reservations: Mapping[GangKey, Reservation]) -> None:
+        self._order = order
+        self._reservations = reservations
+        self._workloads: dict[Tenant, ByRank] = {}
+        self._refusals: dict[Tenant, int] = {}  # Since the tenant last had nothing to try.
+        self._turns: SortedList[Turn] = SortedList()
+        self._turn_of: dict[Tenant, Turn] = {}
+        self._outdated: set[Tenant] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._workloads)
+
+    def add(self, workload: Workload) -> None:
+        if workload.tenant not in self._workloads:
+            self._workloads[workload.tenant] = by_rank()
+        self._workloads[workload.tenant].add(workload)
+        self._outdated.add(workload.tenant)
+
+    def remove(self, workload: Workload) -> None:
+        tenant = workload.tenant
+        self._workloads[tenant].remove(workload)
+        self._outdated.add(tenant)
+        if not self._workloads[tenant]:
+            del self._workloads[tenant]
+            self._refusals.pop(tenant, None)
+            self._outdated.remove(tenant)
+            if turn := self._turn_of.pop(tenant, None):
+                self._turns.remove(turn)
+
+    def count_refusal(self, tenant: Tenant) -> None:
+        if tenant in self._workloads:
+            self._refusals[tenant] = self._refusals.get(tenant, 0) + 1
+            self._outdated.add(tenant)
+
+    def first(self) -> Workload:
+        if len(self._workloads) == 1:
+            return next(iter(self._workloads.values()))[0]
+        outdated = self._outdated | (self._order.take_moved() & self._workloads.keys())
+        self._outdated = set()
+        for tenant in outdated:
+            if old := self._turn_of.get(tenant):
+                self._turns.remove(old)
+            self._turn_of[tenant] = turn = self.turn(self._workloads[tenant][0])
+            self._turns.add(turn)
+        return self._workloads[self._turns[0][-1]][0]
+
+    def turn(self, workload: Workload) -> Turn:
+        tenant, reservation = workload.tenant, self._reservations.get(workload.key)
+        urgency, key, rank = self._order.position(workload)
+        wasted = self._refusals.get(tenant, 0) // REFUSALS_PER_TURN
+        return urgency, wasted, reservation.since if reservation else math.inf, key, rank, tenant

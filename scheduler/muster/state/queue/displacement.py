@@ -1,0 +1,83 @@
+"""Decides which holds of waiting gangs another gang may displace, or backfill."""
+
+from collections.abc import Collection, Container
+
+from muster.framework import Accounts, Hold, HoldKind, Tenant
+from muster.model.gangs import GangKey
+from muster.state.cache.holds import WAITING, HoldCache
+from muster.state.queue.order import TenantOrder, Workload
+
+
+class Displacement:
+    def __init__(self, holds: HoldCache, accounts: Accounts, order: TenantOrder) -> None:
+        self._holds = holds
+        self._accounts = accounts
+        self._order = order
+
+    def displaceable_by(self, workload: Workload, gang_group: Collection[GangKey]) -> list[Hold]:
+        """The holds that give way to a gang group, the lowest-ranked first."""
+        holds: list[Hold] = []
+        for kind in WAITING:
+            for owner, table in self._holds.by_owner(kind).items():
+                if owner in gang_group:
+                    continue
+                if self.gives_way(next(iter(table.values())), workload):
+                    holds += table.values()
+                elif kind is HoldKind.RESERVATION:
+                    holds += (each for each in table.values() if self._covers(each, gang_group))
+        return sorted(holds, key=lambda hold: hold.rank, reverse=True)
+
+    def usable_by(self, workload: Workload, gang_group: Collection[GangKey]) -> list[Hold]:
+        """A gang group's own holds, and those that it may displace."""
+        own = (hold for key in gang_group for hold in self._holds.of(key, *WAITING))
+        return [*own, *self.displaceable_by(workload, gang_group)]
+
+    def backfillable(self, until: float, excluded: Container[GangKey]) -> list[Hold]:
+        """The reservations of gangs that are not expected to start before a time."""
+        return [
+            hold
+            for owner, table in self._holds.by_owner(HoldKind.RESERVATION).items()
+            if owner not in excluded and self.starts_after(owner, until)
+            for hold in table.values()
+        ]
+
+    def starts_after(self, owner: GangKey, time: float) -> bool:
+        reservation = self._holds.reservations.get(owner)
+        start = reservation.likely_start(self._accounts.now) if reservation else None
+        return start is not None and time <= start
+
+    def gives_way(self, hold: Hold, workload: Workload) -> bool:
+        rank, unit, reserved = workload.rank, workload.unit, hold.kind is HoldKind.RESERVATION
+        tenant, priority = Tenant(hold.pod.queue, hold.owner.namespace), hold.pod.priority
+        if rank[0] != hold.rank[0]:
+            return rank[0] < hold.rank[0]
+        if tenant.queue != unit.tenant:
+            # Between queues, priority means nothing, and a guarantee beats borrowing.
+            cost = dict.fromkeys(unit.resources, 1)  # The holds are in their queue's usage already.
+            borrows = not self._accounts.entitled(tenant.queue, cost, [(tenant.queue, cost, 1)])
+            entitled = self._accounts.entitled(unit.tenant, unit.resources)
+            if borrows == entitled:
+                return entitled
+            if not reserved:
+                # Some fixed order is needed, or two gangs could each hold what the other lacks.
+                return hold.kind is HoldKind.PARTIAL and rank[2] < hold.rank[2]
+        elif not reserved or tenant == workload.tenant:
+            return rank < hold.rank
+        elif priority != unit.priority:
+            return unit.priority > priority
+        theirs, ours = map(self._holds.reservations.get, (hold.owner, workload.key))
+        if theirs and ours and theirs.since != ours.since:
+            # One gang at a time collects nodes as they come free, or several would each sit on a
+            # part of what they need.
+            return ours.since < theirs.since
+        # Fair shares keep shifting, so they may undo only a reservation that has idled nothing.
+        if self._holds.is_draining(hold.owner):
+            return False
+        return self._order.key(workload.tenant, unit.priority) < self._order.key(tenant, priority)
+
+    def _covers(self, reserved: Hold, gang_group: Container[GangKey]) -> bool:
+        """A reservation lies on top of what is there, but keeps no gang from its own holds."""
+        return any(
+            each.owner in gang_group and each.kind is not HoldKind.RESERVATION
+            for each in self._holds.on(reserved.node)
+        )

@@ -1,0 +1,91 @@
+"""Owns the order of tenants, which is kept up to date and not worked out anew for each attempt."""
+
+import math
+from collections import defaultdict
+from enum import IntEnum
+
+from msgspec import Struct
+
+from muster.framework import Accounts, Framework, QueueUnit, Tenant
+from muster.framework.framework import SortKey
+from muster.framework.guard import PluginError
+from muster.framework.holds import Rank
+from muster.model.gangs import GangKey
+from muster.state.effects import Emit, RecordFailure
+from muster.state.quota.ledger import QuotaLedger
+
+# Past use fades, so even the share of a tenant that does nothing moves.
+_REFRESH_SECONDS = 1.0
+
+
+class Urgency(IntEnum):
+    """The first part of a `Rank`, which comes before any plugin's order."""
+
+    HALF_BOUND = 0
+    REPAIR = 1  # The gang lacks members or room that it had, or has evicted others for its place.
+    NORMAL = 2
+
+
+class Workload(Struct, frozen=True):
+    """Anything that waits: a gang, a suspended Job, or a PodGroup that has no pods yet."""
+
+    key: GangKey
+    unit: QueueUnit
+    rank: Rank
+    tenant: Tenant
+
+
+class TenantOrder:
+    def __init__(
+        self, framework: Framework, quota: QuotaLedger, accounts: Accounts, emit: Emit
+    ) -> None:
+        """The plugins are shown `accounts`, whose figures change only when `quota` says so."""
+        self._framework = framework
+        self._quota = quota
+        self._accounts = accounts
+        self._emit = emit
+        self._keys: dict[str, dict[tuple[Tenant, int], SortKey]] = defaultdict(dict)  # By root.
+        self._moved: set[Tenant] = set()
+        self._revision = self._epoch = 0
+        self._refreshed_at = -math.inf
+
+    def key(self, tenant: Tenant, priority: int) -> SortKey:
+        """Lower goes first."""
+        self._expire()
+        keys = self._keys[self._quota.tree.root(tenant.queue)]
+        if (tenant, priority) not in keys:
+            try:
+                key = self._framework.tenant_order(tenant, priority, self._accounts)
+            except PluginError as error:
+                self._emit(RecordFailure(error))
+                key = ()
+            keys[tenant, priority] = key
+        return keys[tenant, priority]
+
+    def is_ahead(self, one: Workload, other: Workload) -> bool:
+        if one.tenant == other.tenant:
+            return one.rank < other.rank
+        return self.position(one) < self.position(other)
+
+    def position(self, workload: Workload) -> tuple[int, SortKey, Rank]:
+        rank = workload.rank
+        return rank[0], self.key(workload.tenant, workload.unit.priority), rank
+
+    def take_moved(self) -> set[Tenant]:
+        """The tenants whose keys may have changed since the last call."""
+        self._expire()
+        moved, self._moved = self._moved, set()
+        return moved
+
+    def _expire(self) -> None:
+        quota, now = self._quota, self._quota.now
+        everything = quota.epoch != self._epoch or now >= self._refreshed_at + _REFRESH_SECONDS
+        if everything or not self._framework.tenant_order_is_local:
+            roots, self._epoch, self._refreshed_at = list(self._keys), quota.epoch, now
+        elif quota.shares_moved.revision != self._revision:
+            roots = quota.shares_moved.since(self._revision)
+        else:
+            return
+        self._revision = quota.shares_moved.revision
+        for root in roots:
+            self._moved.update(tenant for tenant, _ in self._keys.pop(root, ()))

@@ -1,0 +1,235 @@
+"""Owns where each waiting workload is: active, backing off, or parked as unschedulable.
+
+Workloads that were refused for the same request are parked as one equivalence class. A change
+retries the best-ranked of each class, its representative. The next follows only if that one leaves
+the queue, or comes back with another cause, which the others then need to be told.
+
+Freed room is the commonest change, so a class may also have a hint that says whether the room is of
+any use to it. Hints are for speed. The periodic retry, which takes every parked workload in turn,
+is what makes sure that none waits for ever.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from muster.framework import Change, Refusal
+from muster.framework.holds import Reservation
+from muster.model.gangs import GangKey
+from muster.state.queue.active import ActiveQueue, ByRank, Turn, by_rank
+from muster.state.queue.order import TenantOrder, Workload
+from muster.state.timers import Timers
+
+# Whether the room or quota that has been freed lately could help a class's representative.
+Hint: TypeAlias = Callable[[Workload], bool]
+
+# No value that a tenant writes can make a timed retry come sooner than this.
+SHORTEST_PAUSE_SECONDS = 1.0
+_LONGEST_BACKOFF_SECONDS = 10.0
+PERIODIC_RETRY_SECONDS = 15.0
+# A large class is told of a new cause at this rate, or thousands of conditions would keep flipping.
+_LARGE_CLASS = 50
+_RETOLD_PER_SECOND = 10
+
+
+@dataclass(eq=False, slots=True)
+class _Class:
+    request: Hashable
+    cause: Hashable
+    wake_on: Change
+    since: float
+    hint: Hint | None = None
+    refused_at: int = 0  # How many changes there had been when a member was last refused.
+    parked: ByRank = field(default_factory=by_rank)
+    representative: Workload | None = None  # The member that is active, while the class is awake.
+
+
+@dataclass(slots=True)
+class _Entry:
+    workload: Workload
+    since: float
+    active: bool = False
+    parked_in: _Class | None = None
+    periodic_at: int | None = None  # How many changes there had been at its periodic retry.
+
+
+class Popped(NamedTuple):
+    workload: Workload
+    queued_at: float
+    periodic: bool  # Nothing but the periodic retry had it tried.
+
+
+class SchedulingQueue:
+    def __init__(self, order: TenantOrder, reservations: Mapping[GangKey, Reservation]) -> None:
+        self.order = order
+        self._active = ActiveQueue(order, reservations)
+        self._entries: dict[GangKey, _Entry] = {}
+        self._classes: dict[Hashable, _Class] = {}
+        self._asleep: dict[Change, dict[_Class, None]] = {}  # By what wakes them.
+        self._changes = 0
+        self._last_other_change: dict[Change, int] = {}  # For each `wake_on`, but for freed room.
+        self._timers: Timers[GangKey] = Timers()
+        self._backoff: dict[GangKey, tuple[int, float]] = {}  # Failures in a row, and its end.
+        self._parked_at: dict[GangKey, float] = {}  # The longest parked first.
+        self._tried: tuple[GangKey, _Class | None] | None = None
+
+    def __bool__(self) -> bool:
+        """Whether any workload is active."""
+        return bool(self._active)
+
+    def __contains__(self, key: GangKey) -> bool:
+        return key in self._entries
+
+    @property
+    def next_deadline(self) -> float:
+        return self._timers.earliest
+
+    @property
+    def next_retry(self) -> float:
+        return next(iter(self._parked_at.values()), math.inf) + PERIODIC_RETRY_SECONDS
+
+    def get(self, key: GangKey) -> Workload | None:
+        return entry.workload if (entry := self._entries.get(key)) else None
+
+    def turn(self, workload: Workload) -> Turn:
+        return self._active.turn(workload)
+
+    def add(self, workload: Workload, now: float) -> None:
+        """Make a workload active, at once or when its back-off ends."""
+        old = self._entries.get(workload.key)
+        self.remove(workload.key)
+        entry = self._entries[workload.key] = _Entry(workload, old.since if old else now)
+        _, until = self._backoff.get(workload.key, (0, now))
+        if now < until:
+            self._timers.set(workload.key, until)
+        else:
+            self._activate(entry)
+
+    def pop(self) -> Popped | None:
+        while self._active:
+            workload = self._active.first()
+            entry = self._entries[workload.key]
+            if entry.parked_in and not self._is_worth_trying(entry.parked_in, workload):
+                self._put_to_sleep(entry.parked_in)  # Those ahead of it have used the room.
+                continue
+            self._tried = workload.key, entry.parked_in
+            self.remove(workload.key)
+            return Popped(workload, entry.since, entry.periodic_at == self._changes)
+        return None
+
+    def park(
+        self, workload: Workload, refusal: Refusal, now: float, hint: Hint | None = None
+    ) -> None:
+        key, retry_at = workload.key, max(refusal.retry_at, now + SHORTEST_PAUSE_SECONDS)
+        self.remove(key)
+        former = None
+        if self._tried and self._tried[0] == key:
+            former, self._tried = self._tried[1], None
+            self._active.count_refusal(workload.tenant)
+        if refusal.back_off or refusal.retry:
+            self.back_off(key, now)
+        if refusal.retry:
+            self.add(workload, now)
+            return
+        asks = key if refusal.signature is None or refusal.back_off else refusal.signature
+        request = workload.tenant, asks, refusal.cause.reason, refusal.wake_on
+        group = self._classes.get((request, refusal.cause.key))
+        if former and former is not group and former.request == request:
+            due = former.since + len(former.parked) / _RETOLD_PER_SECOND
+            if len(former.parked) >= _LARGE_CLASS and now < due:
+                group, retry_at = former, min(retry_at, due)
+        if group is None:
+            group = _Class(request, refusal.cause.key, refusal.wake_on, now)
+            self._classes[request, group.cause] = group
+        self._entries[key] = _Entry(workload, now, parked_in=group)
+        self._parked_at[key] = now
+        self._timers.set(key, retry_at)
+        group.parked.add(workload)
+        # A better-ranked member that is awake may be allowed what this one was not.
+        if group.representative is None or workload.rank <= group.representative.rank:
+            group.hint, group.refused_at = hint, self._changes
+            self._put_to_sleep(group)
+
+    def remove(self, key: GangKey) -> None:
+        entry = self._entries.pop(key, None)
+        if entry is None:
+            return
+        self._timers.set(key)
+        self._parked_at.pop(key, None)
+        group = entry.parked_in
+        if entry.active:
+            self._active.remove(entry.workload)
+            if group:
+                self._send_representative(group)
+        elif group:
+            group.parked.remove(entry.workload)
+            if not group.parked and group.representative is None:
+                del self._classes[group.request, group.cause], self._asleep[group.wake_on][group]
+
+    def forget(self, key: GangKey) -> None:
+        self.remove(key)
+        self.reset_backoff(key)
+
+    def back_off(self, key: GangKey, now: float) -> None:
+        failures, until = self._backoff.get(key, (0, now))
+        if now >= until:
+            pause = SHORTEST_PAUSE_SECONDS * 2 ** min(failures, 16)
+            self._backoff[key] = failures + 1, now + min(pause, _LONGEST_BACKOFF_SECONDS)
+
+    def reset_backoff(self, key: GangKey) -> None:
+        self._backoff.pop(key, None)
+
+    def wake(self, changes: Change) -> None:
+        self._changes += 1
+        others = changes & ~Change.POD_RELEASED
+        for wake_on, asleep in self._asleep.items():
+            if wake_on & others:
+                self._last_other_change[wake_on] = self._changes
+            if asleep and wake_on & changes:
+                for group in [g for g in asleep if self._is_worth_trying(g, g.parked[0])]:
+                    del asleep[group]
+                    self._send_representative(group)
+
+    def wake_due(self, now: float) -> None:
+        """End the back-offs and the timed waits that are over."""
+        for key in self._timers.take_due(now):
+            entry = self._entries[key]
+            group = entry.parked_in
+            if group and len(group.parked) >= _LARGE_CLASS and not group.representative:
+                group.hint = None  # It may be due to be told a new cause.
+                del self._asleep[group.wake_on][group]
+                self._send_representative(group)
+            self.add(entry.workload, now)
+
+    def retry_longest_parked(self, now: float) -> None:
+        if self._parked_at:
+            entry = self._entries[next(iter(self._parked_at))]
+            asleep = entry.parked_in and entry.parked_in.representative is None
+            self.add(entry.workload, now)
+            self._entries[entry.workload.key].periodic_at = self._changes if asleep else None
+
+    def _is_worth_trying(self, group: _Class, workload: Workload) -> bool:
+        changed = self._last_other_change.get(group.wake_on, 0) > group.refused_at
+        return changed or group.hint is None or group.hint(workload)
+
+    def _send_representative(self, group: _Class) -> None:
+        group.representative = None
+        if not group.parked:
+            del self._classes[group.request, group.cause]
+            return
+        group.representative = group.parked.pop(0)
+        key = group.representative.key
+        self._activate(self._entries[key])
+
+    def _put_to_sleep(self, group: _Class) -> None:
+        if workload := group.representative:
+            self._entries[workload.key].active = False
+            self._active.remove(workload)
+            group.parked.add(workload)
+        group.representative = None
+        self._asleep.setdefault(group.wake_on, {})[group] = None
+
+    def _activate(self, entry: _Entry) -> None:
+        entry.active = True
+        self._active.add(entry.workload)

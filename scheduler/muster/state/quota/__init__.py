@@ -1,0 +1,1 @@
+"""What each queue uses, may use and may take back."""

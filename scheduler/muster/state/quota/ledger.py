@@ -1,0 +1,107 @@
+"""The one quota ledger, which admission, order, commit and eviction all ask.
+
+Its questions are those of `Accounts`, which is how plugins and actions see it. This module adds the
+writing side. Usage is always the sum of the charges, so it cannot leak.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from muster.framework import Accounts, Hold, Tenant
+from muster.framework.accounts import Charge, Credit
+from muster.model.nodes import Node
+from muster.model.pods import Pod
+from muster.model.queues import Queue, QueueTree
+from muster.model.resources import add_to
+from muster.state.change_log import ChangeLog
+from muster.state.quota.costs import Costs, capacity_of
+
+# A past use below this much of a unit is forgotten.
+_NEGLIGIBLE = 1e-3
+
+
+class QuotaLedger(Accounts):
+    def __init__(self, half_life_seconds: float) -> None:
+        super().__init__(half_life_seconds)
+        self.costs = Costs()
+        # By top-level queue: under which one a share has moved, or quota has come free.
+        self.shares_moved = ChangeLog()
+        self.freed = ChangeLog()
+        self.epoch = 0  # Changes when every share may have moved.
+        self._reserved: set[str] = set()
+
+    def advance(self, now: float) -> None:
+        self.now = now
+
+    def put_queues(self, queues: Mapping[str, Queue]) -> None:
+        self.tree = QueueTree(queues)
+        self.epoch += 1
+
+    def count_node(self, node: Node, sign: int) -> None:
+        self.costs.count(node, sign)
+        add_to(self.capacity, capacity_of(node), sign)
+        self.epoch += 1
+
+    def charge(self, pod: Pod, node_name: str, node: Node | None, *, reserved: bool) -> None:
+        """A pod that is stuck terminating keeps its room on its node, but costs no quota."""
+        if pod.queue and self.now < pod.overdue_at:
+            charge = Charge(pod, node_name, self.costs.on(pod, node))
+            self._charges[pod.queue][pod.uid] = charge
+            if reserved:
+                self._reserved.add(pod.uid)
+            self._post(charge, 1)
+
+    def update(self, pod: Pod) -> None:
+        """Take in a new version of a pod, which costs the same."""
+        if charge := self.charges(pod.queue).get(pod.uid):
+            self._charges[pod.queue][pod.uid] = Charge(pod, charge.node, charge.cost)
+
+    def uncharge(self, pod: Pod) -> None:
+        if pod.uid in self.charges(pod.queue):
+            self._post(self._charges[pod.queue].pop(pod.uid), -1)
+            self._reserved.discard(pod.uid)
+            self.note_freed(pod.queue)
+
+    def note_freed(self, queue: str) -> None:
+        self.freed.add(self.tree.root(queue))
+
+    def note_share_moved(self, queue: str) -> None:
+        self.shares_moved.add(self.tree.root(queue))
+
+    def credits_for(self, holds: Iterable[Hold]) -> tuple[Credit, ...]:
+        """What would come off their queues' usage if these holds ended."""
+        return tuple((h.pod.queue, self._charges[h.pod.queue][h.pod.uid].cost, 1) for h in holds)
+
+    def history(self) -> dict[Tenant, Mapping[str, float]]:
+        """Each tenant's past use as of now. Tenants with next to none are forgotten."""
+        history: dict[Tenant, Mapping[str, float]] = {}
+        for queue, accounts in self._accounts.items():
+            for namespace, account in list(accounts.items()):
+                self._age(account)
+                idle = not account.used and not account.reserved
+                if idle and max(account.past.values(), default=0) < _NEGLIGIBLE:
+                    del accounts[namespace]
+                elif namespace is not None:
+                    history[Tenant(queue, namespace)] = dict(account.past)
+        return history
+
+    def recall(self, history: Mapping[Tenant, Mapping[str, float]], at: float) -> None:
+        """Take in a stored history, wherever it knows of more use than we have seen."""
+        fading = self._fading(max(self.now - at, 0))
+        for tenant, past in history.items():
+            whole, own = self._accounts_of(*tenant)
+            for resource, amount in past.items():
+                more = max(amount * fading - own.past.get(resource, 0), 0)
+                for account in (whole, own):
+                    account.past[resource] = account.past.get(resource, 0) + more
+        self.epoch += 1
+
+    def _post(self, charge: Charge, sign: int) -> None:
+        pod = charge.pod
+        reserved = pod.uid in self._reserved
+        for account in self._accounts_of(pod.queue, pod.namespace):
+            add_to(account.reserved if reserved else account.used, charge.cost, sign)
+            if not account.past.keys() >= charge.cost.keys():
+                account.past = dict.fromkeys(charge.cost, 0.0) | account.past
+        add_to(self._priorities[pod.queue], {pod.priority: 1}, sign)
+        if not reserved:
+            self.note_share_moved(pod.queue)

@@ -1,0 +1,164 @@
+"""Read-only questions about the state, for the page, the metrics, the CLI and the simulator.
+
+What these return is the state's own, and is good only until the next event.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from muster.framework import Accounts, Catalog, Hold, NodeRow, QueueUnit, Tenant
+from muster.model.causes import Cause
+from muster.model.gangs import GangKey
+from muster.model.pods import Pod
+from muster.model.quotas import ResourceQuota
+from muster.model.resources import Resources
+from muster.state.admission.assumed import key_of_job
+from muster.state.admission.suspended import Suspended, SuspendedWorkloads
+from muster.state.binding.plan import BindingPlan
+from muster.state.binding.plans import BindingPlans
+from muster.state.cache.catalog import CatalogCache
+from muster.state.cache.holds import HoldCache
+from muster.state.cache.nodes import NodeCache
+from muster.state.cache.pods import PodCache
+from muster.state.gangs.cache import GangCache
+from muster.state.gangs.gang import Gang
+from muster.state.gangs.members import Members, Stage
+from muster.state.gangs.reports import Reports
+from muster.state.gangs.status import GangStatus
+from muster.state.gangs.summary import GangSummary, summarise
+from muster.state.queue.scheduling_queue import SchedulingQueue
+from muster.state.quota.ledger import QuotaLedger
+
+__all__ = ["Gang", "GangStatus", "Members", "Stage", "Views", "Waiter", "key_of_job"]
+
+
+IN_LINE = "InLine"  # In place of a reason, for what has not had its turn yet.
+
+
+class Waiter(Struct, frozen=True, gc=False):
+    """A workload that has no place yet."""
+
+    kind: str  # Gang, Pod, Job or PodGroup.
+    key: GangKey
+    queue: str
+    pods: int  # Those that have no node.
+    since: float
+    cause: Cause | None  # None until it has had its turn.
+
+    @property
+    def reason(self) -> str:
+        return self.cause.reason if self.cause else IN_LINE
+
+
+class Views:
+    def __init__(
+        self,
+        catalog: CatalogCache,
+        pods: PodCache,
+        nodes: NodeCache,
+        holds: HoldCache,
+        quota: QuotaLedger,
+        gangs: GangCache,
+        reports: Reports,
+        queue: SchedulingQueue,
+        suspended: SuspendedWorkloads,
+        plans: BindingPlans,
+    ) -> None:
+        self.catalog: Catalog = catalog
+        self.accounts: Accounts = quota
+        self.pods: Mapping[str, Pod] = pods.by_uid
+        self.plans: Mapping[str, BindingPlan] = plans.by_id
+        self.suspended: Mapping[GangKey, Suspended] = suspended.by_key
+        self.resource_quotas: Mapping[str, Mapping[str, ResourceQuota]] = catalog.resource_quotas
+        self.scheduler_names = gangs.scheduler_names
+        self._nodes = nodes
+        self._holds = holds
+        self._quota = quota
+        self._gangs = gangs
+        self._reports = reports
+        self._queue = queue
+        self._suspended = suspended
+        self._plans = plans
+
+    @property
+    def rows(self) -> list[NodeRow]:
+        return self._nodes.rows
+
+    def row(self, node_name: str) -> NodeRow | None:
+        return self._nodes.row(node_name)
+
+    def holds(self) -> list[Hold]:
+        return self._holds.all()
+
+    def most_cost(self, pod: Pod) -> Resources:
+        return self._quota.costs.most(pod.requests)
+
+    def usage_history(self) -> Mapping[Tenant, Mapping[str, float]]:
+        return self._quota.history()
+
+    def gangs(self) -> list[Gang]:
+        return list(self._gangs)
+
+    def gang_of(self, pod: Pod) -> Gang | None:
+        return self._gangs.get(self.pods.get(pod.uid, pod).gang_key)
+
+    def gang(self, key: GangKey) -> Gang | None:
+        return self._gangs.get(key)
+
+    def status(self, gang: Gang) -> GangStatus:
+        return self._gangs.status(gang)
+
+    def waiting(self, uid: str) -> tuple[Pod, Cause] | None:
+        """A pending pod of ours and why it waits, unless it is about to be bound."""
+        pod = self.pods.get(uid)
+        gang = self._gangs.get(pod.gang_key) if pod else None
+        cause = self._plans.cause_of(gang, uid) if gang and uid in gang.members.pending else None
+        return (pod, cause) if pod and cause else None
+
+    def waiters(self) -> Iterator[Waiter]:
+        """The state may change between two of these, so that a long count can take turns."""
+        for gang in self.gangs():
+            pods, plan = gang.members.pending, self._plans.of(gang)
+            if pods and not (plan and plan.permitted):
+                first, kind = next(iter(pods.values())), "Pod" if gang.is_plain_pod else "Gang"
+                cause = self._plans.cause_of(gang, first.uid)
+                yield Waiter(kind, gang.key, self._queue_of(gang), len(pods), first.created, cause)
+        for key, each in list(self.suspended.items()):
+            unit = each.workload.unit
+            yield Waiter(unit.kind, key, unit.tenant, 0, each.source.created, each.cause)
+
+    def _queue_of(self, gang: Gang) -> str:
+        """The tenant plugin is asked only once a gang has its members. Until then, the default."""
+        if workload := self._queue.get(gang.key):
+            return workload.unit.tenant
+        return self.accounts.tree.queue_for(self.status(gang).spec.queue, gang.key.namespace)
+
+    def in_order(self, key: GangKey, *, has_pods: bool) -> tuple[str, list[GangKey]] | None:
+        """A workload's queue, and all of its kind that wait there, as they would be tried now."""
+        queue = self._queue if has_pods else self._suspended.queue
+        keys = [gang.key for gang in self._gangs if gang.members.pending and not gang.plan]
+        keys = keys if has_pods else [k for k, each in self.suspended.items() if not each.hopeless]
+        tree = self.accounts.tree
+        waiting = {
+            k: each for k in keys if (each := queue.get(k)) and not tree.problem(*each.tenant)
+        }
+        if key not in waiting:
+            return None
+        name = waiting[key].unit.tenant
+        rivals = (each for each in waiting.values() if each.unit.tenant == name)
+        return name, [each.key for each in sorted(rivals, key=queue.turn)]
+
+    def units(self) -> list[QueueUnit]:
+        """Every Job and PodGroup that waits to be admitted, or has been."""
+        return self._suspended.units()
+
+    def summary(self, gang_id: str) -> GangSummary | None:
+        gang = self._gangs.named(gang_id)
+        if gang is None or not (gang.members.all or self._reports.has_reported(gang)):
+            return None  # Unknown, or another scheduler's.
+        return summarise(gang, self.status(gang), self._holds)
+
+    def summaries(self) -> dict[str, GangSummary]:
+        ids = {str(gang.key) for gang in self._gangs if not gang.is_plain_pod}
+        return {each: summary for each in sorted(ids) if (summary := self.summary(each))}

@@ -1,0 +1,185 @@
+"""What the page and the gauges are told about the state."""
+
+import random
+
+import anyio
+import msgspec
+import pytest
+
+from muster.model.causes import Cause, Reason
+from muster.runtime.status import views
+from muster.runtime.status.cards import Tally
+from muster.runtime.status.gauges import MOST_QUEUES, MOST_RESOURCES, gauges
+from muster.runtime.status.overview import OverviewCache
+from muster.state.events import LeadershipLost
+from tests.support.core import Core
+from tests.support.manifests import gang, node, nodes, pod, queue, queued_job, slice_of, sliced_node
+
+SHARED = sliced_node("n", 2, gb=16)
+
+
+def stranger(name, gpus=0, **options):
+    return pod(name, gpus, scheduler="other", nodeName="n", **options)
+
+
+def in_queue(name):
+    return {"annotations": {"muster.dev/queue": name}}
+
+
+async def census_of(core):
+    return await OverviewCache(core.state).recent()
+
+
+async def series(core):
+    families = gauges(await census_of(core))
+    return {(k.name, *k.labels.values()): k.value for each in families for k in each.samples}
+
+
+@pytest.mark.parametrize(
+    ("objects", "expected"),
+    [
+        (
+            [*nodes(2, 4), pod("p", 1)],
+            Tally(allocated=1, free=7, free_in_used_nodes=3, most_free_on_a_node=4),
+        ),
+        ([node("n", gpus=4, unschedulable=True), stranger("p", 1)], Tally(1, unavailable=3)),
+        ([node("n", gpus=2), stranger("p", 5)], Tally(allocated=2)),
+        ([node("n", gpus=0), pod("p", requests={"cpu": 1})], Tally()),
+        (
+            [
+                node("n", gpus=0, resources={"amd.com/gpu": "2"}),
+                pod("p", requests={"amd.com/gpu": 2}),
+            ],
+            Tally(allocated=2),
+        ),
+        ([node("n", gpus=10**15)], Tally(free=10**15, most_free_on_a_node=10**15)),
+        (
+            [node("n", gpus=2), *gang("g", [2, 2], settings={"mode": "NonStrict"})],
+            Tally(held=2),
+        ),
+        (
+            [SHARED, pod("p", requests=slice_of(4))],
+            Tally(
+                0.25, 0, 1.75, free_in_used_nodes=1, free_in_used_cards=0.75, most_free_on_a_node=1
+            ),
+        ),
+        ([SHARED, pod("p", 1)], Tally(1, 0, 1, free_in_used_nodes=1, most_free_on_a_node=1)),
+        ([SHARED, stranger("p", 1)], Tally(1, 0, 1, free_in_used_nodes=1, most_free_on_a_node=1)),
+        ([SHARED, stranger("p", requests=slice_of(4))], Tally(unavailable=2)),
+    ],
+    ids=[
+        "whole",
+        "cordoned",
+        "overfilled",
+        "no GPU",
+        "another vendor",
+        "absurd",
+        "held",
+        "slice",
+        "whole on sliced",
+        "unlocated card",
+        "unlocated slice",
+    ],
+)
+async def test_where_each_gpu_is_counted(objects, expected):
+    assert (await census_of(Core(*objects))).gpus == expected
+
+
+@pytest.mark.parametrize("seed", range(10))
+async def test_a_taker_that_remembers_nodes_agrees_with_a_new_one_and_with_the_queues(seed):
+    choose = random.Random(seed)
+    core = Core(*nodes(3, 4), sliced_node("s1", 2), sliced_node("s2", 2), queue("a"), queue("b"))
+    taker = OverviewCache(core.state)
+    for step in range(25):
+        if core.bound and choose.random() < 0.3:
+            core.delete("Pod", choose.choice(sorted(core.bound)))
+        else:
+            requests = choose.choice([slice_of(3), slice_of(9), {"nvidia.com/gpu": 1 + step % 3}])
+            core.add(pod(f"p{step}", requests=requests, **in_queue(choose.choice("ab"))))
+        taker._good_until = 0
+        overview = await taker.recent()
+        assert overview.nodes == (await census_of(core)).nodes
+        gpus = overview.gpus
+        assert gpus.allocated + gpus.held + gpus.free + gpus.unavailable == pytest.approx(16)
+        used = sum(each.used.get("nvidia.com/gpu", 0) for each in overview.queues) / 1e6
+        assert gpus.allocated - 1e-3 <= used
+        assert gpus.allocated + gpus.held <= used + 1e-3
+
+
+async def test_a_parent_has_its_childrens_figures_and_comes_before_them():
+    core = Core(node("n"), queue("z", limit=1), queue("a", parent="z"), queue("m", parent="gone"))
+    core.add(pod("runs", 1, requests={"cpu": "500m"}, **in_queue("a")))
+    core.add(pod("waits", 1, **in_queue("a")))
+    core.wait(10)
+    core.add(queued_job("job", "z"))
+    overview = await census_of(core)
+    shown = [(each.name, each.waiting, bool(each.problem)) for each in overview.queues]
+    assert shown == [("default", 0, False), ("m", 0, True), ("z", 2, False), ("a", 1, False)]
+    assert overview.queues[2].waiting_since == core.now - 10
+    assert (await series(core))["muster_queue_used", "z", "cpu"] == 0.5
+    listed = await views.waiting(overview, core.state.views, views.Wanted(queue="z"))
+    assert [(k["id"], k["kind"]) for k in listed["rows"]] == [
+        ("default/waits", "Pod"),
+        ("default/job", "Job"),
+    ]
+
+
+async def test_neither_pods_nor_queues_can_add_series_without_end():
+    many = {f"example.com/r{n}": 1 for n in range(20)}
+    core = Core(node("n", resources=dict.fromkeys(many, "1")), queue("top", limit=many))
+    before = (await series(core)).keys()
+    assert sum(key[:2] == ("muster_queue_used", "top") for key in before) == MOST_RESOURCES
+    core.add(pod("odd", requests=many), pod("lost", **in_queue("nowhere")))
+    assert (await series(core)).keys() == before
+
+    core.add(*(queue(f"q{n}", parent="top") for n in range(MOST_QUEUES)), queue("zone"))
+    found = await series(core)
+    named = {key[1] for key in found if key[0].startswith("muster_queue_")}
+    assert (len(named), found["muster_queues_omitted",]) == (MOST_QUEUES, 3)
+    assert {"top", "zone"} <= named
+
+
+async def test_a_standby_reports_only_pending_pods_even_just_after_leading():
+    core = Core(pod("p"))
+    taker = OverviewCache(core.state)
+    assert (await taker.recent()).reasons == {"Unschedulable": 1}
+    core.state.apply(LeadershipLost(), core.now)
+    [only] = gauges(await taker.recent())
+    assert (only.name, only.samples[0].value) == ("muster_pending_pods", 1)
+
+
+async def test_the_state_may_change_between_turns_and_askers_share_one_count(monkeypatch):
+    monkeypatch.setattr("muster.runtime.pace._LONGEST_TURN_SECONDS", 0)
+    monkeypatch.setattr("muster.runtime.pace._SHORTEST_TURN_SECONDS", 0)
+    monkeypatch.setattr("muster.runtime.status.overview._LEAST_LIFE_SECONDS", 3600)
+    core = Core(*nodes(200, 1), *(pod(f"p{n}", **in_queue("none")) for n in range(200)))
+    taker, results, changes = OverviewCache(core.state), [], 0
+
+    async def ask():
+        results.append(await taker.recent())
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(ask)
+        tasks.start_soon(ask)
+        while not results:
+            changes += 1
+            core.delete("Pod", f"p{200 - changes}")
+            core.delete("Node", f"n{changes}")
+            await anyio.lowlevel.checkpoint()
+    assert changes > 10
+    assert results[0] is results[1]
+    assert 200 - changes <= len(results[0].waiters) < 200
+
+
+async def test_the_oldest_are_found_among_thousands_and_no_message_spoils_the_answer():
+    core = Core(pod("p"))
+    overview = await census_of(core)
+    [model] = overview.waiters
+    cause = Cause(Reason.ERROR, "\ud800" + "x" * 10_000)
+    ages = random.Random(1).sample(range(5000), 5000)
+    waiters = [msgspec.structs.replace(model, since=overview.at - k, cause=cause) for k in ages]
+    overview = msgspec.structs.replace(overview, waiters=waiters)
+    listed = await views.waiting(overview, core.state.views, views.Wanted(limit=3))
+    assert [round(row["seconds"]) for row in listed["rows"]] == [4999, 4998, 4997]
+    assert (listed["matches"], listed["more"]) == (5000, True)
+    assert len(msgspec.json.encode(listed)) < 4000

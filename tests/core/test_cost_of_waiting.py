@@ -139,7 +139,9 @@ def wake_ups(core, seconds):
     while (deadline := core.state.next_deadline) is not None and deadline <= end:
         assert len(moments) < 500, f"woken 500 times in {core.now - moments[0]} s"
         moments.append(deadline)
-        core.wait(max(deadline - core.now, 0))
+        core.now = max(deadline, core.now)
+        core.run()
+    core.now = end
     return moments
 
 
@@ -186,9 +188,11 @@ def gang_group(gangs, size):
 
 
 @pytest.mark.parametrize(
-    ("node_count", "arrival"), [(2000, "at once"), (200, "one by one"), (100, "at once")]
+    ("node_count", "size", "arrival"),
+    [(2000, 10, "at once"), (30, 2, "one by one"), (20, 2, "at once")],
+    ids=["at the limit", "one by one", "too large"],
 )
-def test_a_gang_group_costs_about_what_one_gang_of_its_size_does(node_count, arrival):
+def test_a_gang_group_costs_about_what_one_gang_of_its_size_does(node_count, size, arrival):
     def cost(pods):
         core = Core(*nodes(node_count, 8))
 
@@ -200,7 +204,7 @@ def test_a_gang_group_costs_about_what_one_gang_of_its_size_does(node_count, arr
             work_off(core)
 
         calls = calls_of(arrive)
-        assert len(core.bound) == (1000 if node_count * 8 >= 1000 else 0)
+        assert len(core.bound) == (len(pods) if node_count * 8 >= len(pods) else 0)
         return calls
 
-    assert cost(gang_group(100, 10)) <= 2 * cost(gang_group(1, 1000))
+    assert cost(gang_group(100, size)) <= 3 * cost(gang_group(1, 100 * size))

@@ -2,8 +2,8 @@
 
 import pytest
 
-from muster.kube.wire.common import timestamp
 from muster.model.causes import Reason
+from muster.model.wire import timestamp
 from muster.state import effects, events
 from tests.support.core import Core
 from tests.support.jobs import Admitting

@@ -17,7 +17,7 @@ from muster.model.nodes import Node
 from muster.model.steps import GODEL_API, GODEL_LOCK, LockPodGroup, NominateNode, Step
 
 # A name can come from a tenant's annotation, and must stay one segment of the URL.
-_SEGMENT = r"[A-Za-z0-9][-A-Za-z0-9_.:]*"
+_SEGMENT = r"[^/?#%.\s][^/?#%\s]*"  # Nothing that could lead a request to another path.
 _ONE_SEGMENT = re.compile(_SEGMENT)
 _ONE_OR_TWO_SEGMENTS = re.compile(f"{_SEGMENT}(/{_SEGMENT})?")
 

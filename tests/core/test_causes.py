@@ -88,12 +88,11 @@ def test_a_cause_that_keeps_flipping_is_retold_to_many_pods_only_now_and_then():
 
 
 def test_a_large_class_learns_a_new_cause_once_the_changes_stop():
-    core = Core(*nodes(2, 1), config=ALLOCATE_ONLY)
+    core = Core(*nodes(2, 1), pod("running", 1, nodeName="n1"), config=ALLOCATE_ONLY)
     core.add(*(pod(f"p{n}", 2) for n in range(200)))
     told = len(core.emitted(ReportPod))
-    for number in range(11):
-        core.patch("Node", "n1", {"spec": {"unschedulable": number % 2 == 0}})
-        core.add(node(f"tiny{number}", gpus=0))
+    for gpus in "212121212":
+        core.patch("Node", "n1", {"status": {"allocatable": {"nvidia.com/gpu": gpus}}})
     assert len(core.emitted(ReportPod)) - told < 30
     core.wait(20)
-    assert all("unschedulable" in core.cause(f"p{n}").message for n in range(200))
+    assert all("fragmented" in core.cause(f"p{n}").message for n in range(200))

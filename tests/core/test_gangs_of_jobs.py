@@ -234,7 +234,10 @@ def test_the_last_index_starts_when_the_others_have_failed_for_good(
     [
         ({"failedIndexes": "0-8"}, 1),
         ({"failedIndexes": "0-2,4,6-9"}, 2),
-        ({"failedIndexes": "1,3,5-7", "succeeded": 2, "completedIndexes": "0,2"}, 3),
+        (
+            {"failedIndexes": "1,3,5-7", "succeeded": 2, "completedIndexes": "0,2"},
+            2,
+        ),  # Of 4, less 2.
         ({"failedIndexes": "0-3"}, 4),
         ({"failedIndexes": "", "failed": 9}, 4),
     ],

@@ -212,9 +212,10 @@ def test_other_gangs_pass_over_the_victim_too():
 
 def test_a_gang_with_a_protected_member_is_passed_over():
     core = Protecting(["v-0"], *nodes(2, 2), *gang("v", [1, 1]), pod("dear", 2, priority=1))
+    dear = core.bound["dear"]
     core.add(pod("high", 2, priority=9))
     core.wait(10)
-    assert core.bound.get("high") == "n2"
+    assert core.bound.get("high") == dear
 
 
 def test_the_only_victim_is_tried_again_after_five_minutes():

@@ -22,6 +22,9 @@ class Timers(Generic[K]):
     def earliest(self) -> float:
         return self._order[0][0] if self._times else math.inf
 
+    def get(self, key: K) -> float:
+        return self._times.get(key, math.inf)
+
     def set(self, key: K, when: float = math.inf) -> None:
         """Replace a key's deadline. With no time, the key has none."""
         if key in self._times:

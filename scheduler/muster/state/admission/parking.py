@@ -90,7 +90,7 @@ class Parking:
         return any(hold.owner not in before for hold in now)
 
     def _stands_alone(self, gang: Gang, first: Gang) -> bool:
-        if self._groups.names(gang, first) and not gang.started:
+        if self._groups.joins(gang, first):
             return False
         its_group = self._groups.pre_filter(gang, self._quota.now)
         return isinstance(its_group, Cause) or first not in its_group

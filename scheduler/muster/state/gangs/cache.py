@@ -20,6 +20,7 @@ class GangCache:
         self.scheduler_names = scheduler_names
         self.jobs = JobIndex(scheduler_names)
         self.arrivals = itertools.count()  # Jobs that wait take their numbers here too.
+        self.revision = 0  # Changes whenever any gang may have.
         self._catalog = catalog
         self._gangs: dict[GangKey, Gang] = {}
         self._namesakes: dict[tuple[str, str], list[Gang]] = {}
@@ -144,7 +145,7 @@ class GangCache:
 
     def touch(self, gang: Gang) -> None:
         """Have a gang resolved and reviewed again."""
-        self._statuses.pop(gang, None)
+        self.refresh(gang)
         self._dirty[gang] = None
 
     def activate(self, gang: Gang) -> None:
@@ -161,6 +162,7 @@ class GangCache:
 
     def refresh(self, gang: Gang) -> None:
         """Resolve a gang again, within its review, after its phase has moved."""
+        self.revision += 1
         self._statuses.pop(gang, None)
 
     def take_dirty(self) -> list[Gang]:

@@ -1,12 +1,14 @@
 """Owns the links between gangs that name each other in `gang-group`, and so start together."""
 
 from collections.abc import Callable, Hashable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from muster.framework import Catalog
 from muster.model import limits
 from muster.model.catalog import PriorityClass
 from muster.model.causes import Cause, Reason
+from muster.model.placements import fingerprint
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.readiness import size_of, why_unready
@@ -20,23 +22,50 @@ class _Link(NamedTuple):
     agreed: bool  # A gang of another namespace must name the member in turn.
 
 
+class _Known(NamedTuple):
+    """What the gangs that name a gang last knew of it."""
+
+    names: tuple[str, ...] = ()
+    phase: tuple[str | None, bool] = (None, False)  # Its plan, and whether it has started.
+    unready: Hashable = None
+
+
 class GangGroups:
     def __init__(self, gangs: GangCache, catalog: Catalog) -> None:
         self._gangs = gangs
         self._catalog = catalog
         self._named_by: dict[str, set[Gang]] = {}  # By "namespace/name".
-        self._names: dict[Gang, tuple[str, ...]] = {}
-        # For each gang that others name, what those last knew of it.
-        self._announced: dict[Gang, Hashable] = {}
+        self._known: dict[Gang, _Known] = {}
+        self._blocked_by: dict[Gang, str] = {}  # The one gang that each last had to wait for.
+        self._causes: dict[Gang, tuple[GangStatus, Cause | None]] = {}
+        # The last group that was found, which stands until any gang changes.
+        self._last: tuple[int, list[Gang]] = (-1, [])
 
     def pre_filter(self, gang: Gang, now: float) -> list[Gang] | Cause:
         """The gangs that must start together with this one, itself first, or why it must wait."""
-        group = [gang]
         if gang.is_plain_pod:
-            return group
+            return [gang]
+        self._blocked_by[gang] = str(gang.key)
         if cause := self._why_unready(gang, now):
             return cause
+        revision, last = self._last
+        if revision == self._gangs.revision and gang in last and self.joins(gang, last[0]):
+            group: list[Gang] | Cause = [gang, *(each for each in last if each is not gang)]
+        elif isinstance(group := self._walk(gang, now), list):
+            self._last = self._gangs.revision, group
+        if isinstance(group, list):
+            del self._blocked_by[gang]
+        return group
+
+    def joins(self, gang: Gang, other: Gang) -> bool:
+        """Whether a gang names another, and so leads to all the gangs that the other does."""
+        at_home = gang.key.namespace == other.key.namespace
+        return not gang.started and self.names(gang, other) and (at_home or self.names(other, gang))
+
+    def _walk(self, gang: Gang, now: float) -> list[Gang] | Cause:
+        group = [gang]
         for member, gang_id, sibling, agreed in self._links(gang, lambda each: not each.started):
+            self._blocked_by[gang] = gang_id
             if not agreed:  # Nothing is told about another namespace's gang until it has agreed.
                 problem = f"is missing, or does not name {member.key} in its own gang group."
                 return _waits_for(gang, gang_id, problem)
@@ -48,7 +77,10 @@ class GangGroups:
                 return _waits_for(gang, gang_id, f"is not ready. {cause.message}", cause)
             group.append(sibling)
             if len(group) > limits.GANG_GROUP_SIZE.most:
-                return _too_large(gang, limits.GANG_GROUP_SIZE)
+                break
+        self._blocked_by[gang] = ""
+        if len(group) > limits.GANG_GROUP_SIZE.most:
+            return _too_large(gang, limits.GANG_GROUP_SIZE)
         if len(group) > 1 and sum(map(size_of, group)) > limits.GANG_SIZE.most:
             return _too_large(gang, limits.GANG_SIZE)
         return group
@@ -62,39 +94,36 @@ class GangGroups:
         return str(other.key) in (self._gangs.status(gang).spec.gang_group or ())
 
     def followers_of(self, dirty: list[Gang], now: float) -> list[Gang]:
-        """Activates the gangs that wait for one of these. Returns those that are not among them."""
-        for gang in dirty:
-            if not gang.is_plain_pod:
-                self._follow(gang, self._gangs.status(gang))
-        if not self._named_by:
-            self._announced.clear()
-            return []
-        unvisited, followers = [gang for gang in dirty if self._has_news(gang, now)], set[Gang]()
+        """Activates the gangs that depend on one of these. Returns those that are not among them.
+
+        A gang that waits for one sibling is left alone until that one changes. Otherwise a large
+        group would be reviewed whole for each pod that joins it.
+        """
+        changed, reshaped = [], False
+        for gang in (each for each in dirty if not each.is_plain_pod):
+            old, new = self._known.get(gang, _Known()), self._learn(gang, now)
+            if old != new or (new.unready is None and self._gangs.is_activated(gang)):
+                changed.append(str(gang.key))
+                reshaped |= old.phase != new.phase or not set(new.names).issuperset(old.names)
+        unvisited, followers = list(changed), set[Gang]()
         while unvisited:
-            more = self._named_by.get(str(unvisited.pop().key), set()) - followers
+            more = self._named_by.get(unvisited.pop(), set()) - followers
             followers |= more
-            unvisited += more
-        for gang in sorted(followers, key=lambda each: each.arrival):
+            unvisited += (str(each.key) for each in more)
+        concerned = {"", *changed}
+        woken = [g for g in followers if reshaped or self._blocked_by.get(g, "") in concerned]
+        for gang in sorted(woken, key=lambda each: each.arrival):
             self._gangs.activate(gang)
         known = set(dirty)
-        return [gang for gang in self._gangs.take_dirty() if gang not in known]
+        return [gang for gang in self._gangs.take_dirty() if gang not in known] if woken else []
 
     def forget(self, gang: Gang) -> None:
-        self._announced.pop(gang, None)
+        for table in (self._known, self._blocked_by, self._causes):
+            table.pop(gang, None)
 
-    def _has_news(self, gang: Gang, now: float) -> bool:
-        """A gang that merely gains one more of its members need not disturb its whole group."""
-        if gang.is_plain_pod or str(gang.key) not in self._named_by:
-            return False
-        cause, names = self._why_unready(gang, now), self._names.get(gang)
-        news = cause and cause.key, names, gang.plan, gang.started, gang.empty
-        old, self._announced[gang] = self._announced.get(gang), news
-        return old != news or (cause is None and self._gangs.is_activated(gang))
-
-    def _follow(self, gang: Gang, status: GangStatus) -> None:
-        old, new = self._names.pop(gang, ()), status.spec.gang_group or ()
-        if new:
-            self._names[gang] = new
+    def _learn(self, gang: Gang, now: float) -> _Known:
+        old = self._known.get(gang, _Known()).names
+        new = self._gangs.status(gang).spec.gang_group or ()
         if old != new:
             for gang_id in set(old):
                 self._named_by[gang_id].remove(gang)
@@ -102,12 +131,22 @@ class GangGroups:
                     del self._named_by[gang_id]
             for gang_id in new:
                 self._named_by.setdefault(gang_id, set()).add(gang)
+        cause = self._why_unready(gang, now) if str(gang.key) in self._named_by else None
+        known = _Known(new, (gang.plan, gang.started), cause and (cause.key, gang.empty))
+        self._known[gang] = known
+        return known
 
     def _links(self, gang: Gang, follows: Callable[[Gang], bool]) -> Iterator[_Link]:
-        """Walks a gang group. Its gangs mostly all name each other, so each is looked up once."""
+        """Walks a gang group. Its gangs mostly all name each other, so each is looked up once.
+
+        The order is scrambled. Gangs tend to arrive by name, and each would otherwise become the
+        one that all the others say they wait for.
+        """
         gangs, seen, unvisited = self._gangs, {str(gang.key)}, [gang]
         for member in filter(follows, unvisited):
-            for gang_id in [i for i in gangs.status(member).spec.gang_group or () if i not in seen]:
+            for gang_id in sorted(
+                {*(gangs.status(member).spec.gang_group or ())} - seen, key=_scrambled
+            ):
                 sibling = gangs.named(gang_id, member.key)
                 at_home = gang_id.startswith(f"{member.key.namespace}/")
                 agreed = at_home or (sibling is not None and self.names(sibling, member))
@@ -117,7 +156,14 @@ class GangGroups:
                     unvisited.append(sibling)
 
     def _why_unready(self, gang: Gang, now: float) -> Cause | None:
-        return why_unready(gang, self._gangs.status(gang), self._catalog.of(PriorityClass), now)
+        status, known = self._gangs.status(gang), self._causes.get(gang)
+        if known is None or known[0] is not status:
+            cause = why_unready(gang, status, self._catalog.of(PriorityClass), now)
+            known = self._causes[gang] = status, cause
+        return known[1]
+
+
+_scrambled = lru_cache(maxsize=4096)(fingerprint)
 
 
 def _too_large(gang: Gang, limit: limits.Limit) -> Cause:

@@ -16,6 +16,7 @@ class Health:
     def __init__(self, gangs: GangCache, groups: GangGroups) -> None:
         self._gangs = gangs
         self._groups = groups
+        self._first_of_term = next(gangs.arrivals)
 
     def assess(self, gangs: Iterable[Gang], now: float) -> None:
         records: dict[Gang, list[Placement]] = {}
@@ -42,6 +43,8 @@ class Health:
         ever_bound = sum(map(members.count, (Stage.FAILED, Stage.TERMINATING))) + status.counted
         if not members.pending or (members.bound and ever_bound >= (status.minimum or 0)):
             return ""  # It may have been whole once, through members that its first plan lacked.
+        if not (members.bound or gang.phase.cycles or gang.arrival < self._first_of_term):
+            return ""  # No leader has had a plan for it.
         if gang not in known:
             linked = self._groups.linked(gang)
             pods = (pod for each in linked for pod in each.members.bound.values())

@@ -74,7 +74,7 @@ class RoomHints:
         freed = self._nodes.freed.since(shortage.nodes_revision)
         if not freed:
             return False
-        if any(name in shortage.own_nodes for name in freed):
+        if any(name in shortage.own_nodes and self._has_drained(name, shortage) for name in freed):
             return True
         names = dict.fromkeys((*shortage.partial, *freed))
         places = {name: self._places(name, workload, shortage) for name in names}
@@ -83,6 +83,14 @@ class RoomHints:
         shortage.nodes_revision = self._nodes.freed.revision
         shortage.partial = [name for name, count in places.items() if count]
         return False
+
+    def _has_drained(self, node_name: str, shortage: Shortage) -> bool:
+        """A gang reviews its holds when more of their room stands idle, or could by an eviction."""
+        row = self._nodes.row(node_name)
+        if row is None or any(pod.backfilled for pod in row.pods):
+            return True
+        free = self._bare(row).free
+        return any(all(free(name) > 0 for name in each) for each in shortage.requests)
 
     def _places(self, node_name: str, workload: Workload, shortage: Shortage) -> int:
         row = self._nodes.row(node_name)

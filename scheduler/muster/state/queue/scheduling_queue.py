@@ -204,10 +204,13 @@ class SchedulingQueue:
 
     def retry_longest_parked(self, now: float) -> None:
         if self._parked_at:
-            entry = self._entries[next(iter(self._parked_at))]
-            asleep = entry.parked_in and entry.parked_in.representative is None
+            key, due = next(iter(self._parked_at)), self.next_retry
+            entry = self._entries[key]
+            woken = self._timers.get(key) <= due or (
+                entry.parked_in and entry.parked_in.representative
+            )
             self.add(entry.workload, now)
-            self._entries[entry.workload.key].periodic_at = self._changes if asleep else None
+            self._entries[key].periodic_at = None if woken else self._changes
 
     def _is_worth_trying(self, group: _Class, workload: Workload) -> bool:
         changed = self._last_other_change.get(group.wake_on, 0) > group.refused_at

@@ -101,7 +101,8 @@ class Lane:
             heapq.heappush(self._delayed, (due, next(self._ids), namespace, call, priority))
         else:
             self._enqueue(namespace, call, priority)
-        self._dispatcher.set()
+        if delay_seconds or len(self._recent) < self._width:
+            self._dispatcher.set()
 
     def clear(self) -> None:
         """Drop every call that has not started."""

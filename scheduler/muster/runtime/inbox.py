@@ -1,6 +1,7 @@
 """Holds events until the actor applies them. Only `deliver` may be called from another thread."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Sequence
 
@@ -11,6 +12,9 @@ from muster.state.events import Event
 
 _MOST_EVENTS = 100_000
 _FULL_PAUSE_SECONDS = 0.1
+# A batch of this size shows a busy watch. Larger ones are pages of a list, or large enough already.
+_BUSY_BATCH = range(6, 100)
+_GATHER_SECONDS = 0.02
 
 
 class Inbox:
@@ -30,6 +34,9 @@ class Inbox:
             await anyio.sleep(_FULL_PAUSE_SECONDS)
         self._events.extend(events)
         self._loop.call_soon_threadsafe(self.wakeup.set)
+        if len(events) in _BUSY_BATCH:
+            # Stops the caller's whole loop, which would otherwise take the GIL for every packet.
+            time.sleep(_GATHER_SECONDS)  # noqa: ASYNC251
 
     def take(self) -> list[Event]:
         """Every event so far, so that the next plan is made on all that is known."""

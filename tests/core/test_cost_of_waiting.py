@@ -1,7 +1,8 @@
 """What waiting work costs, counted in cycles, wake-ups and function calls, and never in time."""
 
-import cProfile
+import math
 import random
+import sys
 
 import pytest
 
@@ -19,10 +20,22 @@ def work_off(core):
         pass
 
 
-def calls_of(action):
-    with cProfile.Profile() as profile:
+def calls_of(action, at_most=math.inf):
+    """How many Python functions an action calls. Stops the action once that is too many."""
+    calls = 0
+
+    def count(frame, event, argument):
+        nonlocal calls
+        calls += event == "call"
+        if calls > at_most:
+            pytest.fail(f"more than {at_most} function calls")
+
+    sys.setprofile(count)
+    try:
         action()
-    return sum(entry.callcount for entry in profile.getstats())
+    finally:
+        sys.setprofile(None)
+    return calls
 
 
 def full_cluster(backlog, config=None):
@@ -193,7 +206,7 @@ def gang_group(gangs, size):
     ids=["at the limit", "one by one", "too large"],
 )
 def test_a_gang_group_costs_about_what_one_gang_of_its_size_does(node_count, size, arrival):
-    def cost(pods):
+    def cost(pods, at_most=math.inf):
         core = Core(*nodes(node_count, 8))
 
         def arrive():
@@ -203,8 +216,8 @@ def test_a_gang_group_costs_about_what_one_gang_of_its_size_does(node_count, siz
                     work_off(core)
             work_off(core)
 
-        calls = calls_of(arrive)
+        calls = calls_of(arrive, at_most)
         assert len(core.bound) == (len(pods) if node_count * 8 >= len(pods) else 0)
         return calls
 
-    assert cost(gang_group(100, size)) <= 3 * cost(gang_group(1, 100 * size))
+    cost(gang_group(100, size), at_most=3 * cost(gang_group(1, 100 * size)))

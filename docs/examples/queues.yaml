@@ -34,7 +34,7 @@ metadata:
   labels:
     muster.dev/queue: research
   annotations:
-    muster.dev/max-runtime: 2h # A promise to end, which lets it use gaps before bigger gangs.
+    muster.dev/max-runtime: 2h # Lets the Job backfill capacity reserved for bigger gangs.
 spec:
   schedulerName: muster
   restartPolicy: Never

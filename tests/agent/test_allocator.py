@@ -65,7 +65,7 @@ def test_a_foreign_pod_gets_the_largest_and_last_idle_cards():
     assert allocated(WHOLE, [pod("f", WHOLE)], {"f": ()}, count=2, cards=cards) == "ac"
 
 
-def test_a_foreign_pod_gets_no_card_that_is_in_use_or_promised():
+def test_a_foreign_pod_gets_no_card_that_is_in_use_or_assigned():
     pods = [pod("f", WHOLE), pod("sliced", SLICE, "c"), pod("coming", WHOLE, "b")]
     held = {"f": (), "sliced": holds(SLICE, "c")}
     assert allocated(WHOLE, pods, held) == "a"

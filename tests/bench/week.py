@@ -48,7 +48,7 @@ class Job:
     members: int
     gpus_each: int
     seconds: float
-    promise: int | None
+    max_runtime: int | None
     arrives: float = 0.0
     starts: float | None = None
     bound: int = 0
@@ -58,9 +58,9 @@ class Job:
         return self.members * self.gpus_each
 
     def pods(self):
-        promise = {"max-runtime": f"{self.promise}s"} if self.promise else {}
+        settings = {"max-runtime": f"{self.max_runtime}s"} if self.max_runtime else {}
         created = timestamp(_START + self.arrives)
-        pods = manifests.gang(self.name, [self.gpus_each] * self.members, settings=promise)
+        pods = manifests.gang(self.name, [self.gpus_each] * self.members, settings=settings)
         for pod in pods:
             uid = pod["metadata"]["name"]
             pod["metadata"] |= {"namespace": self.team, "uid": uid, "creationTimestamp": created}
@@ -78,9 +78,9 @@ def workload(seed, nodes, load, declared, teams):
     while wanted > 0:
         [(members, gpus, _)] = chance.choices(mix, [each[2] for each in mix])
         seconds = min(max(chance.lognormvariate(math.log(2 * HOUR), 1.1), 600), 24 * HOUR)
-        promise = math.ceil(seconds * chance.uniform(1, 3)) if chance.random() < declared else None
+        limit = math.ceil(seconds * chance.uniform(1, 3)) if chance.random() < declared else None
         team, arrives = f"team-{len(jobs) % teams}", chance.randrange(WEEK)
-        jobs.append(Job(f"job{len(jobs)}", team, members, gpus, seconds, promise, arrives))
+        jobs.append(Job(f"job{len(jobs)}", team, members, gpus, seconds, limit, arrives))
         wanted -= members * gpus * seconds
     return sorted(jobs, key=lambda job: job.arrives)
 
@@ -132,7 +132,7 @@ class Week:
 
     def _perform(self, effect):
         if isinstance(effect, effects.DeletePod):
-            raise RuntimeError(f"{effect.pod} was evicted, though every promise was kept")
+            raise RuntimeError(f"{effect.pod} was evicted, though no pod overran its max-runtime")
         if isinstance(effect, effects.BindPod):
             job = self._waiting[effect.pod.gang_key.name]
             self._apply(events.BindSucceeded(effect.plan_id, effect.pod.uid, effect.node))

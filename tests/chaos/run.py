@@ -101,7 +101,7 @@ class Run:
     async def rest(self):
         """With the faults and the churn stopped, wait for all to settle. Returns what is wrong.
 
-        Room may be set aside for a gang that does not fit, so such gangs are withdrawn. All else
+        Room may be reserved for a gang that does not fit, so such gangs are withdrawn. All else
         must be placed, after which nothing is held and two ledgers can be compared exactly.
         """
 

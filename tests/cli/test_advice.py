@@ -1,4 +1,4 @@
-"""What `muster explain` finds on a copy of a cluster: changes, the place in line, the start."""
+"""What `muster explain` finds on a copy of a cluster: changes, the queue position, the start."""
 
 import itertools
 import random
@@ -104,7 +104,7 @@ def test_those_ahead_take_new_nodes_first_and_a_priority_passes_them():
     )
 
 
-def test_the_start_follows_from_declared_run_times_and_the_line():
+def test_the_start_follows_from_declared_run_times_and_the_queue():
     def lasting(name, runtime, **spec):
         return pod(name, 1, annotations={"muster.dev/max-runtime": runtime}, **spec)
 

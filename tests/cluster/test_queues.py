@@ -1,7 +1,7 @@
 """Queues, eviction and backfill after a real `helm install`, with only the chart's own rights.
 
 No kubelet runs unless a test starts one, so an evicted pod stays until the test removes it. Jobs
-promise minutes, and the tests end them without waiting that long.
+declare minutes, and the tests end them without waiting that long.
 """
 
 import json
@@ -157,7 +157,7 @@ async def test_only_a_job_that_ends_in_time_uses_the_gap_before_a_big_gang(clust
     await cluster.create_all(gang("big", [1, 1]))
     await gangs.waiting("big", "Unschedulable")
     await cluster.set_phase("run-10", "Succeeded")
-    # Ten minutes have not really passed, so they are added to what each newcomer promises.
+    # Ten minutes have not really passed, so they are added to what each newcomer declares.
     await cluster.create_all([timed("long-0", 30), timed("long-1", 30), timed("short", 15)])
     assert (await gangs.record("short"))["backfill"]
     await cluster.set_phase("short", "Succeeded")

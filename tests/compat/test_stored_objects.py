@@ -110,7 +110,7 @@ def test_a_pod_keeps_the_priority_of_its_pod_group(priority, victims):
     assert core.released == victims
 
 
-def test_a_backfilled_pod_is_evicted_once_it_has_outlived_its_promise():
+def test_a_backfilled_pod_is_evicted_once_it_has_overrun_its_run_time():
     core = upgraded()
     core.set_phase("Succeeded", "long")
     wait_until(core, record("short")["until"] - 1)
@@ -119,11 +119,11 @@ def test_a_backfilled_pod_is_evicted_once_it_has_outlived_its_promise():
     assert (core.released, core.bound["big"]) == (["short"], "gaps")
 
 
-@pytest.mark.parametrize(("promise", "backfilled"), [("110m", True), ("130m", False)])
-def test_a_promise_to_end_still_bounds_what_is_backfilled(promise, backfilled):
+@pytest.mark.parametrize(("declared", "backfilled"), [("110m", True), ("130m", False)])
+def test_a_declared_run_time_still_bounds_what_is_backfilled(declared, backfilled):
     core = upgraded()
     core.set_phase("Succeeded", "short")
-    core.add(pod("next", 1, **on("gaps", "gaps", max_runtime=promise)))
+    core.add(pod("next", 1, **on("gaps", "gaps", max_runtime=declared)))
     assert ("next" in core.bound) is backfilled
 
 

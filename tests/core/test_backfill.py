@@ -1,4 +1,4 @@
-"""`reserve`: room set aside for the head of the line, and the gaps that others may use."""
+"""`reserve`: reservations for the head of the queue, and the pods that may backfill them."""
 
 import json
 from collections import Counter
@@ -111,7 +111,7 @@ def test_a_long_drain_outlasts_the_limit_on_holds():
     assert sorted(core.bound) == ["big-0", "big-1"]
 
 
-def test_weights_hold_when_every_team_has_room_set_aside():
+def test_weights_hold_when_every_team_has_a_reservation():
     core = Core(*nodes(9, 1), queue("a", weight=3), queue("b"))
     jobs = ((team, f"{team}{number}") for number in range(60) for team in "ab")
     core.add(*(p for team, name in jobs for p in gang(name, [1, 1], settings={"queue": team})))
@@ -138,7 +138,7 @@ def test_room_that_comes_free_elsewhere_takes_the_place_of_the_slowest():
     assert sorted(core.bound) == ["b", "big-0", "big-1"]
 
 
-def test_less_is_lent_where_work_ends_long_before_it_has_promised_to():
+def test_less_is_lent_where_work_ends_long_before_its_declared_time():
     core = Core(*nodes(4, 1), *(timed(f"p{n}", 100 * n) for n in range(1, 5)))
     core.add(*gang("big", [1] * 3))
     core.wait(10 * MINUTE)

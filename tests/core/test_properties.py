@@ -30,7 +30,7 @@ NODES = {"n1": 4, "n2": 4, "n3": 2}
 
 
 class CheckedCore(Core):
-    """Holds each batch of binds to the promises, from the manifests alone."""
+    """Checks each batch of binds against the guarantees, from the manifests alone."""
 
     def step(self):
         before = len(self.effects)
@@ -46,14 +46,14 @@ class CheckedCore(Core):
     def check_quorums(self, names):
         sent = Counter(name.split("-")[0] for name in names)
         for gang in sent.keys() & GANGS.keys():
-            assert sent[gang] + self.standing(gang, names) >= GANGS[gang][0], f"{gang} is split"
+            assert sent[gang] + self.counted(gang, names) >= GANGS[gang][0], f"{gang} is split"
         for gang, partner in ("cd", "dc"):
-            if sent[gang] and not self.standing(gang, names):
-                assert sent[partner] or self.standing(partner, names), (
+            if sent[gang] and not self.counted(gang, names):
+                assert sent[partner] or self.counted(partner, names), (
                     f"{gang} left {partner} behind"
                 )
 
-    def standing(self, gang, excluded):
+    def counted(self, gang, excluded):
         """Members that run, or that once succeeded."""
         alive = [
             name

@@ -76,7 +76,7 @@ class World:
     def random_job(self, name):
         chance = self.random
         size, seconds = chance.choice([1, 1, 2, 3, 4]), STEP_SECONDS * chance.randint(1, 25)
-        promise = chance.choice([None, seconds, 2 * seconds, seconds // 2])
+        declared = chance.choice([None, seconds, 2 * seconds, seconds // 2])
         return Job(
             name,
             chance.choice("abc"),
@@ -85,7 +85,7 @@ class World:
             chance.choice([16, 16, 32, 64, *([4, 8, 12] * self.sliced)]),
             chance.choice([0, 0, 1, 2]),
             seconds,
-            {"max-runtime": f"{promise}s"} if promise else {},
+            {"max-runtime": f"{declared}s"} if declared else {},
             STEP_SECONDS * chance.randint(0, 20),
         )
 

@@ -128,7 +128,7 @@ def test_nobody_is_evicted_for_room_in_two_racks():
     assert (core.released, core.cause("g-0").reason) == ([], Reason.UNSCHEDULABLE)
 
 
-def test_room_is_set_aside_in_the_rack_that_drains_first():
+def test_room_is_reserved_in_the_rack_that_drains_first():
     running = (
         pod(name, 1, nodeName=name, activeDeadlineSeconds=seconds)
         for name, seconds in (("x1", 900), ("y1", 300))

@@ -359,8 +359,8 @@ def test_an_event_costs_the_same_however_many_jobs_wait():
         many = [queued_job(f"j{n}", "team", each) for n, each in enumerate(sizes)]
         core = Admitting(*nodes(1, 8), queue("team", limit=2), resource_quota("q", 2), *many)
         calls, coordinator = [], core.framework.coordinator
-        judge = coordinator.filter
-        coordinator.filter = lambda *arguments: calls.append(1) or judge(*arguments)
+        original = coordinator.filter
+        coordinator.filter = lambda *arguments: calls.append(1) or original(*arguments)
         core.start("j0")
         uses(core, 1)
         core.finish("j0")

@@ -114,7 +114,7 @@ def test_the_search_gives_back_the_volumes_of_a_branch_that_failed():
     assert held(core)["g-0"] == "n2"
 
 
-def test_a_volume_promised_to_another_plan_is_free_again_when_that_plan_ends():
+def test_a_volume_assumed_for_another_plan_is_free_again_when_that_plan_ends():
     core = Core(node("n1"), BY_HAND, volume("v"), claim("a"), claim("b"))
     core.add_in_turn(*with_own_claims([pod("a"), pod("b")]))
     assert chosen(core) == {"a": "v"}

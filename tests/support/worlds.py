@@ -61,8 +61,8 @@ class World:
         """A pod that can run on one node at most."""
         features = [each for each in self._features if each == self._features[0] or self._odds(0.4)]
         manifest = self._pod(f"probe-{number}", features)
-        ticket = {"limits": {self._key(f"n{self._random.randrange(NODES)}"): "1"}}
-        manifest["spec"]["containers"].append(_container("ticket", resources=ticket))
+        pin = {"limits": {self._key(f"n{self._random.randrange(NODES)}"): "1"}}
+        manifest["spec"]["containers"].append(_container("pin", resources=pin))
         return manifest
 
     def requests(self, spec):

@@ -112,7 +112,7 @@ class MemberClaims:
             needs.selected_nodes |= {choice.node}
 
     def _check_supply(self, claim: Claim, storage_class: StorageClass, needs: Needs) -> None:
-        if claim.key in self._supply.promised:
+        if claim.key in self._supply.assumed:
             # That plan's write may yet fail. Once the watch shows it, this one follows suit.
             raise _ObstacleError("is being prepared for another pod")
         if storage_class.provisioner:

@@ -1,4 +1,4 @@
-"""What unbound claims can draw on, less what earlier plans have been promised."""
+"""What unbound claims can draw on, less what is assumed for earlier plans."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -35,7 +35,7 @@ class Supply:
         self._volumes: dict[VolumeRequest, list[Volume]] = {}
 
     @cached_property
-    def promised(self) -> dict[str, Choice]:
+    def assumed(self) -> dict[str, Choice]:
         """What earlier plans chose for the claims that are still unbound."""
         claims = self._catalog.of(Claim)
         return {
@@ -78,7 +78,7 @@ class Supply:
     def _capacities(self, request: VolumeRequest, storage_class: StorageClass) -> Iterator[Offer]:
         # A driver reports less room only after it has made a volume.
         underway: Counter[str] = Counter()
-        for choice in self.promised.values():
+        for choice in self.assumed.values():
             if isinstance(choice.source, Capacity):
                 underway[choice.source.key] += choice.claim.request.size_bytes
         for each in self._catalog.of(Capacity).values():
@@ -89,7 +89,7 @@ class Supply:
 
     @cached_property
     def _free(self) -> list[Volume]:
-        sources = (choice.source for choice in self.promised.values())
+        sources = (choice.source for choice in self.assumed.values())
         taken = {source.key for source in sources if isinstance(source, Volume)}
         volumes = self._catalog.of(Volume).values()
         free = [each for each in volumes if each.available and each.key not in taken]

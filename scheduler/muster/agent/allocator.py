@@ -103,12 +103,12 @@ class Allocator:
     def _fallback_cards(self, requester: NodePod) -> list[str]:
         """Idle cards, from the end that the scheduler reaches last."""
         others = (pod for pod in self._pods.values() if pod is not requester)
-        promised = {uuid for pod in others for uuid in self._chosen(pod)}
+        assigned = {uuid for pod in others for uuid in self._chosen(pod)}
         cards = sorted(self._cards.values(), key=lambda card: (card.memory_gb, card.index))
         return [
             card.uuid
             for card in reversed(cards)
-            if card.uuid not in promised and not any(self._neighbours(requester, card.uuid))
+            if card.uuid not in assigned and not any(self._neighbours(requester, card.uuid))
         ]
 
     def _fits(self, requester: NodePod, uuid: str, resource: str, count: int) -> bool:

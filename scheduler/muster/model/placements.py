@@ -33,8 +33,8 @@ class Placement(msgspec.Struct, frozen=True, omit_defaults=True):
     queue: Annotated[str, msgspec.Meta(min_length=1, max_length=NAME_LENGTH.most)] = DEFAULT_QUEUE
     priority: _Int32 | None = None  # Its gang's, where that is not the pod's own.
     preemptible: bool | None = None  # Where it is absent, the pod's settings decide.
-    until: _Time | None = None  # When it has promised to end.
-    backfill: bool = False  # That promise let it into room reserved for another gang.
+    until: _Time | None = None  # When the pod's declared run time ends.
+    backfill: bool = False  # The pod was backfilled into another gang's reservation.
     # Set only by a plan that starts a gang: the fingerprints of the next few pods of its quorum,
     # taken as a ring. If only a part of the ring is bound, some bound pod names an unbound one,
     # and the record stays small however large the gang is.

@@ -48,7 +48,7 @@ class Pod(Struct, frozen=True):
     deadline_seconds: float | None = None
     grace_seconds: float = 30.0
     queue: str = ""  # What it is charged to. Empty for another scheduler's pod.
-    ends: float | None = None  # When it has promised to be done.
+    ends: float | None = None  # When its declared run time ends.
     backfilled: bool = False
     protected: bool = False  # It was bound as not preemptible.
     phase: str = "Pending"
@@ -76,9 +76,9 @@ class Pod(Struct, frozen=True):
         return math.inf if self.deleted_at is None else self.deleted_at + OVERSTAY_SECONDS
 
     def runtime(self, group: GangSpec | None) -> float | None:
-        """The longest that the pod has promised to run, given its PodGroup's settings."""
-        promised = (group.max_runtime if group else None) or self.settings.max_runtime
-        return min(filter(None, (promised, self.deadline_seconds)), default=None)
+        """The pod's declared run time, given its PodGroup's settings."""
+        declared = (group.max_runtime if group else None) or self.settings.max_runtime
+        return min(filter(None, (declared, self.deadline_seconds)), default=None)
 
     @property
     def role(self) -> str:

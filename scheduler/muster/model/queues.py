@@ -46,7 +46,7 @@ class QueueTree:
                 self._assigned.setdefault(namespace, name)
         self.depth = max(map(len, self._paths.values()), default=1)
         self.has_limits = any(queue.limit for queue in self.queues.values())
-        self.guaranteed = frozenset(total(below[""]))  # The resources that anyone is promised.
+        self.guaranteed = frozenset(total(below[""]))  # The resources that any queue is guaranteed.
 
     def path(self, name: str) -> tuple[Queue, ...]:
         """A queue and then its ancestors. Empty if it is missing or broken."""
@@ -61,7 +61,7 @@ class QueueTree:
         return self._subtrees.get(name, (name,))
 
     def guarantee(self, name: str) -> Resources:
-        """A queue is promised at least what its children are."""
+        """A queue is guaranteed at least what its children are."""
         return self._guarantees.get(name, {})
 
     def assigned(self, namespace: str) -> str:

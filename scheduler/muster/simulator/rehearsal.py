@@ -97,7 +97,7 @@ class Rehearsal(Simulation):
             started + (pod.deadline_seconds or math.inf),
             started + (simulated_runtime(pod) or math.inf),
         )
-        # Nothing can be said of a pod that has outstayed its promise.
+        # The end of a pod that has overrun its declared run time is unknown.
         if (end := min(each for each in (*ends, math.inf) if each > self._now)) < math.inf:
             self._schedule(end, events.PodUpdated(structs.replace(pod, phase="Succeeded")))
 

@@ -67,7 +67,7 @@ class Tally(Struct, gc=False):
 
 def use_of(row: NodeRow) -> NodeUse:
     node = row.node
-    # Room that is set aside may still have other pods in it, and those come first.
+    # A reserved card may still have other pods on it, and those come first.
     pods = sorted(row.pods, key=lambda pod: not pod.node)
     cards = tuple(_sliced(row, row.cards, pods) if row.cards else _counted(row, pods))
     cpu = None

@@ -99,11 +99,11 @@ def _rows(case: Case) -> list[NodeRow]:
         if all(level in row.node.labels for level in levels):
             domains[tuple(row.node.labels[level] for level in levels)].append(row)
 
-    def promise(domain: list[NodeRow]) -> tuple[bool, int]:
+    def preference(domain: list[NodeRow]) -> tuple[bool, int]:
         home = any(p.node and p.gang_key == lead.gang_key for row in domain for p in row.pods)
         return home, sum(row.free(GPU) for row in domain if is_open_to(lead, row.node))
 
-    return max(domains.values(), key=promise, default=[])
+    return max(domains.values(), key=preference, default=[])
 
 
 def _holds(node: Node, pod: Pod) -> bool:

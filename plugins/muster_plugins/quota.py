@@ -67,7 +67,8 @@ class Quota(Plugin):
         demands = self._framework.context.demands
         if len(demands) == 1:
             return demands[0].card_gb
-        return next(demand.card_gb for demand in demands if demand.gang == pod.gang_key)
+        key = pod.gang_key
+        return next(demand.card_gb for demand in demands if demand.gang == key)
 
     def _card_costs_too_much(self, pod: Pod, row: NodeRow, gpu: GPU) -> str | None:
         return _TOO_DEAR if gpu.memory_gb < self._card_gb(pod)[0] else None

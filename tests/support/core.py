@@ -102,8 +102,9 @@ class Core:
         """Give every parked gang its periodic retry now. Returns those that it starts."""
         seen = len(self.effects)
         for _ in [gang for gang in self.state.views.gangs() if gang.members.pending]:
-            self.state.apply(events.RetryDue(), self.now)
-            self.run()
+            if self.state.next_retry is not None:
+                self.state.apply(events.RetryDue(), self.now)
+                self.run()
         retries = (each for each in self.effects[seen:] if isinstance(each, effects.RecordRetry))
         return [each.gang.name for each in retries if each.succeeded]
 

@@ -79,12 +79,16 @@ class Accounts:
         self._half_life_seconds = half_life_seconds
         self._accounts: dict[str, dict[str | None, _Account]] = defaultdict(dict)
         self._charges: dict[str, dict[str, Charge]] = defaultdict(dict)
+        self._totals: dict[str, Resources] = {}  # Good until a charge or the tree changes.
         self._priorities: dict[str, dict[int, int]] = defaultdict(dict)
 
     def used(self, queue: str, credits: Iterable[Credit] = ()) -> Resources:
         """What a queue and those below it use now, holds included."""
         names = self.tree.subtree(queue)
-        used = total(part for each in self._direct(names) for part in (each.used, each.reserved))
+        if queue not in self._totals:
+            parts = (part for each in self._direct(names) for part in (each.used, each.reserved))
+            self._totals[queue] = total(parts)
+        used = dict(self._totals[queue])
         for name, cost, sign in credits:
             for resource, amount in cost.items() if name in names else ():
                 used[resource] = used.get(resource, 0) - sign * amount

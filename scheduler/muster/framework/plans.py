@@ -83,6 +83,7 @@ class Refusal(Struct, frozen=True):
     reserve_after: float = 0.0  # The gang reserves no nodes before this time.
     keeps_reservation: bool = False  # The gang's reservation stands as it is.
     awaits_reservation: bool = False  # Only other gangs' reservations kept it from making one.
+    crowded_pool: Hashable = None  # The nodes that suit it, if too many are reserved already.
     stalled: bool = False  # The gang gave its reservation up, since that had stopped draining.
 
 

@@ -1,7 +1,5 @@
 """Which names have changed since a reader last looked, at a cost that only those add to."""
 
-from itertools import takewhile
-
 
 class ChangeLog:
     def __init__(self) -> None:
@@ -20,5 +18,9 @@ class ChangeLog:
         return self._revisions.get(name, 0) > since
 
     def since(self, revision: int) -> list[str]:
-        revisions = self._revisions
-        return list(takewhile(lambda name: revisions[name] > revision, reversed(revisions)))
+        names = []
+        for name, changed in reversed(self._revisions.items()):
+            if changed <= revision:
+                break
+            names.append(name)
+        return names

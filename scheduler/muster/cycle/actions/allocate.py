@@ -124,8 +124,9 @@ class Allocate(Action):
     ) -> Resumable[tuple[Layout, Failure | None]]:
         with framework.stopwatch.stage("place"):
             start = problem.start(snapshot)
-            layout = yield from fill_if_hopeless(problem, start)
-            layout = layout or (yield from fill(problem, start, problem.sizes))
+            if layout := (yield from fill_if_hopeless(problem, start)):
+                return layout, Failure.NO_ROOM
+            layout = yield from fill(problem, start, problem.sizes)
         if not problem.meets_quorum(layout.counts):
             found = yield from self._search(framework, problem, start)
             if isinstance(found, Failure):

@@ -24,6 +24,7 @@ from muster.framework import (
     Framework,
     Mask,
     NodeRow,
+    Nodes,
     Options,
     Plan,
     Reason,
@@ -92,7 +93,7 @@ class Reserve(Action):
         taken &= pool
         crowded = not context.reservation and taken.sum() > _MOST_OF_A_POOL * pool.sum()
         if crowded or not context.may_reserve:
-            context.amend(awaits_reservation=True)
+            context.amend(awaits_reservation=True, crowded_pool=pool.tobytes() if crowded else None)
             return
 
         snapshot = context.snapshot.without(context.displaceable)
@@ -211,7 +212,9 @@ def _pool(problem: PlacementProblem, snapshot: Snapshot) -> Resumable[Mask | Non
         places = int(pod_set.copies(nodes, _free_once_drained)[usable].sum())
         most.append(min(places, len(pod_set.members)))
         yield from problem.work.spend(1)
-    return pool if problem.meets_quorum(most) else None
+    drained = Nodes(snapshot, pool.nonzero()[0])
+    fits = problem.meets_quorum(most) and not problem.exceeds(drained, _free_once_drained)
+    return pool if fits else None
 
 
 def _will_end(pod: Pod) -> bool:

@@ -1,6 +1,7 @@
 """The fast path: each member in turn takes its best node."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from msgspec import structs
 
@@ -35,15 +36,25 @@ def fill_if_hopeless(problem: PlacementProblem, start: Layout) -> Resumable[Layo
 
     Every node is then filled, so none needs a score. That makes a big gang cheap to refuse.
     """
-    if len(problem.pod_sets) != 1 or problem.scope > Scope.ROOM or problem.sizes[0] < _FEW_MEMBERS:
+    if problem.scope > Scope.ROOM or sum(problem.sizes) < _FEW_MEMBERS:
         return None
-    [pod_set], draft = problem.pod_sets, start.draft
-    feasible = problem.feasible(pod_set.evaluator, draft)
-    room = pod_set.room(draft, feasible)
-    if room >= len(pod_set.members) or problem.meets_quorum((room,)):
+    first, draft = problem.pod_sets[0], start.draft
+    if len({problem.kind(at) for at in range(len(problem.sizes))}) > 1:
         return None
-    filled, count = yield from first_fit(problem.work, pod_set, Nodes(draft, feasible.nonzero()[0]))
-    return Layout(filled, (count,))
+    feasible = problem.feasible(first.evaluator, draft)
+    room = first.room(draft, feasible)
+    if room >= problem.fewest:
+        return None
+    members = [member for pod_set in problem.pod_sets for member in pod_set.members]
+    together = structs.replace(first, members=members)
+    filled, count = yield from first_fit(
+        problem.work, together, Nodes(draft, feasible.nonzero()[0])
+    )
+    before = accumulate(problem.sizes, initial=0)
+    return Layout(
+        filled,
+        tuple(min(max(count - n, 0), size) for size, n in zip(problem.sizes, before, strict=False)),
+    )
 
 
 def first_fit(work: Work, pod_set: PodSet, nodes: Nodes) -> Resumable[tuple[Snapshot, int]]:

@@ -27,7 +27,7 @@ from muster.model.gangs import GangKey
 from muster.model.gpus import Cards
 from muster.model.pods import Pod
 from muster.model.quorum import Group, Path, Tally
-from muster.model.resources import Resources
+from muster.model.resources import Resources, times, total
 
 # For each gang that a plugin restricts, the subset of the nodes in which it is being tried.
 Subsets: TypeAlias = Mapping[GangKey, Subset]
@@ -147,6 +147,16 @@ class PlacementProblem:
     def start(self, snapshot: Snapshot) -> Layout:
         return Layout(snapshot, (0,) * len(self.pod_sets))
 
+    @property
+    def fewest(self) -> int:
+        """How many members the smallest quorum has."""
+        return self._quorum.missing({})
+
+    def kind(self, at: int) -> Hashable:
+        """Equal for pod sets whose members have room on the same nodes, whatever is there."""
+        evaluator, gang = self.pod_sets[at].evaluator, self.pod_sets[at].demand.gang
+        return evaluator.pod.shape.requests, evaluator.local_signature(), self.subsets.get(gang)
+
     def meets_quorum(self, counts: Sequence[int]) -> bool:
         return not self._quorum.missing(self._tally(counts))
 
@@ -181,6 +191,15 @@ class PlacementProblem:
                 if (needed := span.placed(most) - (tally[path] - minimum)) > 0:
                     least[span.pod_set] = max(least[span.pod_set], span.start + needed)
         return least
+
+    def exceeds(self, nodes: Nodes, room: Callable[[NodeRow, str], int] = NodeRow.free) -> bool:
+        """Whether any quorum asks for more of some resource than these nodes have together."""
+        needed = zip(self.pod_sets, self.essential(self.sizes), strict=True)
+        asked = total(times(pod_set.requests, count) for pod_set, count in needed)
+        return any(
+            amount > np.maximum(nodes.measure(room, name), 0).sum(dtype=float)
+            for name, amount in asked.items()
+        )
 
     def quorum_signature(self) -> Hashable:
         """Equal for attempts whose pod sets, in order, have the same minimums to meet."""

@@ -6,7 +6,7 @@ gang can do without is reprieved. The work grows with the pods on the nodes in q
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from itertools import groupby
 
 import numpy as np
@@ -126,17 +126,11 @@ class VictimSearch:
         wanted = zip(problem.easiest_quorum(at_least=1), problem.sizes, strict=True)
         counts = {at: min(n + extra, size) for at, (n, size) in enumerate(wanted) if n + extra}
         # The gangs of a group often have identical members, which can share their candidates.
-        kinds = [list(same) for _, same in groupby(counts, self._kind)]
+        kinds = [list(same) for _, same in groupby(counts, problem.kind)]
         for pod_sets in kinds:
             limits = {at: counts[at] for at in pod_sets}
             yield from self._clear_for(limits, _STEPS_FOR_CANDIDATES // len(kinds))
         return any(self._layout.counts) and problem.meets_quorum(self._layout.counts)
-
-    def _kind(self, at: int) -> Hashable:
-        """Equal for pod sets for which the same victims make room on the same nodes."""
-        pod_set = self._problem.pod_sets[at]
-        subset = self._problem.subsets.get(pod_set.demand.gang)
-        return pod_set.evaluator.pod.shape.requests, pod_set.evaluator.local_signature(), subset
 
     def _clear_for(self, limits: dict[int, int], steps: int) -> Resumable[None]:
         """Place the members of pod sets of one kind, up to a limit for each pod set."""

@@ -1,6 +1,7 @@
 """What a gang is told, and what wakes it, once a cycle has left some or all of it unplaced."""
 
 import math
+from copy import copy
 
 from msgspec import structs
 
@@ -48,6 +49,9 @@ class Parking:
         first = next(iter(attempt.gangs))
         if isinstance(outcome, Plan) and outcome.reservation and self._has_gained_rights(attempt):
             self._gangs.activate(first)
+        # With a signature, no predicate looks beyond one node, so only a freed node can help.
+        local = refusal if refusal and refusal.signature is not None else None
+        shortage = local and self._shortage(attempt, local, quorate)
         for gang, admitted in attempt.gangs.items():
             self._gangs.touch(gang)
             gang.end_cycle(now, refused=not (quorate or attempt.context.holds_partial))
@@ -70,9 +74,8 @@ class Parking:
                 admitted.workload, unit=structs.replace(admitted.workload.unit, credits=())
             )
             hint = None
-            # With a signature, no predicate looks beyond one node, so only a freed node can help.
-            if refusal and refusal.signature is not None and own.cause is refusal.cause and not why:
-                hint = self._hints.for_shortage(workload, self._shortage(attempt, refusal, quorate))
+            if local and shortage and own.cause is local.cause and not why:
+                hint = self._hints.for_shortage(workload, copy(shortage))
             self._queue.park(workload, own, now, hint)
 
     def review(self, gang: Gang) -> None:
@@ -101,7 +104,7 @@ class Parking:
 
     def _shortage(self, attempt: Attempt, refusal: Refusal, quorate: bool) -> Shortage:
         context, keys = attempt.context, {gang.key for gang in attempt.gangs}
-        shapes = {pod.shape.requests: pod.requests for d in context.demands for pod in d.pods}
+        shapes = {pod.shape.requests for d in context.demands for pod in d.pods}
         held = {hold.node for key in keys for hold in self._holds.of(key, *WAITING)}
         demand, members = context.demands[0], 1
         alike = len({(pod.shape, pod.role) for pod in demand.pods}) == len(context.demands) == 1
@@ -109,13 +112,12 @@ class Parking:
         if alike and not (held or quorate or context.holds_partial):
             usable = context.snapshot.without(places := context.displaceable + context.backfill)
             rows = (usable.row(usable.table.index[name]) for name in {name for _, name in places})
-            more = sum(copies(row, demand.pods[0].requests) for row in rows)
+            more = sum(copies(row, demand.pods[0].shape.requests) for row in rows)
             members = max(demand.needed - refusal.found - more, 1)
         span = _runtime_span(attempt)
         runtime = None if span is None else math.floor(2 ** (span - 1))
-        return Shortage(
-            [*shapes.values()], members, keys, runtime, refusal.awaits_reservation, held
-        )
+        awaits = refusal.awaits_reservation, refusal.crowded_pool
+        return Shortage(frozenset(shapes), members, keys, runtime, *awaits, held)
 
     def _within_limit(self, gang: Gang, demand: Demand, refusal: Refusal) -> Refusal:
         """Autoscalers buy nodes for every Unschedulable pod, so only what fits the limit is."""

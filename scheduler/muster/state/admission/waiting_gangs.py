@@ -19,7 +19,7 @@ from muster.state.effects import Emit, RecordFailure, RecordRetry, RecordWait
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.groups import GangGroups
-from muster.state.gangs.phases import HalfBound
+from muster.state.gangs.phases import Binding, HalfBound
 from muster.state.gangs.status import GangStatus
 from muster.state.queue.displacement import Displacement
 from muster.state.queue.order import Urgency, Workload
@@ -106,16 +106,18 @@ class WaitingGangs:
         """The gangs to try together, or why they cannot be. None if nothing is left to place."""
         if gang.members.pending:
             group = self._groups.pre_filter(gang, now)
-            return group if isinstance(group, Cause) else [g for g in group if g.members.lead]
+            if isinstance(group, Cause):
+                return group
+            return [each for each in group if each.members.pending or each.members.lead]
         bound = gang.members.bound
         unheld = bound and units.unclaimed_min_resources(gang, self._gangs.status(gang), now)
         return [gang] if unheld else None
 
     def _is_busy(self, group: list[Gang]) -> bool:
         """A gang cannot be planned beside a plan of its own, or count on members about to go."""
-        return any(
-            gang.plan or (gang.members.bound and self._pods.any_doomed(gang.members.bound.keys()))
-            for gang in group
+        bound = [gang.members.bound.keys() for gang in group if gang.members.bound]
+        return Binding in [type(gang.phase) for gang in group] or any(
+            map(self._pods.any_doomed, bound)
         )
 
     def _enqueue(self, gang: Gang, group: list[Gang], now: float) -> None:

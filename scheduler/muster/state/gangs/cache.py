@@ -153,6 +153,11 @@ class GangCache:
         self._activated.add(gang)
         self.touch(gang)
 
+    def requeue(self, gang: Gang) -> None:
+        """Like `activate`, for a gang that is as it was, but whose gang group has changed."""
+        self._activated.add(gang)
+        self._dirty[gang] = None
+
     def is_activated(self, gang: Gang) -> bool:
         return gang in self._activated
 

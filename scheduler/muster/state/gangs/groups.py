@@ -40,6 +40,7 @@ class GangGroups:
         self._causes: dict[Gang, tuple[GangStatus, Cause | None]] = {}
         # The last group that was found, which stands until any gang changes.
         self._last: tuple[int, list[Gang]] = (-1, [])
+        self._last_blocker = ""  # The gangs of a group mostly all wait for the same one.
 
     def pre_filter(self, gang: Gang, now: float) -> list[Gang] | Cause:
         """The gangs that must start together with this one, itself first, or why it must wait."""
@@ -50,7 +51,7 @@ class GangGroups:
             return cause
         revision, last = self._last
         if revision == self._gangs.revision and gang in last and self.joins(gang, last[0]):
-            group: list[Gang] | Cause = [gang, *(each for each in last if each is not gang)]
+            group: list[Gang] | Cause = [gang] + [each for each in last if each is not gang]
         elif isinstance(group := self._walk(gang, now), list):
             self._last = self._gangs.revision, group
         if isinstance(group, list):
@@ -65,7 +66,7 @@ class GangGroups:
     def _walk(self, gang: Gang, now: float) -> list[Gang] | Cause:
         group = [gang]
         for member, gang_id, sibling, agreed in self._links(gang, lambda each: not each.started):
-            self._blocked_by[gang] = gang_id
+            self._blocked_by[gang] = self._last_blocker = gang_id
             if not agreed:  # Nothing is told about another namespace's gang until it has agreed.
                 problem = f"is missing, or does not name {member.key} in its own gang group."
                 return _waits_for(gang, gang_id, problem)
@@ -113,7 +114,7 @@ class GangGroups:
         concerned = {"", *changed}
         woken = [g for g in followers if reshaped or self._blocked_by.get(g, "") in concerned]
         for gang in sorted(woken, key=lambda each: each.arrival):
-            self._gangs.activate(gang)
+            self._gangs.requeue(gang)
         known = set(dirty)
         return [gang for gang in self._gangs.take_dirty() if gang not in known] if woken else []
 
@@ -144,9 +145,9 @@ class GangGroups:
         """
         gangs, seen, unvisited = self._gangs, {str(gang.key)}, [gang]
         for member in filter(follows, unvisited):
-            for gang_id in sorted(
-                {*(gangs.status(member).spec.gang_group or ())} - seen, key=_scrambled
-            ):
+            unseen = {*(gangs.status(member).spec.gang_group or ())} - seen
+            first = unseen & {self._last_blocker}
+            for gang_id in (*first, *sorted(unseen - first, key=_scrambled)):
                 sibling = gangs.named(gang_id, member.key)
                 at_home = gang_id.startswith(f"{member.key.namespace}/")
                 agreed = at_home or (sibling is not None and self.names(sibling, member))

@@ -47,17 +47,20 @@ class Displacement:
         return start is not None and time <= start
 
     def gives_way(self, hold: Hold, workload: Workload) -> bool:
-        rank, unit, reserved = workload.rank, workload.unit, hold.kind is HoldKind.RESERVATION
-        tenant, priority = Tenant(hold.pod.queue, hold.owner.namespace), hold.pod.priority
+        rank, unit, queue = workload.rank, workload.unit, hold.pod.queue
         if rank[0] != hold.rank[0]:
             return rank[0] < hold.rank[0]
-        if tenant.queue != unit.tenant:
-            # Between queues, priority means nothing, and a guarantee beats borrowing.
-            cost = dict.fromkeys(unit.resources, 1)  # The holds are in their queue's usage already.
-            borrows = not self._accounts.entitled(tenant.queue, cost, [(tenant.queue, cost, 1)])
-            entitled = self._accounts.entitled(unit.tenant, unit.resources)
-            if borrows == entitled:
-                return entitled
+        ahead = self._is_ahead(workload, hold)
+        if queue == unit.tenant or ahead == self._accounts.entitled(unit.tenant, unit.resources):
+            return ahead
+        # Between queues, a guarantee beats borrowing. The holds are in their queue's usage already.
+        cost = dict.fromkeys(unit.resources, 1)
+        return not self._accounts.entitled(queue, cost, [(queue, cost, 1)])
+
+    def _is_ahead(self, workload: Workload, hold: Hold) -> bool:
+        rank, unit, reserved = workload.rank, workload.unit, hold.kind is HoldKind.RESERVATION
+        tenant, priority = Tenant(hold.pod.queue, hold.owner.namespace), hold.pod.priority
+        if tenant.queue != unit.tenant:  # Between queues, priority means nothing.
             if not reserved:
                 # Some fixed order is needed, or two gangs could each hold what the other lacks.
                 return hold.kind is HoldKind.PARTIAL and rank[2] < hold.rank[2]

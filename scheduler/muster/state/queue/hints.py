@@ -4,18 +4,21 @@ A hint may say yes in vain, which costs one cycle. It must never say no to a wor
 start: the periodic retry counts those, and the property tests fail on any.
 """
 
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
+from itertools import compress
+from typing import TypeAlias
 
 from muster.framework import Hold, HoldKind, NodeRow
 from muster.model.gangs import GangKey
-from muster.model.resources import Resources
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
 from muster.state.queue.displacement import Displacement
 from muster.state.queue.order import Workload
 from muster.state.queue.scheduling_queue import Hint
 from muster.state.quota.ledger import QuotaLedger
+
+Requests: TypeAlias = tuple[tuple[str, int], ...]
 
 
 def freed_quota(quota: QuotaLedger) -> Hint:
@@ -24,25 +27,43 @@ def freed_quota(quota: QuotaLedger) -> Hint:
     return lambda workload: quota.freed.has_changed(quota.tree.root(workload.unit.tenant), since)
 
 
-def copies(row: NodeRow, requests: Resources) -> int:
-    return max(min(row.free(name) // amount for name, amount in requests.items()), 0)
+def copies(row: NodeRow, requests: Requests) -> int:
+    return max(min(row.free(name) // amount for name, amount in requests), 0)
 
 
 @dataclass(slots=True)
 class Shortage:
     """What a gang that was refused for lack of room needs, before another cycle is worth it."""
 
-    requests: Sequence[Resources]  # Of each kind of member.
+    requests: frozenset[Requests]  # Of each kind of member.
     members: int  # How many more must fit.
     gang_group: Collection[GangKey]
     runtime: float | None  # The least that a gang of its class promises, if it may backfill.
     awaits_reservation: bool
-    own_nodes: Container[str]
+    crowded_pool: Hashable
+    own_nodes: set[str]
     # Where the hint has got to, and the freed nodes that had room for some of the members.
     nodes_revision: int = 0
     quota_revision: int = -1
     entitled: bool = False
     partial: list[str] = field(default_factory=list)
+
+
+class _Room:
+    """How many members fit on one node, once certain holds are left out."""
+
+    def __init__(self, row: NodeRow) -> None:
+        self.row = row
+        self.soft = frozenset(
+            u for u, hold in row.holds.items() if hold.kind is not HoldKind.BINDING
+        )
+        self._places: dict[Hashable, int] = {}
+
+    def places(self, requests: frozenset[Requests], without: frozenset[str]) -> int:
+        if (requests, without) not in self._places:
+            row = self.row.without_pods(without) if without else self.row
+            self._places[requests, without] = max(copies(row, each) for each in requests)
+        return self._places[requests, without]
 
 
 class RoomHints:
@@ -53,71 +74,77 @@ class RoomHints:
         self._holds = holds
         self._quota = quota
         self._displacement = displacement
-        # By queue and namespace: how many reservations had ended when it last failed to make one.
-        self._blocked_at: dict[tuple[str, str], int] = {}
-        self._without_holds: dict[str, tuple[NodeRow, NodeRow]] = {}
+        # By tenant, and by pool of nodes: how many reservations had ended when none could be made.
+        self._blocked_at: dict[Hashable, int] = {}
+        # Every class asks about the same few nodes. An entry is good while its row is current.
+        self._room: dict[str, _Room] = {}
+        # Tenants share these answers. Until more room is freed, they can only be too hopeful.
+        self._roomy: dict[Hashable, list[str]] = {}
+        self._roomy_at = 0
 
     def for_shortage(self, workload: Workload, shortage: Shortage) -> Hint:
         shortage.nodes_revision = self._nodes.freed.revision
         if not self._holds.reservations:
             self._blocked_at.clear()
         if shortage.awaits_reservation:
-            self._blocked_at[workload.tenant] = self._holds.reservations_ended
+            for key in filter(None, (workload.tenant, shortage.crowded_pool)):
+                self._blocked_at[key] = self._holds.reservations_ended
         return lambda first: (
             self._has_room(first, shortage)
             or self._may_evict(first, shortage)
-            or (shortage.awaits_reservation and self._may_reserve(first))
+            or (shortage.awaits_reservation and self._may_reserve(first, shortage.crowded_pool))
         )
 
     def _has_room(self, workload: Workload, shortage: Shortage) -> bool:
         """Only a node that has had room freed can take more members than it took before."""
-        freed = self._nodes.freed.since(shortage.nodes_revision)
-        if not freed:
-            return False
-        if any(name in shortage.own_nodes and self._has_drained(name, shortage) for name in freed):
-            return True
-        names = dict.fromkeys((*shortage.partial, *freed))
-        places = {name: self._places(name, workload, shortage) for name in names}
-        if sum(places.values()) >= shortage.members:
-            return True
-        shortage.nodes_revision = self._nodes.freed.revision
-        shortage.partial = [name for name, count in places.items() if count]
+        freed = self._nodes.freed
+        for name in shortage.own_nodes:
+            if freed.has_changed(name, shortage.nodes_revision) and self._has_drained(
+                name, shortage
+            ):
+                return True
+        if roomy := self._roomy_nodes(shortage.nodes_revision, shortage.requests):
+            rooms = list(filter(None, map(self._room_on, {*shortage.partial, *roomy})))
+            places = [self._places(room, workload, shortage) for room in rooms]
+            if sum(places) >= shortage.members:
+                return True
+            shortage.partial = [room.row.node.name for room in compress(rooms, places)]
+        shortage.nodes_revision = freed.revision
         return False
+
+    def _roomy_nodes(self, since: int, requests: frozenset[Requests]) -> list[str]:
+        """The freed nodes that would take a member if no waiting gang held anything on them."""
+        freed = self._nodes.freed
+        if self._roomy_at != freed.revision:
+            self._roomy_at, self._roomy = freed.revision, {}
+        if (since, requests) not in self._roomy:
+            rooms = filter(None, map(self._room_on, freed.since(since)))
+            names = [room.row.node.name for room in rooms if room.places(requests, room.soft)]
+            self._roomy[since, requests] = names
+        return self._roomy[since, requests]
 
     def _has_drained(self, node_name: str, shortage: Shortage) -> bool:
         """A gang reviews its holds when more of their room stands idle, or could by an eviction."""
-        row = self._nodes.row(node_name)
-        if row is None or any(pod.backfilled for pod in row.pods):
+        room = self._room_on(node_name)
+        if room is None or any(pod.backfilled for pod in room.row.pods):
             return True
-        free = self._bare(row).free
-        return any(all(free(name) > 0 for name in each) for each in shortage.requests)
+        free = room.row.without_pods(room.soft).free
+        return any(all(free(name) > 0 for name, _ in each) for each in shortage.requests)
 
-    def _places(self, node_name: str, workload: Workload, shortage: Shortage) -> int:
-        row = self._nodes.row(node_name)
-        if row is None:
-            return 0
-        most = max(copies(self._bare(row), each) for each in shortage.requests)
-        if not (most and row.holds):
-            return most
-        usable = {uid for uid, hold in row.holds.items() if self._may_use(hold, workload, shortage)}
-        row = row.without_pods(usable) if usable else row
-        return max(copies(row, each) for each in shortage.requests)
+    def _room_on(self, node_name: str) -> _Room | None:
+        row, room = self._nodes.row(node_name), self._room.get(node_name)
+        if row and not (room and room.row is row):
+            if len(self._room) > len(self._nodes.rows):
+                self._room.clear()
+            room = self._room[node_name] = _Room(row)
+        return room if row else None
 
-    def _bare(self, row: NodeRow) -> NodeRow:
-        """The row without any waiting gang's holds. Every class asks about the same few rows."""
-        if not row.holds:
-            return row
-        known = self._without_holds.get(row.node.name)
-        if known is None or known[0] is not row:
-            if len(self._without_holds) > len(self._nodes.rows):
-                self._without_holds.clear()
-            held = {uid for uid, hold in row.holds.items() if hold.kind is not HoldKind.BINDING}
-            known = self._without_holds[row.node.name] = row, row.without_pods(held)
-        return known[1]
+    def _places(self, room: _Room, workload: Workload, shortage: Shortage) -> int:
+        holds = room.row.holds
+        usable = [uid for uid in room.soft if self._may_use(holds[uid], workload, shortage)]
+        return room.places(shortage.requests, frozenset(usable))
 
     def _may_use(self, hold: Hold, workload: Workload, shortage: Shortage) -> bool:
-        if hold.kind is HoldKind.BINDING:
-            return False
         if hold.owner in shortage.gang_group or self._displacement.gives_way(hold, workload):
             return True
         end = None if shortage.runtime is None else self._quota.now + shortage.runtime
@@ -138,14 +165,17 @@ class RoomHints:
 
     def _is_entitled(self, workload: Workload, gang_group: Collection[GangKey]) -> bool:
         quota, unit = self._quota, workload.unit
-        credits = quota.credits_for(self._displacement.usable_by(workload, gang_group))
         path = quota.tree.path(unit.tenant)
+        promises = (quota.tree.guarantee(each.key).items() for each in path)
+        if not any(0 < unit.resources.get(k, 0) <= v for each in promises for k, v in each):
+            return False
+        credits = quota.credits_for(self._displacement.usable_by(workload, gang_group))
         return any(quota.entitled(each.key, unit.resources, credits) for each in path)
 
-    def _may_reserve(self, workload: Workload) -> bool:
-        """When a reservation ends, each tenant that has none gets one try at making its own."""
-        tenant = workload.tenant
-        if self._blocked_at.get(tenant, -1) == self._holds.reservations_ended:
+    def _may_reserve(self, workload: Workload, pool: Hashable) -> bool:
+        """When a reservation ends, each tenant with none gets a try, until the pool is full."""
+        tenant, blocked_at = workload.tenant, self._blocked_at.get
+        if self._holds.reservations_ended in (blocked_at(tenant), blocked_at(pool)):
             return False
         for owner, table in self._holds.by_owner(HoldKind.RESERVATION).items():
             if (next(iter(table.values())).pod.queue, owner.namespace) == tenant:

@@ -5,8 +5,8 @@ retries the best-ranked of each class, its representative. The next follows only
 the queue, or comes back with another cause, which the others then need to be told.
 
 Freed room is the commonest change, so a class may also have a hint that says whether the room is of
-any use to it. Hints are for speed. The periodic retry, which takes every parked workload in turn,
-is what makes sure that none waits for ever.
+any use to it. A tenant's hints are asked in order of rank, as its turns come. Hints are for speed.
+The periodic retry, which takes every parked workload in turn, makes sure that none waits for ever.
 """
 
 import math
@@ -14,8 +14,8 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from muster.framework import Change, Refusal
-from muster.framework.holds import Reservation
+from muster.framework import Change, Refusal, Tenant
+from muster.framework.holds import Rank, Reservation
 from muster.model.gangs import GangKey
 from muster.state.queue.active import ActiveQueue, ByRank, Turn, by_rank
 from muster.state.queue.order import TenantOrder, Workload
@@ -35,6 +35,7 @@ _RETOLD_PER_SECOND = 10
 
 @dataclass(eq=False, slots=True)
 class _Class:
+    tenant: Tenant
     request: Hashable
     cause: Hashable
     wake_on: Change
@@ -67,6 +68,7 @@ class SchedulingQueue:
         self._entries: dict[GangKey, _Entry] = {}
         self._classes: dict[Hashable, _Class] = {}
         self._asleep: dict[Change, dict[_Class, None]] = {}  # By what wakes them.
+        self._unasked: dict[Tenant, dict[_Class, None]] = {}  # Whose hints may have a new answer.
         self._changes = 0
         self._last_other_change: dict[Change, int] = {}  # For each `wake_on`, but for freed room.
         self._timers: Timers[GangKey] = Timers()
@@ -140,7 +142,7 @@ class SchedulingQueue:
             if len(former.parked) >= _LARGE_CLASS and now < due:
                 group, retry_at = former, min(retry_at, due)
         if group is None:
-            group = _Class(request, refusal.cause.key, refusal.wake_on, now)
+            group = _Class(workload.tenant, request, refusal.cause.key, refusal.wake_on, now)
             self._classes[request, group.cause] = group
         self._entries[key] = _Entry(workload, now, parked_in=group)
         self._parked_at[key] = now
@@ -159,13 +161,14 @@ class SchedulingQueue:
         self._parked_at.pop(key, None)
         group = entry.parked_in
         if entry.active:
-            self._active.remove(entry.workload)
             if group:
                 self._send_representative(group)
+            self._deactivate(entry)
         elif group:
             group.parked.remove(entry.workload)
             if not group.parked and group.representative is None:
-                del self._classes[group.request, group.cause], self._asleep[group.wake_on][group]
+                del self._classes[group.request, group.cause]
+                self._end_sleep(group)
 
     def forget(self, key: GangKey) -> None:
         self.remove(key)
@@ -183,13 +186,14 @@ class SchedulingQueue:
     def wake(self, changes: Change) -> None:
         self._changes += 1
         others = changes & ~Change.POD_RELEASED
+        tenants: dict[Tenant, None] = {}
         for wake_on, asleep in self._asleep.items():
             if wake_on & others:
                 self._last_other_change[wake_on] = self._changes
-            if asleep and wake_on & changes:
-                for group in [g for g in asleep if self._is_worth_trying(g, g.parked[0])]:
-                    del asleep[group]
-                    self._send_representative(group)
+            for group in asleep if asleep and wake_on & changes else ():
+                self._unasked.setdefault(group.tenant, {})[group] = tenants[group.tenant] = None
+        for tenant in tenants:
+            self._wake_next_class(tenant)
 
     def wake_due(self, now: float) -> None:
         """End the back-offs and the timed waits that are over."""
@@ -198,7 +202,7 @@ class SchedulingQueue:
             group = entry.parked_in
             if group and len(group.parked) >= _LARGE_CLASS and not group.representative:
                 group.hint = None  # It may be due to be told a new cause.
-                del self._asleep[group.wake_on][group]
+                self._end_sleep(group)
                 self._send_representative(group)
             self.add(entry.workload, now)
 
@@ -206,11 +210,32 @@ class SchedulingQueue:
         if self._parked_at:
             key, due = next(iter(self._parked_at)), self.next_retry
             entry = self._entries[key]
-            woken = self._timers.get(key) <= due or (
-                entry.parked_in and entry.parked_in.representative
-            )
+            group = entry.parked_in
+            awake = group and (group.representative or group.tenant in self._unasked)
+            woken = awake or self._timers.get(key) <= due
             self.add(entry.workload, now)
             self._entries[key].periodic_at = None if woken else self._changes
+
+    def _wake_next_class(self, tenant: Tenant) -> None:
+        """Wake the best-ranked class that is worth trying. The rest are asked after its turn."""
+        unasked = self._unasked.get(tenant)
+        if not unasked:
+            return
+        for group in sorted(unasked, key=_best_rank):
+            del unasked[group]
+            if self._is_worth_trying(group, group.parked[0]):
+                self._end_sleep(group)
+                self._send_representative(group)
+                break
+        if not unasked:
+            self._unasked.pop(tenant, None)
+
+    def _end_sleep(self, group: _Class) -> None:
+        del self._asleep[group.wake_on][group]
+        if unasked := self._unasked.get(group.tenant):
+            unasked.pop(group, None)
+            if not unasked:
+                del self._unasked[group.tenant]
 
     def _is_worth_trying(self, group: _Class, workload: Workload) -> bool:
         changed = self._last_other_change.get(group.wake_on, 0) > group.refused_at
@@ -227,8 +252,7 @@ class SchedulingQueue:
 
     def _put_to_sleep(self, group: _Class) -> None:
         if workload := group.representative:
-            self._entries[workload.key].active = False
-            self._active.remove(workload)
+            self._deactivate(self._entries[workload.key])
             group.parked.add(workload)
         group.representative = None
         self._asleep.setdefault(group.wake_on, {})[group] = None
@@ -236,3 +260,12 @@ class SchedulingQueue:
     def _activate(self, entry: _Entry) -> None:
         entry.active = True
         self._active.add(entry.workload)
+
+    def _deactivate(self, entry: _Entry) -> None:
+        entry.active = False
+        self._wake_next_class(entry.workload.tenant)  # First, so that the tenant keeps its turn.
+        self._active.remove(entry.workload)
+
+
+def _best_rank(group: _Class) -> Rank:
+    return group.parked[0].rank

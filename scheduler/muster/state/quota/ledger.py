@@ -34,6 +34,7 @@ class QuotaLedger(Accounts):
 
     def put_queues(self, queues: Mapping[str, Queue]) -> None:
         self.tree = QueueTree(queues)
+        self._totals.clear()
         self.epoch += 1
 
     def count_node(self, node: Node, sign: int) -> None:
@@ -98,6 +99,7 @@ class QuotaLedger(Accounts):
     def _post(self, charge: Charge, sign: int) -> None:
         pod = charge.pod
         reserved = pod.uid in self._reserved
+        self._totals.clear()
         for account in self._accounts_of(pod.queue, pod.namespace):
             add_to(account.reserved if reserved else account.used, charge.cost, sign)
             if not account.past.keys() >= charge.cost.keys():

@@ -221,3 +221,27 @@ def test_a_gang_group_costs_about_what_one_gang_of_its_size_does(node_count, siz
         return calls
 
     cost(gang_group(100, size), at_most=3 * cost(gang_group(1, 100 * size)))
+
+
+def by_zone(name):
+    term = {"labelSelector": {"matchLabels": {"job": name}}, "topologyKey": "zone"}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+    spread = term | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    return {
+        "affinity": {"affinity": {"podAffinity": required}},
+        "spread": {"topologySpreadConstraints": [spread]},
+    }
+
+
+@pytest.mark.parametrize("gpus", [1, 2], ids=["too little", "enough"])
+@pytest.mark.parametrize("rule", by_zone(""))
+def test_freed_room_costs_few_cycles_where_predicates_look_across_nodes(rule, gpus):
+    core = Core(*nodes(4, 4, labels={"zone": "a"}), pod("ends", gpus))
+    core.add(*(pod(f"r{n}", 1) for n in range(16 - gpus)))
+    for name in (f"g{n}" for n in range(40)):
+        core.add(*gang(name, [1, 1], labels={"job": name}, **by_zone(name)[rule]), run=False)
+    core.wait(20)
+    core.tried.clear()
+    core.delete("Pod", "ends")
+    assert len(core.tried) <= 4
+    assert ("g0-1" in core.bound, core.missed_wake_ups()) == (gpus == 2, [])

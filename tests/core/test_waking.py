@@ -4,7 +4,7 @@ import pytest
 
 from muster.state.effects import ReportPod
 from tests.support.core import Core
-from tests.support.manifests import gang, node, nodes, pod
+from tests.support.manifests import gang, node, nodes, pod, pod_group, queue
 
 TAINT = {"key": "team", "effect": "NoSchedule"}
 
@@ -84,3 +84,11 @@ def test_an_incomplete_gang_costs_no_cycle_and_its_last_member_wakes_it():
     assert core.cause("g-0").message == "Gang default/g has 3 of the 4 members that it needs."
     core.add(members[3])
     assert (core.tried, len(core.bound)) == (["g"], 4)
+
+
+def test_a_member_that_its_own_gangs_placeholder_kept_out_is_tried_after_the_bind():
+    keys = {"scheduling.x-k8s.io/pod-group": "g", "muster.dev/queue": "team"}
+    group = pod_group("scheduler-plugins", "g", 1, minResources={"nvidia.com/gpu": "3"})
+    members = [pod(f"g-{n}", 1, labels=keys) for n in range(2)]
+    core = Core(node("n1", gpus=4), queue("team", limit=3), *members, group)
+    assert sorted(core.bound) == ["g-0", "g-1"]

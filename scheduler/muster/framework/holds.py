@@ -5,17 +5,23 @@ satisfies another pod's affinity. Every hold counts against its owner's quota, a
 """
 
 from enum import IntEnum, auto
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from muster.framework.accounts import Tenant
 from muster.model.constraints import Shape
 from muster.model.gangs import GangKey
 from muster.model.gpus import Cards
 from muster.model.pods import Pod
 
-# A gang's place in its tenant's order. Lower is better: urgency, the plugins' order, arrival.
-Rank: TypeAlias = tuple[int, tuple[Any, ...], int]
+
+class Rank(NamedTuple):
+    """A gang's place in its tenant's order. Lower is better."""
+
+    urgency: int
+    order: tuple[Any, ...]  # From the plugins.
+    arrival: int
 
 
 class HoldKind(IntEnum):
@@ -33,6 +39,10 @@ class Hold(Struct, frozen=True):
     node: str
     expires: float
     rank: Rank
+
+    @property
+    def tenant(self) -> Tenant:
+        return Tenant(self.pod.queue, self.owner.namespace)
 
 
 class Placeholder(Struct, frozen=True):

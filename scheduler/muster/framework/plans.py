@@ -78,6 +78,7 @@ class Refusal(Struct, frozen=True):
     # Gangs refused with equal signatures ask the same of the cluster, so one can try for all.
     signature: Hashable = None
     found: int = 0  # For how many members there was room.
+    lacks: int = 0  # For at least how many of the quorum the nodes lack the mere resources.
     retry_at: float = math.inf  # When time alone may have changed the answer.
     evict_after: float = 0.0  # The gang looks for no victims before this time.
     reserve_after: float = 0.0  # The gang reserves no nodes before this time.

@@ -36,7 +36,7 @@ class Occupancy(Protocol):
         """What may ever be evicted from these queues, and every pod that is leaving anyway."""
 
     def overstayers(self) -> list[Victim]:
-        """The same, but only work that was let into set-aside room and should be gone by now."""
+        """The same, but only work that was let into reserved room and should be gone by now."""
 
     def disruptions_allowed(self) -> dict[str, int]:
         """For each PodDisruptionBudget, how many more of its pods may go."""

@@ -244,7 +244,10 @@ class State:
         if binds and isinstance(outcome, Plan):
             self._plans.start(attempt, outcome, plan_id, self._epoch, now)
         if attempt.periodic:
-            self._emit(RecordRetry(attempt.gang, succeeded=binds))
+            # A gang that only waits for terminating pods would have been woken when they left.
+            victims = outcome.victims if isinstance(outcome, Plan) else ()
+            early = bool(victims) and all(pod.terminating for pod in victims)
+            self._emit(RecordRetry(attempt.gang, succeeded=binds and not early))
         self._wake()  # Before the gangs are parked, or what they did would wake them.
         self._parking.park(attempt, outcome, now)
         return outcome
@@ -363,7 +366,7 @@ class State:
             if self.leading:
                 self._suspended.put_job(key, job)
         elif kind is ResourceQuota and _bounds(old) != _bounds(entry):
-            self._suspended.retry_hopeless(key.partition("/")[0])
+            self._suspended.retry_inadmissible(key.partition("/")[0])
 
     def _read_again(self, pods: Iterable[Pod], now: float) -> None:
         """These pods have not changed, but what they mean has."""

@@ -138,7 +138,9 @@ class Views:
         """A workload's queue, and all of its kind that wait there, as they would be tried now."""
         queue = self._queue if has_pods else self._suspended.queue
         keys = [gang.key for gang in self._gangs if gang.members.pending and not gang.plan]
-        keys = keys if has_pods else [k for k, each in self.suspended.items() if not each.hopeless]
+        keys = (
+            keys if has_pods else [k for k, each in self.suspended.items() if not each.inadmissible]
+        )
         tree = self.accounts.tree
         waiting = {
             k: each for k in keys if (each := queue.get(k)) and not tree.problem(*each.tenant)

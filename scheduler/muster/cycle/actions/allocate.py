@@ -103,7 +103,9 @@ class Allocate(Action):
             if is_last := bool(choice) and work.steps > last_step:
                 problem.widen_subsets()
             layout, failure = yield from self._place(framework, problem, snapshot)
-            outcome = None if failure else (yield from _complete(framework, problem, layout))
+            outcome = (
+                None if failure else (yield from _complete(framework, problem, snapshot, layout))
+            )
             if isinstance(outcome, Plan):
                 return outcome
             wake_on |= outcome.wake_on if outcome else Change.NONE
@@ -114,9 +116,9 @@ class Allocate(Action):
         if isinstance(outcome, Refusal):
             refusal = outcome
         elif explains:
-            refusal = yield from explain(framework, problem, layout, gave_up=gave_up)
+            refusal = yield from explain(framework, problem, snapshot, layout, gave_up=gave_up)
         else:
-            refusal = Refusal(NO_ROOM, (yield from wake_hints(framework, problem)))
+            refusal = Refusal(NO_ROOM, (yield from wake_hints(framework, problem, snapshot)))
         return structs.replace(refusal, wake_on=refusal.wake_on | wake_on)
 
     def _place(
@@ -152,13 +154,13 @@ class Allocate(Action):
 
 
 def _complete(
-    framework: Framework, problem: PlacementProblem, layout: Layout
+    framework: Framework, problem: PlacementProblem, snapshot: Snapshot, layout: Layout
 ) -> Resumable[Plan | Refusal]:
     """The plan for a layout that meets the quorum, if the gangs' `minResources` fit as well."""
     has_min_resources = any(demand.min_resources for demand in framework.context.demands)
     rest = None
     if problem.rejected or layout.counts != problem.sizes:
-        rest = yield from explain(framework, problem, layout)
+        rest = yield from explain(framework, problem, snapshot, layout)
         if not layout.draft.placed and not has_min_resources:
             return rest
     if not has_min_resources:

@@ -132,7 +132,7 @@ class Reserve(Action):
         else:
             review_at = min(now + patience, start if start and start > now else math.inf)
         if context.refusal:
-            evictable = not current and any(v.charges[0].pod.backfilled for v in eviction.victims)
+            evictable = not current and context.occupancy.overstayers()
             context.amend(note=_NOTE, retry_at=now + 1 if evictable else review_at)
             first = (current and current.first_start) or (None if start is None else (now, start))
             since = min(

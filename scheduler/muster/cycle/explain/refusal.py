@@ -20,9 +20,14 @@ _NOT_OFFERED = "node(s) were not among those that a plugin chose for its gang"
 
 
 def explain(
-    framework: Framework, problem: PlacementProblem, layout: Layout, *, gave_up: bool = False
+    framework: Framework,
+    problem: PlacementProblem,
+    snapshot: Snapshot,
+    layout: Layout,
+    *,
+    gave_up: bool = False,
 ) -> Resumable[Refusal]:
-    """Explain what `layout` leaves out, and say which changes could alter that."""
+    """Explain what `layout` leaves out on `snapshot`, and say which changes could alter that."""
     if problem.rejected and (
         layout.counts == problem.sizes or not problem.meets_quorum(problem.sizes)
     ):  # No amount of room would make up for the rejected members.
@@ -47,23 +52,29 @@ def explain(
     cause = Cause(Reason.UNSCHEDULABLE, message, topic=f"nodes: {', '.join(topic)}")
     # Elsewhere, or with other places for the other members, other plugins may be in the way.
     alone = len(problem.pod_sets) == 1 and problem.scope <= Scope.ROW and not problem.subsets
-    wake_on = yield from wake_hints(framework, problem, any_load=not alone)
+    wake_on = yield from wake_hints(framework, problem, snapshot, any_load=not alone)
     refusal = framework.refusal(cause)
     return structs.replace(
         refusal,
         wake_on=wake_on,
         found=sum(layout.counts),
+        lacks=problem.lacks(snapshot) if problem.scope > Scope.ROW else 0,
         back_off=refusal.back_off or gave_up,
         signature=_signature(framework, problem),
     )
 
 
 def wake_hints(
-    framework: Framework, problem: PlacementProblem, *, any_load: bool = True
+    framework: Framework,
+    problem: PlacementProblem,
+    snapshot: Snapshot | None = None,
+    *,
+    any_load: bool = True,
 ) -> Resumable[Change]:
     """Every change that could open a node, in any subset, to any member.
 
     With `any_load`, that covers each predicate that other pods on the nodes could make refuse.
+    While `snapshot` lacks the resources for a quorum, it does not matter where those pods are.
     """
     for pod_set in problem.pod_sets:
         evaluator = pod_set.evaluator
@@ -71,7 +82,10 @@ def wake_hints(
         if any_load:
             framework.predicate_failed_fns |= evaluator.load_sensitive_plugins()
         yield from problem.work.spend(load=0.2)
-    return framework.refusal(NO_ROOM).wake_on | Change.NODE_ADDED
+    wake_on = framework.refusal(NO_ROOM).wake_on | Change.NODE_ADDED
+    if snapshot is not None and problem.scope > Scope.ROW and problem.lacks(snapshot):
+        return wake_on & ~(Change.POD_PLACED | Change.POD_CHANGED) | Change.POD_RELEASED
+    return wake_on
 
 
 def _lacks_leaders(short: Shortfall) -> bool:

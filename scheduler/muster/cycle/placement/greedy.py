@@ -9,7 +9,7 @@ from muster.cycle.placement.problem import Layout, PlacementProblem, PodSet
 from muster.cycle.work import Resumable, Work
 from muster.framework import Nodes, Scope, Snapshot
 
-# Smaller gangs are as quickly just tried.
+# Below this size, placing a gang is as cheap as estimating it.
 _FEW_MEMBERS = 12
 
 

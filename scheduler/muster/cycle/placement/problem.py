@@ -152,6 +152,13 @@ class PlacementProblem:
         """How many members the smallest quorum has."""
         return self._quorum.missing({})
 
+    def lacks(self, snapshot: Snapshot) -> int:
+        """For how many members of a quorum the nodes that suit them have no resources left."""
+        rooms = [
+            e.room(snapshot, e.evaluator.feasible(snapshot, Scope.NODE)) for e in self.pod_sets
+        ]
+        return self._quorum.missing(self._tally([*map(min, rooms, self.sizes)]))
+
     def kind(self, at: int) -> Hashable:
         """Equal for pod sets whose members have room on the same nodes, whatever is there."""
         evaluator, gang = self.pod_sets[at].evaluator, self.pod_sets[at].demand.gang

@@ -230,7 +230,7 @@ class VictimSearch:
         return True
 
     def _take(self, victims: list[Victim]) -> bool:
-        """All of them, if the allowance covers that."""
+        """Take all of these victims, or none if the allowance does not cover them."""
         allowance: EvictionAllowance | None = self._allowance
         new: dict[str, Charge] = {}
         for victim in victims:

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from muster.framework import BindContext, Hold, HoldKind, SchedulingContext, Snapshot
 from muster.framework.accounts import Accounts
+from muster.framework.holds import Rank
 from muster.framework.victims import Occupancy
 from muster.model.gangs import GangKey, Mode
 from muster.model.pods import Pod
@@ -85,16 +86,15 @@ class Attempts:
             stalls=wait.stalls,
         )
         if reservations := self._holds.reservations:
-            firm = [
+            of_others = [
                 hold
                 for owner, table in self._holds.by_owner(HoldKind.RESERVATION).items()
                 if owner not in yielding
                 for hold in table.values()
             ]
             context.reservation = next(filter(None, (reservations.get(g.key) for g in gangs)), None)
-            context.reserved_nodes = {hold.node: hold.owner for hold in firm}
-            tenants = ((hold.pod.queue, hold.owner.namespace) for hold in firm)
-            context.may_reserve = workload.tenant not in tenants
+            context.reserved_nodes = {hold.node: hold.owner for hold in of_others}
+            context.may_reserve = all(hold.tenant != workload.tenant for hold in of_others)
         return Attempt(workload, queued_at, periodic, gangs, own, others, backfillable, context)
 
     def _backfillable(self, gangs: dict[Gang, Admitted], excluded: set[GangKey]) -> list[Hold]:
@@ -112,7 +112,7 @@ class Attempts:
         for gang in self._gangs if own else ():
             for pod in () if gang.wait.since else gang.members.pending.values():
                 if pod.nominated not in own and (at := snapshot.locate(pod.nominated)) is not None:
-                    hold = Hold(gang.key, HoldKind.BINDING, pod, pod.nominated, 0, (0, (), 0))
+                    hold = Hold(gang.key, HoldKind.BINDING, pod, pod.nominated, 0, Rank(0, (), 0))
                     snapshot = snapshot.with_rows({at: snapshot.row(at).with_pod(pod, hold)})
         return snapshot
 

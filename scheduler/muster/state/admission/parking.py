@@ -49,9 +49,7 @@ class Parking:
         first = next(iter(attempt.gangs))
         if isinstance(outcome, Plan) and outcome.reservation and self._has_gained_rights(attempt):
             self._gangs.activate(first)
-        # With a signature, no predicate looks beyond one node, so only a freed node can help.
-        local = refusal if refusal and refusal.signature is not None else None
-        shortage = local and self._shortage(attempt, local, quorate)
+        shortage = refusal and self._shortage(attempt, refusal, quorate)
         for gang, admitted in attempt.gangs.items():
             self._gangs.touch(gang)
             gang.end_cycle(now, refused=not (quorate or attempt.context.holds_partial))
@@ -68,13 +66,13 @@ class Parking:
                 continue
             gang.wait_for(own.cause)
             gang.pause(own.evict_after, own.reserve_after, stalled=own.stalled)
-            if gang.plan and (own.retry_at <= now or self._might_evict(admitted.demand)):
+            if gang.plan:
                 self._gangs.activate(gang)  # Its other members are tried once these are bound.
             workload = structs.replace(
                 admitted.workload, unit=structs.replace(admitted.workload.unit, credits=())
             )
             hint = None
-            if local and shortage and own.cause is local.cause and not why:
+            if refusal and shortage and own.cause is refusal.cause and not why:
                 hint = self._hints.for_shortage(workload, copy(shortage))
             self._queue.park(workload, own, now, hint)
 
@@ -98,26 +96,29 @@ class Parking:
         its_group = self._groups.pre_filter(gang, self._quota.now)
         return isinstance(its_group, Cause) or first not in its_group
 
-    def _might_evict(self, demand: Demand) -> bool:
-        outranks = self._quota.has_priority_below(demand.queue, demand.priority)
-        return outranks or bool(self._quota.tree.guaranteed)
-
-    def _shortage(self, attempt: Attempt, refusal: Refusal, quorate: bool) -> Shortage:
+    def _shortage(self, attempt: Attempt, refusal: Refusal, quorate: bool) -> Shortage | None:
+        """None if a pod that leaves one node could open another node to the gang."""
+        is_local = refusal.signature is not None
+        if not (is_local or refusal.lacks):
+            return None
         context, keys = attempt.context, {gang.key for gang in attempt.gangs}
         shapes = {pod.shape.requests for d in context.demands for pod in d.pods}
         held = {hold.node for key in keys for hold in self._holds.of(key, *WAITING)}
         demand, members = context.demands[0], 1
+        places = context.displaceable + context.backfill
         alike = len({(pod.shape, pod.role) for pod in demand.pods}) == len(context.demands) == 1
         # Any one place is of use to a gang that holds what it finds, or has its quorum.
         if alike and not (held or quorate or context.holds_partial):
-            usable = context.snapshot.without(places := context.displaceable + context.backfill)
+            usable = context.snapshot.without(places)
             rows = (usable.row(usable.table.index[name]) for name in {name for _, name in places})
             more = sum(copies(row, demand.pods[0].shape.requests) for row in rows)
-            members = max(demand.needed - refusal.found - more, 1)
+            members = (demand.needed - refusal.found if is_local else refusal.lacks) - more
+        if not is_local and (members < 1 or (places and not alike)):
+            return None
         span = _runtime_span(attempt)
         runtime = None if span is None else math.floor(2 ** (span - 1))
         awaits = refusal.awaits_reservation, refusal.crowded_pool
-        return Shortage(frozenset(shapes), members, keys, runtime, *awaits, held)
+        return Shortage(frozenset(shapes), max(members, 1), keys, runtime, *awaits, held)
 
     def _within_limit(self, gang: Gang, demand: Demand, refusal: Refusal) -> Refusal:
         """Autoscalers buy nodes for every Unschedulable pod, so only what fits the limit is."""

@@ -14,6 +14,7 @@ from muster.framework import Change, Framework, Holdings, QueuedGang, QueueUnit,
 from muster.framework.accounts import Credit
 from muster.framework.config import CoordinatorConfiguration
 from muster.framework.coordinator import Status
+from muster.framework.holds import Rank
 from muster.model.causes import Reason
 from muster.model.gangs import GangKey
 from muster.model.quotas import QUOTA_TOPIC
@@ -69,7 +70,7 @@ class Pipeline:
         score = self._coordinator.score(unit, self._holdings)
         order = (-score,), *self._framework.gang_order(queued), (queued.created,)
         tenant = Tenant(unit.tenant, unit.namespace)
-        return Workload(queued.key, unit, (urgency, order, arrival), tenant)
+        return Workload(queued.key, unit, Rank(urgency, order, arrival), tenant)
 
     def is_bounded(self, unit: QueueUnit) -> bool:
         return bool(self._quota.ceilings(unit.tenant, may_borrow=unit.preemptible))
@@ -108,7 +109,7 @@ class Pipeline:
     def refuse(
         self, workload: Workload, unit: QueueUnit, status: Status, *, keeps: bool = True
     ) -> tuple[Refusal, Hint | None]:
-        """How to park a workload. If it `keeps`, and lacks only quota, it holds up those behind."""
+        """How to park a workload. With `keeps`, one that lacks only quota blocks lower ranks."""
         cause = status.as_cause()
         assert cause is not None
         if not self._refused:

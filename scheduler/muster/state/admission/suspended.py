@@ -9,6 +9,7 @@ from msgspec import structs
 
 from muster.framework import Catalog, Change, Code, QueuedGang, QueueUnit, Status, Tenant
 from muster.framework.guard import PluginError
+from muster.framework.holds import Rank
 from muster.model.catalog import Job, PriorityClass, Template
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangKey, PodGroup
@@ -30,7 +31,7 @@ class Suspended:
     workload: Workload
     problem: Cause | None  # Why no plugin is even asked.
     cause: Cause | None = None  # None until it has had its first turn.
-    hopeless: bool = False  # No freed quota would help it.
+    inadmissible: bool = False  # No freed quota would help it.
 
 
 class SuspendedWorkloads:
@@ -106,7 +107,7 @@ class SuspendedWorkloads:
 
     def tick(self) -> None:
         if self._pipeline.is_built_in:
-            self.retry_hopeless()
+            self.retry_inadmissible()
         else:
             self.describe_again()
 
@@ -121,9 +122,9 @@ class SuspendedWorkloads:
         for key, usage in list(self._assumed.by_key.items()):
             self._assumed.put(usage.source, self._describe(key, usage.source, usage.workload)[0])
 
-    def retry_hopeless(self, namespace: str | None = None) -> None:
+    def retry_inadmissible(self, namespace: str | None = None) -> None:
         for key, each in list(self.by_key.items()):
-            if each.hopeless and namespace in (None, key.namespace):
+            if each.inadmissible and namespace in (None, key.namespace):
                 self._add(key, each.source, anew=True)
 
     def expire(self) -> None:
@@ -178,7 +179,7 @@ class SuspendedWorkloads:
         assert cause is not None
         refusal, hint = self._pipeline.refuse(workload, unit, status)
         self.queue.park(workload, refusal, self._quota.now, hint)
-        suspended.cause, suspended.hopeless = cause, refusal.wake_on is Change.NONE
+        suspended.cause, suspended.inadmissible = cause, refusal.wake_on is Change.NONE
         if old and old.key == cause.key:
             return
         if not isinstance(job := suspended.source, Job):
@@ -220,7 +221,7 @@ class SuspendedWorkloads:
         unit = structs.replace(
             unit, tenant=unit.queue or "", may_evict=unit.may_evict & self._evicts
         )
-        arrival = old.rank[2] if old else next(self._gangs.arrivals)
+        arrival = old.rank.arrival if old else next(self._gangs.arrivals)
         queued = QueuedGang(key, unit.priority, source.created, labels)
         try:
             unit = self._pipeline.assign(unit)
@@ -228,7 +229,7 @@ class SuspendedWorkloads:
         except PluginError as error:
             self._emit(RecordFailure(error))
             tenant = Tenant(unit.tenant, unit.namespace)
-            return Workload(key, unit, (Urgency.NORMAL, (), arrival), tenant), error.cause
+            return Workload(key, unit, Rank(Urgency.NORMAL, (), arrival), tenant), error.cause
 
 
 def _as_status(problem: Cause) -> Status:

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from muster.framework import Hold, HoldKind, QueuedGang, QueueUnit, Refusal, Status, Tenant
 from muster.framework.guard import PluginError
+from muster.framework.holds import Rank
 from muster.model.causes import Cause
 from muster.model.gangs import GangKey
 from muster.state.admission import demands, units
@@ -123,7 +124,7 @@ class WaitingGangs:
     def _enqueue(self, gang: Gang, group: list[Gang], now: float) -> None:
         status, keys = self._gangs.status(gang), {each.key for each in group}
         unit = units.of_gang(gang, status, self._quota.costs, now).unit
-        unranked = Urgency.NORMAL, (), gang.arrival
+        unranked = Rank(Urgency.NORMAL, (), gang.arrival)
         workload = Workload(gang.key, unit, unranked, Tenant(unit.queue or "", unit.namespace))
         self._pipeline.withdraw("Gang", gang.key)
         try:
@@ -156,7 +157,9 @@ class WaitingGangs:
             return None
         self._assumed.recount()
         held = self._holds.of(gang.key, *WAITING)
-        return (usage.source.created, usage.workload.rank[2]) if usage.uncharged or held else None
+        return (
+            (usage.source.created, usage.workload.rank.arrival) if usage.uncharged or held else None
+        )
 
     def _behind_others(self, gang: Gang, workload: Workload, keys: Container[GangKey]) -> QueueUnit:
         # A running gang may need its next members in order to end, and so to free any quota.

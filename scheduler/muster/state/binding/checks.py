@@ -63,8 +63,7 @@ def check_room(
         return [
             hold
             for hold in others
-            if hold.kind is HoldKind.RESERVATION
-            and (hold.node in rows or (hold.pod.queue, hold.owner.namespace) == tenant)
+            if hold.kind is HoldKind.RESERVATION and (hold.node in rows or hold.tenant == tenant)
         ]
     displaced = []
     for hold in holds:

@@ -4,6 +4,7 @@ import math
 
 from muster.framework import Framework, Hold, HoldKind, Plan, QueuedGang, Refusal
 from muster.framework.guard import PluginError
+from muster.framework.holds import Rank
 from muster.model.causes import Cause, Reason
 from muster.state.admission.attempts import Attempt
 from muster.state.admission.pipeline import ROOM_IN_QUEUE
@@ -93,8 +94,12 @@ class Committer:
             expires = since + min(seconds, self._framework.max_hold_seconds)
             # A gang that runs counts as older than any that does not.
             oldest = QueuedGang(gang.key, lead.priority, -math.inf, lead.labels)
-            order = attempt.workload.rank[1][0], *self._framework.gang_order(oldest), (-math.inf,)
-            rank = Urgency.NORMAL, order, gang.arrival
+            order = (
+                attempt.workload.rank.order[0],
+                *self._framework.gang_order(oldest),
+                (-math.inf,),
+            )
+            rank = Rank(Urgency.NORMAL, order, gang.arrival)
             holds += [
                 Hold(gang.key, HoldKind.PLACEHOLDER, each.stand_in(lead), each.node, expires, rank)
                 for each in plan.placeholders

@@ -189,7 +189,7 @@ class BindingPlans:
         starting = plan.records[uid].peers or isinstance(gang.health, HalfBound)
         if starting and self._nodes.row(hold.node):
             # Keep the place, or another gang would take it during the back-off.
-            rank = (Urgency.HALF_BOUND, *hold.rank[1:])
+            rank = hold.rank._replace(urgency=Urgency.HALF_BOUND)
             self._holds.replace([hold], [structs.replace(hold, kind=HoldKind.PARTIAL, rank=rank)])
         else:
             self._holds.release([hold])

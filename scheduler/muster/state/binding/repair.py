@@ -5,6 +5,7 @@ import math
 from msgspec import structs
 
 from muster.framework import Hold, HoldKind, NodeRow
+from muster.framework.holds import Rank
 from muster.model.pods import Pod
 from muster.state.cache.holds import WAITING, HoldCache
 from muster.state.cache.nodes import NodeCache
@@ -88,7 +89,7 @@ class Repairs:
         """An owner takes a moment to make a replacement, and other pods would take its room."""
         assert status.quorum is not None
         held = self._holds.of(gang.key, HoldKind.REPLACEMENT, HoldKind.PARTIAL)
-        expires, rank = now + self._replacement_seconds, (Urgency.REPAIR, (), gang.arrival)
+        expires, rank = now + self._replacement_seconds, Rank(Urgency.REPAIR, (), gang.arrival)
         for pod in lost[: max(status.quorum.root.missing(status.counts) - len(held), 0)]:
             stand_in = structs.replace(
                 pod, uid=f"{pod.uid}/replacement", node="", terminating=False, deleted_at=None
@@ -123,7 +124,7 @@ class Repairs:
         if hold.kind is HoldKind.PLACEHOLDER:
             return not gang.members.bound
         # Places kept after failed binds are for finishing a gang, which needs some of it bound.
-        return hold.rank[0] == Urgency.HALF_BOUND and not isinstance(gang.phase, HalfBound)
+        return hold.rank.urgency == Urgency.HALF_BOUND and not isinstance(gang.phase, HalfBound)
 
 
 def _could_return(pod: Pod, row: NodeRow) -> bool:

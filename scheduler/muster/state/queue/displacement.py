@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Container
 
-from muster.framework import Accounts, Hold, HoldKind, Tenant
+from muster.framework import Accounts, Hold, HoldKind
 from muster.model.gangs import GangKey
 from muster.state.cache.holds import WAITING, HoldCache
 from muster.state.queue.order import TenantOrder, Workload
@@ -48,8 +48,8 @@ class Displacement:
 
     def gives_way(self, hold: Hold, workload: Workload) -> bool:
         rank, unit, queue = workload.rank, workload.unit, hold.pod.queue
-        if rank[0] != hold.rank[0]:
-            return rank[0] < hold.rank[0]
+        if rank.urgency != hold.rank.urgency:
+            return rank.urgency < hold.rank.urgency
         ahead = self._is_ahead(workload, hold)
         if queue == unit.tenant or ahead == self._accounts.entitled(unit.tenant, unit.resources):
             return ahead
@@ -59,11 +59,11 @@ class Displacement:
 
     def _is_ahead(self, workload: Workload, hold: Hold) -> bool:
         rank, unit, reserved = workload.rank, workload.unit, hold.kind is HoldKind.RESERVATION
-        tenant, priority = Tenant(hold.pod.queue, hold.owner.namespace), hold.pod.priority
+        tenant, priority = hold.tenant, hold.pod.priority
         if tenant.queue != unit.tenant:  # Between queues, priority means nothing.
             if not reserved:
                 # Some fixed order is needed, or two gangs could each hold what the other lacks.
-                return hold.kind is HoldKind.PARTIAL and rank[2] < hold.rank[2]
+                return hold.kind is HoldKind.PARTIAL and rank.arrival < hold.rank.arrival
         elif not reserved or tenant == workload.tenant:
             return rank < hold.rank
         elif priority != unit.priority:

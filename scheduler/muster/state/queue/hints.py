@@ -177,8 +177,8 @@ class RoomHints:
         tenant, blocked_at = workload.tenant, self._blocked_at.get
         if self._holds.reservations_ended in (blocked_at(tenant), blocked_at(pool)):
             return False
-        for owner, table in self._holds.by_owner(HoldKind.RESERVATION).items():
-            if (next(iter(table.values())).pod.queue, owner.namespace) == tenant:
+        for table in self._holds.by_owner(HoldKind.RESERVATION).values():
+            if next(iter(table.values())).tenant == tenant:
                 self._blocked_at[tenant] = self._holds.reservations_ended
                 return False
         return True

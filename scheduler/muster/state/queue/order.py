@@ -69,7 +69,7 @@ class TenantOrder:
 
     def position(self, workload: Workload) -> tuple[int, SortKey, Rank]:
         rank = workload.rank
-        return rank[0], self.key(workload.tenant, workload.unit.priority), rank
+        return rank.urgency, self.key(workload.tenant, workload.unit.priority), rank
 
     def take_moved(self) -> set[Tenant]:
         """The tenants whose keys may have changed since the last call."""

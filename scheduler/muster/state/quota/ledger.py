@@ -73,7 +73,7 @@ class QuotaLedger(Accounts):
         return tuple((h.pod.queue, self._charges[h.pod.queue][h.pod.uid].cost, 1) for h in holds)
 
     def history(self) -> dict[Tenant, Mapping[str, float]]:
-        """Each tenant's past use as of now. Tenants with next to none are forgotten."""
+        """Each tenant's past use as of now. Accounts that have faded to nothing are dropped."""
         history: dict[Tenant, Mapping[str, float]] = {}
         for queue, accounts in self._accounts.items():
             for namespace, account in list(accounts.items()):

@@ -44,7 +44,7 @@ async def test_the_binding_carries_what_a_restart_needs(cluster, gangs):
     await run_pair(cluster, gangs)
 
     first, second = await gangs.record("g-0"), await gangs.record("g-1")
-    assert first.keys() == {"v", "plan", "epoch", "at", "run", "quorum", "peers"}
+    assert first.keys() == {"v", "plan", "epoch", "at", "run", "quorum", "peers", "preemptible"}
     assert (first["v"], first["quorum"], first["run"]) == (1, 2, second["plan"])
     annotations = (await cluster.get("Pod", "g-0"))["metadata"]["annotations"]
     assert annotations["muster.dev/trace-id"] == first["plan"]

@@ -133,7 +133,7 @@ class GangGroups:
             for gang_id in new:
                 self._named_by.setdefault(gang_id, set()).add(gang)
         cause = self._why_unready(gang, now) if str(gang.key) in self._named_by else None
-        known = _Known(new, (gang.plan, gang.started), cause and (cause.key, gang.empty))
+        known = _Known(new, (gang.plan, gang.started), cause and (cause.message, gang.empty))
         self._known[gang] = known
         return known
 

@@ -21,9 +21,7 @@ class Taints(Plugin):
 
 
 def has_untolerated_taint(pod: Pod, nodes: Nodes) -> Mask:
-    return nodes.group(_taints).where(
-        lambda taints: any(each.effect != _SOFT and not _tolerates(pod, each) for each in taints)
-    )
+    return nodes.group(_taints).where(lambda taints: any(map(pod.shape.is_barred_by, taints)))
 
 
 def _depends(pod: Pod) -> Depends:
@@ -31,7 +29,7 @@ def _depends(pod: Pod) -> Depends:
 
 
 def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
-    cordoned = nodes.group(_cordoned).among([] if _tolerates(pod, _CORDON) else [True])
+    cordoned = nodes.group(_cordoned).among([] if pod.shape.tolerates(_CORDON) else [True])
     return {
         "node(s) were unschedulable": cordoned,
         "node(s) had untolerated taint(s)": has_untolerated_taint(pod, nodes) & ~cordoned,
@@ -40,13 +38,11 @@ def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
 
 def _scores(pod: Pod, nodes: Nodes) -> Scores:
     soft_taints = nodes.group(_taints).map(
-        lambda taints: sum(each.effect == _SOFT and not _tolerates(pod, each) for each in taints)
+        lambda taints: sum(
+            each.effect == _SOFT and not pod.shape.tolerates(each) for each in taints
+        )
     )
     return -_PENALTY * soft_taints.astype(np.float64)
-
-
-def _tolerates(pod: Pod, taint: Taint) -> bool:
-    return any(toleration.tolerates(taint) for toleration in pod.shape.tolerations)
 
 
 def _taints(node: Node) -> tuple[Taint, ...]:

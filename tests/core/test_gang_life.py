@@ -235,3 +235,19 @@ def test_no_pod_is_bound_before_godels_lock_is_taken_or_after_its_gang_has_chang
     core.delete("Pod", "p1")
     core.answer(lock)
     assert (core.emitted(BindPod), core.state.views.holds()) == ([], [])
+
+
+def test_a_gang_group_that_its_pod_groups_state_can_end_and_start_again():
+    pairs = ("a", "b"), ("b", "a")
+    groups = [
+        pod_group("scheduler-plugins", name, 1, annotations={"muster.dev/gang-group": other})
+        for name, other in pairs
+    ]
+    pods = [pod(f"{name}-0", 1, **member_of("muster", name)) for name in "ab"]
+    core = Core(*nodes(1, 4), *groups, *pods)
+    core.delete("Pod", "a-0")
+    core.delete("Pod", "b-0")
+    core.add(pods[0])
+    assert core.bound == {}
+    core.add(pods[1])
+    assert len(core.bound) == 2

@@ -245,3 +245,17 @@ def test_a_protected_victim_still_counts_against_its_queue():
     core.add(pod("high", 1, priority=9, **A))
     core.wait(200)
     assert (list(core.bound), core.cause("high").reason) == (["v0"], Reason.WAITING_FOR_QUOTA)
+
+
+@pytest.mark.parametrize("phase", ["damaged", "half-bound"])
+def test_a_survivor_that_cannot_be_deleted_does_not_set_the_pace_of_retries(phase):
+    keys = {"settings": {"repair-timeout": "30s", "wait-time": "30s"}}
+    core = Protecting(["g-0"], *nodes(3, 1))
+    core.unbindable = {"g-1", "g-2"} if phase == "half-bound" else set()
+    core.add(*gang("g", [1, 1, 1], **keys))
+    core.patch("Node", "n3", {"spec": {"unschedulable": True}})
+    if phase == "damaged":
+        core.delete("Pod", "g-1", "g-2")
+        core.add(*gang("g", [1, 1], quorum=3, first=3, **keys))
+    core.wait(200)
+    assert (core.released, len(core.tried) < 20) == (["g-0"], True)

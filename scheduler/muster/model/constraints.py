@@ -86,6 +86,12 @@ class Shape(Struct, frozen=True, cache_hash=True):
         nodes = sum([term.complexity for term in terms])
         return nodes + sum(map(len, simple)) + 20 * sum(map(len, pod_terms))
 
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)
+
+    def is_barred_by(self, taint: Taint) -> bool:
+        return taint.effect != "PreferNoSchedule" and not self.tolerates(taint)
+
     @property
     def has_pod_terms(self) -> bool:
         return bool(self.affinity or self.anti_affinity or self.preferred_pods)

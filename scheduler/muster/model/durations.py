@@ -1,4 +1,4 @@
-"""Durations in Go's syntax, which every gang dialect uses."""
+"""Durations in Go's syntax, which every gang dialect uses, and exponential back-off."""
 
 import re
 
@@ -26,3 +26,8 @@ def parse_duration(text: str) -> float:
         if seconds <= _LONGEST_SECONDS:
             return -seconds if text.startswith("-") else seconds
     raise InputError(f"{quoted(text)} is not a duration such as 90s or 1h30m")
+
+
+def doubled(first_seconds: float, times: int, longest_seconds: float) -> float:
+    """A pause that has doubled this many times, up to a limit."""
+    return min(first_seconds * 2.0 ** min(times, 16), longest_seconds)

@@ -18,6 +18,7 @@ from typing import TypeAlias
 import structlog
 
 from muster.kube.client import ApiError
+from muster.model.durations import doubled
 from muster.runtime.wakeup import Wakeup
 
 log = structlog.get_logger()
@@ -56,7 +57,7 @@ def connections(width: int) -> int:
 def back_off_seconds(failures: int, error: Exception | None) -> float:
     """How long to delay a call that has failed this many times."""
     asked = error.retry_after_seconds if isinstance(error, ApiError) else None
-    return asked or min(0.25 * 2.0 ** min(failures, 8), _LONGEST_BACK_OFF_SECONDS)
+    return asked or doubled(0.25, failures, _LONGEST_BACK_OFF_SECONDS)
 
 
 class Lane:

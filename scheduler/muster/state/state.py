@@ -318,7 +318,7 @@ class State:
         if as_planned or (old and old.node) or not any(map(takes_cards, pod.requests)):
             return
         if (row := self._nodes.row(pod.node)) and row.cards:
-            self._plans.note_node_spoilt(pod.node, now)
+            self._plans.invalidate_holds_on(pod.node, now)
 
     def _note_room_freed(self, gang: Gang | None, old: Pod, new: Pod | None, now: float) -> None:
         self._holds.note_pod_left(old.node)
@@ -332,13 +332,13 @@ class State:
         if node is None:
             holds = self._holds.on(name)
             self._nodes.remove_node(name)
-            self._plans.note_node_spoilt(name, now, holds)
+            self._plans.invalidate_holds_on(name, now, holds)
         elif change := self._nodes.put_node(node):
             shrunk = old and any(node.allocatable.get(k, 0) < v for k, v in old.allocatable.items())
-            recarded = node.cards != (old.cards if old else None)
-            if shrunk or recarded or change & (Change.NODE_LABELS | Change.NODE_TAINTS):
-                self._plans.note_node_spoilt(name, now)
-            if recarded:
+            cards_changed = node.cards != (old.cards if old else None)
+            if shrunk or cards_changed or change & (Change.NODE_LABELS | Change.NODE_TAINTS):
+                self._plans.invalidate_holds_on(name, now)
+            if cards_changed:
                 self._warn_about(node)
             self._plans.note_change(name)
         if self._quota.costs.card_sizes != card_sizes:
@@ -409,7 +409,7 @@ class State:
             self._gangs.touch(self._gangs[key])
         for pod in self._pods.take_overdue(now):
             self._quota.uncharge(pod)
-        for pod in self._pods.take_reconsidered(now):
+        for pod in self._pods.take_newly_evictable(now):
             self._changes |= Change.POD_CHANGED
             if pod.membership:
                 self._gangs.touch(self._gangs[pod.gang_key])
@@ -459,15 +459,15 @@ class State:
         self._timers.set(gang.key, review_at)
 
     def _report(self, gang: Gang, group: PodGroup, now: float) -> None:
-        speaks, has_pods = self._reports.speaks_for(gang, group), bool(gang.members.all)
+        reports, has_pods = self._reports.reports_status_of(gang, group), bool(gang.members.all)
         if gang.key == group.key:
-            self._suspended.put_pod_group(group, awaits_pods=speaks and not has_pods)
+            self._suspended.put_pod_group(group, awaits_pods=reports and not has_pods)
         suspended = None if has_pods else self._suspended.by_key.get(group.key)
-        if speaks and suspended is None:
+        if reports and suspended is None:
             plan = self._plans.of(gang)
             cause = (plan.waiting if plan else None) or gang.wait.cause
             self._reports.on_pod_group(gang, group, cause, now, admitted=True)
-        elif speaks and suspended and suspended.cause:  # Its first verdict brings another review.
+        elif reports and suspended and suspended.cause:  # Its first verdict brings another review.
             self._reports.on_pod_group(gang, group, suspended.cause, now, admitted=False)
 
     def _warn_about(self, node: Node) -> None:

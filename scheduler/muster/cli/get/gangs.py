@@ -66,17 +66,18 @@ async def list_gangs(reader: Reader, namespace: str | None, *, all_namespaces: b
         state.apply(event, now=0.0)
     views = state.views
     gangs = sorted(
-        (gang for gang in views.gangs() if not _is_lent(views, gang)), key=lambda g: g.key
+        (gang for gang in views.gangs() if not _sizes_another(views, gang)),
+        key=lambda g: g.key,
     )
     return GangReport(scope or None, [_entry(gang, views.status(gang)) for gang in gangs])
 
 
-def _is_lent(views: Views, gang: Gang) -> bool:
+def _sizes_another(views: Views, gang: Gang) -> bool:
     """Whether it is only a PodGroup that gives its size to pods with Muster's own key."""
-    borrower = views.gang(gang.key._replace(dialect=Dialect.MUSTER))
-    if gang.members.all or borrower is None:
+    user = views.gang(gang.key._replace(dialect=Dialect.MUSTER))
+    if gang.members.all or user is None:
         return False
-    return views.status(borrower).pod_group is gang.pod_group
+    return views.status(user).pod_group is gang.pod_group
 
 
 def _entry(gang: Gang, status: GangStatus) -> GangEntry:
@@ -107,8 +108,8 @@ def _state(members: Members, status: GangStatus) -> GangState:
         return GangState.FINISHED if members.all else GangState.EMPTY
     if status.minimum is not None and not status.quorate:
         return GangState.BELOW_QUORUM
-    yet_to_run = len(members.bound) - members.running
-    started = members.running and status.counted - yet_to_run >= (status.minimum or 0)
+    yet_to_run = [pod for pod in members.bound.values() if pod.phase != "Running"]
+    started = members.running and status.is_quorate(minus=yet_to_run)
     return GangState.RUNNING if started or not yet_to_run else GangState.STARTING
 
 

@@ -37,7 +37,7 @@ from muster.framework import (
 from muster.framework.accounts import Charge
 from muster.framework.holds import Reservation
 from muster.framework.victims import Price, Victim
-from muster.model.durations import parse_duration
+from muster.model.durations import doubled, parse_duration
 from muster.model.errors import InputError
 from muster.model.nodes import Node
 from muster.model.pods import Pod
@@ -126,7 +126,7 @@ class Reserve(Action):
             context.amend(retry_at=now + self._stall_seconds)
             return
         # Each stall doubles the patience, or long jobs with no stated end would starve the gang.
-        patience = min(self._stall_seconds * 2 ** min(stalls, 16), context.max_hold_seconds * 0.9)
+        patience = doubled(self._stall_seconds, stalls, context.max_hold_seconds * 0.9)
         if current and now < current.review_at:
             review_at, idle = current.review_at, current.idle
         else:

@@ -68,8 +68,7 @@ def _barring(pod: Pod, node: Node) -> list[Taint]:
     return [
         taint
         for taint in (*node.taints, *([_CORDON] if node.cordoned else []))
-        if taint.effect != "PreferNoSchedule"
-        and not any(each.tolerates(taint) for each in pod.shape.tolerations)
+        if pod.shape.is_barred_by(taint)
     ]
 
 

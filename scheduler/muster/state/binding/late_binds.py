@@ -9,7 +9,9 @@ from datetime import UTC, datetime
 
 from muster.framework import Accounts
 from muster.model.causes import Cause, Reason
+from muster.model.placements import Placement
 from muster.model.pods import Pod
+from muster.model.quorum import Quorum
 from muster.state.binding.plans import BindingPlans
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
@@ -70,7 +72,7 @@ class LateBinds:
                 if (plan := self._plans.of(gang)) and plan.permitted:
                     continue  # Binds in flight cannot be called back, so first see how they end.
                 self._make_way(pod, gang, now)
-                if why := self._overcommit(pod) or (gang and self._stranding(gang, pod)):
+                if why := self._overcommit(pod) or (gang and self._why_orphaned(gang, pod)):
                     self._take_back(gang, pod, why)
             self._unchecked.discard(uid)
 
@@ -103,12 +105,10 @@ class LateBinds:
         over = accounts.exceeded(pod.queue, cost, credits=credits)
         return f"the limit of queue {over[0].queue} no longer had room for it" if over else None
 
-    def _stranding(self, gang: Gang, pod: Pod) -> str | None:
+    def _why_orphaned(self, gang: Gang, pod: Pod) -> str | None:
         """A pod of a first plan can land when the others have been taken back already."""
-        record, leaving = pod.placement, self._leaving(gang)
-        if not (record and record.peers) or gang.started:
-            return None
-        if self._gangs.status(gang).counted - leaving >= record.quorum:
+        record, leaving = pod.placement, self._pods.deleting & gang.members.bound.keys()
+        if not (record and record.peers) or gang.started or self._would_meet(gang, record):
             return None
         if not leaving and self._health.failed_first_plan(gang, {}):
             return None  # The gang is half-bound, and will be finished or deleted as such.
@@ -117,24 +117,28 @@ class LateBinds:
     def _take_back(self, gang: Gang | None, pod: Pod, why: str) -> None:
         message, record = f"Pod {pod} was bound late, when {why}.", pod.placement
         # A replacement's gang ran without it before, and is merely damaged again.
-        if gang and record and record.peers and not self._is_spare(gang, pod, record.quorum):
+        if gang and record and record.peers and not self._is_spare(gang, pod, record):
             for member in self._health.survivors(gang, record.plan):
                 if member.uid != pod.uid:
                     self._pods.delete(member, message)
         # The late pod goes last, so that a leader who takes over midway still finds the overcommit.
         self._pods.delete(pod, message)
 
-    def _is_spare(self, gang: Gang, pod: Pod, quorum_at_bind: int) -> bool:
+    def _is_spare(self, gang: Gang, pod: Pod, record: Placement) -> bool:
         status = self._gangs.status(gang)
         if status.quorum is None:  # Its PodGroup has gone.
-            return len(gang.members.bound) - self._leaving(gang) > quorum_at_bind
+            return self._would_meet(gang, record, without=pod.uid)
         return bool(spare_members(gang, status, [pod], self._pods.deleting))
 
-    def _leaving(self, gang: Gang) -> int:
-        return len(self._pods.deleting & gang.members.bound.keys())
+    def _would_meet(self, gang: Gang, record: Placement, without: str = "") -> bool:
+        """Whether the members that we are not deleting meet the quorum that a pod was bound for."""
+        bound, gone = gang.members.bound, {without, *self._pods.deleting}
+        succeeded = max(self._gangs.status(gang).counted - len(bound), 0)
+        quorum = Quorum.of(record.quorum, {}).remaining({(): succeeded})
+        return quorum.is_met_by(pod for uid, pod in bound.items() if uid not in gone)
 
     def _stays(self, pod: Pod) -> bool:
         """Whether a pod is, or is about to be, on its node for good."""
         if hold := self._holds.get(pod.uid):
-            return self._plans.is_firm(hold)
+            return self._plans.is_being_bound(hold)
         return not (pod.terminating or pod.finished or pod.uid in self._pods.deleting)

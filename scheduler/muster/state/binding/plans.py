@@ -23,7 +23,7 @@ from muster.state.cache.pods import PodCache
 from muster.state.effects import AbandonPlan, BindPod, Emit, RecordFailure, ReportPod, RunStep
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
-from muster.state.gangs.phases import HalfBound, PhaseEvent
+from muster.state.gangs.phases import HalfBound
 from muster.state.queue.order import Urgency
 from muster.state.queue.scheduling_queue import SchedulingQueue
 from muster.state.timers import Timers
@@ -121,10 +121,7 @@ class BindingPlans:
         self.preparing[plan] = None
         self._pods.add_victims(plan.victims)
         for gang, admitted in attempt.gangs.items():
-            if gang.members.successes and not admitted.status.counted:
-                gang.members.successes.forget_collected()
-            gang.move(PhaseEvent.PLAN_COMMITTED, plan=plan_id, before=gang.phase)
-            gang.wait_for(None)
+            gang.start_plan(plan_id, new_run=not admitted.status.counted)
             self._gangs.deactivate(gang)
         for step in steps:
             self._emit(RunStep(plan_id, step))
@@ -153,7 +150,9 @@ class BindingPlans:
         if (plan := self.of(gang)) and not plan.permitted:
             self.abandon(plan, _OUTDATED, now)
 
-    def note_node_spoilt(self, node_name: str, now: float, holds: list[Hold] | None = None) -> None:
+    def invalidate_holds_on(
+        self, node_name: str, now: float, holds: list[Hold] | None = None
+    ) -> None:
         """A node may no longer suit what is held on it. Only binds that have gone out go ahead."""
         holds = self._holds.on(node_name) if holds is None else holds
         self._holds.release([hold for hold in holds if hold.kind is not HoldKind.BINDING])
@@ -211,10 +210,10 @@ class BindingPlans:
             self._holds.release(self._holds.of(gang.key, HoldKind.BINDING))
             if cause.reason is Reason.ERROR:
                 gang.wait_for(cause)
-            # One change is news. More could come from the plan's own steps, and so never end.
+            # A plan's own steps can outdate it, so only the first retry is immediate.
             if cause.reason is Reason.ERROR or (cause is _OUTDATED and gang.wait.abandoned_plans):
                 self._queue.back_off(gang.key, now)
-            gang.update_wait(abandoned_plans=gang.wait.abandoned_plans + 1)
+            gang.abandon_plan()
             self._gangs.activate(gang)
         self._pods.remove_victims(plan.victims)
         for pod in filter(None, map(self._pods.get, plan.victims)):
@@ -238,7 +237,7 @@ class BindingPlans:
                     if uid in plan.unsent:
                         self._send(plan, uid, now)
 
-    def is_firm(self, hold: Hold) -> bool:
+    def is_being_bound(self, hold: Hold) -> bool:
         """Whether a hold's pod is being bound, and can no longer be called back."""
         plan = self.of(self._gangs[hold.owner])
         return hold.kind is HoldKind.BINDING and plan is not None and plan.permitted
@@ -322,7 +321,7 @@ class BindingPlans:
             return
         plan.unsent.pop(uid, None)
         plan.sent.add(uid)
-        if (ends := context.pod.ends) is not None:  # Its promise runs from now.
+        if (ends := context.pod.ends) is not None:  # A declared run time counts from the bind.
             until = math.ceil(ends + now - plan.committed_at)
             plan.records[uid] = structs.replace(plan.records[uid], until=until)
         context.annotations = records.annotations_for(context, plan.records[uid])
@@ -334,7 +333,7 @@ class BindingPlans:
             return False
         if uid not in plan.unsent:
             self._emit(ReportPod(uid))
-        if uid not in plan.unsent or plan.unsent[uid][1] != ahead:  # The kubelet is getting on.
+        if uid not in plan.unsent or plan.unsent[uid][1] != ahead:  # The kubelet has progressed.
             plan.unsent[uid] = now, ahead
         self._unsent.setdefault(context.node, {})[uid] = plan
         return True
@@ -348,7 +347,7 @@ class BindingPlans:
             self._nodes.row(context.node), context.pod, self._pods, is_sent
         )
 
-    def _patience(self, plan: BindingPlan) -> float:
+    def _wait_deadline(self, plan: BindingPlan) -> float:
         """Until when a plan that is not permitted may go on waiting for what it waits for now."""
         if plan.victims:
             return plan.victims_due
@@ -359,13 +358,13 @@ class BindingPlans:
         times = [plan.expires, *(since + _TURN_SECONDS for since, _ in plan.unsent.values())]
         if plan.waiting:
             times += (
-                self._patience(plan),
+                self._wait_deadline(plan),
                 math.inf if plan.victims else plan.asked_at + _ASK_AGAIN_SECONDS,
             )
         self._timers.set(plan.id, min(times))
 
     def _check_deadlines(self, plan: BindingPlan, now: float) -> None:
-        if plan.waiting and now >= self._patience(plan):
+        if plan.waiting and now >= self._wait_deadline(plan):
             self.abandon(plan, _OVERSTAYED if plan.victims else plan.waiting, now)
         for uid in [uid for uid, (since, _) in plan.unsent.items() if now >= since + _TURN_SECONDS]:
             # To bind past the pods in its way could hand each the other's card, so they go.
@@ -404,7 +403,7 @@ class BindingPlans:
             self._gangs.activate(gang)
 
     def _end(self, plan: BindingPlan) -> None:
-        """Its gangs leave the phase `Binding` at their review, once all that is known is in."""
+        """The plan's gangs leave the phase `Binding` at their review, after all events."""
         del self.by_id[plan.id]
         self.preparing.pop(plan, None)
         self._timers.set(plan.id)

@@ -93,7 +93,7 @@ class RecordReader:
         self.unconfirmed.pop(uid, None)
 
     def read(self, pod: Pod, old: Pod | None, written: Placement | None) -> Pod:
-        """A bound pod of ours, with its queue and promises. `written` is the record we sent."""
+        """A bound pod of ours, with its queue and declared end. `written` is the record we sent."""
         record, doubted = pod.placement, self.unconfirmed.pop(pod.uid, None)
         confirmed = old.placement if old and not doubted else None
         if confirmed and old and old.resource_version:

@@ -6,6 +6,7 @@ from msgspec import structs
 
 from muster.framework import Hold, HoldKind, NodeRow
 from muster.framework.holds import Rank
+from muster.model.durations import doubled
 from muster.model.pods import Pod
 from muster.state.cache.holds import WAITING, HoldCache
 from muster.state.cache.nodes import NodeCache
@@ -69,15 +70,16 @@ class Repairs:
         return math.inf
 
     def _delete_survivors(self, gang: Gang, status: GangStatus) -> None:
-        """Then their room is free, and their owner can start afresh."""
+        """Free the room of a gang that cannot be made whole, so that its owner can start afresh."""
         if isinstance(gang.phase, HalfBound):
             plan, why = gang.phase.first_plan, "the rest could not be bound within its wait time"
         else:
             plan, why = "", "it was not repaired within its muster.dev/repair-timeout"
         message = f"Gang {gang.key} had {status.counted} of {status.minimum} members, and {why}."
-        for pod in self._health.survivors(gang, plan):
-            self._pods.delete(pod, message)
-        self._holds.release(self._holds.of(gang.key, *WAITING))
+        deleted = [self._pods.delete(pod, message) for pod in self._health.survivors(gang, plan)]
+        # Releasing holds wakes the gang to take them again, so it must not happen at each review.
+        if any(deleted):
+            self._holds.release(self._holds.of(gang.key, *WAITING))
 
     def _expects_replacements(self, gang: Gang, status: GangStatus) -> bool:
         bound = gang.members.bound.keys()
@@ -105,12 +107,10 @@ class Repairs:
             self._holds.release([h for h in holds if h.expires <= now or self._is_moot(h, gang)])
         if any(hold.kind is HoldKind.PARTIAL and hold.expires <= now for hold in holds):
             # The gang holds nothing for as long again, or it would just take the same places back.
-            expired = gang.wait.expired_holds
-            pause = min(SHORTEST_PAUSE_SECONDS * 2 ** min(expired, 16), _LONGEST_PAUSE_SECONDS)
-            until = now + max(status.wait_seconds, pause)
-            gang.update_wait(hold_after=until, expired_holds=expired + 1)
+            pause = doubled(SHORTEST_PAUSE_SECONDS, gang.wait.expired_holds, _LONGEST_PAUSE_SECONDS)
+            gang.pause_holding(now + max(status.wait_seconds, pause))
         elif 0 < gang.wait.hold_after <= now:
-            gang.update_wait(hold_after=0.0)
+            gang.resume_holding()
             self._gangs.activate(gang)
         times = (
             gang.wait.hold_after,
@@ -129,7 +129,6 @@ class Repairs:
 
 def _could_return(pod: Pod, row: NodeRow) -> bool:
     """A node that is being drained will take no replacement."""
-    barring = (taint for taint in row.node.taints if taint.effect != "PreferNoSchedule")
-    tolerated = all(any(t.tolerates(taint) for t in pod.shape.tolerations) for taint in barring)
+    tolerated = not any(map(pod.shape.is_barred_by, row.node.taints))
     reserved = {uid for uid, hold in row.holds.items() if hold.kind is HoldKind.RESERVATION}
     return tolerated and not row.node.cordoned and row.without_pods(reserved).admits(pod)

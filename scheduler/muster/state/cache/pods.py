@@ -25,11 +25,11 @@ class PodCache:
         self._overdue: Timers[str] = Timers()
         self._newly_terminating: Timers[str] = Timers()
         self._undeletable: Timers[str] = Timers()
-        self._promised_ends: Timers[str] = Timers()  # Of the backfilled pods.
+        self._declared_ends: Timers[str] = Timers()  # Of the backfilled pods.
 
     @property
     def next_deadline(self) -> float:
-        timers = self._overdue, self._newly_terminating, self._undeletable, self._promised_ends
+        timers = self._overdue, self._newly_terminating, self._undeletable, self._declared_ends
         return min([each.earliest for each in timers])
 
     def get(self, uid: str) -> Pod | None:
@@ -52,10 +52,10 @@ class PodCache:
         live = pod if pod and pod.node and not pod.finished else None
         if live and live.backfilled and uid not in self.backfilled:
             self.backfilled.add(uid)
-            self._promised_ends.set(uid, live.ends or now)
+            self._declared_ends.set(uid, live.ends or now)
         elif not live and uid in self.backfilled:
             self.backfilled.remove(uid)
-            self._promised_ends.set(uid)
+            self._declared_ends.set(uid)
         if live and not live.terminating:
             return
         self.deleting.discard(uid)
@@ -69,10 +69,12 @@ class PodCache:
             for timers in (self._overdue, self._newly_terminating, self._undeletable):
                 timers.set(uid)
 
-    def delete(self, pod: Pod, message: str, *, preempted: bool = False) -> None:
-        if pod.uid not in self.deleting and self.can_delete(pod.uid):
+    def delete(self, pod: Pod, message: str, *, preempted: bool = False) -> bool:
+        """Returns whether a delete was sent: none is under way, and none was lately refused."""
+        if sent := pod.uid not in self.deleting and self.can_delete(pod.uid):
             self.deleting.add(pod.uid)
             self._emit(DeletePod(pod, message, preempted))
+        return sent
 
     def can_delete(self, uid: str) -> bool:
         return uid not in self._undeletable
@@ -109,10 +111,10 @@ class PodCache:
 
     def take_overstayed(self, now: float) -> list[str]:
         """The backfilled pods that should have ended by now."""
-        return self._promised_ends.take_due(now)
+        return self._declared_ends.take_due(now)
 
-    def take_reconsidered(self, now: float) -> list[Pod]:
-        """The pods whose standing as victims time alone has changed."""
+    def take_newly_evictable(self, now: float) -> list[Pod]:
+        """The pods whose refused delete may be retried, or that their budgets have now counted."""
         uids = (*self._newly_terminating.take_due(now), *self._undeletable.take_due(now))
         return [self.by_uid[uid] for uid in uids]
 

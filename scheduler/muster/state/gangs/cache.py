@@ -23,7 +23,7 @@ class GangCache:
         self.revision = 0  # Changes whenever any gang may have.
         self._catalog = catalog
         self._gangs: dict[GangKey, Gang] = {}
-        self._namesakes: dict[tuple[str, str], list[Gang]] = {}
+        self._by_name: dict[tuple[str, str], list[Gang]] = {}
         self._statuses: dict[Gang, GangStatus] = {}
         self._dirty: dict[Gang, None] = {}
         self._activated: set[Gang] = set()
@@ -40,34 +40,34 @@ class GangCache:
         if gang is None:
             gang = self._gangs[key] = Gang(key, next(self.arrivals))
             if not gang.is_plain_pod:
-                namesakes = [*self.namesakes(key.namespace, key.name), gang]
-                namesakes.sort(key=lambda each: (_DIALECT_ORDER[each.key.dialect], each.key.run))
-                self._namesakes[key.namespace, key.name] = namesakes
+                same_name = [*self.with_same_name(key.namespace, key.name), gang]
+                same_name.sort(key=lambda each: (_DIALECT_ORDER[each.key.dialect], each.key.run))
+                self._by_name[key.namespace, key.name] = same_name
         return gang
 
-    def namesakes(self, namespace: str, name: str) -> list[Gang]:
+    def with_same_name(self, namespace: str, name: str) -> list[Gang]:
         """The gangs of one name: one for each dialect, and each CronJob run, that uses it."""
-        return self._namesakes.get((namespace, name), [])
+        return self._by_name.get((namespace, name), [])
 
     def named(self, gang_id: str, like: GangKey | None = None) -> Gang | None:
         """The gang that "namespace/name" means: one with members, at best one `like` this."""
         namespace, _, name = gang_id.partition("/")
-        namesakes = self.namesakes(namespace, name)
-        if len(namesakes) == 1:
-            return namesakes[0]
+        same_name = self.with_same_name(namespace, name)
+        if len(same_name) == 1:
+            return same_name[0]
 
         def fit(gang: Gang) -> tuple[bool, ...]:
             alike = (gang.key.run == like.run, gang.key.dialect is like.dialect) if like else ()
             return bool(gang.members.all), *alike
 
-        return max(namesakes, key=fit, default=None)
+        return max(same_name, key=fit, default=None)
 
     def pod_group_of(self, gang: Gang) -> PodGroup | None:
         """Pods that use Muster's own key take a PodGroup of that name in any dialect."""
         dialect = gang.key.dialect
-        for each in self.namesakes(gang.key.namespace, gang.key.name):
-            lends = dialect is Dialect.MUSTER and not each.foreign
-            if each.pod_group and (each.key.dialect is dialect or lends):
+        for each in self.with_same_name(gang.key.namespace, gang.key.name):
+            shared = dialect is Dialect.MUSTER and not each.foreign
+            if each.pod_group and (each.key.dialect is dialect or shared):
                 return each.pod_group
         return None
 
@@ -115,16 +115,16 @@ class GangCache:
             gang.unreported.add(pod.uid)
         (self.touch if old else self.activate)(gang)
         if (old is None or new is None) and pod.membership:
-            for namesake in self.namesakes(gang.key.namespace, gang.key.name):
-                self.touch(namesake)  # Whose the PodGroup is depends on who has pods.
+            for each in self.with_same_name(gang.key.namespace, gang.key.name):
+                self.touch(each)  # Whose the PodGroup is depends on who has pods.
         return old is not None and (new is None or _asks(old) != _asks(new))
 
     def put_pod_group(self, key: GangKey, group: PodGroup | None) -> list[Gang]:
         """Returns the gangs whose terms have changed."""
         owner = self[key]
         old, owner.pod_group = owner.pod_group, group
-        namesakes = self.namesakes(key.namespace, key.name)
-        users = [each for each in namesakes if each.key.dialect in (key.dialect, Dialect.MUSTER)]
+        same_name = self.with_same_name(key.namespace, key.name)
+        users = [each for each in same_name if each.key.dialect in (key.dialect, Dialect.MUSTER)]
         for gang in users:
             self.touch(gang)
             if old and (group is None or group.uid != old.uid):
@@ -181,9 +181,9 @@ class GangCache:
         del self._gangs[gang.key]
         if not gang.is_plain_pod:
             name = gang.key.namespace, gang.key.name
-            self._namesakes[name] = [each for each in self._namesakes[name] if each is not gang]
-            if not self._namesakes[name]:
-                del self._namesakes[name]
+            self._by_name[name] = [each for each in self._by_name[name] if each is not gang]
+            if not self._by_name[name]:
+                del self._by_name[name]
 
 
 def _asks(pod: Pod) -> tuple[object, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import structs
 
 from muster.model.causes import Cause
+from muster.model.durations import doubled
 from muster.model.gangs import Dialect, GangKey, PodGroup
 from muster.model.placements import Placement
 from muster.model.pods import Pod
@@ -77,14 +78,29 @@ class Gang:
         self.phase = after(self.phase, event, **data)
 
     def forget_decisions(self) -> None:
-        self.phase = _NEW
+        self.move(PhaseEvent.LEADER_CHANGED, **structs.asdict(_NEW))
 
     def end_run(self) -> None:
         """The gang's PodGroup has gone, so whatever had started belongs to an earlier run."""
-        if self.started and self.plan:
-            self._update(before=_NEW)
-        elif self.started:
-            self.move(PhaseEvent.NO_MEMBERS)
+        if self.started:
+            plan = structs.asdict(self.phase) | {"before": _NEW} if self.plan else {}
+            self.move(PhaseEvent.RUN_ENDED, **plan)
+
+    def start_plan(self, plan_id: str, *, new_run: bool) -> None:
+        if new_run and self.members.successes:
+            self.members.successes.forget_collected()
+        self.move(PhaseEvent.PLAN_COMMITTED, plan=plan_id, before=self.phase)
+        self.wait_for(None)
+
+    def abandon_plan(self) -> None:
+        self._update_wait(abandoned_plans=self.wait.abandoned_plans + 1)
+
+    def pause_holding(self, until: float) -> None:
+        """The gang's partial holds have expired."""
+        self._update_wait(hold_after=until, expired_holds=self.wait.expired_holds + 1)
+
+    def resume_holding(self) -> None:
+        self._update_wait(hold_after=0.0)
 
     def has_lost_members(self, counted: int) -> bool:
         """Members that a raised quorum or a further Job asks for replace nobody."""
@@ -94,7 +110,7 @@ class Gang:
         return not records or counted < max(record.quorum for record in records)
 
     def end_cycle(self, now: float, *, refused: bool) -> None:
-        self.update_wait(since=self.wait.since or now, refused=refused)
+        self._update_wait(since=self.wait.since or now, refused=refused)
         if not self.is_plain_pod:
             cycles, members = self.phase.cycles + 1, self.members
             earlier = {uid: n for uid, n in self.phase.last_cycles.items() if uid in members.all}
@@ -104,7 +120,7 @@ class Gang:
 
     def pause(self, evict_after: float, reserve_after: float, *, stalled: bool) -> None:
         wait = self.wait
-        self.update_wait(
+        self._update_wait(
             evict_after=max(wait.evict_after, evict_after),
             reserve_after=max(wait.reserve_after, reserve_after),
             stalls=wait.stalls + stalled,
@@ -113,8 +129,8 @@ class Gang:
     def waste_eviction(self, now: float) -> None:
         """Others can take freed room before we bind, and to evict again at once might never end."""
         wasted = self.wait.wasted_evictions
-        pause = min(_FIRST_EVICTION_PAUSE_SECONDS * 2 ** min(wasted, 16), _LONGEST_PAUSE_SECONDS)
-        self.update_wait(evict_after=now + pause, wasted_evictions=wasted + 1)
+        pause = doubled(_FIRST_EVICTION_PAUSE_SECONDS, wasted, _LONGEST_PAUSE_SECONDS)
+        self._update_wait(evict_after=now + pause, wasted_evictions=wasted + 1)
 
     def fail_first_plan(self) -> None:
         self._update(failed=True)
@@ -123,9 +139,6 @@ class Gang:
         """Make a node that has failed this gang its last choice for a while."""
         nodes = {name: until for name, until in self.phase.excluded_nodes.items() if now < until}
         self._update(excluded_nodes=nodes | {node: now + _EXCLUDED_SECONDS})
-
-    def update_wait(self, **fields: Any) -> None:
-        self._update(wait=structs.replace(self.wait, **fields))
 
     def end_wait(self) -> None:
         """A plan has been bound. Members that it left out keep only their cause."""
@@ -140,7 +153,7 @@ class Gang:
         """Set why the pending members wait. Returns whether that is news to them."""
         old = self.wait.cause
         if cause is not old:
-            self.update_wait(cause=cause)
+            self._update_wait(cause=cause)
         news = cause is not None and (old is None or old.key != cause.key)
         if news:
             self.unreported = set(self.members.pending)
@@ -152,13 +165,16 @@ class Gang:
             self.unreported |= uids ^ wait.left_out
             if cause and wait.left_out_cause and cause.key != wait.left_out_cause.key:
                 self.unreported |= uids
-            self.update_wait(left_out=uids, left_out_cause=cause)
+            self._update_wait(left_out=uids, left_out_cause=cause)
 
     def take_unreported(self) -> list[str]:
         if not (self.unreported and self.wait.cause):
             return []
         uids, self.unreported = self.unreported, set()
         return [uid for uid in self.members.pending if uid in uids]
+
+    def _update_wait(self, **fields: Any) -> None:
+        self._update(wait=structs.replace(self.wait, **fields))
 
     def _update(self, **fields: Any) -> None:
         self.phase = structs.replace(self.phase, **fields)

@@ -119,12 +119,12 @@ class GangGroups:
         return [gang for gang in self._gangs.take_dirty() if gang not in known] if woken else []
 
     def forget(self, gang: Gang) -> None:
+        self._relink(gang, ())
         for table in (self._known, self._blocked_by, self._causes):
             table.pop(gang, None)
 
-    def _learn(self, gang: Gang, now: float) -> _Known:
+    def _relink(self, gang: Gang, new: tuple[str, ...]) -> None:
         old = self._known.get(gang, _Known()).names
-        new = self._gangs.status(gang).spec.gang_group or ()
         if old != new:
             for gang_id in set(old):
                 self._named_by[gang_id].remove(gang)
@@ -132,6 +132,10 @@ class GangGroups:
                     del self._named_by[gang_id]
             for gang_id in new:
                 self._named_by.setdefault(gang_id, set()).add(gang)
+
+    def _learn(self, gang: Gang, now: float) -> _Known:
+        new = self._gangs.status(gang).spec.gang_group or ()
+        self._relink(gang, new)
         cause = self._why_unready(gang, now) if str(gang.key) in self._named_by else None
         known = _Known(new, (gang.plan, gang.started), cause and (cause.message, gang.empty))
         self._known[gang] = known

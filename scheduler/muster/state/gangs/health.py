@@ -8,7 +8,7 @@ from muster.model.pods import Pod
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.groups import GangGroups
-from muster.state.gangs.members import Stage
+from muster.state.gangs.members import Stage, stage_of
 from muster.state.gangs.phases import Binding, Damaged, HalfBound, Pending, PhaseEvent, Running
 
 
@@ -40,11 +40,13 @@ class Health:
         `known` saves walking one gang group again for each of its gangs.
         """
         members, status = gang.members, self._gangs.status(gang)
-        ever_bound = sum(map(members.count, (Stage.FAILED, Stage.TERMINATING))) + status.counted
-        if not members.pending or (members.bound and ever_bound >= (status.minimum or 0)):
-            return ""  # It may have been whole once, through members that its first plan lacked.
+        lost = (p for p in members.all.values() if stage_of(p) in (Stage.FAILED, Stage.TERMINATING))
+        if not members.pending or (
+            members.bound and (not status.quorum or status.is_quorate(lost))
+        ):
+            return ""  # The gang may have been whole once, with members that its first plan lacked.
         if not (members.bound or gang.phase.cycles or gang.arrival < self._first_of_term):
-            return ""  # No leader has had a plan for it.
+            return ""  # No leader has had a plan for the gang.
         if gang not in known:
             linked = self._groups.linked(gang)
             pods = (pod for each in linked for pod in each.members.bound.values())

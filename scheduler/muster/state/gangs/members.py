@@ -57,7 +57,7 @@ class Members:
         self._leaders: dict[str, int] = {}  # The UIDs of those that lead, or own other members.
         self._specs: dict[GangSpec, int] = {}
         self._spec: GangSpec | None = None
-        self._founder: tuple[float, GangSpec] | None = None
+        self._first_spec: tuple[float, GangSpec] | None = None
         self._lead: Pod | None = None
 
     def count(self, stage: Stage) -> int:
@@ -82,8 +82,8 @@ class Members:
         if self._spec is None:
             specs = self._specs
             spec = reduce(GangSpec.over, specs or [_NOTHING_STATED])
-            if self._founder:
-                spec = structs.replace(self._founder[1], problem=spec.problem)
+            if self._first_spec:
+                spec = structs.replace(self._first_spec[1], problem=spec.problem)
             elif len(specs) > 1 and spec.min_member is not None:
                 spec = structs.replace(spec, min_member=max(e.min_member or 0 for e in specs))
             if len(specs) > 1 and spec.required_topology:
@@ -113,7 +113,7 @@ class Members:
             elif old and before is stage:
                 del table[old.uid]
         if not self.all:
-            self._founder = self._spec = None
+            self._first_spec = self._spec = None
         live = new if after in LIVE else None
         if self._lead is old or (live and self._lead and _seniority(live) < _seniority(self._lead)):
             self._lead = live if self._lead is not None else None
@@ -143,11 +143,9 @@ class Members:
         if _add(self._specs, membership.spec, step) in (0, step):
             self._spec = None
         # In Koordinator, the first member with a usable size fixes the settings for good.
-        founds = (
-            membership.dialect is Dialect.KOORDINATOR and membership.spec.min_member is not None
-        )
-        if founds and step > 0 and (self._founder is None or pod.created < self._founder[0]):
-            self._founder, self._spec = (pod.created, membership.spec), None
+        sized = membership.dialect is Dialect.KOORDINATOR and membership.spec.min_member is not None
+        if sized and step > 0 and (self._first_spec is None or pod.created < self._first_spec[0]):
+            self._first_spec, self._spec = (pod.created, membership.spec), None
 
 
 def _add(tally: dict[K, int], key: K, step: int) -> int:

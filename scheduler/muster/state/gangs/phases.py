@@ -80,25 +80,29 @@ class PhaseEvent(StrEnum):
     FIRST_PLAN_FAILED = "first plan partly bound"
     BELOW_QUORUM = "below quorum"
     NO_MEMBERS = "no member counts"
+    RUN_ENDED = "PodGroup deleted"
+    LEADER_CHANGED = "leader changed"
 
 
-_COMMITTED, _MET, _FAILED, _BELOW, _NONE = PhaseEvent
+_COMMITTED, _MET, _FAILED, _BELOW, _NONE, _ENDED, _LEADER = PhaseEvent
+_RESET = {_NONE: Pending, _LEADER: Pending}
 
 TRANSITIONS: Mapping[type[Phase], Mapping[PhaseEvent, type[Phase]]] = {
-    Pending: {_COMMITTED: Binding, _MET: Running, _FAILED: HalfBound, _BELOW: Damaged},
-    Binding: {_MET: Running, _FAILED: HalfBound, _BELOW: Damaged, _NONE: Pending},
-    HalfBound: {_COMMITTED: Binding, _MET: Running, _BELOW: Damaged, _NONE: Pending},
-    Running: {_COMMITTED: Binding, _BELOW: Damaged, _NONE: Pending},
-    Damaged: {_COMMITTED: Binding, _MET: Running, _BELOW: Damaged, _NONE: Pending},
+    Pending: {
+        _COMMITTED: Binding,
+        _MET: Running,
+        _FAILED: HalfBound,
+        _BELOW: Damaged,
+        _LEADER: Pending,
+    },
+    Binding: {_MET: Running, _FAILED: HalfBound, _BELOW: Damaged, _ENDED: Binding, **_RESET},
+    HalfBound: {_COMMITTED: Binding, _MET: Running, _BELOW: Damaged, **_RESET},
+    Running: {_COMMITTED: Binding, _BELOW: Damaged, _ENDED: Pending, **_RESET},
+    Damaged: {_COMMITTED: Binding, _MET: Running, _BELOW: Damaged, _ENDED: Pending, **_RESET},
 }
 
 
 def after(phase: Phase, event: PhaseEvent, **data: Any) -> Phase:
     """The phase that an event leads to. An event that the table lacks is a bug, and raises."""
-    return TRANSITIONS[type(phase)][event](
-        wait=phase.wait,
-        cycles=phase.cycles,
-        last_cycles=phase.last_cycles,
-        excluded_nodes=phase.excluded_nodes,
-        **data,
-    )
+    common = {name: getattr(phase, name) for name in Phase.__struct_fields__}
+    return TRANSITIONS[type(phase)][event](**common | data)

@@ -60,18 +60,18 @@ class Reports:
             self._progress[gang] = group.resource_version, progress
             self._emit(ReportProgress(group, progress))
 
-    def speaks_for(self, gang: Gang, group: PodGroup) -> bool:
+    def reports_status_of(self, gang: Gang, group: PodGroup) -> bool:
         """Whether a PodGroup is ours, and this is the gang whose members its status counts."""
         gangs, owner = self._gangs, self._gangs[group.key]
-        namesakes = gangs.namesakes(group.key.namespace, group.key.name)
-        for user in (owner, *namesakes):
+        same_name = gangs.with_same_name(group.key.namespace, group.key.name)
+        for user in (owner, *same_name):
             if user.members.all and (user is gang or gangs.pod_group_of(user) is group):
                 self._claimed[owner] = group.uid
                 return user is gang
         if owner.foreign:
             self._claimed.pop(owner, None)
-        borrowers = (each for each in namesakes if each.key.dialect is Dialect.MUSTER)
-        if gang is not owner or any(each.foreign for each in (owner, *borrowers)):
+        users = (each for each in same_name if each.key.dialect is Dialect.MUSTER)
+        if gang is not owner or any(each.foreign for each in (owner, *users)):
             return False
         usual = not gangs.scheduler_names.isdisjoint(group.usual_schedulers)
         return self._claimed.get(owner) == group.uid or usual or group.names_muster

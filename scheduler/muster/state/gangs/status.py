@@ -55,6 +55,13 @@ class GangStatus(Struct, frozen=True):
     def wait_seconds(self) -> float:
         return self.spec.wait_seconds or DEFAULT_WAIT_SECONDS
 
+    def is_quorate(self, plus: Iterable[Pod] = (), minus: Iterable[Pod] = ()) -> bool:
+        """Whether the quorum would be met if further pods counted, or some counted ones did not."""
+        if self.quorum is None:
+            return False
+        counts = Counter(self.counts) + tally(map(self.quorum.path, plus))
+        return not self.quorum.root.missing(counts - tally(map(self.quorum.path, minus)))
+
     def with_nothing_to_place(self) -> "GangStatus":
         return structs.replace(self, to_place=_NO_POD)
 

@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeAlias
 
 from muster.framework import Change, Refusal, Tenant
 from muster.framework.holds import Rank, Reservation
+from muster.model.durations import doubled
 from muster.model.gangs import GangKey
 from muster.state.queue.active import ActiveQueue, ByRank, Turn, by_rank
 from muster.state.queue.order import TenantOrder, Workload
@@ -177,8 +178,8 @@ class SchedulingQueue:
     def back_off(self, key: GangKey, now: float) -> None:
         failures, until = self._backoff.get(key, (0, now))
         if now >= until:
-            pause = SHORTEST_PAUSE_SECONDS * 2 ** min(failures, 16)
-            self._backoff[key] = failures + 1, now + min(pause, _LONGEST_BACKOFF_SECONDS)
+            pause = doubled(SHORTEST_PAUSE_SECONDS, failures, _LONGEST_BACKOFF_SECONDS)
+            self._backoff[key] = failures + 1, now + pause
 
     def reset_backoff(self, key: GangKey) -> None:
         self._backoff.pop(key, None)

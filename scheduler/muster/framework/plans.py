@@ -96,6 +96,7 @@ class Plan(Struct, frozen=True):
     displaces: bool = False  # It needs room that lower-ranked gangs hold.
     backfills: bool = False  # It uses room that is reserved for after its pods' end.
     victims: tuple[Pod, ...] = ()  # It is bound only once these are gone.
+    max_grace_seconds: Mapping[str, float] = {}  # By UID, for the victims whose exit is capped.
     reservation: Reservation | None = None  # For an incomplete plan whose places are not free yet.
 
 

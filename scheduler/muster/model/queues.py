@@ -1,7 +1,9 @@
 """Queues, their tree, and what a pod costs in the units that they are written in."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from muster.model.catalog import Entry
 from muster.model.errors import quoted
@@ -23,6 +25,7 @@ class Queue(Entry, frozen=True):
     weight: float = 1.0
     namespaces: tuple[str, ...] = ()  # With none listed, any may use it.
     problem: str = ""  # What is wrong with its spec.
+    takes_fair_share: bool = False  # `reclaim: FairShare`.
 
 
 class QueueTree:
@@ -107,6 +110,21 @@ class QueueTree:
         self._paths[name] = tuple(path.values())
         for ancestor in path:
             self._subtrees[ancestor].append(name)
+
+
+def is_model(resource: str) -> bool:
+    """Whether a resource of quota counts the GPUs of one model, as `nvidia.com/gpu@H100` does."""
+    return resource.startswith(f"{GPU}@")
+
+
+@lru_cache(maxsize=1024)
+def counts_product(resource: str, product: str) -> bool:
+    """Whether such a resource's model is whole words of a product's name, in any case."""
+    model, name = (
+        " ".join(re.findall(r"[^\W_]+", text.lower()))
+        for text in (resource.partition("@")[2], product)
+    )
+    return bool(model) and f" {model} " in f" {name} "
 
 
 def quota_cost(requests: Resources, card_gb: float | None) -> Resources:

@@ -79,6 +79,25 @@ async def test_a_victim_that_cannot_be_deleted_is_passed_over(cluster, gangs):
     await gangs.bound("cheap", 1)
 
 
+@pytest.mark.usefixtures("deletes_forbidden")
+async def test_a_gang_with_a_member_that_cannot_be_deleted_loses_none(cluster, gangs):
+    cluster.start_kubelet()
+    await cluster.create_all([priority_class("low", 1), priority_class("high", 9)])
+    await gangs.add_nodes(nodes(2, 3))
+    members = gang("cheap", [1, 1, 1])
+    members[1]["metadata"]["labels"]["keep"] = "yes"
+    await cluster.create(pod("dear", 3, priorityClassName="low"))
+    place = (await gangs.bound("dear", 1))["dear"]
+    await cluster.create_all(members)
+    await gangs.bound("cheap", 3)
+    await cluster.create(pod("high", 3, priorityClassName="high"))
+    assert await gangs.bound("high", 1) == {"high": place}
+    for index in range(3):
+        member = await cluster.get("Pod", f"cheap-{index}")
+        assert "deletionTimestamp" not in member["metadata"]
+        assert "DisruptionTarget" not in str(member["status"])
+
+
 async def test_forged_records_shield_no_pod_and_charge_no_other_queue(cluster, gangs, scheduler):
     def forged(name, node, **fields):
         record = json.dumps({"v": 1, "plan": "p", "epoch": 1, "at": 1, **fields})

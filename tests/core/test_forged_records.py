@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from msgspec import structs
 
 from muster.model.causes import Reason
 from tests.support.core import Core
@@ -130,3 +131,45 @@ def test_a_record_keeps_the_priority_that_a_pod_group_gave():
     core.restart()
     core.add(pod("middling", 1, priority=50))
     assert (list(core.bound), core.released) == (["member"], [])
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [
+        forged(queue="ghost"),
+        pod("forged", 1, nodeName="n1", **in_queue("ghost"), **in_namespace("b")),
+    ],
+    ids=["record", "label"],
+)
+def test_a_pod_that_names_a_missing_queue_is_charged_to_its_own(claim, core_with):
+    core = core_with(*nodes(2, 1), *TEAMS, claim)
+    core.add(pod("more", 1, **in_namespace("b")))
+    assert core.cause("b/more").reason is Reason.WAITING_FOR_QUOTA
+
+
+@pytest.mark.parametrize(("rival", "evicted"), [(50, False), (200, True)])
+def test_a_record_keeps_its_rank_when_its_priority_class_is_deleted(rival, evicted):
+    group = pod_group("volcano", "g", 1, priorityClassName="high")
+    member = pod("member", 1, **member_of("volcano", "g"))
+    core = Core(*nodes(1, 1), priority_class("high", 100), group, member)
+    core.delete("PriorityClass", "high")
+    core.restart()
+    core.add(priority_class("rival", rival), pod("rival", 1, priority=rival))
+    assert core.released == ["member"] * evicted
+
+
+def test_a_missing_priority_class_gains_no_more_than_the_highest_that_exists(core_with):
+    group = pod_group("volcano", "g", 1, priorityClassName="ghost", **in_namespace("b"))
+    claim = forged(in_gang=True, priority=1_000_000_000)
+    core = core_with(*nodes(1, 1), priority_class("top", 9), group, claim)
+    assert [each.priority for each in core.state.views.pods.values()] == [9]
+
+
+def test_a_record_loses_only_the_queue_that_has_shut_its_namespace_out():
+    keys = {"annotations": {"muster.dev/max-runtime": "1h"}, **in_queue("a")}
+    core = Core(*nodes(1, 1), queue("a"), pod("p", 1, **keys))
+    (before,) = core.state.views.pods.values()
+    core.patch("Queue", "a", {"spec": {"namespaces": ["other"]}})
+    core.restart()
+    (after,) = core.state.views.pods.values()
+    assert after.placement == structs.replace(before.placement, queue="default")

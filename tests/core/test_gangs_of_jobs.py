@@ -4,7 +4,7 @@ import pytest
 
 from muster.model.causes import Reason
 from tests.support.jobs import Admitting
-from tests.support.manifests import node, nodes, pod, pod_group, queue, queued_job
+from tests.support.manifests import node, nodes, owned_by, pod, pod_group, queue, queued_job
 from tests.support.workloads import in_namespace, in_queue, job, member, run_of
 
 REPAIRED = member(settings={"repair-timeout": "1m"})
@@ -278,3 +278,145 @@ def test_a_queue_assumes_no_use_for_indexes_that_failed_for_good():
     core.patch("Job", "j", {"status": {"failed": 2, "failedIndexes": "0,1"}})
     core.start("j", 1, first=2)
     assert ("j-2" in core.bound, core.resumed) == (True, ["j", "next"])
+
+
+@pytest.fixture(params=["job", "min-member", "pod group"])
+def sized(request):
+    """A template for a gang of two, and the PodGroups that go with it."""
+    template = member(settings={"min-member": "2"} if request.param == "min-member" else {})
+    return template, [pod_group("scheduler-plugins", "g", 2)] * (request.param == "pod group")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_the_last_pod_of_a_job_starts_after_its_successes_are_collected(sized, restarts):
+    template, groups = sized
+    core = started(*nodes(1, 2), *groups, job("j", 2, template, completions=3))
+    core.set_phase("Succeeded", "j-0", "j-1")
+    core.patch("Job", "j", {"status": {"succeeded": 2}})
+    core.delete("Pod", "j-0", "j-1")
+    if restarts:
+        core.restart()
+    core.start("j", 1, first=2)
+    assert list(core.bound) == ["j-2"]
+
+
+def test_a_success_that_both_a_pod_and_its_job_show_counts_once(sized):
+    template, groups = sized
+    core = started(*nodes(1, 2), *groups, job("j", 2, template, completions=3))
+    core.set_phase("Succeeded", "j-0")
+    core.patch("Job", "j", {"status": {"succeeded": 1}})
+    (gang,) = (each for each in core.state.views.gangs() if each.members.all)
+    assert core.state.views.status(gang).counted == 2
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("owner", [run_of("nightly"), {}], ids=["CronJob", "no CronJob"])
+@pytest.mark.parametrize("end", ["deleted", "FailureTarget"])
+@pytest.mark.parametrize("left", ["bound", "pending", "one succeeded"])
+def test_the_pods_of_an_ended_job_do_not_count_for_the_next(left, end, owner, sized, restarts):
+    template, groups = sized
+    gpus = 1 if left == "pending" else 3 - (left == "one succeeded")
+    core = started(*nodes(1, gpus), *groups, job("old", 2, template, metadata=owner))
+    if left == "one succeeded":
+        core.set_phase("Succeeded", "old-0")
+    core.delete("Job", "old") if end == "deleted" else core.patch("Job", "old", ended(end))
+    core.add(job("new", 2, template, metadata=owner))
+    if restarts:
+        core.restart()
+    core.start("new")
+    assert not {"new-0", "new-1"} & core.bound.keys()
+    core.delete("Pod", "old-0", "old-1")
+    core.add(node("more", gpus=1))
+    assert sorted(core.bound) == ["new-0", "new-1"]
+
+
+def test_a_job_that_is_made_again_starts_whole_beside_its_old_pods(sized):
+    template, groups = sized
+    core = started(*nodes(1, 3), *groups, job("a", 2, template))
+    core.delete("Job", "a")
+    core.add(job("a", 2, template))
+    core.start("a", first=2)
+    assert sorted(core.bound) == ["a-0", "a-1"]
+    core.add(node("more", gpus=1))
+    assert len(core.bound) == 4
+
+
+def test_a_complete_run_whose_pods_still_live_does_not_count_for_the_next(nightly):
+    core = nightly(3, "mon")
+    core.patch("Job", "mon", ended("SuccessCriteriaMet"))
+    template = core.objects["Job", "mon"]["spec"]["template"]
+    core.add(job("tue", 2, template, metadata=run_of("nightly")))
+    core.start("tue")
+    assert sorted(core.bound) == ["mon-0", "mon-1"]
+
+
+def early_pods(template, name, count):
+    keys = {key: template["metadata"][key] for key in ("labels", "annotations")}
+    owner = owned_by("Job", name, name)
+    return [pod(f"{name}-{n}", 1, metadata=owner, **keys) for n in range(count)]
+
+
+@pytest.mark.parametrize("first_run", ["runs", "is deleted"])
+def test_pods_that_come_before_their_job_do_not_join_another_run(nightly, first_run):
+    core = nightly(3, "mon")
+    template = core.objects["Job", "mon"]["spec"]["template"]
+    if first_run == "is deleted":
+        core.delete("Job", "mon")
+    core.add_in_turn(*early_pods(template, "tue", 2))
+    core.add(job("tue", 2, template, metadata=run_of("nightly") | {"uid": "tue"}))
+    assert sorted(core.bound) == ["mon-0", "mon-1"]
+    core.add(node("more", gpus=1))
+    assert len(core.bound) == 4
+
+
+@pytest.mark.parametrize("jobs_listed", [False, True])
+def test_the_jobs_of_a_gang_with_a_stated_size_may_be_seen_late_or_never(jobs_listed):
+    template = member(settings={"min-member": "4"})
+    core = Admitting(*nodes(1, 4), *early_pods(template, "a", 2))
+    if jobs_listed:
+        core.add(job("a", 2, template, metadata={"uid": "a"}))
+    core.add(*early_pods(template, "b", 2))
+    if jobs_listed:
+        core.add(job("b", 2, template, metadata={"uid": "b"}))
+    assert len(core.bound) == 4
+
+
+def begin_paired(core, name, size):
+    """Start a run of the CronJob ps or w. The two make a gang group."""
+    own, other = ("ps", "w") if name.startswith("ps") else ("w", "ps")
+    template = member(gang=own, settings={"gang-group": other})
+    core.add(job(name, size, template, metadata=run_of(own)))
+    core.start(name)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("workers", ["run", "have succeeded"])
+def test_a_sibling_of_an_earlier_run_does_not_stand_in_for_this_runs(workers, restarts):
+    core = Admitting(*nodes(1, 4))
+    begin_paired(core, "ps1", 1)
+    begin_paired(core, "w1", 3)
+    core.finish("ps1")
+    if workers == "have succeeded":
+        core.set_phase("Succeeded", "w1-0", "w1-1", "w1-2")
+        core.patch("Job", "w1", ended("Complete"))
+    begin_paired(core, "ps2", 1)
+    if restarts:
+        core.restart()
+    assert "ps2-0" not in core.bound
+    begin_paired(core, "w2", 3)
+    assert ("ps2-0" in core.bound) == (workers == "have succeeded")
+    core.finish("w1")
+    assert sorted(core.bound) == ["ps2-0", "w2-0", "w2-1", "w2-2"]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_the_replacement_of_a_runs_only_pod_joins_its_running_sibling(restarts):
+    core = Admitting(*nodes(1, 4))
+    begin_paired(core, "ps1", 1)
+    begin_paired(core, "w1", 3)
+    core.delete("Pod", "ps1-0")
+    if restarts:
+        core.patch("Job", "ps1", {"status": {"failed": 1}})
+        core.restart()
+    core.start("ps1", 1, first=1)
+    assert "ps1-1" in core.bound

@@ -248,3 +248,80 @@ def test_nothing_is_held_for_a_gang_that_is_being_evicted():
     for name in sorted(core.released):
         core.delete("Pod", name)
     assert sorted(core.bound) == ["high", "plain"]
+
+
+@pytest.mark.parametrize(
+    ("change", "held"),
+    [
+        ({"metadata": {"labels": {"x": "y"}}}, True),
+        ({"spec": {"taints": [{"key": "x", "effect": "PreferNoSchedule"}]}}, True),
+        ({"spec": {"taints": [{"key": "x", "effect": "NoSchedule"}]}}, False),
+        ({"spec": {"unschedulable": True}}, False),
+        ({"status": {"allocatable": {"nvidia.com/gpu": "0"}}}, False),
+    ],
+    ids=["label", "soft taint", "taint", "cordon", "shrunk"],
+)
+def test_the_room_stays_held_while_its_node_could_take_the_replacement(change, held):
+    core = contended()
+    core.delete("Pod", "g-1")
+    core.patch("Node", "n2", change)
+    assert [hold.pod.name for hold in core.state.views.holds()].count("g-1") == held
+    core.add(replacement())
+    assert ("g-2" in core.bound) == held
+
+
+@pytest.mark.parametrize("loss", ["failed", "terminating"])
+def test_a_new_leader_holds_the_room_of_a_lost_member_whose_pod_remains(loss):
+    core = contended()
+    core.set_phase("Failed", "g-1") if loss == "failed" else core.terminate("g-1")
+    core.restart()
+    core.delete("Pod", "g-1")
+    core.wait(5)
+    core.add(replacement())
+    assert sorted(core.bound) == ["g-0", "g-2"]
+
+
+def test_a_new_leader_holds_nothing_for_a_member_that_was_replaced():
+    core = contended()
+    core.set_phase("Failed", "g-1")
+    core.add(replacement(), node("n3", gpus=1))
+    core.restart()
+    assert core.state.views.holds() == []
+
+
+def paired(name, other, first=0):
+    return gang(name, [1], first=first, settings={"gang-group": other})[0]
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_the_room_of_a_gangs_only_member_is_held_while_its_gang_group_runs(loss):
+    core = Core(*nodes(2, 1), paired("a", "b"), paired("b", "a"))
+    core.add(pod("plain", 1))
+    LOSSES[loss](core, "a-0")
+    core.wait(5)
+    core.add(paired("a", "b", first=1))
+    assert ("a-1" in core.bound, "plain" in core.bound) == (True, False)
+
+
+@pytest.mark.parametrize("then", ["the group ends", "a minute passes"])
+def test_the_room_that_is_held_for_a_gang_group_is_given_up(then):
+    core = Core(*nodes(2, 1), paired("a", "b"), paired("b", "a"))
+    core.delete("Pod", "a-0")
+    core.delete("Pod", "b-0") if then == "the group ends" else core.wait(61)
+    assert core.state.views.holds() == []
+    assert "a" not in [each.key.name for each in core.state.views.gangs()]
+
+
+@pytest.mark.parametrize("replaced_first", [False, True])
+def test_the_room_of_a_leader_is_held_although_the_others_make_the_quorum(replaced_first):
+    master = {"labels": {"training.kubeflow.org/job-role": "master"}}
+    core = Core(*nodes(3, 1), replacement(0, **master), *gang("g", [1, 1], first=1))
+    core.wait(5)
+    if replaced_first:
+        core.add(node("n4", gpus=1), replacement(9, **master))
+    core.add(pod("plain", 1))
+    core.delete("Pod", "g-0")
+    if not replaced_first:
+        core.wait(5)
+        core.add(replacement(9, **master))
+    assert ("g-9" in core.bound, "plain" in core.bound) == (True, replaced_first)

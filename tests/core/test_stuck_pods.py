@@ -167,10 +167,16 @@ class Protecting(Core):
         super().__init__(*manifests)
 
     def _perform(self, effect):
-        if isinstance(effect, effects.DeletePod) and effect.pod.name in self.protected:
-            self.state.apply(events.DeletionRefused(effect.pod.uid), self.now)
-        else:
-            super()._perform(effect)
+        if isinstance(effect, effects.DeletePod):
+            # As in the evictor, the dry runs of a gang's victims come before any of their deletes.
+            gang = effect.evicted_gang
+            mates = [e for e in self.emitted(effects.DeletePod) if gang and e.evicted_gang == gang]
+            for each in (effect, *mates):
+                if each.pod.name in self.protected and self.state.wants_deletion(each.pod):
+                    self.state.apply(events.DeletionRefused(each.pod.uid), self.now)
+            if not self.state.wants_deletion(effect.pod):
+                return
+        super()._perform(effect)
 
 
 def by_price(count):
@@ -210,12 +216,14 @@ def test_other_gangs_pass_over_the_victim_too():
     assert (sorted(core.bound), core.released.count("v0")) == (["first", "second", "v0"], 1)
 
 
-def test_a_gang_with_a_protected_member_is_passed_over():
-    core = Protecting(["v-0"], *nodes(2, 2), *gang("v", [1, 1]), pod("dear", 2, priority=1))
+@pytest.mark.parametrize("protected", ["v-0", "v-1"])
+def test_a_gang_with_a_protected_member_is_passed_over_whole(protected):
+    core = Protecting([protected], *nodes(2, 2), *gang("v", [1, 1]), pod("dear", 2, priority=1))
     dear = core.bound["dear"]
     core.add(pod("high", 2, priority=9))
     core.wait(10)
     assert core.bound.get("high") == dear
+    assert sorted(core.bound) == ["high", "v-0", "v-1"]
 
 
 def test_the_only_victim_is_tried_again_after_five_minutes():

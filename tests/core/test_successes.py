@@ -4,7 +4,7 @@ import pytest
 
 from muster.model.causes import Reason
 from tests.support.core import Core
-from tests.support.manifests import member_of, nodes, owned_by, pod, pod_group
+from tests.support.manifests import gang, member_of, nodes, owned_by, pod, pod_group
 from tests.support.workloads import in_namespace
 
 REPAIR = {"muster.dev/repair-timeout": "1m"}
@@ -148,3 +148,15 @@ def test_the_room_of_a_collected_success_is_free_after_a_restart(sized_by):
     run.restart(1)
     run.core.add(pod("lone", 1))
     assert "lone" in run.core.bound
+
+
+def test_a_replacement_does_not_wait_for_a_sibling_that_is_done_and_collected(restarts):
+    keys = {"quorum": 2, "settings": {"gang-group": "a"}}
+    first = gang("a", [1], settings={"gang-group": "b"})
+    core = Core(*nodes(1, 4), *first, *gang("b", [1, 1], **keys))
+    core.set_phase("Succeeded", "a-0")
+    core.delete("Pod", "a-0", "b-1")
+    for _ in range(restarts):
+        core.restart()
+    core.add(*gang("b", [1], first=2, **keys))
+    assert sorted(core.bound) == ["b-0", "b-2"]

@@ -63,6 +63,8 @@ class Job(Entry, frozen=True):
     gang: str = ""  # The `muster.dev/pod-group` of its template.
     scheduler_name: str = ""
     workload: JobWorkload | None = None
+    complete: bool = False  # It has finished by succeeding.
+    has_run: bool = False  # Its status counts a pod that has ended.
 
     @property
     def active(self) -> bool:

@@ -40,7 +40,7 @@ class GangKey(NamedTuple):
     namespace: str
     name: str
     dialect: Dialect
-    run: int = 0  # Tells apart the overlapping runs of one CronJob.
+    run: int = 0  # Tells apart overlapping runs. Negative for the pods of a superseded Job.
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

@@ -2,10 +2,13 @@
 
 A failed delete is retried with back-off, and its pod loses the condition DisruptionTarget
 meanwhile. After a few refusals the state is told, so that it can choose another victim.
+
+The victims of one gang are deleted only once each has passed a dry run, which admission policies
+judge too. Otherwise one protected member would leave its gang broken for nothing.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from http import HTTPStatus
 
@@ -14,6 +17,7 @@ import structlog
 from muster.kube import writes
 from muster.kube.client import ApiError, Client, KubeError
 from muster.kube.writes import KubeEvent
+from muster.model.gangs import GangKey
 from muster.runtime import clock
 from muster.runtime.inbox import Inbox
 from muster.runtime.lane import Lane, back_off_seconds
@@ -34,6 +38,13 @@ class _Eviction:
     failures: int = 0
     refusals: int = 0
     marked: bool = False  # The pod may have our DisruptionTarget condition.
+    awaits_dry_run: GangKey | None = None  # The gang that waits for this pod's dry run.
+
+
+@dataclass(slots=True)
+class _DryRuns:
+    left: int = 0
+    passed: list[_Eviction] = field(default_factory=list)
 
 
 class Evictor:
@@ -46,21 +57,30 @@ class Evictor:
         self._client = client
         self._post_event = post_event
         self._evictions: dict[str, _Eviction] = {}  # By UID, while waiting or in flight.
+        self._dry_runs: dict[GangKey, _DryRuns] = {}
 
     def put(self, effect: DeletePod) -> None:
         if eviction := self._evictions.get(effect.pod.uid):
             eviction.effect = effect
         else:
             eviction = self._evictions[effect.pod.uid] = _Eviction(effect)
+            if gang := effect.evicted_gang:
+                eviction.awaits_dry_run = gang
+                self._dry_runs.setdefault(gang, _DryRuns()).left += 1
             self.lane.put(effect.pod.namespace, partial(self._attempt, eviction))
 
     def clear(self) -> None:
         self.lane.clear()
         self._evictions.clear()
+        self._dry_runs.clear()
 
     async def _attempt(self, eviction: _Eviction) -> None:
         pod, error = eviction.effect.pod, None
         try:
+            if eviction.awaits_dry_run and self._wants(eviction):
+                await writes.delete(self._client, pod, dry_run=True)
+                self._end_dry_run(eviction, passed=True)
+                return
             if self._wants(eviction):
                 await self._delete(eviction)
                 self._deleted(eviction)
@@ -71,11 +91,23 @@ class Evictor:
         if self._evictions.get(pod.uid) is not eviction:
             return
         if done or not (eviction.marked or self._wants(eviction)):
+            self._end_dry_run(eviction, passed=False)
             del self._evictions[pod.uid]
         else:
             eviction.failures += 1
             delay = back_off_seconds(eviction.failures, error)
             self.lane.put(pod.namespace, partial(self._attempt, eviction), delay_seconds=delay)
+
+    def _end_dry_run(self, eviction: _Eviction, *, passed: bool) -> None:
+        """After a refusal the state wants none of the gang's deletes, so the others just end."""
+        gang, eviction.awaits_dry_run = eviction.awaits_dry_run, None
+        if gang is None or self._evictions.get(eviction.effect.pod.uid) is not eviction:
+            return
+        runs = self._dry_runs[gang]
+        runs.left -= 1
+        runs.passed += [eviction] if passed else []
+        for each in () if runs.left else self._dry_runs.pop(gang).passed:
+            self.lane.put(gang.namespace, partial(self._attempt, each))
 
     def _wants(self, eviction: _Eviction) -> bool:
         return self._client.may_write() and self._state.wants_deletion(eviction.effect.pod)

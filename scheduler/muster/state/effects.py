@@ -43,6 +43,11 @@ class DeletePod(Struct, frozen=True):
     message: str
     preempted: bool = False
 
+    @property
+    def evicted_gang(self) -> GangKey | None:
+        """The driver deletes none of one gang's victims until it knows that it may delete all."""
+        return self.pod.gang_key if self.preempted and self.pod.membership else None
+
 
 class ReportPod(Struct, frozen=True):
     """Show on a pod why it waits. `State.waiting` gives the cause at the time of writing."""

@@ -124,7 +124,9 @@ class State:
         self._plans = plans = BindingPlans(
             framework, catalog, pods, nodes, holds, gangs, queue, emit
         )
-        self._repairs = Repairs(pods, nodes, holds, gangs, self._health, framework.max_hold_seconds)
+        self._repairs = Repairs(
+            pods, nodes, holds, gangs, groups, self._health, framework.max_hold_seconds
+        )
         self._late = LateBinds(pods, nodes, holds, quota, gangs, self._health, plans)
         self.views = Views(
             catalog, pods, nodes, holds, quota, gangs, self._reports, queue, self._suspended, plans
@@ -174,8 +176,7 @@ class State:
                 self._plans.finish_step(plan_id, error, now)
             case events.DeletionRefused(uid):
                 if uid in self._pods.deleting:
-                    self._pods.pass_over(uid, now)
-                    self._plans.note_undeletable(uid, now)
+                    self._plans.note_undeletable(self._pods.pass_over(uid, now), now)
             case events.NodeUpdated(node):
                 self._put_node(node.name, node, now)
             case events.NodeDeleted(name):
@@ -210,6 +211,7 @@ class State:
         if (self.next_deadline or math.inf) <= now:
             self._meet_deadlines(now)
         while True:
+            self._read_again(self._gangs.take_superseded(), now)
             self._plans.advance(now)
             if dirty := self._gangs.take_dirty():
                 self._review(dirty, now)
@@ -398,6 +400,7 @@ class State:
         if epoch is None:
             return
         self._late.recall(epoch, now)
+        self._repairs.recall()
         for row in self._nodes.rows:
             self._warn_about(row.node)
         self._suspended.recall()
@@ -442,7 +445,7 @@ class State:
             for gang in gangs:
                 self._review_gang(gang, now)
         for gang in gangs:
-            if gang.empty:
+            if gang.empty and not self._holds.of(gang.key, HoldKind.REPLACEMENT):
                 self._timers.set(gang.key)
                 for room in (self._waiting, self._reports, self._groups, self._gangs):
                     room.forget(gang)

@@ -14,7 +14,8 @@ from muster.model.errors import InputError, quoted
 from muster.model.quotas import scopes_of
 from muster.model.wire import Metadata, Quantities, Raw, Wire
 
-_ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+_SUCCESSES = {"Complete", "SuccessCriteriaMet"}
+_ENDINGS = {*_SUCCESSES, "Failed", "FailureTarget"}
 
 
 class _Spec(Wire, frozen=True):
@@ -80,8 +81,8 @@ def read_job(raw: Raw) -> Job:
     if spec.completions is not None:
         at_once = min(at_once, spec.completions)
         attainable = max(min(at_once, spec.completions - _count(status.failed_indexes)), 0)
-    ended = any(each.type in _ENDINGS and each.status == "True" for each in status.conditions)
-    finished = ended or metadata.deletion_timestamp is not None
+    endings = _ENDINGS & {each.type for each in status.conditions if each.status == "True"}
+    finished = bool(endings) or metadata.deletion_timestamp is not None
     gang, scheduler_name = _gang_of(spec.template)
     return Job(
         metadata.key,
@@ -96,6 +97,8 @@ def read_job(raw: Raw) -> Job:
         gang,
         scheduler_name,
         _workload(wire) if QUEUE in metadata.labels and not finished else None,
+        complete=bool(endings & _SUCCESSES),
+        has_run=bool(status.succeeded or status.failed),
     )
 
 

@@ -107,7 +107,7 @@ class LateBinds:
 
     def _why_orphaned(self, gang: Gang, pod: Pod) -> str | None:
         """A pod of a first plan can land when the others have been taken back already."""
-        record, leaving = pod.placement, self._pods.deleting & gang.members.bound.keys()
+        record, leaving = pod.placement, self._pods.deleting.keys() & gang.members.bound.keys()
         if not (record and record.peers) or gang.started or self._would_meet(gang, record):
             return None
         if not leaving and self._health.failed_first_plan(gang, {}):

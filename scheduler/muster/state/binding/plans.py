@@ -153,17 +153,21 @@ class BindingPlans:
     def invalidate_holds_on(
         self, node_name: str, now: float, holds: list[Hold] | None = None
     ) -> None:
-        """A node may no longer suit what is held on it. Only binds that have gone out go ahead."""
+        """A node may no longer suit what is held on it. Only binds that have gone out go ahead.
+
+        No cycle would make a replacement's hold again, so its gang's review checks it instead.
+        """
         holds = self._holds.on(node_name) if holds is None else holds
-        self._holds.release([hold for hold in holds if hold.kind is not HoldKind.BINDING])
+        kept = HoldKind.BINDING, HoldKind.REPLACEMENT if self._nodes.row(node_name) else None
+        self._holds.release([hold for hold in holds if hold.kind not in kept])
         for hold in holds:
             self.note_gang_changed(self._gangs[hold.owner], now)
         for uid, plan in list(self._unsent.get(node_name, {}).items()):
             if uid in plan.unsent and not self._room_is_free(plan, node_name):
                 self.unreserve(plan, uid, "its card or its node has gone", now)
 
-    def note_undeletable(self, uid: str, now: float) -> None:
-        for plan in [each for each in self.preparing if uid in each.victims]:
+    def note_undeletable(self, uids: set[str], now: float) -> None:
+        for plan in [each for each in self.preparing if not uids.isdisjoint(each.victims)]:
             self.abandon(plan, _UNDELETABLE, now)
 
     def end_hold(self, hold: Hold, *, bound: bool, now: float) -> None:

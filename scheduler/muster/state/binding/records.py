@@ -1,14 +1,15 @@
 """Writes the placement record that rides on each Binding, and reads it back from bound pods.
 
 What was true at the bind, such as the queue, stays true for that pod whatever its annotations say
-later. A pod's author may be able to write a record too, so one that claims what the pod could not
-have had is ignored.
+later. A pod's author may be able to write a record too, and nothing on a pod proves who did. So a
+field that claims what the pod could not have now is replaced, and the rest of the record is kept.
 """
 
 from msgspec import structs
 
 from muster.framework import Accounts, BindContext, Catalog, Plan
 from muster.model.catalog import PriorityClass
+from muster.model.gangs import GangSpec
 from muster.model.placements import (
     CARDS,
     PLACEMENT,
@@ -99,46 +100,63 @@ class RecordReader:
         if confirmed and old and old.resource_version:
             record = confirmed
         elif record is None or record not in (confirmed, written):
-            record = record if record and self._is_possible(pod, record) else None
-            if record is None or record.queue not in self._accounts.tree.queues:
+            record = record and self._checked(pod, record)
+            if record is None or record != pod.placement:
                 self.unconfirmed[pod.uid] = pod
         if record and record.preemptible is not None:
             return _with_record(pod, record, protected=not record.preemptible)
 
-        gang = self._gangs.get(pod.gang_key._replace(run=0)) if pod.membership else None
-        group = self._gangs.pod_group_of(gang) if gang else None
-        spec = group.spec.over(pod.settings) if group else pod.settings
+        spec = self._spec_of(pod)
         protected = False in (spec.preemptible, pod.settings.preemptible)
         if record:
             return _with_record(pod, record, protected=protected)
-        allowed = spec.queue if spec.queue and self._may_use(pod, spec.queue) else None
         runtime = pod.runtime(spec)
         return structs.replace(
             pod,
             placement=None,
-            queue=self._accounts.tree.queue_for(allowed, pod.namespace),
+            queue=self._queue(pod, spec.queue),
             ends=None if runtime is None else (pod.started_at or pod.created) + runtime,
             protected=protected,
         )
 
-    def _is_possible(self, pod: Pod, record: Placement) -> bool:
+    def _spec_of(self, pod: Pod) -> GangSpec:
+        group = self._gangs.pod_group_of(pod.gang_key) if pod.membership else None
+        return group.spec.over(pod.settings) if group else pod.settings
+
+    def _checked(self, pod: Pod, record: Placement) -> Placement | None:
+        priority = self._priority(pod, record.priority)
+        if priority != record.priority and (record.priority or 0) > _HIGHEST_USER_PRIORITY:
+            return None  # Out of range: system classes cannot be deleted, so this was never true.
         latest = max(self._accounts.now, pod.created, pod.started_at or 0) + _CLOCK_SKEW_SECONDS
-        if record.at > latest or not self._may_use(pod, record.queue):
-            return False
-        if record.priority is None or record.priority <= pod.priority:
-            return True
-        if pod.membership is None:
-            return False
-        # A member has its gang's priority, which is another member's or that of a PriorityClass.
-        gang = self._gangs.get(pod.gang_key)
-        values = (each.value for each in self._catalog.of(PriorityClass).values())
-        return any(record.priority == value <= _HIGHEST_USER_PRIORITY for value in values) or (
-            gang is not None and record.priority <= self._gangs.stated_priority(gang)
+        return structs.replace(
+            record,
+            at=record.at if record.at <= latest else int(pod.created),
+            queue=self._queue(pod, record.queue),
+            priority=priority,
         )
 
-    def _may_use(self, pod: Pod, queue: str) -> bool:
-        """A queue that is gone may have let the namespace in."""
-        return not self._checks_namespaces or self._accounts.tree.admits(queue, pod.namespace)
+    def _priority(self, pod: Pod, claimed: int | None) -> int | None:
+        if claimed is None or claimed <= pod.priority:
+            return claimed
+        if pod.membership is None:
+            return None
+        # A member has its gang's priority, which is another member's or that of a PriorityClass.
+        gang, classes = self._gangs.get(pod.gang_key), self._catalog.of(PriorityClass)
+        values = [each.value for each in classes.values() if each.value <= _HIGHEST_USER_PRIORITY]
+        if claimed in values or (gang and claimed <= self._gangs.stated_priority(gang)):
+            return claimed
+        if (named := self._spec_of(pod).priority_class) and named not in classes:
+            # The class may have been deleted. Any author could have named the highest that is left.
+            return min(claimed, max([pod.priority, *values]))
+        return None
+
+    def _queue(self, pod: Pod, claimed: str | None) -> str:
+        """A queue that does not exist has no limit, so a pod cannot be charged to it."""
+        tree = self._accounts.tree
+        usable = claimed and claimed in tree.queues and tree.admits(claimed, pod.namespace)
+        return tree.queue_for(
+            claimed if usable or not self._checks_namespaces else None, pod.namespace
+        )
 
 
 def _with_record(pod: Pod, record: Placement, *, protected: bool) -> Pod:

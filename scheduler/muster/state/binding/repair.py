@@ -7,12 +7,14 @@ from msgspec import structs
 from muster.framework import Hold, HoldKind, NodeRow
 from muster.framework.holds import Rank
 from muster.model.durations import doubled
+from muster.model.gangs import GangKey
 from muster.model.pods import Pod
 from muster.state.cache.holds import WAITING, HoldCache
 from muster.state.cache.nodes import NodeCache
 from muster.state.cache.pods import PodCache
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
+from muster.state.gangs.groups import GangGroups
 from muster.state.gangs.health import Health
 from muster.state.gangs.members import Stage, stage_of
 from muster.state.gangs.phases import Damaged, HalfBound
@@ -31,6 +33,7 @@ class Repairs:
         nodes: NodeCache,
         holds: HoldCache,
         gangs: GangCache,
+        groups: GangGroups,
         health: Health,
         max_hold_seconds: float,
     ) -> None:
@@ -38,9 +41,19 @@ class Repairs:
         self._nodes = nodes
         self._holds = holds
         self._gangs = gangs
+        self._groups = groups
         self._health = health
         self._replacement_seconds = min(_REPLACEMENT_SECONDS, max_hold_seconds)
         self._lost: dict[Gang, list[Pod]] = {}  # Since each gang's last review.
+        # For a running gang, the gangs of its group that hold room only for its sake.
+        self._held_for: dict[Gang, set[GangKey]] = {}
+
+    def recall(self) -> None:
+        """Of the members that were lost before this term, only the failed ones are left to see."""
+        for gang in self._gangs:
+            for pod in sorted(gang.members.all.values(), key=lambda pod: -pod.created):
+                if stage_of(pod) is Stage.FAILED and not pod.rejected:
+                    self._lost.setdefault(gang, []).append(pod)
 
     def note_room_freed(self, gang: Gang, old: Pod, new: Pod | None, now: float) -> None:
         """A bound member has ended or gone. Unless it succeeded, another may come in its place."""
@@ -52,12 +65,15 @@ class Repairs:
     def review(self, gang: Gang, now: float) -> float:
         """Returns when the gang must be reviewed again."""
         lost, status = self._lost.pop(gang, []), self._gangs.status(gang)
+        if gang in self._held_for and not self._has_survivors(gang):
+            for other in filter(None, map(self._gangs.get, self._held_for.pop(gang))):
+                self._gangs.touch(other)
         if gang.plan:
             return math.inf
         delete_at = self._deletion_time(gang, status)
         if now >= delete_at:
             self._delete_survivors(gang, status)
-        elif lost and self._expects_replacements(gang, status):
+        elif lost:
             self._hold_room(gang, status, lost, now)
         return min(delete_at if now < delete_at else math.inf, self._expire(gang, status, now))
 
@@ -81,22 +97,44 @@ class Repairs:
         if any(deleted):
             self._holds.release(self._holds.of(gang.key, *WAITING))
 
-    def _expects_replacements(self, gang: Gang, status: GangStatus) -> bool:
-        bound = gang.members.bound.keys()
+    def _awaits(self, gang: Gang, status: GangStatus, lost: Pod) -> bool:
+        """Whether running pods, of the gang or of its gang group, need a lost member replaced."""
         ending = status.jobs and not any(job.active for job in status.jobs)
-        damaged = isinstance(gang.phase, Damaged) and status.quorum is not None
-        return damaged and bool(bound) and not ending and not self._pods.any_doomed(bound)
+        if ending or not self._gangs.jobs.will_replace(lost) or isinstance(gang.phase, HalfBound):
+            return False
+        if not gang.members.bound:
+            other = self._groups.running_dependent(gang)
+            if status.quorate or other is None or not self._has_survivors(other):
+                return False
+            self._held_for.setdefault(other, set()).add(gang.key)
+            return True
+        leaders = gang.members.leaders(Stage.BOUND)
+        leaderless = lost.leads and not any(pod.created > lost.created for pod in leaders)
+        short = leaderless or isinstance(gang.phase, Damaged)
+        return short and status.quorum is not None and self._has_survivors(gang)
+
+    def _has_survivors(self, gang: Gang) -> bool:
+        return bool(bound := gang.members.bound.keys()) and not self._pods.any_doomed(bound)
 
     def _hold_room(self, gang: Gang, status: GangStatus, lost: list[Pod], now: float) -> None:
         """An owner takes a moment to make a replacement, and other pods would take its room."""
-        assert status.quorum is not None
         held = self._holds.of(gang.key, HoldKind.REPLACEMENT, HoldKind.PARTIAL)
         expires, rank = now + self._replacement_seconds, Rank(Urgency.REPAIR, (), gang.arrival)
-        for pod in lost[: max(status.quorum.root.missing(status.counts) - len(held), 0)]:
+        if status.quorum:
+            missing = status.quorum.root.missing(status.counts)
+        else:  # The last member has gone, and the gang's size with it.
+            missing = lost[0].placement.quorum if lost[0].placement else 1
+        for at, pod in enumerate(sorted(lost, key=lambda pod: not pod.leads), start=len(held)):
             stand_in = structs.replace(
-                pod, uid=f"{pod.uid}/replacement", node="", terminating=False, deleted_at=None
+                pod,
+                uid=f"{pod.uid}/replacement",
+                node="",
+                phase="Pending",
+                terminating=False,
+                deleted_at=None,
             )
-            if (row := self._nodes.row(pod.node)) and _could_return(stand_in, row):
+            needed = (pod.leads or at < missing) and self._awaits(gang, status, pod)
+            if needed and _could_return(stand_in, self._nodes.row(pod.node)):
                 hold = Hold(gang.key, HoldKind.REPLACEMENT, stand_in, pod.node, expires, rank)
                 self._holds.replace([], [hold])
 
@@ -120,15 +158,17 @@ class Repairs:
 
     def _is_moot(self, hold: Hold, gang: Gang) -> bool:
         if hold.kind is HoldKind.REPLACEMENT:
-            return not self._expects_replacements(gang, self._gangs.status(gang))
+            row, status = self._nodes.row(hold.node), self._gangs.status(gang)
+            return not (self._awaits(gang, status, hold.pod) and _could_return(hold.pod, row))
         if hold.kind is HoldKind.PLACEHOLDER:
             return not gang.members.bound
         # Places kept after failed binds are for finishing a gang, which needs some of it bound.
         return hold.rank.urgency == Urgency.HALF_BOUND and not isinstance(gang.phase, HalfBound)
 
 
-def _could_return(pod: Pod, row: NodeRow) -> bool:
+def _could_return(pod: Pod, row: NodeRow | None) -> bool:
     """A node that is being drained will take no replacement."""
-    tolerated = not any(map(pod.shape.is_barred_by, row.node.taints))
+    if row is None or row.node.cordoned or any(map(pod.shape.is_barred_by, row.node.taints)):
+        return False
     reserved = {uid for uid, hold in row.holds.items() if hold.kind is HoldKind.RESERVATION}
-    return tolerated and not row.node.cordoned and row.without_pods(reserved).admits(pod)
+    return row.without_pods({pod.uid, *reserved}).admits(pod)

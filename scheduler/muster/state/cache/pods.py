@@ -18,7 +18,7 @@ class PodCache:
     def __init__(self, emit: Emit) -> None:
         self.by_uid: dict[str, Pod] = {}
         self.backfilled: set[str] = set()
-        self.deleting: set[str] = set()  # By us, until the watch shows it.
+        self.deleting: dict[str, DeletePod] = {}  # By us, until the watch shows it.
         self._emit = emit
         self._terminating: set[str] = set()
         self._victims: Counter[str] = Counter()  # How many committed plans wait for each to go.
@@ -58,7 +58,7 @@ class PodCache:
             self._declared_ends.set(uid)
         if live and not live.terminating:
             return
-        self.deleting.discard(uid)
+        self.deleting.pop(uid, None)
         if live:
             self._terminating.add(uid)
             self._overdue.set(uid, live.overdue_at)
@@ -72,17 +72,24 @@ class PodCache:
     def delete(self, pod: Pod, message: str, *, preempted: bool = False) -> bool:
         """Returns whether a delete was sent: none is under way, and none was lately refused."""
         if sent := pod.uid not in self.deleting and self.can_delete(pod.uid):
-            self.deleting.add(pod.uid)
-            self._emit(DeletePod(pod, message, preempted))
+            self.deleting[pod.uid] = DeletePod(pod, message, preempted)
+            self._emit(self.deleting[pod.uid])
         return sent
 
     def can_delete(self, uid: str) -> bool:
         return uid not in self._undeletable
 
-    def pass_over(self, uid: str, now: float) -> None:
-        """Leave alone for a while a pod that the API server will not delete."""
-        self.deleting.remove(uid)
+    def pass_over(self, uid: str, now: float) -> set[str]:
+        """Leave alone for a while a pod that the API server will not delete.
+
+        A gang is evicted whole or not at all, so this returns the pod and the spared members.
+        """
+        gang = self.deleting.pop(uid).evicted_gang
+        spared = {key for key, each in self.deleting.items() if gang and each.evicted_gang == gang}
+        for key in spared:
+            del self.deleting[key]
         self._undeletable.set(uid, now + _PASS_OVER_SECONDS)
+        return {uid, *spared}
 
     def add_victims(self, uids: Iterable[str]) -> None:
         self._victims.update(uids)

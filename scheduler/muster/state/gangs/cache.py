@@ -41,7 +41,7 @@ class GangCache:
             gang = self._gangs[key] = Gang(key, next(self.arrivals))
             if not gang.is_plain_pod:
                 same_name = [*self.with_same_name(key.namespace, key.name), gang]
-                same_name.sort(key=lambda each: (_DIALECT_ORDER[each.key.dialect], each.key.run))
+                same_name.sort(key=_precedence)
                 self._by_name[key.namespace, key.name] = same_name
         return gang
 
@@ -58,16 +58,15 @@ class GangCache:
 
         def fit(gang: Gang) -> tuple[bool, ...]:
             alike = (gang.key.run == like.run, gang.key.dialect is like.dialect) if like else ()
-            return bool(gang.members.all), *alike
+            return gang.key.run >= 0, bool(gang.members.all), *alike
 
         return max(same_name, key=fit, default=None)
 
-    def pod_group_of(self, gang: Gang) -> PodGroup | None:
+    def pod_group_of(self, key: GangKey) -> PodGroup | None:
         """Pods that use Muster's own key take a PodGroup of that name in any dialect."""
-        dialect = gang.key.dialect
-        for each in self.with_same_name(gang.key.namespace, gang.key.name):
-            shared = dialect is Dialect.MUSTER and not each.foreign
-            if each.pod_group and (each.key.dialect is dialect or shared):
+        for each in self.with_same_name(key.namespace, key.name):
+            shared = key.dialect is Dialect.MUSTER and not each.foreign
+            if each.pod_group and (each.key.dialect is key.dialect or shared):
                 return each.pod_group
         return None
 
@@ -78,13 +77,13 @@ class GangCache:
                 status = of_plain_pod(gang)
             else:
                 classes = self._catalog.of(PriorityClass)
-                status = resolve(gang, self.pod_group_of(gang), self.jobs.of(gang), classes)
+                status = resolve(gang, self.pod_group_of(gang.key), self.jobs.of(gang), classes)
             self._statuses[gang] = status
         return status
 
     def stated_priority(self, gang: Gang) -> int:
         """The highest that a gang's PodGroup or members state, whatever their records say."""
-        group, pods = self.pod_group_of(gang), gang.members.all.values()
+        group, pods = self.pod_group_of(gang.key), gang.members.all.values()
         named = (
             self._catalog.of(PriorityClass).get(group.spec.priority_class or "") if group else None
         )
@@ -140,8 +139,17 @@ class GangCache:
         for gang in gangs:
             self.activate(gang)
         run = self.jobs.run_of(new.uid) if new else 0
-        strays = (gang.members.all.values() for gang in gangs if run and gang.key.run != run)
+        strays = (gang.members.all.values() for gang in gangs if new and gang.key.run != run)
         return [pod for pods in strays for pod in pods if new and pod.owner_uid == new.uid]
+
+    def take_superseded(self) -> list[Pod]:
+        """The members of changed gangs that belong to an earlier run, and must be read again."""
+        gangs = (gang for gang in self._dirty if len(gang.members.all) > 1)
+        return [
+            pod
+            for gang in gangs
+            for pod in self.jobs.supersede(gang, sized=self.status(gang).quorum is not None)
+        ]
 
     def touch(self, gang: Gang) -> None:
         """Have a gang resolved and reviewed again."""
@@ -184,6 +192,10 @@ class GangCache:
             self._by_name[name] = [each for each in self._by_name[name] if each is not gang]
             if not self._by_name[name]:
                 del self._by_name[name]
+
+
+def _precedence(gang: Gang) -> tuple[int, bool, int]:
+    return _DIALECT_ORDER[gang.key.dialect], gang.key.run < 0, gang.key.run
 
 
 def _asks(pod: Pod) -> tuple[object, ...]:

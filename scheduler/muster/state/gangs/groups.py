@@ -8,9 +8,11 @@ from muster.framework import Catalog
 from muster.model import limits
 from muster.model.catalog import PriorityClass
 from muster.model.causes import Cause, Reason
+from muster.model.gangs import GangKey
 from muster.model.placements import fingerprint
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
+from muster.state.gangs.phases import HalfBound
 from muster.state.gangs.readiness import size_of, why_unready
 from muster.state.gangs.status import GangStatus
 
@@ -89,7 +91,14 @@ class GangGroups:
     def linked(self, gang: Gang) -> list[Gang]:
         """The gang and all that it leads to, whether or not they have started."""
         links = self._links(gang, lambda _: True)
-        return [gang, *(link.sibling for link in links if link.sibling and link.agreed)]
+        keys = (link.sibling.key for link in links if link.sibling and link.agreed)
+        return [gang, *(each for key in keys for each in self._runs_of(key))]
+
+    def running_dependent(self, gang: Gang) -> Gang | None:
+        """Another gang that names this one, and has bound members."""
+        others = self._named_by.get(str(gang.key), ())
+        running = (each for each in others if each.members.bound and each.key[:2] != gang.key[:2])
+        return min(running, key=lambda each: each.arrival, default=None)
 
     def names(self, gang: Gang, other: Gang) -> bool:
         return str(other.key) in (self._gangs.status(gang).spec.gang_group or ())
@@ -152,13 +161,30 @@ class GangGroups:
             unseen = {*(gangs.status(member).spec.gang_group or ())} - seen
             first = unseen & {self._last_blocker}
             for gang_id in (*first, *sorted(unseen - first, key=_scrambled)):
-                sibling = gangs.named(gang_id, member.key)
+                sibling = named = gangs.named(gang_id, member.key)
+                if named and not follows(named) and self._is_of_earlier_run(named, member):
+                    waiting = (g for g in self._runs_of(named.key) if follows(g) and g.members.lead)
+                    sibling = min(waiting, key=lambda each: each.arrival, default=None)
                 at_home = gang_id.startswith(f"{member.key.namespace}/")
                 agreed = at_home or (sibling is not None and self.names(sibling, member))
                 yield _Link(member, gang_id, sibling, agreed)
                 if sibling and agreed:
                     seen.add(gang_id)
                     unvisited.append(sibling)
+
+    def _runs_of(self, key: GangKey) -> list[Gang]:
+        same_name = self._gangs.with_same_name(key.namespace, key.name)
+        return [each for each in same_name if each.key.dialect is key.dialect]
+
+    def _is_of_earlier_run(self, started: Gang, gang: Gang) -> bool:
+        """Two CronJobs that name each other start in pairs, so a new run needs a new partner."""
+        jobs = self._gangs.jobs
+        if not (jobs.is_cron_run(started) and jobs.is_cron_run(gang)):
+            return False
+        begun = any(map(jobs.has_run, self._gangs.status(gang).jobs))
+        if begun or isinstance(gang.health, HalfBound):
+            return False
+        return started.members.lead is None or self.names(started, gang)
 
     def _why_unready(self, gang: Gang, now: float) -> Cause | None:
         status, known = self._gangs.status(gang), self._causes.get(gang)

@@ -65,7 +65,7 @@ class Reports:
         gangs, owner = self._gangs, self._gangs[group.key]
         same_name = gangs.with_same_name(group.key.namespace, group.key.name)
         for user in (owner, *same_name):
-            if user.members.all and (user is gang or gangs.pod_group_of(user) is group):
+            if user.members.all and (user is gang or gangs.pod_group_of(user.key) is group):
                 self._claimed[owner] = group.uid
                 return user is gang
         if owner.foreign:

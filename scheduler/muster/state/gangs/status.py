@@ -31,7 +31,7 @@ class GangStatus(Struct, frozen=True):
     quorum: Quorum | None = None  # None until something gives the size.
     run: str = ""
     counts: Tally = {}  # The members that count toward the quorum already.
-    successes: Sequence[Success] = ()  # Those of the counts that no Job's status remembers.
+    successes: Sequence[Success] = ()  # Those to store on a member. None if Jobs give the size.
     quorate: bool = False
     to_place: Quorum = _NO_POD  # What a plan must satisfy with pending members.
 
@@ -86,7 +86,7 @@ def resolve(
 
     successes = _successes(gang, group, jobs, quorum.root.min_pods, by_jobs=by_jobs)
     bound = count_members(gang, quorum, Stage.BOUND)
-    counts = bound + _count_successes(successes, jobs if by_jobs else ())
+    counts = bound + _count_successes(gang, successes, jobs, by_jobs=by_jobs)
     if group or by_jobs:
         run = group.uid if group else jobs[0].uid
     else:
@@ -180,15 +180,19 @@ def _successes(
     return {success: count for success in known if (count := counted(success))}
 
 
-def _count_successes(successes: Mapping[Success, int], jobs: Sequence[Job]) -> Counter[Path]:
+def _count_successes(
+    gang: Gang, successes: Mapping[Success, int], jobs: Sequence[Job], *, by_jobs: bool
+) -> Counter[Path]:
+    """A Job's status remembers the successes of pods that have been collected."""
+    groups = {job.uid: job.key.partition("/")[2] for job in jobs if by_jobs}
     counts: Counter[Path] = Counter()
-    if jobs:  # A Job's status remembers the successes of pods that have been collected.
-        for job in jobs:
-            seen = sum(count for each, count in successes.items() if each.owner_uid == job.uid)
-            counts[(job.key.partition("/")[2],)] = max(seen, job.succeeded)
-    else:
-        for success, count in successes.items():
-            counts[(success.role,)] += count
+    unseen = Counter({job.uid: job.succeeded for job in jobs})
+    for success, count in successes.items():
+        counts[(groups.get(success.owner_uid, success.role),)] += count
+        unseen[success.owner_uid] -= count
+    for uid, count in (+unseen).items():
+        roles = (pod.role for pod in gang.members.all.values() if pod.owner_uid == uid)
+        counts[(groups.get(uid) or next(roles, ""),)] += count
     counts[()] = counts.total()
     return counts
 

@@ -60,6 +60,7 @@ spec:
                   description: >-
                     What the queue can take back from those who borrow it. Slices count toward
                     nvidia.com/gpu by their share of a card. muster.dev/gpu-memory is in gb.
+                    nvidia.com/gpu@H100 counts only the GPUs of that model.
                   type: object
                   # More would pass the API server's bound on the cost of the rules.
                   maxProperties: 15
@@ -86,6 +87,12 @@ spec:
                   type: number
                   minimum: 0
                   exclusiveMinimum: true
+                reclaim:
+                  description: >-
+                    What it takes back from borrowers. The default is Guarantee. With FairShare it
+                    also takes back its share, by weight, of what others borrow.
+                  type: string
+                  enum: [Guarantee, FairShare]
                 namespaces:
                   description: >-
                     The namespaces that may use it, and whose pods go to it if they name no queue.

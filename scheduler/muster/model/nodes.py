@@ -7,6 +7,8 @@ from msgspec import Struct
 from muster.model.gpus import SlicedNode
 from muster.model.resources import Resources
 
+PRODUCT_LABEL = "nvidia.com/gpu.product"
+
 
 class Taint(Struct, frozen=True):
     key: str
@@ -27,4 +29,8 @@ class Node(Struct, frozen=True):
 
     @property
     def product(self) -> str:
-        return self.labels.get("nvidia.com/gpu.product", "")
+        """The name of its GPUs: the label's, or else that of its sliced cards if they agree."""
+        if label := self.labels.get(PRODUCT_LABEL):
+            return label
+        names = {gpu.model for gpu in self.cards.gpus} if self.cards else set()
+        return names.pop() if len(names) == 1 else ""

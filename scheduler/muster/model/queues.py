@@ -50,6 +50,8 @@ class QueueTree:
         self.depth = max(map(len, self._paths.values()), default=1)
         self.has_limits = any(queue.limit for queue in self.queues.values())
         self.guaranteed = frozenset(total(below[""]))  # The resources that any queue is guaranteed.
+        named = (name for each in self.queues.values() for name in (*each.guarantee, *each.limit))
+        self.models = frozenset(filter(is_model, named))
 
     def path(self, name: str) -> tuple[Queue, ...]:
         """A queue and then its ancestors. Empty if it is missing or broken."""
@@ -117,6 +119,11 @@ def is_model(resource: str) -> bool:
     return resource.startswith(f"{GPU}@")
 
 
+def counts_gpus(resource: str) -> bool:
+    """Whether a resource of quota is in `GPU_PARTS`."""
+    return resource == GPU or is_model(resource)
+
+
 @lru_cache(maxsize=1024)
 def counts_product(resource: str, product: str) -> bool:
     """Whether such a resource's model is whole words of a product's name, in any case."""
@@ -138,6 +145,6 @@ def quota_cost(requests: Resources, card_gb: float | None) -> Resources:
 
 
 def format_quota(resource: str, amount: int) -> str:
-    if resource == GPU:
+    if counts_gpus(resource):
         return f"{amount / GPU_PARTS:.3f}".rstrip("0").rstrip(".")
     return format_amount(resource, amount)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from muster.model.nodes import PRODUCT_LABEL
 from muster.model.profiles import MIB_PER_GB
 
 
@@ -32,7 +33,7 @@ def node_manifest(
             "muster.dev/gpu-slicing": "mps",
             "nvidia.com/gpu.count": str(gpus),
             "nvidia.com/gpu.memory": str(sliced_gb * MIB_PER_GB),
-            "nvidia.com/gpu.product": "Pretend",
+            PRODUCT_LABEL: "Pretend",
         }
     return {
         "apiVersion": "v1",

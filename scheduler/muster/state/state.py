@@ -71,7 +71,7 @@ class State:
         self._attempt: Attempt | None = None
         self._changes = Change.NONE
         self._quota_revision = 0
-        self._rules_changed = False  # The Queues, the PriorityClasses or the sizes of card.
+        self._rules_changed = False  # The Queues, the PriorityClasses or the kinds of card.
 
         config = framework.coordinator.config
         self._quota = QuotaLedger(config.half_life_seconds)
@@ -330,7 +330,7 @@ class State:
             self._repairs.note_room_freed(gang, old, new, now)
 
     def _put_node(self, name: str, node: Node | None, now: float) -> None:
-        old, card_sizes = self._catalog.node(name), self._quota.costs.card_sizes
+        old, kinds_of_card = self._catalog.node(name), self._quota.costs.kinds_of_card
         if node is None:
             holds = self._holds.on(name)
             self._nodes.remove_node(name)
@@ -343,7 +343,7 @@ class State:
             if cards_changed:
                 self._warn_about(node)
             self._plans.note_change(name)
-        if self._quota.costs.card_sizes != card_sizes:
+        if self._quota.costs.kinds_of_card != kinds_of_card:
             self._rules_changed = True
 
     def _put_pod_group(self, key: GangKey, group: PodGroup | None, now: float) -> None:
@@ -378,7 +378,10 @@ class State:
     def _apply_rules(self, now: float) -> None:
         """Any workload may now have another queue, priority or cost."""
         self._rules_changed = False
+        models = self._quota.tree.models
         self._quota.put_queues(self._catalog.of(Queue))
+        if self._quota.tree.models != models:
+            self._nodes.charge_all_again()
         self._read_again(list(self._records.unconfirmed.values()), now)
         self._suspended.describe_again()
         for gang in self._gangs:

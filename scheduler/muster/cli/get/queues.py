@@ -86,11 +86,16 @@ def _entry(shown: ShownQueue, depth: int, tree: QueueTree) -> QueueEntry:
     )
 
 
+def _short_name(resource: str) -> str:
+    name, at, model = resource.partition("@")
+    return _SHORT_NAMES.get(name, name) + at + model
+
+
 def _row(queue: QueueEntry, resources: set[str]) -> tuple[str, ...]:
     def cell(amounts: Mapping[str, str] | None) -> str:
         if amounts is None:
             return "?"
-        pairs = (f"{_SHORT_NAMES.get(k, k)}={v}" for k, v in amounts.items() if k in resources)
+        pairs = (f"{_short_name(k)}={v}" for k, v in amounts.items() if k in resources)
         return ",".join(pairs) or "-"
 
     return (

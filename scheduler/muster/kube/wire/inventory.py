@@ -7,6 +7,7 @@ import msgspec
 from muster.model import limits
 from muster.model.errors import InputError, quoted
 from muster.model.gpus import DEFAULT_MOST_CLIENTS, GPU, SlicedNode
+from muster.model.nodes import PRODUCT_LABEL
 from muster.model.profiles import MIB_PER_GB, ProfileName, extract_profile_name
 from muster.model.steps import SIZE_PREFIX
 from muster.model.wire import Metadata
@@ -98,16 +99,16 @@ def _from_inventory(text: str) -> SlicedNode:
 def _from_labels(labels: dict[str, str]) -> SlicedNode:
     """The labels of NVIDIA's GPU Feature Discovery, which take all cards to be alike."""
 
-    def label(name: str, pattern: str) -> str:
-        key = f"nvidia.com/gpu.{name}"
+    def label(key: str, pattern: str) -> str:
         if key not in labels:
             raise InputError(f"no agent has published its cards, and the label {key} is missing")
         if not re.fullmatch(pattern, labels[key]):
             raise InputError(f"the label {key} has the unusable value {quoted(labels[key])}")
         return labels[key]
 
-    count, memory_mib = int(label("count", "[0-9]{1,9}")), int(label("memory", "[1-9][0-9]{0,11}"))
-    model = label("product", ".+")
+    count = int(label("nvidia.com/gpu.count", "[0-9]{1,9}"))
+    memory_mib = int(label("nvidia.com/gpu.memory", "[1-9][0-9]{0,11}"))
+    model = label(PRODUCT_LABEL, ".+")
     if count > (most := limits.CARDS.most):
         raise InputError(f"the label nvidia.com/gpu.count is {count}, which is over {most}")
     return SlicedNode(tuple(GPU(model, index, memory_mib // MIB_PER_GB) for index in range(count)))

@@ -1,14 +1,14 @@
 """Decodes Queues and PodDisruptionBudgets."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from muster.model import limits
 from muster.model.catalog import DisruptionBudget
 from muster.model.errors import InputError
-from muster.model.queues import GPU_PARTS, Queue, format_quota
-from muster.model.resources import GPU, LARGEST_AMOUNT, Resources, from_milli
+from muster.model.queues import GPU_PARTS, Queue, counts_gpus, format_quota
+from muster.model.resources import LARGEST_AMOUNT, Resources, from_milli
 from muster.model.wire import Metadata, Quantities, Raw, Selector, Wire, read_milli
 
 QUEUE_API = "muster.dev/v1"
@@ -26,6 +26,7 @@ class _QueueSpec(Wire, frozen=True):
     limit: Quantities = {}
     weight: Annotated[float, msgspec.Meta(gt=0)] = 1.0
     namespaces: tuple[str, ...] = ()
+    reclaim: Literal["Guarantee", "FairShare"] = "Guarantee"
 
 
 class QueueStatus(Wire, frozen=True):
@@ -67,7 +68,15 @@ def read_queue(raw: Raw) -> Queue:
         guarantee, limit = read_quota(spec.guarantee), read_quota(spec.limit)
     except (msgspec.ValidationError, InputError) as error:
         return Queue(wire.metadata.name, problem=str(error))
-    return Queue(wire.metadata.name, spec.parent, guarantee, limit, spec.weight, spec.namespaces)
+    return Queue(
+        wire.metadata.name,
+        spec.parent,
+        guarantee,
+        limit,
+        spec.weight,
+        spec.namespaces,
+        takes_fair_share=spec.reclaim == "FairShare",
+    )
 
 
 def read_shown_queue(raw: Raw) -> ShownQueue:
@@ -85,7 +94,11 @@ def write_quota(amounts: Resources) -> dict[str, str]:
 
 def read_quota(quantities: Quantities) -> dict[str, int]:
     milli = read_milli(quantities)
-    gpus = {GPU: min(milli[GPU] * (GPU_PARTS // 1000), LARGEST_AMOUNT)} if GPU in milli else {}
+    gpus = {
+        name: min(amount * (GPU_PARTS // 1000), LARGEST_AMOUNT)
+        for name, amount in milli.items()
+        if counts_gpus(name)
+    }
     return dict.fromkeys(milli, 0) | from_milli(milli) | gpus
 
 

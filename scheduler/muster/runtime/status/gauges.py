@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily
 
 from muster.model.causes import Reason
-from muster.model.queues import GPU_MEMORY, GPU_PARTS
+from muster.model.queues import GPU_MEMORY, GPU_PARTS, counts_gpus
 from muster.model.resources import CPU, GPU, MEMORY
 from muster.runtime.status.cards import Tally
 from muster.runtime.status.overview import Overview, QueueUse
@@ -15,7 +15,7 @@ MOST_QUEUES = 100
 MOST_RESOURCES = 8  # Of one queue.
 
 _ALWAYS = (GPU, GPU_MEMORY, CPU, MEMORY)
-_PER_UNIT = {GPU: GPU_PARTS, CPU: 1000}
+_PER_UNIT = {CPU: 1000}
 
 
 def gauges(overview: Overview) -> Iterator[GaugeMetricFamily]:
@@ -75,7 +75,8 @@ def _of_queues(overview: Overview) -> Iterator[GaugeMetricFamily]:
         waiting.add_metric([queue.name], queue.waiting)
         longest.add_metric([queue.name], max(overview.at - (queue.waiting_since or overview.at), 0))
         for resource in resources_of(queue):
-            labels, unit = [queue.name, resource], _PER_UNIT.get(resource, 1)
+            labels = [queue.name, resource]
+            unit = GPU_PARTS if counts_gpus(resource) else _PER_UNIT.get(resource, 1)
             used.add_metric(labels, queue.used.get(resource, 0) / unit)
             for bound, amounts in ((guarantee, queue.guarantee), (limit, queue.limit)):
                 if resource in amounts:

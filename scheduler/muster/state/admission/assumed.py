@@ -186,9 +186,9 @@ class AssumedUsages:
             holds = self._holds.of(key, HoldKind.PLACEHOLDER, HoldKind.REPLACEMENT)
             placed += (hold.pod for hold in holds)
         expecting = self._quota.now < usage.until
-        usage.uncharged = excess(unit.resources, least(_requests(placed)))
+        usage.uncharged = excess(unit.resources, least(_requests(placed), placed))
         if not expecting:
-            absent = excess(usage.uncharged, least(_requests(unplaced)))
+            absent = excess(usage.uncharged, least(_requests(unplaced), unplaced))
             usage.uncharged = excess(usage.uncharged, absent)
         whole = total([unit.footprint.usage, unit.spot_usage])
         usage.created = _share(whole, _requests(pods))

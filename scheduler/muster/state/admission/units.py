@@ -78,7 +78,7 @@ def of_job(
     chosen = class_named(template.priority_class, classes)
     quorum = min(pod.settings.min_member or count, count)
     cost, usage = (
-        costs.least(pod.requests),
+        costs.least_for([pod]),
         usage_of(pod.shape.kubernetes_requests, template.limits),
     )
     scopes = dict(template.scopes) | ({PRIORITY_SCOPE: chosen.key} if chosen else {})

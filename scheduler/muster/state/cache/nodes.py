@@ -1,11 +1,12 @@
 """Owns the nodes, and what takes room on each. A pod or a hold is on at most one node."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from muster.framework import Catalog, Change, Hold, HoldKind, NodeRow, Snapshot
 from muster.framework.rows import NodeTable
-from muster.model.nodes import Node
+from muster.model.nodes import PRODUCT_LABEL, Node
 from muster.model.pods import Pod
 from muster.model.resources import excess
 from muster.state.change_log import ChangeLog
@@ -85,11 +86,12 @@ class NodeCache:
             if old:
                 self._usage.count_node(old.node, -1)
             self._usage.count_node(node, 1)
-            for each in occupants:  # What a GPU pod costs depends on its node's cards.
-                self._usage.uncharge(each.pod)
-                self._usage.charge(each.pod, node.name, node, reserved=each.reserved)
+            self._charge_again(occupants)  # What a GPU pod costs depends on its node's cards.
         self._changes |= change
         return change
+
+    def charge_all_again(self) -> None:
+        self._charge_again(self._occupants.values())
 
     def remove_node(self, name: str) -> None:
         if name in self._table.index:
@@ -128,6 +130,14 @@ class NodeCache:
             self._remove(occupant)
             self._note_freed(occupant.node)
 
+    def _charge_again(self, occupants: Iterable[_Occupant]) -> None:
+        for each in occupants:
+            row = self.row(each.node)
+            self._usage.uncharge(each.pod)
+            self._usage.charge(
+                each.pod, each.node, row.node if row else None, reserved=each.reserved
+            )
+
     def _note_freed(self, node_name: str) -> None:
         self._changes |= Change.POD_RELEASED
         if node_name in self._table.index:
@@ -162,4 +172,6 @@ def _difference(old: Node, new: Node) -> Change:
         change |= Change.NODE_TAINTS
     if (old.allocatable, old.cards, old.card_sizes) != (new.allocatable, new.cards, new.card_sizes):
         change |= Change.NODE_CAPACITY
+    if old.labels.get(PRODUCT_LABEL) != new.labels.get(PRODUCT_LABEL):
+        change |= Change.NODE_CAPACITY  # Its GPUs are now another model's.
     return change

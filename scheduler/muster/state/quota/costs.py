@@ -1,70 +1,103 @@
-"""What pods cost in quota, which for GPUs depends on the cards that they get."""
+"""The least and the most that pods can cost in quota, before their cards are known."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from muster.model.constraints import Shape
-from muster.model.gpus import takes_cards
-from muster.model.nodes import Node
+from muster.model.costs import cost_on, shape_cost, with_models
+from muster.model.nodes import PRODUCT_LABEL, Node
 from muster.model.pods import Pod
 from muster.model.profiles import memory_of, requested_profiles
-from muster.model.queues import GPU_MEMORY, GPU_PARTS, quota_cost
-from muster.model.resources import GPU, Resources, largest, times, total
+from muster.model.queues import counts_product, quota_cost
+from muster.model.resources import GPU, Resources, add_to, largest, times, total
 
 
-def capacity_of(node: Node) -> Resources:
-    cards = len(node.cards.gpus) if node.cards else node.allocatable.get(GPU, 0)
-    plain = {name: amount for name, amount in node.allocatable.items() if not takes_cards(name)}
-    memory = sum(node.card_sizes) if node.cards else cards * sum(node.card_sizes)
-    return plain | {GPU: cards * GPU_PARTS, GPU_MEMORY: memory}
+class _Product(NamedTuple):
+    label: str | None  # What a selector sees.
+    name: str
 
 
 class Costs:
-    """Knows the sizes of card in the cluster, which bound the cost of a pod that has no node."""
+    """Knows the kinds of card in the cluster, which bound the cost of a pod that has no node."""
 
     def __init__(self) -> None:
         self._sliced: Counter[int] = Counter()
         self._all: Counter[int] = Counter()
+        self._products: Counter[_Product] = Counter()
+        self._models: tuple[str, ...] = ()
 
     @property
-    def card_sizes(self) -> tuple[frozenset[int], frozenset[int]]:
-        """All that the least and the most costs depend on."""
-        return frozenset(self._sliced), frozenset(self._all)
+    def kinds_of_card(self) -> object:
+        """All that the least and the most costs depend on, of the nodes."""
+        products = frozenset(self._products if self._models else ())
+        return frozenset(self._sliced), frozenset(self._all), products
+
+    def name_models(self, models: frozenset[str]) -> None:
+        """A cost has only the models that some Queue names."""
+        self._models = tuple(sorted(models))
 
     def count(self, node: Node, sign: int) -> None:
         sizes = set(node.card_sizes or ([0] if node.allocatable.get(GPU) else []))
         for tally in (self._all, self._sliced) if node.cards else (self._all,):
             tally.update(dict.fromkeys(sizes, sign))
             tally += Counter()  # Drops the sizes that are gone.
+        if sizes:
+            add_to(
+                self._products, {_Product(node.labels.get(PRODUCT_LABEL), node.product): 1}, sign
+            )
 
     def on(self, pod: Pod, node: Node | None) -> Resources:
         if node is None:  # A missing node may come back, so its pods must not count for nothing.
             return self.most(pod.requests)
-        sizes: Sequence[int] = node.card_sizes
-        if pod.cards and node.cards:
-            sizes = [gpu.memory_gb for each in pod.cards if (gpu := node.cards.card(each))] or sizes
-        return _cost(pod.shape, sum(sizes) / len(sizes) if sizes else None)
+        return cost_on(pod, node, self._models)
 
-    def least(self, requests: Resources) -> Resources:
-        return quota_cost(requests, self._cheapest(requests))
+    def least(self, requests: Resources, pods: Sequence[Pod] = ()) -> Resources:
+        """`pods` are those that make the requests, if they are known."""
+        shapes = {pod.shape for pod in pods} or {Shape(())} if self._models else set()
+        return with_models(quota_cost(requests, self._cheapest(requests)), self._certain(shapes))
 
     def least_for(self, pods: Sequence[Pod]) -> Resources:
         if pods and all(pod.shape is pods[0].shape for pod in pods):
-            return times(_cost(pods[0].shape, self._cheapest(pods[0].requests)), len(pods))
-        return total(self.least(pod.requests) for pod in pods)
+            cost = shape_cost(pods[0].shape, self._cheapest(pods[0].requests))
+            return times(with_models(cost, self._certain([pods[0].shape])), len(pods))
+        return total(self.least(pod.requests, [pod]) for pod in pods)
 
     def most(self, requests: Resources) -> Resources:
         if GPU in requests:
-            return quota_cost(requests, max(self._all, default=None))
-        memory = memory_of(requested_profiles(requests))
-        smallest = min((size for size in self._sliced if size >= memory), default=None)
-        return largest([quota_cost(requests, smallest), self.least(requests)])
+            cost = quota_cost(requests, max(self._all, default=None))
+        else:
+            memory = memory_of(requested_profiles(requests))
+            smallest = min((size for size in self._sliced if size >= memory), default=None)
+            cost = largest([quota_cost(requests, smallest), self.least(requests)])
+        return with_models(cost, self._models)
 
     def _cheapest(self, requests: Resources) -> int | None:
         return min(self._all, default=None) if GPU in requests else max(self._sliced, default=None)
 
+    def _certain(self, shapes: Iterable[Shape]) -> list[str]:
+        """The models that pods of these shapes draw on, whichever nodes they get."""
+        if not self._models:
+            return []
+        known = frozenset(self._products)
+        names = {name for shape in shapes for name in _selectable(shape, known)}
+        return [m for m in self._models if names and all(counts_product(m, name) for name in names)]
 
-@lru_cache(maxsize=4096)
-def _cost(shape: Shape, card_gb: float | None) -> Resources:
-    return quota_cost(dict(shape.requests), card_gb)
+
+@lru_cache(maxsize=1024)
+def _selectable(shape: Shape, known: frozenset[_Product]) -> frozenset[str]:
+    """The products that a pod's rules on the label allow, even those that no node has yet."""
+    names: set[str] = set()
+    terms = [term.match_expressions for term in shape.required_nodes or () if term.can_match]
+    for term in terms or [()]:
+        rules = [
+            each for each in shape.node_selector.requirements + term if each.key == PRODUCT_LABEL
+        ]
+        listed = (_Product(v, v) for each in rules if each.operator == "In" for v in each.values)
+        names.update(
+            product.name
+            for product in (*known, *listed)
+            if all(each.accepts(product.label) for each in rules)
+        )
+    return frozenset(names)

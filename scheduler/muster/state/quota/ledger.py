@@ -8,12 +8,13 @@ from collections.abc import Iterable, Mapping
 
 from muster.framework import Accounts, Hold, Tenant
 from muster.framework.accounts import Charge, Credit
+from muster.model.costs import capacity_of
 from muster.model.nodes import Node
 from muster.model.pods import Pod
-from muster.model.queues import Queue, QueueTree
+from muster.model.queues import Queue, QueueTree, is_model
 from muster.model.resources import add_to
 from muster.state.change_log import ChangeLog
-from muster.state.quota.costs import Costs, capacity_of
+from muster.state.quota.costs import Costs
 
 # A past use below this much of a unit is forgotten.
 _NEGLIGIBLE = 1e-3
@@ -34,6 +35,7 @@ class QuotaLedger(Accounts):
 
     def put_queues(self, queues: Mapping[str, Queue]) -> None:
         self.tree = QueueTree(queues)
+        self.costs.name_models(self.tree.models)
         self._totals.clear()
         self.epoch += 1
 
@@ -82,7 +84,9 @@ class QuotaLedger(Accounts):
                 if idle and max(account.past.values(), default=0) < _NEGLIGIBLE:
                     del accounts[namespace]
                 elif namespace is not None:
-                    history[Tenant(queue, namespace)] = dict(account.past)
+                    history[Tenant(queue, namespace)] = {
+                        k: v for k, v in account.past.items() if not is_model(k)
+                    }
         return history
 
     def recall(self, history: Mapping[Tenant, Mapping[str, float]], at: float) -> None:

@@ -86,7 +86,9 @@ class Quota(Plugin):
 
 
 def _could_free(unit: QueueUnit, ceiling: Ceiling, accounts: Accounts) -> bool:
-    if accounts.entitled(unit.tenant, unit.resources, unit.credits):
+    if not ceiling.is_limit:
+        return False  # It counts only protected work, which is never evicted.
+    if accounts.may_reclaim(unit.tenant, unit.resources, unit.credits, below=ceiling.queue):
         return True
     if not accounts.has_priority_below(unit.tenant, unit.priority):
         return False

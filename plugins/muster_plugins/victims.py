@@ -1,10 +1,13 @@
-"""Whom to evict: the lowest priority; then the newest spot members, or the smallest gangs."""
+"""Whom to evict: the lowest priority; then the newest spot members, or the smallest gangs.
+
+Of equal victims, the one with the shorter grace period goes, and then the younger.
+"""
 
 from muster.framework import Accounts, Framework, Plugin, Price, Victim
 from muster.model.resources import PODS, total
 
-# Small enough only to break ties, in favour of evicting what has run the shortest.
-_WEIGHT_OF_AGE = 1e-6
+# Each is small enough only to break the ties that the one before it leaves.
+_FIRST_TIE, _SECOND_TIE = 1e-5, 1e-9
 
 
 class Victims(Plugin):
@@ -17,7 +20,11 @@ def _price(victim: Victim, accounts: Accounts) -> Price:
     shares = (amount / capacity[k] for k, amount in cost.items() if capacity.get(k) and k != PODS)
     size = max(shares, default=0.0) + 1e-9 * len(victim.charges)
     age = max(accounts.now - victim.started_at, 0)
+    grace = max(charge.pod.grace_seconds for charge in victim.charges)
+    slowness = grace / (grace + 600)
     if victim.spot:
         newest = max(charge.pod.created for charge in victim.charges)
-        return Price((victim.priority,), 1 + _WEIGHT_OF_AGE * (accounts.now - newest))
-    return Price((victim.priority,), size * (1 + age / (age + 3600) * _WEIGHT_OF_AGE))
+        return Price((victim.priority,), 1 + _FIRST_TIE * (accounts.now - newest + slowness))
+    return Price(
+        (victim.priority,), size * (1 + _FIRST_TIE * slowness + _SECOND_TIE * age / (age + 3600))
+    )

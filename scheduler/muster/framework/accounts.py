@@ -1,15 +1,16 @@
 """The questions that the quota ledger answers, for the state, actions and plugins alike."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from muster.model.causes import Cause, Reason
+from muster.model.guarantees import Claim, Level, Levels, contested, counts_gpus, is_within
 from muster.model.pods import Pod
-from muster.model.queues import QueueTree, format_quota
-from muster.model.resources import PODS, Resources, total
+from muster.model.queues import QueueTree, format_quota, is_model
+from muster.model.resources import GPU, PODS, Resources, total
 
 _GRAIN_SECONDS = 0.1  # Of past use.
 
@@ -25,8 +26,14 @@ class Charge(NamedTuple):
     cost: Resources  # In the units of quota.
 
 
-# Costs to leave out of a queue's usage, or with a sign of -1, to add to it.
-Credit: TypeAlias = tuple[str, Resources, int]
+class Credit(NamedTuple):
+    """A cost to leave out of a queue's usage, or with a sign of -1, to add to it."""
+
+    queue: str
+    cost: Resources
+    sign: int
+    held: bool = False  # It is of a waiting gang, so it is no part of the running use.
+    protected: bool = False  # It counts toward the bound on protected work.
 
 
 class Ceiling(Struct, frozen=True):
@@ -37,9 +44,10 @@ class Ceiling(Struct, frozen=True):
     bound: int
     used: int
     is_limit: bool = True
+    spares_gpu_pods: bool = False  # Their queue's GPU guarantee covers this resource.
 
     def excess(self, cost: Resources) -> int:
-        asked = cost.get(self.resource, 0)
+        asked = 0 if self.spares_gpu_pods and cost.get(GPU) else cost.get(self.resource, 0)
         return max(self.used + asked - self.bound, 0) if asked else 0
 
     def cause(self, cost: Resources) -> Cause:
@@ -53,18 +61,20 @@ class Ceiling(Struct, frozen=True):
             f"{kind} of {bound}."
         )
         if not self.is_limit:
-            message += " Pods that are not preemptible cannot borrow."
+            message += " Pods that are not preemptible cannot borrow. Only they are counted."
         return Cause(Reason.WAITING_FOR_QUOTA, message, f"{self.queue} {self.resource} {kind}")
 
 
 class _Account:
-    __slots__ = ("at", "past", "reserved", "used")
+    __slots__ = ("at", "past", "protected", "reserved", "running", "used")
 
     def __init__(self) -> None:
         self.used: dict[str, int] = {}
         # A reservation counts toward quota, but toward no share: the team has had nothing
         # from it, and two teams would otherwise take it from each other in turn.
         self.reserved: dict[str, int] = {}
+        self.running: dict[str, int] = {}  # Bound or being bound, and not terminating.
+        self.protected: dict[str, int] = {}  # The part of that which is not preemptible.
         self.past: dict[str, float] = {}  # An average of `used` in which old use fades.
         self.at = 0.0
 
@@ -75,11 +85,12 @@ class Accounts:
     def __init__(self, half_life_seconds: float) -> None:
         self.now = 0.0
         self.tree = QueueTree({})
+        self.levels = Levels(self.tree)
         self.capacity: dict[str, int] = {}  # Of the whole cluster, in the units of quota.
         self._half_life_seconds = half_life_seconds
         self._accounts: dict[str, dict[str | None, _Account]] = defaultdict(dict)
         self._charges: dict[str, dict[str, Charge]] = defaultdict(dict)
-        self._totals: dict[str, Resources] = {}  # Good until a charge or the tree changes.
+        self._totals: dict[str | Level, Resources] = {}  # Good until a charge or the tree changes.
         self._priorities: dict[str, dict[int, int]] = defaultdict(dict)
 
     def used(self, queue: str, credits: Iterable[Credit] = ()) -> Resources:
@@ -88,11 +99,14 @@ class Accounts:
         if queue not in self._totals:
             parts = (part for each in self._direct(names) for part in (each.used, each.reserved))
             self._totals[queue] = total(parts)
-        used = dict(self._totals[queue])
-        for name, cost, sign in credits:
-            for resource, amount in cost.items() if name in names else ():
-                used[resource] = used.get(resource, 0) - sign * amount
-        return used
+        return _credited(self._totals[queue], [each for each in credits if each[0] in names])
+
+    def running(self, level: Level, credits: Iterable[Credit] = ()) -> Resources:
+        """The use that counts toward a guarantee: no terminating pods, no waiting gang's holds."""
+        if level not in self._totals:
+            self._totals[level] = total(each.running for each in self._direct(level.queues))
+        own = [each for each in credits if each.queue in level.queues and not each.held]
+        return _credited(self._totals[level], own)
 
     def dominant_share(self, queues: Iterable[str], namespace: str | None = None) -> float:
         """The most of any resource that these queues' own pods take, now and lately: 0 to 1."""
@@ -115,13 +129,7 @@ class Accounts:
         for each in path:
             used = self.used(each.key, credits) if each.limit else {}
             ceilings += [Ceiling(each.key, k, v, used.get(k, 0)) for k, v in each.limit.items()]
-        for resource in () if may_borrow else sorted(self.tree.guaranteed):
-            promised = (each.key for each in path if resource in self.tree.guarantee(each.key))
-            owner = next(promised, queue)
-            bound = self.tree.guarantee(owner).get(resource, 0)
-            in_use = self.used(owner, credits).get(resource, 0)
-            ceilings.append(Ceiling(owner, resource, bound, in_use, is_limit=False))
-        return ceilings
+        return ceilings if may_borrow else [*ceilings, *self._bounds_on_protected(queue, credits)]
 
     def exceeded(
         self,
@@ -135,18 +143,82 @@ class Accounts:
         ceilings = self.ceilings(queue, may_borrow=may_borrow, credits=credits)
         return [each for each in ceilings if each.excess(cost)]
 
-    def entitled(self, queue: str, cost: Resources, credits: Iterable[Credit] = ()) -> bool:
-        """Whether a cost draws on a queue's guarantee, and on top of its usage stays within it."""
-        promised = {k: v for k, v in self.tree.guarantee(queue).items() if v and cost.get(k)}
-        used = self.used(queue, credits) if promised else {}
-        return bool(promised) and all(used.get(k, 0) + cost[k] <= v for k, v in promised.items())
+    def beyond(self, level: Level, cost: Resources, credits: Iterable[Credit] = ()) -> Resources:
+        """By how much a cost would pass each of a level's guarantees that it draws on."""
+        return level.beyond(self.running(level, credits), cost) if level.guarantee else {}
 
-    def has_priority_below(self, queue: str, priority: int) -> bool:
+    def costs_by_model(self, queue: str, cost: Resources) -> dict[str, Resources]:
+        """A cost as it is on each model that a queue is guaranteed, and under "" elsewhere."""
+        stated = self.levels.of(queue)[-1].guarantee
+        models = list(filter(is_model, stated)) if cost.get(GPU) else []
+        if not cost.keys().isdisjoint(models):
+            return {"": cost}  # Its pods select the model themselves.
+        return {"": cost} | {model: {**cost, model: cost[GPU]} for model in models}
+
+    def is_within(
+        self, level: Level, queue: str, cost: Resources, credits: Sequence[Credit] = ()
+    ) -> bool:
+        """Whether a cost in a queue is within the guarantee of one of its levels, on some node."""
+        costs = self.costs_by_model(queue, cost).values() if level.guarantee else ()
+        return any(is_within(self.beyond(level, each, credits)) for each in costs)
+
+    def entitled(self, queue: str, cost: Resources, credits: Sequence[Credit] = ()) -> bool:
+        """Whether a cost draws on a queue's guarantee, and on top of its use stays within it."""
+        return self.is_within(self.levels.whole(queue), queue, cost, credits)
+
+    def claims_by_guarantee(self, queue: str, levels: Container[Level]) -> dict[str, Claim]:
+        """By queue, for a gang that is within the guarantee of these levels of its own queue."""
+        return {other: claim for other, claim in self._partings(queue) if claim.taker in levels}
+
+    def claims_by_fair_share(
+        self, queue: str, cost: Resources, credits: Sequence[Credit] = ()
+    ) -> Iterator[tuple[str, Claim]]:
+        """The queues that would still have more for their weight, once a gang had started."""
+        resource = contested(cost)
+        asks = cost.get(resource) and self.levels.takes_fair_share(queue)
+        for other, claim in self._partings(queue) if asks else ():
+            taker, giver = claim.taker, claim.givers[-1]
+            share = self.running(taker, credits).get(resource, 0) + cost[resource]
+            floor = share * giver.weight / taker.weight
+            if self.running(giver, credits).get(resource, 0) > floor:
+                yield other, Claim(taker, claim.givers, floor)
+
+    def may_reclaim(
+        self, queue: str, cost: Resources, credits: Sequence[Credit] = (), *, below: str = ""
+    ) -> bool:
+        """Whether a gang has a right to others' borrowed work, anywhere or `below` one ancestor."""
+        levels = self.levels.of(queue)
+        if below:
+            levels = levels[: levels.index(self.levels.whole(below))]
+        if any(self.is_within(level, queue, cost, credits) for level in levels):
+            return True
+        fair = self.claims_by_fair_share(queue, cost, credits)
+        return self.levels.any_takes_fair_share and any(c.taker in levels for _, c in fair)
+
+    def has_priority_below(self, queue: str, priority: float) -> bool:
         return any(each < priority for each in self._priorities.get(queue, ()))
 
     def charges(self, queue: str) -> Mapping[str, Charge]:
         """The queue's own bound pods and holds, by UID."""
         return self._charges.get(queue, {})
+
+    def _partings(self, queue: str) -> Iterator[tuple[str, Claim]]:
+        others = (other for other, charges in self._charges.items() if charges and other != queue)
+        return ((other, self.levels.parting(queue, other)) for other in others)
+
+    def _bounds_on_protected(self, queue: str, credits: Sequence[Credit]) -> Iterator[Ceiling]:
+        tree = self.tree
+        path = [each.key for each in tree.path(queue)]
+        with_gpus = [name for name in path if any(map(counts_gpus, tree.guarantee(name)))]
+        for resource in sorted(tree.guaranteed):
+            stated = [name for name in path if resource in tree.guarantee(name)]
+            owner = stated[0] if stated else queue
+            names = tree.subtree(owner)
+            protected = total(each.protected for each in self._direct(names))
+            used = _credited(protected, [c for c in credits if c.protected and c.queue in names])
+            bound = tree.guarantee(owner).get(resource, 0)
+            covered = len(with_gpus) > len(stated)  # The nearest GPU guarantee does not state it.
+            yield Ceiling(owner, resource, bound, used.get(resource, 0), False, covered)
 
     def _accounts_of(self, queue: str, namespace: str) -> tuple[_Account, _Account]:
         """The account of a whole queue, and that of one namespace in it, both brought up to now."""
@@ -169,3 +241,11 @@ class Accounts:
 
     def _fading(self, seconds: float) -> float:
         return float(0.5 ** (seconds / self._half_life_seconds))
+
+
+def _credited(amounts: Resources, credits: Sequence[Credit]) -> Resources:
+    result = dict(amounts)
+    for _, cost, sign, *_ in credits:
+        for resource, amount in cost.items():
+            result[resource] = result.get(resource, 0) - sign * amount
+    return result

@@ -97,6 +97,11 @@ class QueueUnit(Struct, frozen=True):
     def key(self) -> str:
         return f"{self.kind}/{self.namespace}/{self.name}"
 
+    def as_used(self, cost: Resources | None = None) -> Credit:
+        """Counts its quorum, or a part of that, as in use for the units that come after it."""
+        cost = self.resources if cost is None else cost
+        return Credit(self.tenant, cost, -1, protected=not self.preemptible)
+
     def spot_unit(self) -> "QueueUnit":
         """Its members above the quorum, as a unit that comes on top of the quorum."""
         return structs.replace(
@@ -104,7 +109,7 @@ class QueueUnit(Struct, frozen=True):
             resources=self.spot_resources,
             spot_resources={},
             may_evict=False,
-            credits=(*self.credits, (self.tenant, self.resources, -1)),
+            credits=(*self.credits, self.as_used()),
             footprint=Footprint(self.spot_usage, self.footprint.scopes),
             spot_usage={},
             assumed=(*self.assumed, self.footprint),

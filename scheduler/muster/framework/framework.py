@@ -152,7 +152,8 @@ class Framework(Hooks):
     def price(self, victim: Victim) -> Price:
         """Pods that are leaving anyway are the cheapest, and spot members come next."""
         if victim.leaving:
-            return Price((0,), 0.0)
+            ends = (each.pod.deleted_at or 0.0 for each in victim.charges)
+            return Price((0,), max(max(ends) - self.context.now, 0.0))
         tier: tuple[float, ...] = (1 if victim.spot else 2,)
         amount = 0.0
         for name, fn in self._victim_price_fns:

@@ -1,6 +1,6 @@
 """Running work, in the pieces in which it can be evicted."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -10,7 +10,7 @@ from muster.model.gangs import GangKey
 
 
 class Victim(Struct, frozen=True, eq=False):
-    """One member above a gang's quorum, or a whole gang. So no gang is left below its quorum."""
+    """One member above a gang's quorum, or a whole gang with all the gangs that depend on it."""
 
     gang: GangKey
     charges: tuple[Charge, ...]
@@ -20,6 +20,9 @@ class Victim(Struct, frozen=True, eq=False):
     spot: bool = False
     leaving: bool = False  # It is on its way out already, so it only has to be waited for.
     budgets: Mapping[str, tuple[str, ...]] = {}  # By UID, the PodDisruptionBudgets of its pods.
+    spare: frozenset[str] = frozenset()  # Of a whole gang: the UIDs of those above its quorum.
+    # Of a spot member: for each group of the quorum that it is in, how many members can go.
+    surplus: Mapping[Hashable, int] = {}
 
 
 class Price(NamedTuple):

@@ -110,11 +110,16 @@ class Quorum(Struct, frozen=True):
         needed = sorted(chosen.values(), key=lambda pod: pod.uid not in self.leaders)
         return needed, [pod for pod in pods if pod.uid not in chosen]
 
-    def spare(self, counts: Tally, pods: Iterable[Pod]) -> Iterator[Pod]:
-        """The first of these counted pods that can all go. The others go only together."""
+    def surplus(self, counts: Tally) -> Counter[Path]:
+        """How many of its counted pods each group can lose."""
         surplus = Counter(counts)
         surplus.subtract(dict(self.root.minimums(counts)))
         surplus[()] = min(surplus[()], counts[()] - 1)  # The last member is the whole gang.
+        return surplus
+
+    def spare(self, surplus: Tally, pods: Iterable[Pod]) -> Iterator[Pod]:
+        """The first of these counted pods that can all go. The others go only together."""
+        surplus = Counter(surplus)
         for pod in pods:
             groups = tally([self.path(pod)])
             if all(surplus[path] > 0 for path in groups):

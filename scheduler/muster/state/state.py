@@ -229,7 +229,9 @@ class State:
         self._enter(now)
         if group := self._waiting.admit_next(now):
             keys = {gang.key for gang in group.gangs}
-            occupancy = Occupants(self._pods, self._catalog, self._quota, self._gangs, keys)
+            occupancy = Occupants(
+                self._pods, self._catalog, self._quota, self._gangs, self._groups, keys
+            )
             preparing = tuple(c for plan in self._plans.preparing for c in plan.unbound.values())
             snapshot = self._nodes.snapshot(self._catalog)
             self._attempt = self._attempts.open(group, snapshot, occupancy, preparing)
@@ -431,8 +433,8 @@ class State:
         if self._pipeline.has_refused:
             self._assumed.recount()
         changes, self._changes = self._changes | self._nodes.take_changes(), Change.NONE
-        if self._quota.freed.revision != self._quota_revision:
-            self._quota_revision = self._quota.freed.revision
+        if self._quota.revision != self._quota_revision:
+            self._quota_revision = self._quota.revision
             changes |= Change.POD_RELEASED
         if changes:
             self._queue.wake(changes)

@@ -23,7 +23,6 @@ from muster.framework import (
     Plan,
     Refusal,
     SchedulingContext,
-    Scope,
     Snapshot,
     parse_arguments,
 )
@@ -142,8 +141,7 @@ class Allocate(Action):
     def _search(
         self, framework: Framework, problem: PlacementProblem, start: Layout
     ) -> Resumable[Layout | Failure]:
-        greedy_is_optimal = len(problem.pod_sets) == 1 and problem.scope <= Scope.ROW
-        if greedy_is_optimal or not problem.meets_quorum(problem.sizes):
+        if problem.greedy_is_optimal or not problem.meets_quorum(problem.sizes):
             return Failure.NO_ROOM
         with framework.stopwatch.stage("search"):
             if (quorum := problem.easiest_quorum()) != problem.sizes:

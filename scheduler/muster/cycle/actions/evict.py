@@ -1,15 +1,21 @@
-"""The actions `preempt` and `reclaim`, which evict only what lets the whole quorum start."""
+"""The actions `preempt` and `reclaim`, which evict only what lets the whole quorum start.
+
+Each allows its own kind of victim, on its own terms. They share one search, so the later of the
+two in a cycle may take victims of both kinds.
+"""
 
 import math
-from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
 
-import numpy as np
+from msgspec import structs
 
 from muster.cycle.explain.refusal import wake_hints
 from muster.cycle.placement.placeholders import place_placeholders
 from muster.cycle.placement.problem import PlacementProblem
-from muster.cycle.victims.allowances import Claim, EvictionAllowance, QuotaDebt, claims_for
+from muster.cycle.victims.allowances import EvictionAllowance
+from muster.cycle.victims.rights import Way, Ways
 from muster.cycle.victims.search import Eviction, VictimSearch
 from muster.cycle.work import Resumable
 from muster.framework import (
@@ -23,13 +29,10 @@ from muster.framework import (
     Reason,
     Refusal,
     SchedulingContext,
-    Snapshot,
     parse_arguments,
 )
 from muster.framework.victims import Victim
 from muster.model.durations import parse_duration
-from muster.model.queues import quota_cost
-from muster.model.resources import excess, total
 
 # A failed search is not repeated for this long for each victim that it had to look at, which keeps
 # such searches to about a tenth of the scheduler's time.
@@ -39,70 +42,69 @@ _NEW_VICTIMS = Change.POD_RELEASED | Change.POD_CHANGED | Change.QUOTA
 
 class _PreemptOptions(Options, frozen=True):
     min_run_time: str = "0s"
+    max_grace_period: str | None = None
 
 
 class _ReclaimOptions(_PreemptOptions, frozen=True):
     notice: str = "5m"
 
 
+class _Terms(NamedTuple):
+    """One action's arguments, in seconds."""
+
+    min_run: float = 0.0
+    max_grace: float = math.inf
+    notice: float = math.inf  # Once a gang has waited this long, no victim is spared for now.
+
+    @classmethod
+    def of(cls, options: _PreemptOptions) -> "_Terms":
+        cap = options.max_grace_period
+        return cls(
+            parse_duration(options.min_run_time), math.inf if cap is None else parse_duration(cap)
+        )
+
+
 class Preempt(Action):
     """Within a queue, a higher priority takes the place of a lower one."""
 
     def on_action_init(self, arguments: Arguments) -> None:
-        self._min_run_seconds = parse_duration(
-            parse_arguments(arguments, _PreemptOptions).min_run_time
-        )
+        self._terms = _Terms.of(parse_arguments(arguments, _PreemptOptions))
 
     def execute(self, framework: Framework, context: SchedulingContext) -> Iterator[None]:
-        queues = {demand.queue for demand in context.demands}
-        priority = min(demand.priority for demand in context.demands)
-        outranks = any(context.accounts.has_priority_below(queue, priority) for queue in queues)
+        demands, terms = context.demands, framework.action_state
+        priority = min(demand.priority for demand in demands)
+        outranks = any(context.accounts.has_priority_below(d.queue, priority) for d in demands)
         # After a restart, a nominated gang takes up its wait for the victims that it had.
-        resumes = any(pod.nominated for demand in context.demands for pod in demand.pods)
+        resumes = any(pod.nominated for demand in demands for pod in demand.pods)
         if (outranks or resumes) and may_evict(context):
-            running = context.occupancy.victims(queues if len(queues) == 1 else ())
-            victims = [each for each in running if each.leaving or each.priority < priority]
+            terms[Preempt.__name__] = self._terms
+            ways = _ways(framework)
+            mixed = ways.by_guarantee(), ways.by_replacing(), ways.by_fair_share()
+            others = mixed if Reclaim.__name__ in terms else ()
             with framework.stopwatch.stage("preempt"):
-                yield from evict(
-                    framework,
-                    context,
-                    victims,
-                    most_extra=len(context.demands[0].pods),
-                    min_run_seconds=self._min_run_seconds,
-                )
+                tried = chain(*others[:1], [ways.within_queue()], *others[1:])
+                yield from _evict(framework, tried, "work of a lower priority")
 
 
 class Reclaim(Action):
-    """A queue takes back, up to its guarantee, what others have borrowed."""
+    """A queue takes back, up to its guarantee or its fair share, what others have borrowed."""
 
     def on_action_init(self, arguments: Arguments) -> None:
         options = parse_arguments(arguments, _ReclaimOptions)
-        self._min_run_seconds = parse_duration(options.min_run_time)
-        self._notice_seconds = parse_duration(options.notice)
+        self._terms = _Terms.of(options)._replace(notice=parse_duration(options.notice))
 
     def execute(self, framework: Framework, context: SchedulingContext) -> Iterator[None]:
-        accounts, first = context.accounts, context.demands[0]
-        if not accounts.tree.guaranteed or any(d.queue != first.queue for d in context.demands):
+        levels, queue = context.accounts.levels, context.demands[0].queue
+        if not (levels.takes_fair_share(queue) or levels.of(queue)[-1].guarantee):
             return
-        cost = total(demand.cost for demand in context.demands)
-        claims = claims_for(accounts, first, cost)
-        if claims and may_evict(context):
-
-            def exceeds_guarantee(extra: int) -> bool:
-                growth = 1 + extra / max(first.needed, 1)
-                more = {name: math.ceil(amount * growth) for name, amount in cost.items()}
-                return claims_for(accounts, first, more) != claims
-
+        framework.action_state[Reclaim.__name__] = self._terms
+        ways = _ways(framework)
+        tried = [*ways.by_guarantee(), *ways.by_replacing(), *ways.by_fair_share()]
+        if tried and may_evict(context):
             with framework.stopwatch.stage("reclaim"):
-                yield from evict(
-                    framework,
-                    context,
-                    context.occupancy.victims(claims),
-                    claims=claims,
-                    most_extra=bisect_left(range(1, len(first.pods)), True, key=exceeds_guarantee),
-                    min_run_seconds=self._min_run_seconds,
-                    lapse=context.waiting_since + self._notice_seconds,
-                )
+                yield from _evict(framework, tried, "work on borrowed quota")
+        # Quota that comes free in the gang's own queue may bring it within its guarantee.
+        context.amend(wake_on=Change.POD_RELEASED)
 
 
 def may_evict(context: SchedulingContext) -> bool:
@@ -119,47 +121,94 @@ def may_evict(context: SchedulingContext) -> bool:
     return context.now >= context.evict_after
 
 
-def evict(
-    framework: Framework,
-    context: SchedulingContext,
-    victims: list[Victim],
-    *,
-    claims: dict[str, Claim] | None = None,
-    most_extra: int = 0,
-    min_run_seconds: float = 0.0,
-    lapse: float = math.inf,
-) -> Resumable[None]:
-    """Plan the gang in the place of some of these victims. Their protections end at `lapse`.
+def evict_overstayers(framework: Framework, victims: list[Victim]) -> Resumable[None]:
+    """Backfilled pods that have overrun may go whatever their queue or their priority."""
+    context = framework.context
+    way = _ways(framework).within_queue()._replace(most_extra=0)
+    allowance = EvictionAllowance(context.accounts, context.occupancy.disruptions_allowed())
+    if plan := (yield from _search(framework, victims, allowance, way)):
+        context.outcome = plan
+    else:
+        yield from _give_up(framework, len(victims))
 
-    Up to `most_extra` members above the quorum get places too, if all members are alike.
-    """
-    protects, now = context.now < lapse, context.now
-    evictable_at = {each: each.started_at + min_run_seconds for each in victims if not each.leaving}
-    young = {each for each, at in evictable_at.items() if protects and min_run_seconds and now < at}
-    disruptions = context.occupancy.disruptions_allowed() if protects else None
-    allowance = EvictionAllowance(context.accounts, disruptions, claims or {})
 
-    problem = yield from PlacementProblem.of(framework, context)
-    snapshot = context.snapshot.without(context.displaceable)
-    search, debt = VictimSearch(problem, snapshot, allowance), _debt(context, snapshot)
-    yield from search.consider((v, framework.price(v)) for v in victims if v not in young)
-    if len(victims) > len(young):
-        extra = most_extra if len(problem.pod_sets) == 1 and not debt.debts else 0
-        eviction = yield from search.cheapest(framework, debt, extra)
-        if eviction and (plan := (yield from _plan(framework, problem, eviction))):
-            context.outcome = plan
+def _ways(framework: Framework) -> Ways:
+    context = framework.context
+    return Ways(context, preempts=Preempt.__name__ in framework.action_state)
+
+
+def _evict(framework: Framework, ways: Iterable[Way], whom: str) -> Resumable[None]:
+    """Plan the gang in the place of victims, in the first of these ways that works."""
+    context, now = framework.context, framework.context.now
+    own, others = (framework.action_state.get(a.__name__, _Terms()) for a in (Preempt, Reclaim))
+    looked_at, any_running, later = 0, False, list[float]()
+    for way in ways:
+        rights, victims = way.rights, list[Victim]()
+        queues = [*rights.claims, *([rights.queue] if rights.outranks > -math.inf else [])]
+        caps: dict[str, float] = {}
+        for victim in context.occupancy.victims(queues):
+            is_own = victim.queue == rights.queue
+            may_go = victim.priority < rights.outranks if is_own else victim.queue in rights.claims
+            terms = own if is_own else others
+            if may_go and terms.max_grace < math.inf:
+                caps |= {charge.pod.uid: terms.max_grace for charge in victim.charges}
+            if victim.leaving:
+                victims.append(victim)
+            elif may_go:
+                any_running = True
+                victims += _on_terms(victim, terms, context, later.append)
+        looked_at += len(victims)
+        allowance = EvictionAllowance(
+            context.accounts, context.occupancy.disruptions_allowed(), rights
+        )
+        if victims and (plan := (yield from _search(framework, victims, allowance, way))):
+            capped = {pod.uid: caps[pod.uid] for pod in plan.victims if pod.uid in caps}
+            context.outcome = structs.replace(plan, max_grace_seconds=capped)
             return
-        # With the victims gone, other predicates may refuse than those that `allocate` met.
-        context.amend(wake_on=(yield from wake_hints(framework, problem)))
+    yield from _give_up(framework, looked_at)
+    note = f"No node can be cleared for it by evicting {whom}"
+    if later:
+        note += ", some of which a PodDisruptionBudget or the minimum run time protects"
+    retry_at = min((time for time in later if time > now), default=math.inf)
+    context.amend(retry_at=retry_at, note=f"{note}." if any_running else "")
 
-    protected = young or (protects and any(each.budgets for each in victims))
-    later = [*(evictable_at[each] for each in young), *([lapse] if protected else [])]
-    context.amend(
-        wake_on=_NEW_VICTIMS,
-        retry_at=min(later, default=math.inf),
-        evict_after=now + _PAUSE_SECONDS_PER_VICTIM * len(victims) if len(victims) > 100 else 0.0,
-        note=_note(bool(protected), reclaims=claims is not None) if evictable_at else "",
-    )
+
+def _on_terms(
+    victim: Victim, terms: _Terms, context: SchedulingContext, spared_until: Callable[[float], None]
+) -> list[Victim]:
+    """The victim as it may be evicted now, if it may."""
+    lapse, old_enough = context.waiting_since + terms.notice, victim.started_at + terms.min_run
+    if context.now >= lapse:
+        return [structs.replace(victim, budgets={}) if victim.budgets else victim]
+    if terms.min_run and context.now < old_enough:
+        spared_until(min(old_enough, lapse))
+        return []
+    if victim.budgets:
+        spared_until(lapse)
+    return [victim]
+
+
+def _search(
+    framework: Framework, victims: list[Victim], allowance: EvictionAllowance, way: Way
+) -> Resumable[Plan | None]:
+    context = framework.context
+    problem = yield from PlacementProblem.of(framework, context)
+    problem.among = way.nodes
+    search = VictimSearch(problem, context.snapshot.without(context.displaceable), allowance)
+    yield from search.consider((victim, framework.price(victim)) for victim in victims)
+    extra = way.most_extra if len(problem.pod_sets) == 1 and not way.debt.debts else 0
+    eviction = yield from search.cheapest(framework, way.debt, extra)
+    return (yield from _plan(framework, problem, eviction)) if eviction else None
+
+
+def _give_up(framework: Framework, looked_at: int) -> Resumable[None]:
+    context = framework.context
+    wake_on = _NEW_VICTIMS
+    if looked_at:  # With the victims gone, other predicates may refuse than `allocate` met.
+        problem = yield from PlacementProblem.of(framework, context)
+        wake_on |= yield from wake_hints(framework, problem)
+    pause = _PAUSE_SECONDS_PER_VICTIM * looked_at
+    context.amend(wake_on=wake_on, evict_after=context.now + pause if looked_at > 100 else 0.0)
 
 
 def _plan(
@@ -181,24 +230,3 @@ def _plan(
         displaces=True,
         victims=tuple(pods.values()),
     )
-
-
-def _debt(context: SchedulingContext, snapshot: Snapshot) -> QuotaDebt:
-    subtree = context.accounts.tree.subtree
-    debts: list[tuple[frozenset[str] | None, dict[str, int]]] = [
-        (frozenset(subtree(each.queue)), {each.resource: each.excess(demand.cost)})
-        for demand in context.demands
-        for each in demand.over
-    ]
-    if announced := total(demand.min_resources for demand in context.demands if not demand.started):
-        free = {k: int(np.maximum(snapshot.nodes.free(k), 0).sum(dtype=float)) for k in announced}
-        debts.append((None, dict(quota_cost(excess(announced, free), None))))
-    return QuotaDebt(tuple(debts))
-
-
-def _note(protected: bool, *, reclaims: bool) -> str:
-    whom = "work on borrowed quota" if reclaims else "work of a lower priority"
-    note = f"No node can be cleared for it by evicting {whom}"
-    if protected:
-        return f"{note}, some of which a PodDisruptionBudget or the minimum run time protects."
-    return f"{note}."

@@ -11,7 +11,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from muster.cycle.actions.evict import evict, may_evict
+from muster.cycle.actions.evict import evict_overstayers, may_evict
 from muster.cycle.placement.problem import PlacementProblem
 from muster.cycle.placement.subsets import has_subsets
 from muster.cycle.victims.allowances import EvictionAllowance, QuotaDebt
@@ -69,7 +69,7 @@ class Reserve(Action):
             return
         if current and (late := context.occupancy.overstayers()) and may_evict(context):
             with framework.stopwatch.stage("reclaim"):
-                yield from evict(framework, context, late)
+                yield from evict_overstayers(framework, late)
             if isinstance(context.outcome, Plan):
                 return
         # Room that has come free anywhere takes the place of the room that would drain last.

@@ -152,6 +152,10 @@ class PlacementProblem:
         """How many members the smallest quorum has."""
         return self._quorum.missing({})
 
+    @property
+    def greedy_is_optimal(self) -> bool:
+        return len(self.pod_sets) == 1 and self.scope <= Scope.ROW
+
     def lacks(self, snapshot: Snapshot) -> int:
         """For how many members of a quorum the nodes that suit them have no resources left."""
         rooms = [

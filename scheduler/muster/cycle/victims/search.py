@@ -2,21 +2,22 @@
 
 Each member in turn takes the node that is cheapest to clear for it. Then every victim that the
 gang can do without is reprieved. The work grows with the pods on the nodes in question, not faster.
+Where that may miss a way, or leave a victim too many, whole sets of victims are tried as well.
 """
 
 import heapq
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from itertools import groupby
 
 import numpy as np
 from msgspec import Struct
 
-from muster.cycle.placement.greedy import fill
 from muster.cycle.placement.problem import Layout, PlacementProblem, Subsets
-from muster.cycle.placement.search import Failure, search
 from muster.cycle.placement.subsets import choices, has_subsets
 from muster.cycle.victims.allowances import EvictionAllowance, QuotaDebt
+from muster.cycle.victims.exhaustive import VictimSets, charges_of, cleared
 from muster.cycle.victims.reprieve import Reprieve, fits
 from muster.cycle.work import Resumable
 from muster.framework import Framework, Scope, Snapshot
@@ -25,7 +26,8 @@ from muster.framework.evaluator import PodEvaluator
 from muster.framework.victims import Price, Victim
 
 _FREE = Price((), 0.0)
-_SEARCH_BUDGET = 2_000
+# Up to this many victims and members, each victim is checked by placing the gang anew without it.
+_FEW = 16
 # Gangs of one group multiply each other's choices, so the search for a cheaper one must end.
 _STEPS_FOR_A_CHEAPER_CHOICE = 15_000
 # The kinds of member share these steps equally. A kind takes more only to find enough nodes.
@@ -48,6 +50,7 @@ class VictimSearch:
         self._prices: dict[Victim, Price] = {}
         self._cheapest_first: list[Victim] = []
         self._on_row: dict[int, dict[Victim, list[str]]] = defaultdict(dict)
+        self._was_refused = False  # Whether the allowance has ruled out any victim.
         self._reset()
 
     def consider(self, priced: Iterable[tuple[Victim, Price]]) -> Resumable[None]:
@@ -73,7 +76,7 @@ class VictimSearch:
         if not (yield from has_subsets(framework, problem)):
             return (yield from self._run(debt, extra))
         best: tuple[int, Eviction, Subsets] | None = None
-        emptied = yield from self._cleared(self._cheapest_first)
+        emptied = yield from cleared(problem, self._snapshot, self._cheapest_first)
         last_step = problem.work.steps + _STEPS_FOR_A_CHEAPER_CHOICE
         for choice in choices(framework, problem, emptied):
             if choice is None:
@@ -84,42 +87,84 @@ class VictimSearch:
                 break
             problem.subsets = choice
             eviction = yield from self._run(debt, extra)
-            if eviction and not (best and best[1].price <= eviction.price):
+            if eviction and not (
+                best and self._cost(best[1].victims) <= self._cost(eviction.victims)
+            ):
                 best = rank, eviction, choice
         problem.subsets = best[2] if best else {}
         return best[1] if best else None
-
-    def _run(self, debt: QuotaDebt, extra: int) -> Resumable[Eviction | None]:
-        """Clear room in the problem's present subsets."""
-        self._reset()
-        placed = yield from self._member_by_member(extra)
-        if not placed and len(self._problem.pod_sets) > 1:
-            self._reset()
-            placed = yield from self._all_at_once()
-        if not placed:
-            return None
-        debt = debt.after(self._gone.values())
-        for victim in self._cheapest_first:
-            if not debt.owed:
-                break
-            new = self._remaining([victim])
-            if debt.is_reduced_by(victim) and self._take([victim]):
-                debt = debt.after(new)
-            yield from self._problem.work.spend(load=len(victim.charges) / 10)
-        if debt.owed:
-            return None
-        reprieve = Reprieve(self._problem, self._snapshot, self._layout, self._gone)
-        yield from reprieve.offer(self._rows(self._gone.values()))
-        yield from self._reprieve(reprieve, debt)
-        layout = yield from reprieve.checked((yield from self._cleared(self._taken)))
-        return Eviction(layout, self._taken, self._price(self._taken)) if layout else None
 
     def _reset(self) -> None:
         self._layout = self._problem.start(self._snapshot)
         self._allowance = self._initial_allowance
         self._next_row = 0
         self._taken: list[Victim] = []
+        self._standings: dict[Victim, tuple[float, ...]] = {}  # Of its queue, when each was taken.
         self._gone: dict[str, Charge] = {}
+
+    def _run(self, debt: QuotaDebt, extra: int) -> Resumable[Eviction | None]:
+        """Clear room in the problem's present subsets."""
+        problem, layout = self._problem, None
+        sets = VictimSets(problem, self._snapshot, self._initial_allowance, debt)
+        self._reset()
+        if (yield from self._member_by_member(extra)) and (yield from self._pay(debt)):
+            layout = yield from self._reprieve_node_by_node(debt)
+        is_minimal = layout is not None
+        if layout is None and (self._was_refused or not problem.greedy_is_optimal):
+            self._reset()
+            found = yield from sets.any_lawful((yield from self._of_any_use(debt)))
+            if found is None:
+                return None
+            self._taken, layout = found
+            if problem.scope <= Scope.ROW and len(self._taken) > _FEW:
+                self._layout, self._gone = layout, charges_of(self._taken)
+                layout, is_minimal = (yield from self._reprieve_node_by_node(debt)), True
+        if layout is None:
+            return None
+        # Members may fit in other ways than a reprieve tries, which matters only if someone pays.
+        few = max(len(self._taken), sum(layout.counts)) <= _FEW
+        if not is_minimal or (few and self._initial_allowance.rights):
+            self._taken, layout = yield from sets.smallest(self._taken, layout)
+        return Eviction(layout, self._taken, self._price(self._taken))
+
+    def _pay(self, debt: QuotaDebt) -> Resumable[bool]:
+        """Take more victims, until what the gang owes in quota is free as well."""
+        debt = debt.after(self._gone.values())
+        useful = (
+            [each for each in self._cheapest_first if debt.is_reduced_by(each)] if debt.owed else []
+        )
+        candidates = self._by_queue(useful)
+        while debt.owed and (victim := self._next(candidates, self._allowance)):
+            new = self._remaining([victim])
+            if debt.is_reduced_by(victim) and self._take([victim]):
+                debt = debt.after(new)
+            yield from self._problem.work.spend(load=len(victim.charges) / 10)
+        return not debt.owed
+
+    def _reprieve_node_by_node(self, debt: QuotaDebt) -> Resumable[Layout | None]:
+        reprieve = Reprieve(self._problem, self._snapshot, self._layout, self._gone)
+        yield from reprieve.offer(self._rows(self._gone.values()))
+        yield from self._reprieve(reprieve, debt.after(self._gone.values()))
+        spots_first = sorted(self._taken, key=lambda each: not each.spot)
+        if any(each.spot for each in spots_first) and not self._initial_allowance.after_all(
+            spots_first
+        ):
+            self._was_refused = True  # They were lawful only together with their whole gang.
+            return None
+        draft = yield from cleared(self._problem, self._snapshot, self._taken)
+        return (yield from reprieve.checked(draft))
+
+    def _of_any_use(self, debt: QuotaDebt) -> Resumable[list[Victim]]:
+        """The victims whose eviction could change anything for the gang, the cheapest first."""
+        problem = self._problem
+        usable = np.full(len(self._snapshot), problem.scope > Scope.ROW)
+        for pod_set in problem.pod_sets:
+            usable |= problem.feasible(pod_set.evaluator, self._snapshot, Scope.NODE)
+            yield from problem.work.spend(1)
+        here = {each for at in usable.nonzero()[0].tolist() for each in self._on_row.get(at, ())}
+        useful = [each for each in self._cheapest_first if each in here or debt.is_reduced_by(each)]
+        standing = cache(self._initial_allowance.standing)
+        return sorted(useful, key=lambda each: () if each.leaving else standing(each.queue))
 
     def _member_by_member(self, extra: int) -> Resumable[bool]:
         problem = self._problem
@@ -137,55 +182,42 @@ class VictimSearch:
         problem = self._problem
         evaluator = problem.pod_sets[next(iter(limits))].evaluator
         usable = problem.feasible(evaluator, self._snapshot, Scope.NODE)
-        offers: list[tuple[Price, int]] = []
+        offers, compares = _Offers(), self._initial_allowance.rights
         members, last_step = sum(limits.values()), problem.work.steps + steps
         # Each kind looks on from where the last stopped, and not at the nodes that are used up.
-        rows = usable.nonzero()[0]
+        rows, found = usable.nonzero()[0], 0
         for at in np.roll(rows, -np.searchsorted(rows, self._next_row)).tolist():
             yield from problem.work.spend(1)
             if (victims := self._victims_on(at, evaluator)) is not None:
-                heapq.heappush(offers, (self._price(victims), at))
-            if problem.work.steps >= last_step and len(offers) >= members:
+                found += 1
+                offers.push(_givers(victims), self._price(victims), at)
+                # Another queue on the node may become the one to take from.
+                for queue in _givers(self._on_row.get(at, ()) if compares else ()) - _givers(
+                    victims
+                ):
+                    offers.push(frozenset([queue]), _FREE, at)
+            if problem.work.steps >= last_step and found >= members:
                 self._next_row = at
                 break
         for pod_set, limit in limits.items():
             refused = []
             while offers and self._layout.counts[pod_set] < limit:
                 yield from problem.work.spend(1)
-                quoted, at = heapq.heappop(offers)
+                standing = cache(partial(_standing, self._allowance))
+                givers, quoted, at = offers.pop(standing)
                 if (victims := self._victims_on(at, evaluator)) is None:
                     continue
-                if (price := self._price(victims)) > quoted:
-                    heapq.heappush(offers, (price, at))  # Other members have had the node first.
+                offer = _givers(victims), self._price(victims), at
+                if (standing(offer[0]), offer[1]) > (standing(givers), quoted):
+                    offers.push(*offer)  # Other members have had the node first.
                 elif self._place(pod_set, at, victims):
                     for row in {at, *self._rows(c for each in victims for c in each.charges)}:
                         if usable[row]:
-                            heapq.heappush(offers, (_FREE, row))
+                            offers.push(frozenset(), _FREE, row)
                 else:
-                    refused.append((price, at))
+                    refused.append(offer)
             for offer in refused:  # A predicate that looks further may accept the next pod set.
-                heapq.heappush(offers, offer)
-
-    def _all_at_once(self) -> Resumable[bool]:
-        """Members of mixed sizes may fit only in some other way. Reprieves undo the excess."""
-        problem = self._problem
-        usable = np.zeros(len(self._snapshot), np.bool_)
-        for pod_set in problem.pod_sets:
-            usable |= problem.feasible(pod_set.evaluator, self._snapshot, Scope.NODE)
-            yield from problem.work.spend(1)
-        rows = usable.nonzero()[0].tolist()
-        here = dict.fromkeys(victim for at in rows for victim in self._on_row.get(at, ()))
-        for victim in sorted(here, key=self._prices.__getitem__):
-            self._take([victim])
-            yield from problem.work.spend(load=len(victim.charges) / 10)
-        start = problem.start((yield from self._cleared(self._taken)))
-        layout = yield from fill(problem, start, problem.easiest_quorum(at_least=1))
-        met = problem.meets_quorum(layout.counts)
-        found = layout if met else (yield from search(problem, start, _SEARCH_BUDGET))
-        if isinstance(found, Failure):
-            return False
-        self._layout = found
-        return any(found.counts)
+                offers.push(*offer)
 
     def _victims_on(self, at: int, evaluator: PodEvaluator) -> list[Victim] | None:
         """The cheapest that make room for one member on one node, or None if none do."""
@@ -199,10 +231,10 @@ class VictimSearch:
             )
 
         chosen: list[Victim] = []
-        allowance, candidates = self._allowance, iter(here)
+        allowance, candidates = self._allowance, self._by_queue(here)
         seen: set[str] = set()
         while not suffice(chosen):
-            for victim in candidates:
+            while victim := self._next(candidates, allowance):
                 if all(uid in self._gone for uid in here[victim]):
                     continue
                 new = self._remaining([victim])
@@ -211,12 +243,38 @@ class VictimSearch:
                     seen.update(here[victim])
                     chosen.append(victim)
                     break
+                self._was_refused = True
             else:
                 return None
         for victim in reversed(chosen[:-1]):
             if suffice(fewer := [each for each in chosen if each is not victim]):
                 chosen = fewer
         return chosen
+
+    def _by_queue(self, victims: Iterable[Victim]) -> dict[str | None, deque[Victim]]:
+        """Under None are the victims that cost no queue anything, or whose queues do not matter."""
+        queues: dict[str | None, deque[Victim]] = defaultdict(deque)
+        compares = self._initial_allowance.rights is not None
+        for victim in victims:
+            queues[victim.queue if compares and not victim.leaving else None].append(victim)
+        return queues
+
+    def _next(
+        self, candidates: dict[str | None, deque[Victim]], allowance: EvictionAllowance
+    ) -> Victim | None:
+        """Take out the cheapest victim of the queue that is now furthest above its guarantee."""
+
+        def order(queue: str | None) -> tuple[tuple[float, ...], Price]:
+            standing = () if queue is None else allowance.standing(queue)
+            return standing, self._prices[candidates[queue][0]]
+
+        if not candidates:
+            return None
+        queue = min(candidates, key=order) if len(candidates) > 1 else next(iter(candidates))
+        victim = candidates[queue].popleft()
+        if not candidates[queue]:
+            del candidates[queue]
+        return victim
 
     def _place(self, pod_set: int, at: int, victims: list[Victim]) -> bool:
         evaluator = self._problem.next_member(self._layout, pod_set)
@@ -240,8 +298,10 @@ class VictimSearch:
             allowance = allowance and allowance.after(victim, charges)
             new |= {charge.pod.uid: charge for charge in charges}
         if allowance is None:
+            self._was_refused = True
             return False
         if new:
+            self._standings |= {each: self._allowance.standing(each.queue) for each in victims}
             self._allowance = allowance
             self._taken += victims
             self._gone |= new
@@ -252,7 +312,7 @@ class VictimSearch:
         # A spot member is in its whole gang too.
         claims = Counter(charge.pod.uid for victim in self._taken for charge in victim.charges)
         kept = []
-        for victim in sorted(self._taken, key=self._prices.__getitem__, reverse=True):
+        for victim in reversed(self._in_order(self._taken)):
             yield from self._problem.work.spend(load=1)
             back = [self._gone.pop(c.pod.uid) for c in victim.charges if claims[c.pod.uid] == 1]
             larger_debt = debt.after(back, -1)
@@ -262,22 +322,21 @@ class VictimSearch:
             else:
                 self._gone |= {charge.pod.uid: charge for charge in back}
                 kept.append(victim)
-        self._taken = kept
+        self._taken = kept[::-1]
 
     def _remaining(self, victims: list[Victim]) -> list[Charge]:
         """The victims' pods that have not been taken yet."""
         self._problem.work.charge(sum(len(each.charges) for each in victims) / 200)
         return [c for each in victims for c in each.charges if c.pod.uid not in self._gone]
 
-    def _cleared(self, victims: list[Victim]) -> Resumable[Snapshot]:
-        """The cluster without these victims."""
-        charges = [charge for victim in victims for charge in victim.charges]
-        uids, rows = {charge.pod.uid for charge in charges}, {}
-        for at in self._rows(charges):
-            row = self._snapshot.row(at)
-            rows[at] = row.without_pods(uids)
-            yield from self._problem.work.spend(load=len(row.pods) / 30)
-        return self._snapshot.with_rows(rows)
+    def _in_order(self, victims: list[Victim]) -> list[Victim]:
+        def order(victim: Victim) -> tuple[tuple[float, ...], Price]:
+            return () if victim.leaving else self._standings.get(victim, ()), self._prices[victim]
+
+        return sorted(victims, key=order)
+
+    def _cost(self, victims: list[Victim]) -> tuple[tuple[float, ...], Price]:
+        return _standing(self._initial_allowance, _givers(victims)), self._price(victims)
 
     def _rows(self, charges: Iterable[Charge]) -> set[int]:
         located = (self._snapshot.locate(charge.node) for charge in charges)
@@ -287,3 +346,33 @@ class VictimSearch:
         prices = [self._prices[victim] for victim in victims]
         tier = max((price.tier for price in prices), default=())
         return Price(tier, sum(price.amount for price in prices))
+
+
+class _Offers:
+    """Nodes by the price of clearing them, kept apart by the queues that would lose work."""
+
+    def __init__(self) -> None:
+        self._heaps: dict[frozenset[str], list[tuple[Price, int]]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._heaps)
+
+    def push(self, givers: frozenset[str], price: Price, at: int) -> None:
+        heapq.heappush(self._heaps.setdefault(givers, []), (price, at))
+
+    def pop(
+        self, standing: Callable[[frozenset[str]], tuple[float, ...]]
+    ) -> tuple[frozenset[str], Price, int]:
+        givers = min(self._heaps, key=lambda each: (standing(each), self._heaps[each][0]))
+        price, at = heapq.heappop(self._heaps[givers])
+        if not self._heaps[givers]:
+            del self._heaps[givers]
+        return givers, price, at
+
+
+def _givers(victims: Iterable[Victim]) -> frozenset[str]:
+    return frozenset(each.queue for each in victims if not each.leaving)
+
+
+def _standing(allowance: EvictionAllowance, givers: frozenset[str]) -> tuple[float, ...]:
+    return max(map(allowance.standing, givers), default=()) if allowance.rights else ()

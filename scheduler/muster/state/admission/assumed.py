@@ -13,6 +13,7 @@ from muster.framework import Accounts, HoldKind
 from muster.framework.accounts import Credit
 from muster.model.catalog import Job
 from muster.model.gangs import Dialect, GangKey, PodGroup
+from muster.model.guarantees import Level
 from muster.model.pods import Pod
 from muster.model.quotas import Footprint, Scopes, resource_of
 from muster.model.resources import LARGEST_AMOUNT, PODS, Resources, add_to, excess, times, total
@@ -67,7 +68,8 @@ class AssumedUsages:
         self._expiries: Timers[GangKey] = Timers()
         self._expecting: dict[GangKey, AssumedUsage] = {}
         self._outdated: dict[AssumedUsage, None] = {}
-        self._by_priority: _Sums[int] = _Sums()  # These two are first by queue.
+        # These two are first by queue. The first is then by priority, and by whether protected.
+        self._by_priority: _Sums[tuple[int, bool]] = _Sums()
         self._by_namespace: _Sums[str] = _Sums()
         self._expected: _Sums[Scopes] = _Sums()  # These two are first by namespace.
         self._created: _Sums[Scopes] = _Sums()
@@ -152,17 +154,17 @@ class AssumedUsages:
         """Admitting a Job cannot be taken back, so all that is assumed counts against it."""
         unit, tree = workload.unit, self._quota.tree
         for queue in tree.subtree(tree.root(unit.tenant)) if self._by_priority else ():
-            for priority, cost in self._by_priority.get(queue, {}).items():
+            for (priority, protected), cost in self._by_priority.get(queue, {}).items():
                 # Its pods would be placed before those of a lower priority, or would evict them.
                 if not (unit.may_evict and queue == unit.tenant and priority < unit.priority):
-                    yield queue, cost, -1
+                    yield Credit(queue, cost, -1, protected=protected)
 
     def against_gang(self, workload: Workload) -> Iterator[Credit]:
         """Only while pods are expected. After that they are gangs, and take their own turns."""
         for usage in self._expecting.values():
             other = usage.workload
             if other.tenant.queue != workload.tenant.queue or other.rank < workload.rank:
-                yield other.tenant.queue, usage.uncharged, -1
+                yield other.unit.as_used(usage.uncharged)
 
     def footprints(self, namespace: str) -> tuple[tuple[Footprint, ...], ...]:
         """Those of a namespace's pods that are expected, and of those that have been created."""
@@ -196,7 +198,9 @@ class AssumedUsages:
 
     def _post(self, usage: AssumedUsage, sign: int) -> None:
         unit = usage.workload.unit
-        self._by_priority.post(unit.tenant, unit.priority, usage.uncharged, sign)
+        self._by_priority.post(
+            unit.tenant, (unit.priority, not unit.preemptible), usage.uncharged, sign
+        )
         self._by_namespace.post(unit.tenant, unit.namespace, usage.uncharged, sign)
         self._expected.post(unit.namespace, unit.footprint.scopes, usage.expected, sign)
         self._created.post(unit.namespace, unit.footprint.scopes, usage.created, sign)
@@ -212,6 +216,11 @@ class AccountsWithAssumed(Accounts):
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._quota, name)
+
+    def running(self, level: Level, credits: Iterable[Credit] = ()) -> Resources:
+        return total(
+            [self._quota.running(level, credits), self._assumed.uncharged(level.queues, None)]
+        )
 
     def dominant_share(self, queues: Iterable[str], namespace: str | None = None) -> float:
         names = list(queues)

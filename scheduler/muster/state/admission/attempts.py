@@ -65,8 +65,8 @@ class Attempts:
     ) -> Attempt:
         (workload, queued_at, periodic), gangs, own, others = group
         now, wait = self._accounts.now, next(iter(gangs)).wait
-        yielding = {*(gang.key for gang in gangs), *(hold.owner for hold in others)}
-        backfillable = self._backfillable(gangs, yielding)
+        keys = {gang.key for gang in gangs}
+        backfillable = self._backfillable(gangs, keys | {hold.owner for hold in others})
         excluded = (each for gang in gangs for each in gang.phase.excluded_nodes.items())
         context = SchedulingContext(
             tuple(each.demand for each in gangs.values()),
@@ -86,6 +86,7 @@ class Attempts:
             stalls=wait.stalls,
         )
         if reservations := self._holds.reservations:
+            yielding = keys | self._displacement.outranked(workload, others)
             of_others = [
                 hold
                 for owner, table in self._holds.by_owner(HoldKind.RESERVATION).items()

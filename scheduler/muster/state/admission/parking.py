@@ -6,6 +6,7 @@ from copy import copy
 from msgspec import structs
 
 from muster.framework import Demand, HoldKind, Plan, Refusal
+from muster.framework.accounts import Credit
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangKey
 from muster.model.resources import Resources
@@ -126,7 +127,7 @@ class Parking:
         if refusal.cause.reason is not Reason.UNSCHEDULABLE or not quota.ceilings(demand.queue):
             return refusal
         ahead = [
-            (queue, cost, -1)
+            Credit(queue, cost, -1)
             for key, (queue, cost) in self._shown_to_autoscalers.items()
             if key != gang.key and key not in holds.reservations
         ]

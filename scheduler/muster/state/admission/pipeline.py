@@ -152,4 +152,4 @@ class Pipeline:
 
 
 def _has_holds(credits: tuple[Credit, ...]) -> bool:
-    return any(sign > 0 for _, _, sign in credits)
+    return any(each.sign > 0 for each in credits)

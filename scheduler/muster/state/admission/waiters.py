@@ -8,7 +8,6 @@ from collections.abc import Container, Hashable
 from muster.framework.accounts import Credit
 from muster.model.gangs import GangKey
 from muster.model.quotas import Footprint
-from muster.model.resources import Resources, total
 from muster.state.queue.active import ByRank, by_rank
 from muster.state.queue.order import TenantOrder, Workload
 from muster.state.quota.ledger import QuotaLedger
@@ -77,26 +76,26 @@ class QuotaWaiters:
         self, workload: Workload, credits: tuple[Credit, ...], gang_group: Container[GangKey]
     ) -> list[Credit]:
         """What is kept for those ahead of a workload, given the `credits` that it has itself."""
-        kept: dict[str, Resources] = {}
+        kept: list[Credit] = []
         root = self._quota.tree.root(workload.unit.tenant)
         for waiter in self._for_queues.ahead_of(root, workload, self._order):
             unit = waiter.unit
             if unit.kind == "Gang" and waiter.key in gang_group:
                 continue
-            so_far = (*credits, *((queue, cost, -1) for queue, cost in kept.items()))
+            so_far = (*credits, *kept)
             ceilings = self._quota.ceilings(
                 unit.tenant, may_borrow=unit.preemptible, credits=so_far
             )
             # Only a queue's first waiter keeps what it is not short of, or many would keep it all.
             short = {each.resource for each in ceilings if each.excess(unit.resources)}
-            first = unit.tenant not in kept
+            first = all(each.queue != unit.tenant for each in kept)
             wanted = {k: v for k, v in unit.resources.items() if first or k in short}
             for each in ceilings:
                 if each.resource in wanted:
                     room = max(each.bound - each.used, 0)
                     wanted[each.resource] = min(wanted[each.resource], room)
-            kept[unit.tenant] = total([kept.get(unit.tenant, {}), wanted])
-        return [(queue, cost, -1) for queue, cost in kept.items()]
+            kept.append(unit.as_used(wanted))
+        return kept
 
     def kept_in_namespace(self, workload: Workload) -> list[Footprint]:
         ahead = self._for_resource_quotas.ahead_of(workload.unit.namespace, workload, self._order)

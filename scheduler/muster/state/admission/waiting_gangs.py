@@ -192,7 +192,7 @@ class WaitingGangs:
             admitted[gang] = demands.admit(
                 gang, status, request, credited, asked, self._quota, self._pipeline.filter
             )
-            credits += ((unit.tenant, unit.resources, -1),)
+            credits += (unit.as_used(),)
         for key in keys:
             self._pipeline.withdraw("Gang", key)
         return AdmittedGroup(popped, admitted, own, others)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from muster.framework import Hold, HoldKind, Plan
+from muster.framework.accounts import Credit
 from muster.model.causes import Cause
 from muster.model.gangs import GangKey
 from muster.model.pods import Pod
@@ -91,7 +92,7 @@ def check_limits(
     if not any(quota.ceilings(each.queue, may_borrow=each.preemptible) for each in demands):
         return []
     victims = (quota.charges(pod.queue).get(pod.uid) for pod in plan.victims)
-    credits = [*quota.credits_for(ending), *((c.pod.queue, c.cost, 1) for c in victims if c)]
+    credits = [*quota.credits_for(ending), *(Credit(c.pod.queue, c.cost, 1) for c in victims if c)]
     others = [hold for hold in attempt.displaceable if hold not in ending]
     displaced = []
     for demand in demands:
@@ -106,5 +107,5 @@ def check_limits(
             others.remove(other)
             displaced.append(other)
             credits += quota.credits_for([other])
-        credits.append((demand.queue, cost, -1))
+        credits.append(Credit(demand.queue, cost, -1, protected=not borrows))
     return displaced

@@ -8,6 +8,7 @@ rest of its gang unless that can do without it: work that was placed in good ord
 from datetime import UTC, datetime
 
 from muster.framework import Accounts
+from muster.framework.accounts import Credit
 from muster.model.causes import Cause, Reason
 from muster.model.placements import Placement
 from muster.model.pods import Pod
@@ -96,7 +97,7 @@ class LateBinds:
         if not any(each.used > each.bound for each in accounts.ceilings(pod.queue)):
             return None
         credits = [
-            (queue, charge.cost, 1)
+            Credit(queue, charge.cost, 1)
             for queue in tree.subtree(tree.root(pod.queue))
             for uid, charge in accounts.charges(queue).items()
             if uid == pod.uid or not self._stays(charge.pod)

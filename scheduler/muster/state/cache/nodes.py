@@ -15,7 +15,9 @@ from muster.state.change_log import ChangeLog
 class UsageListener(Protocol):
     """Hears of all room that is taken or freed, so that quota is always the sum of the nodes."""
 
-    def charge(self, pod: Pod, node_name: str, node: Node | None, *, reserved: bool) -> None: ...
+    def charge(
+        self, pod: Pod, node_name: str, node: Node | None, hold: HoldKind | None
+    ) -> None: ...
 
     def update(self, pod: Pod) -> None: ...
 
@@ -30,14 +32,16 @@ class _Occupant(NamedTuple):
     hold: Hold | None
 
     @property
-    def reserved(self) -> bool:
-        return self.hold is not None and self.hold.kind is HoldKind.RESERVATION
+    def waiting(self) -> HoldKind | None:
+        """The kind of its hold, unless it is bound or being bound."""
+        return self.hold.kind if self.hold and self.hold.kind is not HoldKind.BINDING else None
 
     @property
     def room(self) -> tuple[object, ...]:
         """What the sums over nodes and queues depend on."""
         pod = self.pod
-        return self.node, pod.shape, pod.cards, pod.queue, pod.priority, self.reserved
+        standing = self.waiting, pod.terminating, pod.protected
+        return self.node, pod.shape, pod.cards, pod.queue, pod.priority, standing
 
     @property
     def details(self) -> tuple[object, ...]:
@@ -134,9 +138,7 @@ class NodeCache:
         for each in occupants:
             row = self.row(each.node)
             self._usage.uncharge(each.pod)
-            self._usage.charge(
-                each.pod, each.node, row.node if row else None, reserved=each.reserved
-            )
+            self._usage.charge(each.pod, each.node, row.node if row else None, each.waiting)
 
     def _note_freed(self, node_name: str) -> None:
         self._changes |= Change.POD_RELEASED
@@ -150,7 +152,7 @@ class NodeCache:
             self._table.put(row.with_pod(pod, hold))
         else:
             self._without_node[name][pod.uid] = pod
-        self._usage.charge(pod, name, row.node if row else None, reserved=occupant.reserved)
+        self._usage.charge(pod, name, row.node if row else None, occupant.waiting)
 
     def _remove(self, occupant: _Occupant) -> None:
         pod, name, _ = self._occupants.pop(occupant.pod.uid)

@@ -94,6 +94,18 @@ class GangGroups:
         keys = (link.sibling.key for link in links if link.sibling and link.agreed)
         return [gang, *(each for key in keys for each in self._runs_of(key))]
 
+    def with_dependents(self, gang: Gang) -> set[Gang]:
+        """The gang, and every running gang that names it or another of these."""
+        found, unvisited = {gang}, [gang]
+        for each in unvisited:
+            one_run = len(self._runs_of(each.key)) == 1
+            for other in self._named_by.get(str(each.key), set()) - found:
+                agreed = other.key.namespace == each.key.namespace or self.names(each, other)
+                if agreed and other.members.bound and (one_run or other.key.run == each.key.run):
+                    found.add(other)
+                    unvisited.append(other)
+        return found
+
     def running_dependent(self, gang: Gang) -> Gang | None:
         """Another gang that names this one, and has bound members."""
         others = self._named_by.get(str(gang.key), ())

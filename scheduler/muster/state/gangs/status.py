@@ -121,14 +121,20 @@ def spare_members(
     gang: Gang, status: GangStatus, pods: Iterable[Pod], leaving: Container[str]
 ) -> list[Pod]:
     """The first of these bound members that a gang can lose, beside those that are `leaving`."""
+    quorum, surplus = surplus_of(gang, status, leaving)
+    return list(quorum.spare(surplus, pods))
+
+
+def surplus_of(gang: Gang, status: GangStatus, leaving: Container[str]) -> tuple[Quorum, Tally]:
+    """A running gang's quorum with its leaders, and how many members each group can lose."""
     if status.quorum is None or status.counted <= (status.minimum or 0):
-        return []
+        return _NO_POD, {}
     staying = [pod for pod in gang.members.leaders(Stage.BOUND) if pod.uid not in leaving]
     quorum = status.quorum.with_leaders(staying)
     counts = count_members(gang, quorum, Stage.BOUND) | Counter(status.counts)
     gone = (pod for uid, pod in gang.members.bound.items() if uid in leaving)
     counts.subtract(tally(map(quorum.path, gone)))
-    return list(quorum.spare(counts, pods))
+    return quorum, quorum.surplus(counts)
 
 
 def _of_jobs(jobs: list[Job]) -> Quorum | None:

@@ -1,16 +1,24 @@
-"""Cuts running work into victims: members above the quorum one by one, and whole gangs."""
+"""Cuts running work into victims: members above the quorum one by one, and whole gang groups."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
+from typing import TypeAlias
+
+from msgspec import structs
 
 from muster.framework import Accounts, Catalog, Victim
 from muster.framework.accounts import Charge
 from muster.model.catalog import DisruptionBudget
 from muster.model.gangs import GangKey
 from muster.model.pods import Pod
+from muster.model.quorum import tally
 from muster.state.cache.pods import PodCache
 from muster.state.gangs.cache import GangCache
-from muster.state.gangs.status import spare_members
+from muster.state.gangs.gang import Gang
+from muster.state.gangs.groups import GangGroups
+from muster.state.gangs.status import spare_members, surplus_of
+
+_Budgets: TypeAlias = dict[str, list[DisruptionBudget]]  # By namespace.
 
 
 class Occupants:
@@ -22,12 +30,14 @@ class Occupants:
         catalog: Catalog,
         accounts: Accounts,
         gangs: GangCache,
+        groups: GangGroups,
         claimants: Container[GangKey],
     ) -> None:
         self._pods = pods
         self._catalog = catalog
         self._accounts = accounts
         self._gangs = gangs
+        self._groups = groups
         self._claimants = claimants
 
     def victims(self, queues: Iterable[str]) -> list[Victim]:
@@ -37,15 +47,21 @@ class Occupants:
             for pod in leaving.values()
             if self._accounts.now < pod.overdue_at
         ]
-        budgets = self._budgets_by_namespace()
-        gangs: dict[GangKey, list[Charge]] = defaultdict(list)
+        budgets, seen = self._budgets_by_namespace(), set[Gang]()
+        wholes: dict[frozenset[Gang], str] = {}  # With the queue in which each was found.
         for queue in sorted(set(queues)):
             for uid, charge in self._accounts.charges(queue).items():
-                if charge.pod.node and uid not in leaving:
-                    gangs[charge.pod.gang_key].append(charge)
-        for key, charges in gangs.items():
-            if key not in self._claimants:
-                victims += self._pieces(key, charges, budgets.get(key.namespace, []), leaving)
+                if not charge.pod.node or uid in leaving:
+                    continue
+                gang = self._gangs.get(charge.pod.gang_key) if charge.pod.membership else None
+                if gang is None:
+                    victims += self._victim([charge], queue, budgets)
+                elif gang not in seen:
+                    seen.add(gang)
+                    victims += self._spot_members(gang, budgets, leaving)
+                    wholes.setdefault(frozenset(self._groups.with_dependents(gang)), queue)
+        for gangs, queue in wholes.items():
+            victims += self._whole(gangs, queue, budgets, leaving)
         return victims
 
     def overstayers(self) -> list[Victim]:
@@ -68,44 +84,76 @@ class Occupants:
                 allowed.subtract(_covering(pod, budgets.get(pod.namespace, [])))
         return dict(allowed)
 
-    def _pieces(
-        self,
-        key: GangKey,
-        charges: list[Charge],
-        budgets: list[DisruptionBudget],
-        leaving: Container[str],
+    def _spot_members(
+        self, gang: Gang, budgets: _Budgets, leaving: Container[str]
     ) -> Iterator[Victim]:
-        def piece(some: list[Charge], *, spot: bool) -> Iterator[Victim]:
-            pods = [charge.pod for charge in some]
-            if all(self._pods.can_delete(pod.uid) for pod in pods):
-                covered = {pod.uid: keys for pod in pods if (keys := _covering(pod, budgets))}
-                started = (max if spot else min)(map(_start_of, pods))
-                priority = max(charge.pod.priority for charge in charges)
-                queue = pods[0].queue
-                yield Victim(key, tuple(some), queue, priority, started, spot, budgets=covered)
+        """Each could go alone. How many can go together, their `surplus` says."""
+        quorum, surplus = surplus_of(gang, self._gangs.status(gang), leaving)
+        if surplus and self._may_lose_members(gang):
+            for pod in _newest_first(gang, leaving):
+                most = {
+                    (gang.key, path): surplus.get(path, 0) for path in tally([quorum.path(pod)])
+                }
+                for victim in self._victim([self._charge(pod)], pod.queue, budgets):
+                    if min(most.values()) > 0:
+                        yield structs.replace(victim, spot=True, surplus=most)
 
-        if any(pod.immune or pod.protected for pod, _, _ in charges):
-            return
-        gang = self._gangs.get(key) if charges[0].pod.membership else None
-        if gang is None:
-            yield from piece(charges, spot=False)
-        elif not gang.plan:
-            staying = [pod for uid, pod in gang.members.bound.items() if uid not in leaving]
-            own = {charge.pod.uid: charge for charge in charges}
-            able = [pod for pod in staying if self._pods.can_delete(pod.uid)]
-            able.sort(key=_age_order, reverse=True)
-            for pod in spare_members(gang, self._gangs.status(gang), able, leaving):
-                if pod.uid in own:
-                    yield from piece([own[pod.uid]], spot=True)
-            # Members that were bound under another queue are not this one's to give.
-            if len(staying) == len(charges) and len({pod.queue for pod, _, _ in charges}) == 1:
-                yield from piece(charges, spot=False)
+    def _whole(
+        self, gangs: Collection[Gang], queue: str, budgets: _Budgets, leaving: Container[str]
+    ) -> Iterator[Victim]:
+        if all(map(self._may_lose_members, gangs)):
+            charges, spare = list[Charge](), set[str]()
+            for gang in sorted(gangs, key=lambda each: each.arrival):
+                pods = _newest_first(gang, leaving)
+                charges += map(self._charge, reversed(pods))
+                spare.update(
+                    p.uid for p in spare_members(gang, self._gangs.status(gang), pods, leaving)
+                )
+            yield from self._victim(charges, queue, budgets, frozenset(spare))
+
+    def _may_lose_members(self, gang: Gang) -> bool:
+        if gang.plan or gang.key in self._claimants:
+            return False
+        return not any(pod.protected or pod.immune for pod in gang.members.bound.values())
+
+    def _victim(
+        self,
+        charges: list[Charge],
+        queue: str,
+        budgets: _Budgets,
+        spare: frozenset[str] = frozenset(),
+    ) -> list[Victim]:
+        """These pods as one victim, unless one of them may not be evicted."""
+        pods = [charge.pod for charge in charges]
+        own = [pod for pod in pods if pod.queue == queue]
+        for pod in pods:
+            if pod.immune or pod.protected or not self._pods.can_delete(pod.uid):
+                return []
+        if not own:
+            return []
+        covered = (
+            {p.uid: keys for p in pods if (keys := _covering(p, budgets.get(p.namespace, [])))}
+            if budgets
+            else {}
+        )
+        priority, started = max([pod.priority for pod in own]), min(map(_start_of, pods))
+        return [
+            Victim(
+                own[0].gang_key,
+                tuple(charges),
+                queue,
+                priority,
+                started,
+                budgets=covered,
+                spare=spare,
+            )
+        ]
 
     def _charge(self, pod: Pod) -> Charge:
         return self._accounts.charges(pod.queue).get(pod.uid) or Charge(pod, pod.node, {})
 
-    def _budgets_by_namespace(self) -> dict[str, list[DisruptionBudget]]:
-        budgets: dict[str, list[DisruptionBudget]] = defaultdict(list)
+    def _budgets_by_namespace(self) -> _Budgets:
+        budgets: _Budgets = defaultdict(list)
         for budget in self._catalog.of(DisruptionBudget).values():
             budgets[budget.key.partition("/")[0]].append(budget)
         return budgets
@@ -121,6 +169,11 @@ def _covering(pod: Pod, budgets: list[DisruptionBudget]) -> tuple[str, ...]:
 
 def _start_of(pod: Pod) -> float:
     return pod.started_at or (pod.placement.at if pod.placement else pod.created)
+
+
+def _newest_first(gang: Gang, leaving: Container[str]) -> list[Pod]:
+    staying = [pod for uid, pod in gang.members.bound.items() if uid not in leaving]
+    return sorted(staying, key=_age_order, reverse=True)
 
 
 def _age_order(pod: Pod) -> tuple[float, int, str]:

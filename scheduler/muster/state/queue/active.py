@@ -6,6 +6,7 @@ until all of it had been tried. So a tenant with many refusals in a row lets the
 
 import math
 from collections.abc import Mapping
+from itertools import islice
 from operator import attrgetter
 from typing import TypeAlias
 
@@ -15,13 +16,14 @@ from muster.framework import Tenant
 from muster.framework.framework import SortKey
 from muster.framework.holds import Rank, Reservation
 from muster.model.gangs import GangKey
-from muster.state.queue.order import TenantOrder, Workload
+from muster.state.queue.order import Borrowing, TenantOrder, Workload
 
 REFUSALS_PER_TURN = 64
+_LOOK_AHEAD = 16
 
 ByRank: TypeAlias = "SortedKeyList[Workload, tuple[Rank, GangKey]]"
-# Urgency, the turns wasted on refusals, how long nodes have drained for it, then the plugins' keys.
-Turn: TypeAlias = tuple[int, int, float, SortKey, Rank, Tenant]
+# Urgency, turns wasted on refusals, guarantees, how long nodes have drained, the plugins' keys.
+Turn: TypeAlias = tuple[int, int, Borrowing, float, SortKey, Rank, Tenant]
 
 
 def by_rank() -> ByRank:
@@ -77,6 +79,23 @@ class ActiveQueue:
 
     def turn(self, workload: Workload) -> Turn:
         tenant, reservation = workload.tenant, self._reservations.get(workload.key)
-        urgency, key, rank = self._order.position(workload)
+        urgency, borrows, key, rank = self._order.position(workload)
         wasted = self._refusals.get(tenant, 0) // REFUSALS_PER_TURN
-        return urgency, wasted, reservation.since if reservation else math.inf, key, rank, tenant
+        if any(borrows) and self._order.has_unused_guarantee(workload.unit):
+            borrows = self._with_those_behind(tenant, borrows)
+        return (
+            urgency,
+            wasted,
+            borrows,
+            reservation.since if reservation else math.inf,
+            key,
+            rank,
+            tenant,
+        )
+
+    def _with_those_behind(self, tenant: Tenant, borrows: Borrowing) -> Borrowing:
+        """A tenant whose later workloads are within a guarantee goes before mere borrowers."""
+        for each in islice(self._workloads.get(tenant, ()), 1, _LOOK_AHEAD):
+            later = self._order.borrowing(tenant.queue, each.unit.resources)
+            borrows = tuple(min(own, other + 1) for own, other in zip(borrows, later, strict=True))
+        return borrows

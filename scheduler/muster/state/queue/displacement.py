@@ -1,31 +1,40 @@
 """Decides which holds of waiting gangs another gang may displace, or backfill."""
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterable
 
-from muster.framework import Accounts, Hold, HoldKind
+from muster.framework import Hold, HoldKind
 from muster.model.gangs import GangKey
+from muster.model.resources import total
 from muster.state.cache.holds import WAITING, HoldCache
 from muster.state.queue.order import TenantOrder, Workload
+from muster.state.quota.ledger import QuotaLedger
+
+_FOR_PENDING_MEMBERS = HoldKind.PARTIAL, HoldKind.RESERVATION
 
 
 class Displacement:
-    def __init__(self, holds: HoldCache, accounts: Accounts, order: TenantOrder) -> None:
+    def __init__(self, holds: HoldCache, accounts: QuotaLedger, order: TenantOrder) -> None:
         self._holds = holds
         self._accounts = accounts
         self._order = order
 
     def displaceable_by(self, workload: Workload, gang_group: Collection[GangKey]) -> list[Hold]:
-        """The holds that give way to a gang group, the lowest-ranked first."""
+        """The holds that a gang group may end in order to start, the lowest-ranked first."""
         holds: list[Hold] = []
         for kind in WAITING:
             for owner, table in self._holds.by_owner(kind).items():
                 if owner in gang_group:
                     continue
-                if self.gives_way(next(iter(table.values())), workload):
+                if self.lets_start(next(iter(table.values())), workload):
                     holds += table.values()
                 elif kind is HoldKind.RESERVATION:
                     holds += (each for each in table.values() if self._covers(each, gang_group))
         return sorted(holds, key=lambda hold: hold.rank, reverse=True)
+
+    def outranked(self, workload: Workload, displaceable: Iterable[Hold]) -> set[GangKey]:
+        """The owners of those of these holds that also give way to the gang's own reservation."""
+        one_of_each = {hold.owner: hold for hold in displaceable}
+        return {owner for owner, hold in one_of_each.items() if self.gives_way(hold, workload)}
 
     def usable_by(self, workload: Workload, gang_group: Collection[GangKey]) -> list[Hold]:
         """A gang group's own holds, and those that it may displace."""
@@ -46,16 +55,35 @@ class Displacement:
         start = reservation.likely_start(self._accounts.now) if reservation else None
         return start is not None and time <= start
 
+    def lets_start(self, hold: Hold, workload: Workload) -> bool:
+        """Whether a gang may take held room in order to start now. A guarantee beats any wait."""
+        if self.gives_way(hold, workload):
+            return True
+        if hold.rank.urgency < workload.rank.urgency or hold.kind not in _FOR_PENDING_MEMBERS:
+            return False
+        accounts, unit = self._accounts, workload.unit
+        if hold.pod.queue != unit.tenant:
+            taker = accounts.levels.parting(unit.tenant, hold.pod.queue).taker
+            return accounts.is_within(taker, unit.tenant, unit.resources)
+        # Within a queue, rank decides who gets idle room. Other room takes an eviction anyway.
+        if hold.kind is not HoldKind.RESERVATION or self._holds.is_draining(hold.owner):
+            return False
+        return accounts.may_reclaim(unit.tenant, unit.resources)
+
     def gives_way(self, hold: Hold, workload: Workload) -> bool:
+        """Whether a gang may take held room, even if only to reserve it for itself."""
         rank, unit, queue = workload.rank, workload.unit, hold.pod.queue
         if rank.urgency != hold.rank.urgency:
             return rank.urgency < hold.rank.urgency
-        ahead = self._is_ahead(workload, hold)
-        if queue == unit.tenant or ahead == self._accounts.entitled(unit.tenant, unit.resources):
+        accounts, ahead = self._accounts, self._is_ahead(workload, hold)
+        if queue == unit.tenant or not accounts.tree.guaranteed:
             return ahead
-        # Between queues, a guarantee beats borrowing. The holds are in their queue's usage already.
-        cost = dict.fromkeys(unit.resources, 1)
-        return not self._accounts.entitled(queue, cost, [(queue, cost, 1)])
+        # Between queues, a guarantee beats borrowing.
+        claim = accounts.levels.parting(unit.tenant, queue)
+        if ahead == accounts.is_within(claim.taker, unit.tenant, unit.resources):
+            return ahead
+        held = accounts.credits_for(self._holds.of(hold.owner, hold.kind))
+        return not accounts.is_within(claim.givers[-1], queue, total(each.cost for each in held))
 
     def _is_ahead(self, workload: Workload, hold: Hold) -> bool:
         rank, unit, reserved = workload.rank, workload.unit, hold.kind is HoldKind.RESERVATION

@@ -24,7 +24,13 @@ Requests: TypeAlias = tuple[tuple[str, int], ...]
 def freed_quota(quota: QuotaLedger) -> Hint:
     """For a workload that a queue's limit or guarantee has stopped."""
     since = quota.freed.revision
-    return lambda workload: quota.freed.has_changed(quota.tree.root(workload.unit.tenant), since)
+
+    def hint(workload: Workload) -> bool:
+        queue = workload.unit.tenant
+        freed = quota.freed.has_changed(quota.tree.root(queue), since)
+        return freed or quota.levels.takes_fair_share(queue)
+
+    return hint
 
 
 def copies(row: NodeRow, requests: Requests) -> int:
@@ -44,8 +50,8 @@ class Shortage:
     own_nodes: set[str]
     # Where the hint has got to, and the freed nodes that had room for some of the members.
     nodes_revision: int = 0
-    quota_revision: int = -1
-    entitled: bool = False
+    quota_revision: int = 0
+    may_reclaim: bool = False
     partial: list[str] = field(default_factory=list)
 
 
@@ -84,6 +90,10 @@ class RoomHints:
 
     def for_shortage(self, workload: Workload, shortage: Shortage) -> Hint:
         shortage.nodes_revision = self._nodes.freed.revision
+        shortage.quota_revision = self._quota.freed.revision
+        shortage.may_reclaim = self._quota.may_reclaim(
+            workload.unit.tenant, workload.unit.resources
+        )
         if not self._holds.reservations:
             self._blocked_at.clear()
         if shortage.awaits_reservation:
@@ -145,7 +155,7 @@ class RoomHints:
         return room.places(shortage.requests, frozenset(usable))
 
     def _may_use(self, hold: Hold, workload: Workload, shortage: Shortage) -> bool:
-        if hold.owner in shortage.gang_group or self._displacement.gives_way(hold, workload):
+        if hold.owner in shortage.gang_group or self._displacement.lets_start(hold, workload):
             return True
         end = None if shortage.runtime is None else self._quota.now + shortage.runtime
         return end is not None and self._displacement.starts_after(hold.owner, end)
@@ -155,22 +165,13 @@ class RoomHints:
         quota, unit = self._quota, workload.unit
         if not unit.may_evict:
             return False
-        root = quota.tree.root(unit.tenant)
-        if shortage.quota_revision < 0 or quota.freed.has_changed(root, shortage.quota_revision):
+        if quota.has_priority_below(unit.tenant, unit.priority):
+            return True
+        stale = quota.freed.has_changed(quota.tree.root(unit.tenant), shortage.quota_revision)
+        if stale or quota.levels.any_takes_fair_share:
             shortage.quota_revision = quota.freed.revision
-            shortage.entitled = bool(quota.tree.guarantee(root)) and self._is_entitled(
-                workload, shortage.gang_group
-            )
-        return shortage.entitled or quota.has_priority_below(unit.tenant, unit.priority)
-
-    def _is_entitled(self, workload: Workload, gang_group: Collection[GangKey]) -> bool:
-        quota, unit = self._quota, workload.unit
-        path = quota.tree.path(unit.tenant)
-        promises = (quota.tree.guarantee(each.key).items() for each in path)
-        if not any(0 < unit.resources.get(k, 0) <= v for each in promises for k, v in each):
-            return False
-        credits = quota.credits_for(self._displacement.usable_by(workload, gang_group))
-        return any(quota.entitled(each.key, unit.resources, credits) for each in path)
+            shortage.may_reclaim = quota.may_reclaim(unit.tenant, unit.resources)
+        return shortage.may_reclaim
 
     def _may_reserve(self, workload: Workload, pool: Hashable) -> bool:
         """When a reservation ends, each tenant with none gets a try, until the pool is full."""

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from enum import IntEnum
+from typing import TypeAlias
 
 from msgspec import Struct
 
@@ -11,11 +12,15 @@ from muster.framework.framework import SortKey
 from muster.framework.guard import PluginError
 from muster.framework.holds import Rank
 from muster.model.gangs import GangKey
+from muster.model.resources import Resources
 from muster.state.effects import Emit, RecordFailure
 from muster.state.quota.ledger import QuotaLedger
 
 # Past use fades, so even the share of a tenant that does nothing moves.
 _REFRESH_SECONDS = 1.0
+
+# For each level of a queue, from the top: 0 for work within its guarantee, and 2 for any other.
+Borrowing: TypeAlias = tuple[int, ...]
 
 
 class Urgency(IntEnum):
@@ -67,9 +72,25 @@ class TenantOrder:
             return one.rank < other.rank
         return self.position(one) < self.position(other)
 
-    def position(self, workload: Workload) -> tuple[int, SortKey, Rank]:
-        rank = workload.rank
-        return rank.urgency, self.key(workload.tenant, workload.unit.priority), rank
+    def position(self, workload: Workload) -> tuple[int, Borrowing, SortKey, Rank]:
+        rank, unit = workload.rank, workload.unit
+        borrows = self.borrowing(unit.tenant, unit.resources)
+        return rank.urgency, borrows, self.key(workload.tenant, unit.priority), rank
+
+    def borrowing(self, queue: str, cost: Resources) -> Borrowing:
+        accounts = self._accounts
+        if not accounts.tree.guaranteed:
+            return ()
+        levels = reversed(accounts.levels.of(queue))
+        borrows = [0 if accounts.is_within(level, queue, cost) else 2 for level in levels]
+        return *borrows, *borrows[-1:] * (accounts.tree.depth - len(borrows))
+
+    def has_unused_guarantee(self, unit: QueueUnit) -> bool:
+        """Whether a smaller workload of the same kind could be within a guarantee."""
+        guaranteed = self._accounts.tree.guaranteed
+        return bool(guaranteed) and 0 in self.borrowing(
+            unit.tenant, dict.fromkeys(unit.resources, 1)
+        )
 
     def take_moved(self) -> set[Tenant]:
         """The tenants whose keys may have changed since the last call."""

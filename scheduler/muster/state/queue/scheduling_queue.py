@@ -224,10 +224,11 @@ class SchedulingQueue:
             return
         for group in sorted(unasked, key=_best_rank):
             del unasked[group]
-            if self._is_worth_trying(group, group.parked[0]):
+            if self._is_worth_trying(group, first := group.parked[0]):
                 self._end_sleep(group)
                 self._send_representative(group)
-                break
+                if not self.order.has_unused_guarantee(first.unit):
+                    break  # Otherwise a later class may move the tenant's turn up.
         if not unasked:
             self._unasked.pop(tenant, None)
 

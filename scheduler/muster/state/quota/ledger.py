@@ -6,9 +6,10 @@ writing side. Usage is always the sum of the charges, so it cannot leak.
 
 from collections.abc import Iterable, Mapping
 
-from muster.framework import Accounts, Hold, Tenant
+from muster.framework import Accounts, Hold, HoldKind, Tenant
 from muster.framework.accounts import Charge, Credit
 from muster.model.costs import capacity_of
+from muster.model.guarantees import Levels
 from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.queues import Queue, QueueTree, is_model
@@ -28,7 +29,13 @@ class QuotaLedger(Accounts):
         self.shares_moved = ChangeLog()
         self.freed = ChangeLog()
         self.epoch = 0  # Changes when every share may have moved.
-        self._reserved: set[str] = set()
+        self._holds: dict[str, HoldKind] = {}  # By UID, for the charges that are only held.
+
+    @property
+    def revision(self) -> int:
+        """Changes whenever a waiting workload may have gained quota, or a claim on others' work."""
+        moved = self.shares_moved.revision if self.levels.any_takes_fair_share else 0
+        return self.freed.revision + moved
 
     def advance(self, now: float) -> None:
         self.now = now
@@ -36,6 +43,7 @@ class QuotaLedger(Accounts):
     def put_queues(self, queues: Mapping[str, Queue]) -> None:
         self.tree = QueueTree(queues)
         self.costs.name_models(self.tree.models)
+        self.levels = Levels(self.tree)
         self._totals.clear()
         self.epoch += 1
 
@@ -44,13 +52,13 @@ class QuotaLedger(Accounts):
         add_to(self.capacity, capacity_of(node), sign)
         self.epoch += 1
 
-    def charge(self, pod: Pod, node_name: str, node: Node | None, *, reserved: bool) -> None:
+    def charge(self, pod: Pod, node_name: str, node: Node | None, hold: HoldKind | None) -> None:
         """A pod that is stuck terminating keeps its room on its node, but costs no quota."""
         if pod.queue and self.now < pod.overdue_at:
             charge = Charge(pod, node_name, self.costs.on(pod, node))
             self._charges[pod.queue][pod.uid] = charge
-            if reserved:
-                self._reserved.add(pod.uid)
+            if hold:
+                self._holds[pod.uid] = hold
             self._post(charge, 1)
 
     def update(self, pod: Pod) -> None:
@@ -61,7 +69,7 @@ class QuotaLedger(Accounts):
     def uncharge(self, pod: Pod) -> None:
         if pod.uid in self.charges(pod.queue):
             self._post(self._charges[pod.queue].pop(pod.uid), -1)
-            self._reserved.discard(pod.uid)
+            self._holds.pop(pod.uid, None)
             self.note_freed(pod.queue)
 
     def note_freed(self, queue: str) -> None:
@@ -72,7 +80,8 @@ class QuotaLedger(Accounts):
 
     def credits_for(self, holds: Iterable[Hold]) -> tuple[Credit, ...]:
         """What would come off their queues' usage if these holds ended."""
-        return tuple((h.pod.queue, self._charges[h.pod.queue][h.pod.uid].cost, 1) for h in holds)
+        charges = (self._charges[hold.pod.queue][hold.pod.uid] for hold in holds)
+        return tuple(Credit(pod.queue, cost, 1, held=True) for pod, _, cost in charges)
 
     def history(self) -> dict[Tenant, Mapping[str, float]]:
         """Each tenant's past use as of now. Accounts that have faded to nothing are dropped."""
@@ -102,9 +111,15 @@ class QuotaLedger(Accounts):
 
     def _post(self, charge: Charge, sign: int) -> None:
         pod = charge.pod
-        reserved = pod.uid in self._reserved
+        hold = self._holds.get(pod.uid)
+        reserved = hold is HoldKind.RESERVATION
         self._totals.clear()
-        for account in self._accounts_of(pod.queue, pod.namespace):
+        whole, own = self._accounts_of(pod.queue, pod.namespace)
+        if hold is None and not pod.terminating:
+            add_to(whole.running, charge.cost, sign)
+            if pod.protected:
+                add_to(whole.protected, charge.cost, sign)
+        for account in (whole, own):
             add_to(account.reserved if reserved else account.used, charge.cost, sign)
             if not account.past.keys() >= charge.cost.keys():
                 account.past = dict.fromkeys(charge.cost, 0.0) | account.past

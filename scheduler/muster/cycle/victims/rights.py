@@ -1,0 +1,155 @@
+"""The ways in which a gang may evict, from the mildest to the boldest."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from muster.cycle.victims.allowances import Debt, QuotaDebt, Rights
+from muster.framework import Mask, SchedulingContext, Snapshot
+from muster.framework.accounts import Credit
+from muster.framework.victims import Victim
+from muster.model.gpus import takes_cards
+from muster.model.guarantees import Claim, Level, contested, counts_gpus, is_within
+from muster.model.nodes import Node
+from muster.model.queues import counts_product, is_model, quota_cost
+from muster.model.resources import Resources, excess, total
+
+
+class Way(NamedTuple):
+    rights: Rights
+    debt: QuotaDebt
+    nodes: Mask | None = None  # Where the gang must go, to be within its guarantee.
+    most_extra: int = 0  # How many members above the quorum these rights cover too.
+
+
+class Ways:
+    def __init__(self, context: SchedulingContext, *, preempts: bool) -> None:
+        demands = context.demands
+        self._context = context
+        self._accounts = context.accounts
+        self._queue = demands[0].queue
+        self._in_one_queue = all(demand.queue == self._queue for demand in demands)
+        preempts &= self._in_one_queue
+        self._outranks = min(demand.priority for demand in demands) if preempts else -math.inf
+        self._cost = total(demand.cost for demand in demands)
+        self._requests = total(pod.requests for demand in demands for pod in demand.pods)
+        self._leaving = {c.pod.uid: c for v in context.occupancy.victims(()) for c in v.charges}
+        doomed = defaultdict(list)
+        for pod, _, cost in self._leaving.values():
+            if not pod.terminating:
+                doomed[pod.queue].append(cost)
+        self._doomed = tuple(Credit(queue, total(costs), 1) for queue, costs in doomed.items())
+
+    @cached_property
+    def _snapshot(self) -> Snapshot:
+        return self._context.snapshot.without(self._context.displaceable)
+
+    @cached_property
+    def _debts(self) -> list[Debt]:
+        return _limits_and_min_resources(self._context, self._snapshot)
+
+    def within_queue(self) -> Way:
+        return self._way({}, most_extra=len(self._context.demands[0].pods))
+
+    def by_guarantee(self) -> Iterator[Way]:
+        """For a gang that is within the guarantee of some level as things stand."""
+        for cost, nodes, beyond in self._costs():
+            if within := [level for level in beyond if is_within(beyond[level])]:
+                extra = self._most_extra(cost, within)
+                if found := self._accounts.claims_by_guarantee(self._queue, within):
+                    yield self._way(found, cost, nodes, most_extra=extra)
+
+    def by_replacing(self) -> Iterator[Way]:
+        """For a gang that would be within a guarantee, without the work of its branch that goes."""
+        for cost, nodes, beyond in self._costs():
+            levels, debts = list[Level](), list[Debt]()
+            for level, over in beyond.items():
+                can_pay = levels or self._accounts.has_priority_below(self._queue, self._outranks)
+                if is_within(over):
+                    levels.append(level)
+                elif can_pay and is_within(level.beyond({}, cost)):
+                    levels.append(level)
+                    debts.append(Debt(level.queues, over, self._leaving))
+                    every = [each for each in beyond if each in levels or is_within(beyond[each])]
+                    found = self._accounts.claims_by_guarantee(self._queue, every)
+                    if any(claim.taker is level for claim in found.values()):
+                        yield self._way(found, cost, nodes, debts=tuple(debts))
+
+    def by_fair_share(self) -> Iterator[Way]:
+        accounts, queue, cost = self._accounts, self._queue, self._cost
+        found = dict(accounts.claims_by_fair_share(queue, cost, self._doomed))
+        if found and self._in_one_queue:
+            yield self._way(found)
+
+    def _costs(self) -> Iterator[tuple[Resources, Mask | None, dict[Level, Resources]]]:
+        """The gang's cost on each kind of node, those nodes, and how far it passes each level."""
+        accounts = self._accounts
+        costs = accounts.costs_by_model(self._queue, self._cost) if self._in_one_queue else {}
+        for model, cost in costs.items():
+            nodes = None
+            if len(costs) > 1:
+                products = self._snapshot.nodes.group(_product)
+                of = {
+                    m: products.among(p for p in products.code_of if counts_product(m, p))
+                    for m in costs
+                }
+                nodes = of[model] if model else ~np.logical_or.reduce(list(of.values()))
+            levels = accounts.levels.of(self._queue)
+            yield cost, nodes, {each: accounts.beyond(each, cost, self._doomed) for each in levels}
+
+    def _most_extra(self, cost: Resources, levels: list[Level]) -> int:
+        first = self._context.demands[0]
+        most, members = len(first.pods), max(first.needed, 1)
+        for level in levels:
+            for name, beyond in self._accounts.beyond(level, cost, self._doomed).items():
+                most = min(most, -beyond * members // cost[name])
+        return most
+
+    def _way(
+        self,
+        found: Mapping[str, Claim],
+        cost: Resources | None = None,
+        nodes: Mask | None = None,
+        *,
+        debts: tuple[Debt, ...] = (),
+        most_extra: int = 0,
+    ) -> Way:
+        stated = (name for claim in found.values() for name in claim.taker.guarantee)
+        models = (name for name in stated if cost and is_model(name) and name in cost)
+        resource = next(models, contested(self._cost))
+        rights = Rights(self._queue, self._outranks, found, resource, self._doomed, self._lacks)
+        return Way(rights, QuotaDebt((*self._debts, *debts)), nodes, most_extra)
+
+    def _lacks(self, victim: Victim, resource: str) -> bool:
+        """Whether the gang is short of a resource of quota, or of it on one of a victim's nodes."""
+        names = list(filter(takes_cards, self._requests)) if counts_gpus(resource) else [resource]
+        owed = (name for debt in self._debts for name in debt.due)
+        if any(name == resource or (counts_gpus(name) and counts_gpus(resource)) for name in owed):
+            return True
+        located = (self._snapshot.locate(charge.node) for charge in victim.charges)
+        return any(
+            row.free(name) < min(self._requests.get(name, 0), row.capacity(name))
+            for row in (self._snapshot.row(at) for at in located if at is not None)
+            for name in names
+        )
+
+
+def _limits_and_min_resources(context: SchedulingContext, snapshot: Snapshot) -> list[Debt]:
+    subtree = context.accounts.tree.subtree
+    debts = [
+        Debt(frozenset(subtree(each.queue)), {each.resource: each.excess(demand.cost)})
+        for demand in context.demands
+        for each in demand.over
+    ]
+    if announced := total(demand.min_resources for demand in context.demands if not demand.started):
+        free = {k: int(np.maximum(snapshot.nodes.free(k), 0).sum(dtype=float)) for k in announced}
+        debts.append(Debt(None, quota_cost(excess(announced, free), None)))
+    return debts
+
+
+def _product(node: Node) -> str:
+    return node.product

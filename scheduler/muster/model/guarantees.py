@@ -1,0 +1,102 @@
+"""The levels of the queue tree at which work is guaranteed, and what is within a guarantee."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from msgspec import Struct
+
+from muster.model.queues import GPU_MEMORY, Queue, QueueTree, is_model
+from muster.model.resources import CPU, GPU, Resources, excess, total
+
+
+@lru_cache(maxsize=1024)
+def counts_gpus(resource: str) -> bool:
+    return resource in (GPU, GPU_MEMORY) or is_model(resource)
+
+
+class Level(Struct, frozen=True, eq=False):
+    """A queue with all below it, or only the own pods of a queue that has children."""
+
+    queues: frozenset[str]
+    guarantee: Resources
+    weight: float
+    needs_gpu_guarantee: bool  # Some queue has one, so no other guarantee covers a GPU.
+
+    def beyond(self, running: Resources, cost: Resources) -> dict[str, int]:
+        """By how much a cost, on top of the running use, passes each guarantee that it draws on.
+
+        An amount of zero or less is within that guarantee.
+        """
+        bounds = {name: amount for name, amount in self.guarantee.items() if cost.get(name)}
+        by_model = sum([cost[name] for name in bounds if is_model(name)])
+        if by_model and by_model >= cost[GPU]:
+            bounds = {k: v for k, v in bounds.items() if k not in (GPU, GPU_MEMORY)}
+        elif self.needs_gpu_guarantee and cost.get(GPU) and GPU_MEMORY not in bounds:
+            bounds.setdefault(GPU, 0)
+        beyond = {name: running.get(name, 0) + cost[name] - bounds[name] for name in bounds}
+        for name, bound in self.guarantee.items() if GPU in beyond else ():
+            if is_model(name):  # What is borrowed of one model takes nothing from the others.
+                beyond[GPU] -= max(running.get(name, 0) - bound, 0)
+        return beyond
+
+
+def is_within(beyond: Resources) -> bool:
+    return bool(beyond) and max(beyond.values()) <= 0
+
+
+class Claim(Struct, frozen=True):
+    """A gang's right to borrowed work of one other queue."""
+
+    taker: Level  # The top of the gang's own branch.
+    givers: tuple[Level, ...]  # The other queue's branch, from the queue up.
+    # For a claim by fair share: the least that the giver must keep of the contested resource.
+    floor: float | None = None
+
+
+def contested(cost: Resources) -> str:
+    """The resource in which queues are compared for a gang of this cost."""
+    return GPU if cost.get(GPU) else CPU
+
+
+class Levels:
+    def __init__(self, tree: QueueTree) -> None:
+        self._tree = tree
+        self._needs_gpu_guarantee = any(map(counts_gpus, tree.guaranteed))
+        self.any_takes_fair_share = any(each.takes_fair_share for each in tree.queues.values())
+        self._whole: dict[str, Level] = {}
+        self._of: dict[str, tuple[Level, ...]] = {}
+
+    def of(self, name: str) -> tuple[Level, ...]:
+        """The levels that a queue's own pods are in, from the narrowest to the top of the tree."""
+        if name not in self._of:
+            whole = tuple(map(self.whole, [each.key for each in self._tree.path(name)] or [name]))
+            self._of[name] = (*self._own_pods(name), *whole)
+        return self._of[name]
+
+    def parting(self, ours: str, theirs: str) -> Claim:
+        """Queues are compared where their branches part, as above that nobody gains or loses."""
+        own, other = self.of(ours), self.of(theirs)
+        taker = [level for level in own if level not in other][-1]
+        return Claim(taker, tuple([level for level in other if level not in own]))
+
+    def takes_fair_share(self, name: str) -> bool:
+        return any(queue.takes_fair_share for queue in self._tree.path(name))
+
+    def whole(self, name: str) -> Level:
+        if name not in self._whole:
+            tree = self._tree
+            queue = tree.queues.get(name, Queue(name))
+            guarantee = tree.guarantee(name) or total([queue.guarantee])
+            self._whole[name] = self._level(tree.subtree(name), guarantee, queue.weight)
+        return self._whole[name]
+
+    def _own_pods(self, name: str) -> Iterator[Level]:
+        tree = self._tree
+        below = [each for each in tree.subtree(name) if each != name]
+        if below:
+            children = (tree.guarantee(each) for each in below if tree.queues[each].parent == name)
+            yield self._level([name], excess(tree.guarantee(name), total(children)), 1.0)
+
+    def _level(self, queues: Sequence[str], guarantee: Resources, weight: float) -> Level:
+        stated = {name: amount for name, amount in guarantee.items() if amount}
+        return Level(frozenset(queues), stated, weight, self._needs_gpu_guarantee)

@@ -10,6 +10,7 @@ from muster.cycle.run import run_to_end
 from muster.framework import Framework
 from muster.framework.config import Config
 from muster.kube import kinds
+from muster.kube.job_writes import suspension_patch
 from muster.model.resources import total
 from muster.model.steps import AdvertiseSlices, NominateNode
 from muster.model.wire import timestamp
@@ -31,7 +32,7 @@ class Core:
         self.lingers = False  # Whether deleted pods stay Terminating until the test deletes them.
         self.answers = True  # If not, binds and steps pile up in `unanswered`.
         self.unanswered = []
-        self.agents_run = self.kubelets_run = True
+        self.agents_run = self.kubelets_run = self.job_controller_runs = True
         self._config = config or {}
         self._scheduler_names = scheduler_names
         self._serial = itertools.count(1)
@@ -68,7 +69,11 @@ class Core:
             self.add(manifest)
 
     def patch(self, kind, name, patch, *, run=True):
-        _merge(self.objects[kind, name], patch)
+        manifest = self.objects[kind, name]
+        spec = copy.deepcopy(manifest["spec"]) if kind == "Job" else None
+        _merge(manifest, patch)
+        if spec and spec != manifest["spec"]:
+            manifest["metadata"]["generation"] = manifest["metadata"].get("generation", 0) + 1
         self._announce(self.objects[kind, name])
         if run:
             self.run()
@@ -86,8 +91,8 @@ class Core:
         for name in names:
             self.patch("Pod", name, {"status": {"phase": phase}})
 
-    def terminate(self, name, *, run=True):
-        ending = {"metadata": {"deletionTimestamp": timestamp(self.now + 30)}}
+    def terminate(self, name, seconds=30, *, run=True):
+        ending = {"metadata": {"deletionTimestamp": timestamp(self.now + seconds)}}
         self.patch("Pod", name, ending, run=run)
 
     def wait(self, seconds):
@@ -126,7 +131,9 @@ class Core:
 
     @property
     def released(self):
-        return [effect.pod.name for effect in self.emitted(effects.DeletePod)]
+        pods = [effect.pod for effect in self.emitted(effects.DeletePod)]
+        pods += [pod for effect in self.emitted(effects.SuspendJob) for pod in effect.pods]
+        return [pod.name for pod in pods]
 
     def run(self):
         """Do all that can be done without time passing."""
@@ -182,8 +189,9 @@ class Core:
 
     def _perform(self, effect):
         if isinstance(effect, effects.DeletePod):
-            name = _name(effect.pod.namespace, effect.pod.name)
-            self.terminate(name, run=False) if self.lingers else self.delete("Pod", name, run=False)
+            self._remove(effect.pod, effect.grace_seconds)
+        elif isinstance(effect, effects.SuspendJob):
+            self._suspend(effect.job)
         elif isinstance(effect, effects.AnnotatePod):
             name = _name(effect.pod.namespace, effect.pod.name)
             self.patch("Pod", name, {"metadata": {"annotations": effect.annotations}}, run=False)
@@ -192,6 +200,23 @@ class Core:
                 self.answer(effect, run=False)
             else:
                 self.unanswered.append(effect)
+
+    def _remove(self, pod, grace_seconds=None):
+        name = _name(pod.namespace, pod.name)
+        if self.lingers:
+            self.terminate(name, grace_seconds or pod.grace_seconds, run=False)
+        else:
+            self.delete("Pod", name, run=False)
+
+    def _suspend(self, job):
+        name = _name(*job.key.split("/"))
+        self.patch(
+            "Job", name, suspension_patch(msgspec.json.encode(self.objects["Job", name])), run=False
+        )
+        pods = [pod for pod in self.state.views.pods.values() if pod.owner_uid == job.uid]
+        for pod in pods if self.job_controller_runs else ():
+            if not (pod.finished or pod.terminating):
+                self._remove(pod)
 
     def _bind(self, effect):
         pod = effect.pod

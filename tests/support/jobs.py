@@ -3,7 +3,7 @@
 import copy
 
 from muster.kube.dialects.membership import ADAPTERS
-from muster.kube.dialects.settings import admission_mark
+from muster.kube.job_writes import mark_patch
 from muster.state import effects
 from tests.support.core import Core, _name
 from tests.support.manifests import owned_by, pod_group, queued_job
@@ -51,14 +51,10 @@ class Admitting(Core):
             super()._perform(effect)
 
     def _mark(self, job):
-        name, workload = _name(*job.key.split("/")), job.workload
-        mark = admission_mark(job.uid, self.now if workload.waits else None)
-        patch = {"metadata": {"annotations": mark}}
-        if workload.waits:
+        name = _name(*job.key.split("/"))
+        if job.workload.waits:
             self.resumed.append(name)
-            template = {"metadata": {"labels": {"muster.dev/queue": workload.queue}}}
-            patch["spec"] = {"suspend": False, "template": template}
-        self.patch("Job", name, patch, run=False)
+        self.patch("Job", name, mark_patch(job, self.now), run=False)
 
     def _report(self, group, progress):
         report = ADAPTERS[group.key.dialect].report(group, progress, self.now)

@@ -10,7 +10,6 @@ import msgspec
 from muster.kube.client import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client
 from muster.kube.dialects.adapter import Report
 from muster.kube.dialects.membership import ADAPTERS
-from muster.kube.dialects.settings import QUEUE, admission_mark
 from muster.kube.wire.nesting import shallow
 from muster.kube.wire.pods import read_pod
 from muster.model.catalog import Job
@@ -137,24 +136,15 @@ async def unmark_disrupted(client: Client, pod: Pod) -> None:
     await _put_condition(client, pod, removal, {"resourceVersion": pod.resource_version}, {})
 
 
-async def delete(client: Client, pod: Pod, *, dry_run: bool = False) -> None:
-    options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
-    await client.request("DELETE", _pod_path(pod), options, timeout_seconds=_DELETE_SECONDS)
-
-
-async def mark_job(client: Client, job: Job, now: float) -> None:
-    """Mark a Job as handled and, if it waits, resume it: one write, on the version admitted."""
-    workload, (namespace, name) = job.workload, job.key.split("/")
-    assert workload is not None
-    mark = admission_mark(job.uid, now if workload.waits else None)
-    patch: dict[str, Any] = {
-        "metadata": {"resourceVersion": workload.resource_version, "annotations": mark}
+async def delete(
+    client: Client, pod: Pod, *, dry_run: bool = False, grace_seconds: int | None = None
+) -> None:
+    options = {
+        "preconditions": {"uid": pod.uid},
+        "dryRun": ["All"] if dry_run else [],
+        "gracePeriodSeconds": grace_seconds,
     }
-    if workload.waits:
-        # Its pods must be charged to the queue that has admitted it.
-        template = {"metadata": {"labels": {QUEUE: workload.queue}}}
-        patch["spec"] = {"suspend": False, "template": template}
-    await merge(client, f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}", patch)
+    await client.request("DELETE", _pod_path(pod), options, timeout_seconds=_DELETE_SECONDS)
 
 
 async def post_event(client: Client, event: KubeEvent) -> None:

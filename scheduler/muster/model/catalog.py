@@ -41,12 +41,12 @@ class Template(Struct, frozen=True):
 
 
 class JobWorkload(Struct, frozen=True):
-    """What an unfinished Job that is labelled with a queue asks of it."""
+    """What an unfinished Job asks of its queue, if it is labelled with one or has been evicted."""
 
-    queue: str
+    queue: str  # Its template's, or else its label's. Empty if it names none.
     template: Template | Cause  # Or what is wrong with it.
     expected: int  # How many pods it would run now.
-    waits: bool  # It has been suspended from the start, so is ours to resume.
+    waits: bool  # It has been suspended from the start or by an eviction, so is ours to resume.
     admitted_at: float | None  # From its mark. Zero if it started without us.
     resource_version: str
 
@@ -65,6 +65,11 @@ class Job(Entry, frozen=True):
     workload: JobWorkload | None = None
     complete: bool = False  # It has finished by succeeding.
     has_run: bool = False  # Its status counts a pod that has ended.
+    queue: str = ""  # Its own label, for those of its pods that name no queue.
+    suspendable: bool = False  # No parent and no other queueing system manages it.
+    evicted: bool = False  # Muster has suspended it, and nobody has resumed it since.
+    mark_outdated: bool = False  # Its spec has been edited since that.
+    spare_failures: float = 0  # How many of its pods may be deleted before it fails.
 
     @property
     def active(self) -> bool:

@@ -89,6 +89,12 @@ class Pod(Struct, frozen=True):
         return self.owners[0].uid if self.owners else ""
 
     @property
+    def job_key(self) -> str:
+        """The key of the Job that owns the pod, or else empty."""
+        by_job = self.owners and self.owners[0].kind == "Job"
+        return f"{self.namespace}/{self.owners[0].name}" if by_job else ""
+
+    @property
     def gang_key(self) -> GangKey:
         if self.membership is None:
             return GangKey(self.namespace, self.name, Dialect.NONE)

@@ -118,6 +118,12 @@ class Actor:
             case effects.DeletePod():
                 self._evictor.put(effect)
                 self._recorder.pod_evicted(effect)
+            case effects.ShortenGracePeriod():
+                self._evictor.shorten(effect)
+            case effects.SuspendJob(_, pods, message):
+                self._evictor.jobs.put(effect)
+                for pod in pods:
+                    self._recorder.pod_evicted(effects.DeletePod(pod, message, preempted=True))
             case (
                 effects.ReportPod()
                 | effects.AnnotatePod()

@@ -21,7 +21,8 @@ from muster.model.gangs import GangKey
 from muster.runtime import clock
 from muster.runtime.inbox import Inbox
 from muster.runtime.lane import Lane, back_off_seconds
-from muster.state.effects import DeletePod
+from muster.runtime.suspender import Suspender
+from muster.state.effects import DeletePod, ShortenGracePeriod
 from muster.state.events import DeletionRefused
 from muster.state.state import State
 
@@ -52,6 +53,7 @@ class Evictor:
         self, state: State, inbox: Inbox, client: Client, post_event: Callable[[KubeEvent], None]
     ) -> None:
         self.lane = Lane(WIDTH)
+        self.jobs = Suspender(state, inbox, client, self.lane, post_event)
         self._state = state
         self._inbox = inbox
         self._client = client
@@ -68,6 +70,18 @@ class Evictor:
                 eviction.awaits_dry_run = gang
                 self._dry_runs.setdefault(gang, _DryRuns()).left += 1
             self.lane.put(effect.pod.namespace, partial(self._attempt, eviction))
+
+    def shorten(self, effect: ShortenGracePeriod, failures: int = 0, delay: float = 0.0) -> None:
+        attempt = partial(self._shorten, effect, failures)
+        self.lane.put(effect.pod.namespace, attempt, delay_seconds=delay)
+
+    async def _shorten(self, effect: ShortenGracePeriod, failures: int) -> None:
+        try:
+            await writes.delete(self._client, effect.pod, grace_seconds=effect.seconds)
+        except KubeError as error:
+            log.warning("cannot shorten a grace period", pod=str(effect.pod), error=str(error))
+            if not (isinstance(error, ApiError) and error.lasting):
+                self.shorten(effect, failures + 1, back_off_seconds(failures + 1, error))
 
     def clear(self) -> None:
         self.lane.clear()
@@ -123,7 +137,7 @@ class Evictor:
         except ApiError as error:
             eviction.marked = was_marked or not error.lasting
             raise
-        await writes.delete(self._client, effect.pod)
+        await writes.delete(self._client, effect.pod, grace_seconds=effect.grace_seconds)
 
     def _deleted(self, eviction: _Eviction) -> None:
         eviction.marked = False

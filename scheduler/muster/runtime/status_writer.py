@@ -11,7 +11,7 @@ from typing import TypeAlias
 import anyio
 import structlog
 
-from muster.kube import kinds, writes
+from muster.kube import job_writes, kinds, writes
 from muster.kube.client import ApiError, Client, KubeError
 from muster.kube.dialects.membership import ADAPTERS
 from muster.kube.discovery import Served
@@ -144,7 +144,7 @@ class StatusWriter:
             case ReportProgress(group, progress):
                 await self._report_group(group, progress)
             case MarkJob(job, note) if self._state.wants_mark(job):
-                await writes.mark_job(self._client, job, clock.now())
+                await job_writes.mark(self._client, job, clock.now())
                 if note:
                     log.info("resumed", job=job.key)
                     self.post_event(

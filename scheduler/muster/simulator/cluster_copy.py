@@ -70,7 +70,7 @@ def _pods_of(job: Job, classes: dict[str, PriorityClass]) -> Iterator[Pod]:
     name = template.pod.name
     labels = {"job-name": name, "batch.kubernetes.io/job-name": name, QUEUE: workload.queue}
     pod = structs.replace(
-        restated(template.pod, GangSpec(queue=workload.queue)),
+        restated(template.pod, GangSpec(queue=workload.queue or None)),
         created=job.created,
         labels={**template.pod.labels, **labels},
         owners=(Owner("Job", name, job.uid, controller=True),),

@@ -156,6 +156,8 @@ class Simulation:
                 resumed, pods = self._jobs.resume(job, self._now)
                 for event in (resumed, *(events.PodUpdated(_checked(pod)) for pod in pods)):
                     self._schedule(self._now, event)
+            case effects.SuspendJob(job):
+                self.state.apply(events.SuspensionRefused(job.uid), self._now)
             case effects.DeletePod(pod, message, preempted):
                 reason = "Preempted" if preempted else "GangReleased"
                 self._fates[pod.uid].reason = f"{reason}: {message}"

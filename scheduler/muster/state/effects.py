@@ -42,11 +42,31 @@ class DeletePod(Struct, frozen=True):
     pod: Pod
     message: str
     preempted: bool = False
+    grace_seconds: int | None = None  # In place of its own, longer grace period.
 
     @property
     def evicted_gang(self) -> GangKey | None:
         """The driver deletes none of one gang's victims until it knows that it may delete all."""
         return self.pod.gang_key if self.preempted and self.pod.membership else None
+
+
+class ShortenGracePeriod(Struct, frozen=True):
+    """Delete a terminating victim again, so that it has this long from when it began to exit."""
+
+    pod: Pod
+    seconds: int
+
+
+class SuspendJob(Struct, frozen=True):
+    """Evict a Job whole: suspend it and mark it, so that its controller deletes these pods.
+
+    If that cannot be done, answer with `SuspensionRefused`. With no pods, the Job has been evicted
+    already, and only its mark is renewed.
+    """
+
+    job: Job
+    pods: tuple[Pod, ...] = ()
+    message: str = ""
 
 
 class ReportPod(Struct, frozen=True):
@@ -111,6 +131,8 @@ Effect: TypeAlias = (
     | RunStep
     | AbandonPlan
     | DeletePod
+    | ShortenGracePeriod
+    | SuspendJob
     | ReportPod
     | AnnotatePod
     | ReportProgress

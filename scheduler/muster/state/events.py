@@ -70,6 +70,12 @@ class DeletionRefused(Struct, frozen=True):
     uid: str
 
 
+class SuspensionRefused(Struct, frozen=True):
+    """A Job cannot be suspended, so its victims must be deleted."""
+
+    job_uid: str
+
+
 class RetryDue(Struct, frozen=True):
     """The driver has time to try a parked gang that no hint has woken."""
 
@@ -108,6 +114,7 @@ Event: TypeAlias = (
     | BindFailed
     | StepFinished
     | DeletionRefused
+    | SuspensionRefused
     | RetryDue
     | HistoryLoaded
     | ReportsLost

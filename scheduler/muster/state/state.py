@@ -27,6 +27,7 @@ from muster.state.admission.pipeline import Pipeline
 from muster.state.admission.suspended import SuspendedWorkloads
 from muster.state.admission.waiting_gangs import WaitingGangs
 from muster.state.binding.commit import Committer
+from muster.state.binding.evictions import Evictions
 from muster.state.binding.late_binds import LateBinds
 from muster.state.binding.plans import BindingPlans
 from muster.state.binding.records import RecordReader
@@ -105,6 +106,7 @@ class State:
         evicts = not {"preempt", "reclaim"}.isdisjoint(framework.actions)
         self._suspended = SuspendedWorkloads(
             catalog,
+            pods,
             quota,
             gangs,
             SchedulingQueue(order, {}),
@@ -121,8 +123,9 @@ class State:
         self._parking = Parking(holds, quota, gangs, groups, queue, displacement, hints)
 
         self._committer = Committer(framework, pods, nodes, holds, quota, gangs)
+        self._evictions = Evictions(catalog, pods, holds, emit)
         self._plans = plans = BindingPlans(
-            framework, catalog, pods, nodes, holds, gangs, queue, emit
+            framework, catalog, pods, nodes, holds, gangs, queue, self._evictions, emit
         )
         self._repairs = Repairs(
             pods, nodes, holds, gangs, groups, self._health, framework.max_hold_seconds
@@ -151,6 +154,7 @@ class State:
             self._assumed.next_deadline,
             self._pipeline.next_tick,
             self._plans.next_deadline,
+            self._evictions.next_deadline,
         )
         return earliest if earliest < math.inf else None
 
@@ -177,6 +181,9 @@ class State:
             case events.DeletionRefused(uid):
                 if uid in self._pods.deleting:
                     self._plans.note_undeletable(self._pods.pass_over(uid, now), now)
+            case events.SuspensionRefused(uid):
+                self._evictions.give_up(uid, now)
+                self._plans.note_change()
             case events.NodeUpdated(node):
                 self._put_node(node.name, node, now)
             case events.NodeDeleted(name):
@@ -267,6 +274,9 @@ class State:
     def wants_deletion(self, pod: Pod) -> bool:
         return pod.uid in self._pods.deleting
 
+    def wants_suspension(self, job: Job) -> bool:
+        return job.mark_outdated or self._evictions.is_suspending(job.uid)
+
     def wants_mark(self, job: Job) -> bool:
         """Whether a Job is as it was when it was admitted, and still is admitted."""
         current = self._catalog.of(Job).get(job.key) == job
@@ -291,6 +301,8 @@ class State:
         self._pods.put(uid, pod, now)
         if self._assumed.by_key and (known := pod or old):
             self._assumed.note_pod(known, exists=pod is not None)
+        if old and (pod is None or pod.terminating or pod.finished):
+            self._note_pod_ending(old, now)
 
         running = pod if pod and pod.node and not pod.finished else None
         as_planned = bool(hold and hold.kind is HoldKind.BINDING and pod and pod.node)
@@ -316,6 +328,10 @@ class State:
             self._plans.note_turn(old.node)
             if not (running or old.finished):
                 self._note_room_freed(before, old, pod, now)
+
+    def _note_pod_ending(self, old: Pod, now: float) -> None:
+        self._evictions.note_pod(old, now)
+        self._suspended.note_pod_ending(old)
 
     def _note_bound(self, pod: Pod, old: Pod | None, *, as_planned: bool, now: float) -> None:
         """Someone else may have bound a GPU pod to a card that we hold."""
@@ -366,11 +382,22 @@ class State:
         self._rules_changed |= kind in (Queue, PriorityClass)
         if kind is Job:
             job = self._catalog.of(Job).get(key)
-            self._read_again(self._gangs.put_job(old if isinstance(old, Job) else None, job), now)
+            earlier = old if isinstance(old, Job) else None
+            self._read_again(self._gangs.put_job(earlier, job), now)
+            if job and job.queue != (earlier.queue if earlier else ""):
+                self._note_job_queue(job, now)
             if self.leading:
+                self._evictions.note_job(earlier, job, now)
                 self._suspended.put_job(key, job)
         elif kind is ResourceQuota and _bounds(old) != _bounds(entry):
             self._suspended.retry_inadmissible(key.partition("/")[0])
+
+    def _note_job_queue(self, job: Job, now: float) -> None:
+        for pod in list(self._pods.of_job(job.uid)):
+            if pod.uid in self._records.unconfirmed:
+                self._read_again([pod], now)
+            elif not pod.node and (gang := self._gangs.of_pod(pod)):
+                self._plans.note_gang_changed(gang, now)
 
     def _read_again(self, pods: Iterable[Pod], now: float) -> None:
         """These pods have not changed, but what they mean has."""
@@ -408,6 +435,8 @@ class State:
         self._repairs.recall()
         for row in self._nodes.rows:
             self._warn_about(row.node)
+        for job in self._catalog.of(Job).values():
+            self._evictions.note_job(None, job, now)
         self._suspended.recall()
         for pod in self._pods.by_uid.values() if self._assumed.by_key else ():
             self._assumed.note_pod(pod, exists=True)
@@ -423,6 +452,8 @@ class State:
                 self._gangs.touch(self._gangs[pod.gang_key])
         for key in self._holds.reservations if self._pods.take_overstayed(now) else ():
             self._gangs.activate(self._gangs[key])
+        if self._evictions.expire(now):
+            self._plans.note_change()
         self._queue.wake_due(now)
         if self._pipeline.take_tick():
             self._changes |= Change.QUOTA

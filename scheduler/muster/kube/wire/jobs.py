@@ -1,5 +1,6 @@
-"""Batch Jobs. The whole template is read only of those that are labelled with a queue."""
+"""Batch Jobs. The whole template is read only of those that pass through admission."""
 
+import math
 import re
 from typing import Any
 
@@ -10,24 +11,41 @@ from muster.kube.wire.pods import read_pod
 from muster.kube.wire.requests import Container, Requirements, effective_limits
 from muster.model.catalog import Job, JobWorkload, Template
 from muster.model.causes import Cause
-from muster.model.errors import InputError, quoted
+from muster.model.errors import InputError
 from muster.model.quotas import scopes_of
 from muster.model.wire import Metadata, Quantities, Raw, Wire
 
+EVICTED = "muster.dev/evicted"
+
+_OWN_CONTROLLER = "kubernetes.io/job-controller"
+_KUEUE_KEYS = {"kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/workload"}
 _SUCCESSES = {"Complete", "SuccessCriteriaMet"}
 _ENDINGS = {*_SUCCESSES, "Failed", "FailureTarget"}
+
+
+class _Condition(Wire, frozen=True):
+    type: str = ""
+    status: str = "True"
+
+
+class _FailureRule(Wire, frozen=True):
+    action: str = ""
+    on_pod_conditions: tuple[_Condition, ...] | None = None
+
+
+class _FailurePolicy(Wire, frozen=True):
+    rules: tuple[_FailureRule, ...] | None = None
 
 
 class _Spec(Wire, frozen=True):
     parallelism: int = 1
     completions: int | None = None
     suspend: bool = False
+    managed_by: str | None = None
+    backoff_limit: int = 6
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: _FailurePolicy | None = None
     template: msgspec.Raw = msgspec.Raw(b"{}")
-
-
-class _Condition(Wire, frozen=True):
-    type: str = ""
-    status: str = ""
 
 
 class _Status(Wire, frozen=True):
@@ -39,8 +57,12 @@ class _Status(Wire, frozen=True):
     conditions: tuple[_Condition, ...] = ()
 
 
+class _Metadata(Metadata, frozen=True):
+    generation: int = 0
+
+
 class _Job(Wire, frozen=True):
-    metadata: Metadata
+    metadata: _Metadata
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
@@ -83,7 +105,15 @@ def read_job(raw: Raw) -> Job:
         attainable = max(min(at_once, spec.completions - _count(status.failed_indexes)), 0)
     endings = _ENDINGS & {each.type for each in status.conditions if each.status == "True"}
     finished = bool(endings) or metadata.deletion_timestamp is not None
-    gang, scheduler_name = _gang_of(spec.template)
+    keys, scheduler_name = _head_of(spec.template)
+    edits = _edits_since_eviction(metadata) if spec.suspend and not finished else None
+    evicted = edits in (0, 1)  # To resume a Job and suspend it again takes two.
+    queued = QUEUE in metadata.labels or evicted or read_admission(metadata)
+    managed = (
+        any(owner.controller for owner in metadata.owner_references)
+        or spec.managed_by not in (None, _OWN_CONTROLLER)
+        or not _KUEUE_KEYS.isdisjoint([*metadata.labels, *metadata.annotations, *keys])
+    )
     return Job(
         metadata.key,
         metadata.uid,
@@ -94,12 +124,39 @@ def read_job(raw: Raw) -> Job:
         finished,
         spec.suspend,
         next((o.uid or o.name for o in metadata.owner_references if o.kind == "CronJob"), ""),
-        gang,
+        str(keys.get(POD_GROUP, "")),
         scheduler_name,
-        _workload(wire) if QUEUE in metadata.labels and not finished else None,
+        _workload(wire, evicted=evicted) if queued and not finished else None,
         complete=bool(endings & _SUCCESSES),
         has_run=bool(status.succeeded or status.failed),
+        queue=metadata.labels.get(QUEUE, ""),
+        suspendable=not managed,
+        evicted=evicted,
+        mark_outdated=edits == 1,
+        spare_failures=_spare_failures(spec, status),
     )
+
+
+def eviction_mark(uid: str, generation: int) -> dict[str, str]:
+    """It holds only for this Job, and only for the suspension that made this generation."""
+    return {EVICTED: f"{uid} {generation}"}
+
+
+def _edits_since_eviction(metadata: _Metadata) -> int | None:
+    uid, _, generation = metadata.annotations.get(EVICTED, "").partition(" ")
+    valid = uid == metadata.uid and re.fullmatch("[0-9]{1,18}", generation)
+    return metadata.generation - int(generation) if valid else None
+
+
+def _spare_failures(spec: _Spec, status: _Status) -> float:
+    rules = spec.pod_failure_policy.rules if spec.pod_failure_policy else None
+    disrupted = _Condition("DisruptionTarget")
+    action = next((r.action for r in rules or () if disrupted in (r.on_pod_conditions or ())), "")
+    if action not in ("", "Count"):
+        return math.inf if action == "Ignore" else 0
+    if spec.backoff_limit_per_index is not None:
+        return math.inf if spec.backoff_limit_per_index else 0
+    return max(spec.backoff_limit - status.failed, 0)
 
 
 def _count(indexes: str) -> int:
@@ -108,39 +165,41 @@ def _count(indexes: str) -> int:
     return sum(max(int(last or first) - int(first), 0) + 1 for first, last in ranges)
 
 
-def _gang_of(template: msgspec.Raw) -> tuple[str, str]:
-    """The gang that a template names, and its scheduler. A bad template names neither."""
+def _head_of(template: msgspec.Raw) -> tuple[dict[str, Any], str]:
+    """A template's labels and annotations, and its scheduler. A bad template has neither."""
     try:
         head = msgspec.json.decode(template, type=_TemplateHead)
     except msgspec.ValidationError:
-        return "", ""
+        return {}, ""
     keys = (head.metadata.labels or {}) | (head.metadata.annotations or {})
-    return str(keys.get(POD_GROUP, "")), head.spec.scheduler_name
+    return keys, head.spec.scheduler_name
 
 
-def _workload(wire: _Job) -> JobWorkload:
+def _workload(wire: _Job, *, evicted: bool) -> JobWorkload:
     metadata, spec, status = wire.metadata, wire.spec, wire.status
     if spec.completions is None:  # A work queue starts no more pods once one has succeeded.
         expected = 0 if status.succeeded else spec.parallelism
     else:
         owed = spec.completions - status.succeeded - _count(status.failed_indexes)
         expected = max(min(spec.parallelism, owed), 0)
-    queue, admitted_at = metadata.labels[QUEUE], read_admission(metadata)
+    template, admitted_at = _template(wire), read_admission(metadata)
+    named = template.pod.settings.queue if isinstance(template, Template) else None
     has_run = bool(status.start_time or status.active or status.succeeded or status.failed)
     return JobWorkload(
-        queue,
-        _template(wire, queue),
+        named or metadata.labels.get(QUEUE, ""),
+        template,
         expected,
-        waits=spec.suspend and not has_run and admitted_at is None,
+        waits=evicted or (spec.suspend and not has_run and admitted_at is None),
         admitted_at=admitted_at,
         # Once it is marked we write no more, and its versions need not count as changes.
-        resource_version=metadata.resource_version if admitted_at is None else "",
+        resource_version=metadata.resource_version if evicted or admitted_at is None else "",
     )
 
 
-def _template(wire: _Job, queue: str) -> Template | Cause:
+def _template(wire: _Job) -> Template | Cause:
     try:
-        gang_name(queue)
+        if QUEUE in wire.metadata.labels:
+            gang_name(wire.metadata.labels[QUEUE])
     except InputError as error:
         return invalid(QUEUE, error)
     try:
@@ -158,9 +217,6 @@ def _template(wire: _Job, queue: str) -> Template | Cause:
         return invalid("Its pod template", error)
     if problem := pod.problem or pod.settings.problem:
         return problem
-    if pod.settings.queue not in (None, queue):
-        other = quoted(pod.settings.queue)
-        return invalid(QUEUE, f"the Job names {quoted(queue)}, but its pod template {other}")
     scopes = scopes_of(
         pod.requests,
         spec.priority_class_name,

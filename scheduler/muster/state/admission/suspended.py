@@ -13,15 +13,18 @@ from muster.framework.holds import Rank
 from muster.model.catalog import Job, PriorityClass, Template
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangKey, PodGroup
+from muster.model.pods import Pod
 from muster.state.admission import units
 from muster.state.admission.assumed import ASSUMED_SECONDS, AssumedUsages, key_of_job
 from muster.state.admission.pipeline import Pipeline
-from muster.state.effects import Emit, MarkJob, RecordFailure, ReportJob
+from muster.state.cache.pods import PodCache
+from muster.state.effects import Emit, MarkJob, RecordFailure, ReportJob, SuspendJob
 from muster.state.gangs.cache import GangCache
 from muster.state.queue.order import Urgency, Workload
 from muster.state.queue.scheduling_queue import SchedulingQueue
 from muster.state.quota.ledger import QuotaLedger
 
+_EXITING = Cause(Reason.WAITING_FOR_VICTIMS, "It was evicted, and waits for its pods to exit.")
 _UNRESUMED = Cause(Reason.ERROR, "It was admitted but could not be resumed, and will be again.")
 
 
@@ -38,6 +41,7 @@ class SuspendedWorkloads:
     def __init__(
         self,
         catalog: Catalog,
+        pods: PodCache,
         quota: QuotaLedger,
         gangs: GangCache,
         queue: SchedulingQueue,
@@ -51,6 +55,7 @@ class SuspendedWorkloads:
         self.by_key: dict[GangKey, Suspended] = {}
         self.queue = queue
         self._catalog = catalog
+        self._pods = pods
         self._quota = quota
         self._gangs = gangs
         self._pipeline = pipeline
@@ -66,6 +71,8 @@ class SuspendedWorkloads:
             usage = None
         if job is None or stated is None:
             return
+        if job.mark_outdated:
+            self._emit(SuspendJob(job))
         if not stated.waits:
             self._remove(key)
             if stated.admitted_at is None:
@@ -80,6 +87,11 @@ class SuspendedWorkloads:
         else:
             self._assumed.remove(key)
             self._add(key, job)
+
+    def note_pod_ending(self, pod: Pod) -> None:
+        key = key_of_job(pod.job_key) if self.by_key else None
+        if key in self.by_key and key and not self._pods.of_job(pod.owner_uid):
+            self._add(key, self.by_key[key].source, anew=True)
 
     def put_pod_group(self, group: PodGroup, *, awaits_pods: bool) -> None:
         if awaits_pods and not group.admitted and group.key not in self._assumed.by_key:
@@ -141,8 +153,9 @@ class SuspendedWorkloads:
             return
         suspended = self.by_key[popped.workload.key]
         source, workload = suspended.source, suspended.workload
-        if suspended.problem:
-            self._refuse(suspended, workload.unit, _as_status(suspended.problem))
+        exits = isinstance(source, Job) and source.evicted and self._pods.of_job(source.uid)
+        if problem := _EXITING if exits else suspended.problem:
+            self._refuse(suspended, workload.unit, _as_status(problem))
             return
         template = source.workload.template if isinstance(source, Job) and source.workload else None
         if isinstance(template, Template) and (joined := self._assumed.of_pod(template.pod)):

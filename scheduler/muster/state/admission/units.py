@@ -66,9 +66,9 @@ def unclaimed_min_resources(gang: Gang, status: GangStatus, now: float) -> Resou
 def of_job(
     job: Job, classes: Mapping[str, PriorityClass], costs: Costs
 ) -> tuple[QueueUnit, Cause | None]:
-    assert job.workload is not None, f"Job {job.key} names no queue"
+    assert job.workload is not None, f"Job {job.key} is not queued"
     workload, (namespace, name) = job.workload, job.key.split("/", 1)
-    unit = QueueUnit("Job", namespace, name, 0, {}, queue=workload.queue)
+    unit = QueueUnit("Job", namespace, name, 0, {}, queue=workload.queue or None)
     if isinstance(template := workload.template, Cause):
         return unit, template
     if template.priority_class and template.priority_class not in classes:

@@ -23,6 +23,7 @@ class BindingPlan:
     victims: list[str]  # The UIDs of those that have not left yet.
     victims_due: float
     evicts: bool  # Its room has not been found free yet.
+    grace_caps: dict[str, int]  # By UID, for the victims whose exit is capped.
     waiting: Cause | None = None
     waiting_since: float = 0.0
     asked_at: float = 0.0  # When the pre-bind functions were last asked.

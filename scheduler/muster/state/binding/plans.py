@@ -12,10 +12,11 @@ from msgspec import structs
 from muster.framework import BindContext, Catalog, Framework, Hold, HoldKind, NodeRow, Plan
 from muster.framework.guard import PluginError
 from muster.model.causes import Cause, Reason
-from muster.model.pods import OVERSTAY_SECONDS, Pod
+from muster.model.pods import Pod
 from muster.model.steps import LockPodGroup, NominateNode
 from muster.state.admission.attempts import Attempt
 from muster.state.binding import records, turns
+from muster.state.binding.evictions import Evictions, grace_caps, victims_due
 from muster.state.binding.plan import BindingPlan
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
@@ -42,12 +43,7 @@ _TURN = Cause(Reason.WAITING_FOR_NODE, "Its node must first admit the pods bound
 
 
 def expiry_of(plan: Plan, max_hold_seconds: float, now: float) -> float:
-    return min(_victims_due(plan, now) + _LONGEST_SECONDS, now + max_hold_seconds)
-
-
-def _victims_due(plan: Plan, now: float) -> float:
-    ends = (pod.deleted_at or now + pod.grace_seconds for pod in plan.victims)
-    return max((end + OVERSTAY_SECONDS for end in ends), default=now)
+    return min(victims_due(plan, now) + _LONGEST_SECONDS, now + max_hold_seconds)
 
 
 class BindingPlans:
@@ -60,6 +56,7 @@ class BindingPlans:
         holds: HoldCache,
         gangs: GangCache,
         queue: SchedulingQueue,
+        evictions: Evictions,
         emit: Emit,
     ) -> None:
         self.by_id: dict[str, BindingPlan] = {}
@@ -71,6 +68,7 @@ class BindingPlans:
         self._holds = holds
         self._gangs = gangs
         self._queue = queue
+        self._evictions = evictions
         self._emit = emit
         self._timers: Timers[str] = Timers()
         self._unsent: dict[str, dict[str, BindingPlan]] = {}  # By node, then by pod.
@@ -115,8 +113,9 @@ class BindingPlans:
             expiry_of(proposed, self._framework.max_hold_seconds, now),
             len(steps),
             [pod.uid for pod in proposed.victims],
-            _victims_due(proposed, now),
+            victims_due(proposed, now),
             evicts=bool(proposed.victims),
+            grace_caps=grace_caps(proposed),
         )
         self.preparing[plan] = None
         self._pods.add_victims(plan.victims)
@@ -248,7 +247,7 @@ class BindingPlans:
 
     def _permit(self, plan: BindingPlan, now: float) -> None:
         """Hand out every bind of a plan, if nothing is left to wait for."""
-        waiting = self._evict(plan) if plan.victims else None
+        waiting = self._evict(plan, now) if plan.victims else None
         if plan.evicts and not waiting:
             if not self._room_is_free(plan):
                 for gang in plan.gangs:
@@ -283,7 +282,7 @@ class BindingPlans:
             self._emit(RecordFailure(error))
             return error.cause
 
-    def _evict(self, plan: BindingPlan) -> Cause | None:
+    def _evict(self, plan: BindingPlan, now: float) -> Cause | None:
         """Victims go only once the gang is nominated, so a restart finds what they went for."""
         remaining = [pod for pod in map(self._pods.get, plan.victims) if pod and not pod.finished]
         self._pods.remove_victims(set(plan.victims) - {pod.uid for pod in remaining})
@@ -291,13 +290,16 @@ class BindingPlans:
         if not remaining:
             return None
         first = next(iter(plan.unbound.values())).pod
-        for pod in () if plan.steps_left else remaining:
-            if not pod.terminating:
-                same = pod.namespace == plan.gangs[0].key.namespace
-                whom = f"gang {plan.gangs[0].key}" if same else f"a gang of the queue {first.queue}"
-                self._pods.delete(
-                    pod, f"Muster evicted it to make room for {whom}.", preempted=True
-                )
+        if not plan.steps_left:
+            key = plan.gangs[0].key
+            # A gang's name is shown only within its own namespace.
+            for same, whom in (
+                (True, f"gang {key}"),
+                (False, f"a gang of the queue {first.queue}"),
+            ):
+                victims = [pod for pod in remaining if (pod.namespace == key.namespace) is same]
+                message = f"Muster evicted it to make room for {whom}."
+                self._evictions.evict(victims, plan.grace_caps, message, now)
         count = len(remaining)
         exits = "1 evicted pod exits" if count == 1 else f"{count} evicted pods exit"
         return Cause(Reason.WAITING_FOR_VICTIMS, f"Its room is held while {exits}.", "victims")

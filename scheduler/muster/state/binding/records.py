@@ -114,7 +114,7 @@ class RecordReader:
         return structs.replace(
             pod,
             placement=None,
-            queue=self._queue(pod, spec.queue),
+            queue=self._queue(pod, spec.queue or self._gangs.jobs.queue_of(pod)),
             ends=None if runtime is None else (pod.started_at or pod.created) + runtime,
             protected=protected,
         )

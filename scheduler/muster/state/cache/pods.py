@@ -1,11 +1,12 @@
 """Owns the latest version of each pod, and which bound pods are on their way out."""
 
 from collections import Counter
-from collections.abc import Iterable, Set
+from collections.abc import Collection, Iterable, Set
 
 from msgspec import structs
 
 from muster.model.pods import Pod
+from muster.model.resources import add_to
 from muster.state.effects import DeletePod, Emit
 from muster.state.timers import Timers
 
@@ -20,6 +21,7 @@ class PodCache:
         self.backfilled: set[str] = set()
         self.deleting: dict[str, DeletePod] = {}  # By us, until the watch shows it.
         self._emit = emit
+        self._by_job: dict[str, dict[str, Pod]] = {}  # The pods that have not ended, by UIDs.
         self._terminating: set[str] = set()
         self._victims: Counter[str] = Counter()  # How many committed plans wait for each to go.
         self._overdue: Timers[str] = Timers()
@@ -35,6 +37,10 @@ class PodCache:
     def get(self, uid: str) -> Pod | None:
         return self.by_uid.get(uid)
 
+    def of_job(self, job_uid: str) -> Collection[Pod]:
+        """A Job's pods that have not ended."""
+        return self._by_job.get(job_uid, {}).values()
+
     def with_known_node(self, pod: Pod) -> Pod:
         """The reply to a Binding can overtake the watch, and a pod never loses its node."""
         old = self.by_uid.get(pod.uid)
@@ -49,6 +55,12 @@ class PodCache:
         old = self.by_uid.pop(uid, None)
         if pod:
             self.by_uid[uid] = pod
+        if old and (siblings := self._by_job.get(old.owner_uid)):
+            siblings.pop(uid, None)
+            if not siblings:
+                del self._by_job[old.owner_uid]
+        if pod and pod.job_key and not pod.finished:
+            self._by_job.setdefault(pod.owner_uid, {})[uid] = pod
         live = pod if pod and pod.node and not pod.finished else None
         if live and live.backfilled and uid not in self.backfilled:
             self.backfilled.add(uid)
@@ -69,10 +81,12 @@ class PodCache:
             for timers in (self._overdue, self._newly_terminating, self._undeletable):
                 timers.set(uid)
 
-    def delete(self, pod: Pod, message: str, *, preempted: bool = False) -> bool:
+    def delete(
+        self, pod: Pod, message: str, *, preempted: bool = False, grace_seconds: int | None = None
+    ) -> bool:
         """Returns whether a delete was sent: none is under way, and none was lately refused."""
         if sent := pod.uid not in self.deleting and self.can_delete(pod.uid):
-            self.deleting[pod.uid] = DeletePod(pod, message, preempted)
+            self.deleting[pod.uid] = DeletePod(pod, message, preempted, grace_seconds)
             self._emit(self.deleting[pod.uid])
         return sent
 
@@ -95,7 +109,7 @@ class PodCache:
         self._victims.update(uids)
 
     def remove_victims(self, uids: Iterable[str]) -> None:
-        self._victims -= Counter(uids)
+        add_to(self._victims, Counter(uids), -1)
 
     def is_victim(self, uid: str) -> bool:
         return uid in self._victims

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from muster.framework import Catalog
 from muster.model.catalog import Job, PriorityClass
 from muster.model.gangs import Dialect, GangKey, PodGroup
@@ -78,6 +80,8 @@ class GangCache:
             else:
                 classes = self._catalog.of(PriorityClass)
                 status = resolve(gang, self.pod_group_of(gang.key), self.jobs.of(gang), classes)
+            if status.spec.queue is None and (queue := self.jobs.queue_of(gang.members.lead)):
+                status = structs.replace(status, spec=structs.replace(status.spec, queue=queue))
             self._statuses[gang] = status
         return status
 

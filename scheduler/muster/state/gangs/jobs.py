@@ -76,6 +76,11 @@ class JobIndex:
         self._runs |= (runs := dict(zip(old, self._superseded, strict=False)))
         return [pod for pod in members.all.values() if pod.owner_uid in runs] if runs else []
 
+    def queue_of(self, pod: Pod | None) -> str | None:
+        """The queue that a pod's Job is labelled with."""
+        job = self._jobs.get(pod.owner_uid) if pod else None
+        return (job.queue or None) if job else None
+
     def will_replace(self, pod: Pod) -> bool:
         """False if the pod's Job is known to be suspended, finished or deleted."""
         job = self._jobs.get(pod.owner_uid)

@@ -49,7 +49,8 @@ def test_json_has_every_key_for_every_pod(muster):
             {**common, "name": "a", "node": "n1", "boundAtSeconds": 0, "reason": None},
             {**common, "name": "b", "node": None, "boundAtSeconds": None, "reason": reason},
         ],
-        "summary": {"nodes": 1, "pods": 2, "bound": 1, "pending": 1, "seconds": 0},
+        "summary": {"nodes": 1, "pods": 2, "bound": 1, "pending": 1, "seconds": 0}
+        | {"lostGpuHours": 0, "cutShort": False},
     }
 
 

@@ -22,6 +22,7 @@ from tests.support.manifests import (
     gang,
     node,
     nodes,
+    owned_by,
     pod,
     pod_group,
     queue,
@@ -275,6 +276,25 @@ async def test_what_if_follows_the_published_config_and_only_reads(cluster, cli,
     assert not answer["planned"]
     assert "cannot start plugin ours" in answer["notes"][0]
     assert {call.method for call in proxy.calls} == {"GET"}
+
+
+async def test_what_if_replaces_a_live_deployment_and_waits_for_a_live_jobs_waves(cluster, cli):
+    minute = {"muster.dev/simulated-runtime": "1m"}
+    waves = queued_job("waves", "default", pod("", 1, annotations=minute), completions=3)
+    web = pod("web-5d8f-x", 1, nodeName="n1", labels={"pod-template-hash": "5d8f"})
+    web["metadata"] |= owned_by("ReplicaSet", "web-5d8f")
+    await cluster.create_all([*nodes(1, 2), queue("default", limit=2), waves, web])
+
+    def ask(manifest):
+        what_if = partial(cli, stdin=yaml.dump(manifest))
+        return asked(what_if, "simulate", "--from-cluster", "-f", "-")
+
+    later = await ask(queued_job("later", "default"))
+    assert [(each["name"], each["boundAtSeconds"]) for each in later["pods"]] == [("later-0", 180)]
+    spec = {"replicas": 1, "template": {"spec": web["spec"] | {"nodeName": ""}}}
+    header = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}}
+    again = await ask(header | {"spec": spec})
+    assert [(each["name"], each["boundAtSeconds"]) for each in again["pods"]] == [("web-0", 0)]
 
 
 def config_map(name, **documents):

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from muster.framework import Framework
 from muster.framework.config import Config
 from muster.kube import kinds
-from muster.kube.reading import Reader
+from muster.kube.reading import Reader, kind_named
 from muster.kube.schedulers import Scheduler, stored_history
 from muster.model.errors import InputError
 from muster.model.pods import Pod
 from muster.simulator.cluster_copy import ClusterCopy, with_pods_to_come
-from muster.state.events import Event, PodUpdated
+from muster.simulator.controllers.job_specs import read_job_spec
+from muster.state.events import EntryUpdated, Event, PodUpdated
 
 
 def published_config(scheduler: Scheduler) -> Config:
@@ -33,6 +34,8 @@ async def read_objects(
     for kind in watched:
         if kind.needed_by is None:
             objects += await _read_kind(reader, kind)
+    # What only the Job controller reads: when a Job's pod ends, another may take its place.
+    objects += map(EntryUpdated, await reader.objects(kind_named("Job"), read_job_spec))
     objects = with_pods_to_come(objects)
     pods = (event.pod for event in objects if isinstance(event, PodUpdated))
     waiting = [*new, *(pod for pod in pods if not pod.node)]

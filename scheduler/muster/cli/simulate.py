@@ -25,6 +25,7 @@ from muster.model.errors import InputError
 
 if TYPE_CHECKING:
     from muster.framework import Framework
+    from muster.simulator.admission import Admitted
     from muster.simulator.manifests import Manifest
     from muster.simulator.simulation import Fate
     from muster.state.events import Event
@@ -79,13 +80,13 @@ def _simulate_offline(
     paths: list[Path], config: Path | None, names: list[str], output: Output
 ) -> None:
     from muster.kube.dialects.membership import ADAPTERS
-    from muster.simulator.simulation import Simulation
+    from muster.simulator.simulation import MOST_LATER_PODS, Simulation
 
     usual = ["muster", *(name for each in ADAPTERS.values() for name in each.usual_schedulers)]
     with redirect_stdout(sys.stderr):  # What a plugin prints or logs must not spoil the output.
         framework = load_framework(config)
         simulation = Simulation(framework, names or usual)
-        events = admitted(read_files(paths), framework)
+        events = admitted(read_files(paths), framework).events
         warn_about_config(framework, events)
         fates = simulation.run(events)
     summary = {
@@ -94,12 +95,21 @@ def _simulate_offline(
         "bound": sum(fate.node is not None for fate in fates),
         "pending": sum(fate.node is None for fate in fates),
         "seconds": simulation.seconds,
+        "lostGpuHours": round(sum(simulation.lost_gpu_hours.values()), 6),
+        "cutShort": simulation.cut_short,
     }
+    if simulation.cut_short:
+        warn(f"owners create no more pods after {MOST_LATER_PODS:,}, so the run was cut short")
     if output is Output.JSON:
         print_json({"pods": fates, "summary": summary})
     else:
         print_fates(fates)
-        print(f"\n{summary['bound']} of {len(fates)} pods bound; nodes: {summary['nodes']}")
+        lost = lost_hours(summary["lostGpuHours"]) if simulation.lost_gpu_hours else ""
+        print(f"\n{summary['bound']} of {len(fates)} pods bound; nodes: {summary['nodes']}{lost}")
+
+
+def lost_hours(hours: float) -> str:
+    return f"; GPU-hours lost to eviction: {hours:.2f}"
 
 
 def read_files(paths: list[Path]) -> list["Manifest"]:
@@ -115,13 +125,13 @@ def read_files(paths: list[Path]) -> list["Manifest"]:
 
 def admitted(
     manifests: list["Manifest"], framework: "Framework", surroundings: Sequence["Manifest"] = ()
-) -> list["Event"]:
+) -> "Admitted":
     from muster.simulator.admission import admit
 
     result = admit(manifests, surroundings, framework)
     for kind, count in result.ignored.items():
         warn(f"ignoring {count} of kind {kind}")
-    return result.events
+    return result
 
 
 def warn_about_config(framework: "Framework", events: Sequence["Event"]) -> None:

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from muster.cli.copying import copy_of, published_config, read_objects
 from muster.cli.options import load_config
-from muster.cli.simulate import admitted, print_fates, read_files, warn_about_config
+from muster.cli.simulate import admitted, lost_hours, print_fates, read_files, warn_about_config
 from muster.cli.terminal import print_table
 from muster.framework import Framework
 from muster.kube.reading import Reader, kind_named
@@ -20,6 +20,8 @@ from muster.model.pods import Pod
 from muster.model.wire import timestamp
 from muster.simulator.admission import admit
 from muster.simulator.cluster_copy import ClusterCopy
+from muster.simulator.controllers.base import OwnerSpec
+from muster.simulator.controllers.manager import OwnerKey, owner_of
 from muster.simulator.manifests import Manifest
 from muster.simulator.rehearsal import Eviction, OutOfTimeError, Rehearsal
 from muster.simulator.simulation import Fate
@@ -51,9 +53,10 @@ class WhatIfReport(Struct, frozen=True):
             )
         at_once = sum(fate.bound_at_seconds == 0 for fate in self.pods)
         later = self.summary["bound"] - at_once
+        lost = lost_hours(self.summary["lostGpuHours"]) if self.evicted else ""
         print(
             f"\nOf {len(self.pods)} pods, {at_once} would start now and {later} later; "
-            f"evictions: {len(self.evicted)}. Nothing was changed."
+            f"evictions: {len(self.evicted)}{lost}. Nothing was changed."
         )
 
 
@@ -64,7 +67,7 @@ async def simulate_on_copy(reader: Reader, options: WhatIfOptions) -> WhatIfRepo
     new = admit(manifests, defaults).events
     pods = [event.pod for event in new if isinstance(event, PodUpdated)]
     if not pods:
-        raise InputError("the manifests give no pod: they need a Pod, or a Job that is not paused")
+        raise InputError("the manifests give no pod: they need a Pod, or a workload that runs one")
 
     scheduler = await _scheduler(reader, options, pods)
     if scheduler and not options.config:
@@ -74,13 +77,16 @@ async def simulate_on_copy(reader: Reader, options: WhatIfOptions) -> WhatIfRepo
     names = options.scheduler_names or (scheduler and scheduler.published.scheduler_names)
     # The pods have picked the scheduler, whose plugins may read more of the manifests.
     framework = Framework(config)
-    new = admitted(manifests, framework, defaults)
+    result = admitted(manifests, framework, defaults)
     live = await read_objects(reader, scheduler, framework, pods)
+    present = set(map(_identity, live))
+    kept = {_identity(each) for each in result.claims} & present  # They outlive their pods.
+    new = [each for each in result.events if _identity(each) not in kept]
     objects = [*_not_replaced(reader, live, new), *new]
     objects += settled_at_start(framework, objects)
     warn_about_config(framework, objects)
     copy = copy_of(objects, config, tuple(names or ["muster"]), options.timeout_seconds)
-    return _simulate(reader, structs.replace(copy, now=max(copy.now, now)), pods)
+    return _simulate(reader, structs.replace(copy, now=max(copy.now, now)), pods, _owners(new))
 
 
 def _as_new(manifests: list[Manifest], namespace: str) -> float:
@@ -120,48 +126,73 @@ async def _scheduler(reader: Reader, options: WhatIfOptions, pods: list[Pod]) ->
 
 
 def _not_replaced(reader: Reader, live: list[Event], new: list[Event]) -> list[Event]:
-    """The live objects, less each pod or Job that has a new one's name, and such a Job's pods."""
-    names = set(filter(None, map(_name, new)))
-    owners = {name for name in names if name.startswith("Job ")}
-    replaced = sorted(names.intersection(map(_name, live)))
-    kept = [each for each in live if _name(each) not in names and _owner(each) not in owners]
+    """The live objects, less each pod or owner with a new one's name, and such an owner's pods."""
+    owners = _owners(new)
+    names = {*owners, *(("Pod", str(each.pod)) for each in new if isinstance(each, PodUpdated))}
+    kept, replaced = [], set[OwnerKey]()
+    for each in live:
+        if name := next((name for name in _names(each, names) if name in names), None):
+            replaced.add(name)
+        else:
+            kept.append(each)
     if replaced:
         more = f" and {len(replaced) - 1} more" if len(replaced) > 1 else ""
-        reader.gaps.append(f"in the cluster already, and taken as deleted: {replaced[0]}{more}")
+        first = " ".join(min(replaced))
+        reader.gaps.append(f"in the cluster already, and taken as deleted: {first}{more}")
     return kept
 
 
-def _name(event: Event) -> str | None:
+def _names(event: Event, known: set[OwnerKey]) -> list[OwnerKey]:
+    """An object's owner, and then itself."""
     match event:
         case PodUpdated(pod):
-            return f"Pod {pod}"
-        case EntryUpdated(Job(key)):
-            return f"Job {key}"
-    return None
+            return [*([owner_of(pod, known)] if pod.owners else []), ("Pod", str(pod))]
+        case EntryUpdated(Job(key) | OwnerSpec(key, "Job")):
+            return [("Job", key)]
+    return []
 
 
-def _owner(event: Event) -> str | None:
-    match event:
-        case PodUpdated(Pod(namespace=namespace, owners=(owner, *_))):
-            return f"{owner.kind} {namespace}/{owner.name}"
-    return None
+def _owners(objects: list[Event]) -> list[OwnerKey]:
+    entries = (each.entry for each in objects if isinstance(each, EntryUpdated))
+    return [(each.kind, each.key) for each in entries if isinstance(each, OwnerSpec)]
 
 
-def _simulate(reader: Reader, copy: ClusterCopy, pods: list[Pod]) -> WhatIfReport:
+def _identity(event: Event) -> tuple[type, str] | None:
+    return (type(event.entry), event.entry.key) if isinstance(event, EntryUpdated) else None
+
+
+def _simulate(
+    reader: Reader, copy: ClusterCopy, first: list[Pod], owners: list[OwnerKey]
+) -> WhatIfReport:
     try:
         rehearsal = Rehearsal(copy, timed=True)
     except OutOfTimeError as error:
         raise InputError("planning ran out of time: see --timeout") from error
-    fates = [rehearsal.fate(pod) for pod in pods]
-    reasons = {p.uid: rehearsal.why_unbound(p) for p in pods if not rehearsal.fate(p).node}
+    pods = {pod.uid: pod for pod in first}
+    unbound, listed = list(first), dict.fromkeys(owners, 0)
+
+    def all_bound() -> bool:
+        for owner, count in listed.items():
+            later = rehearsal.pods_of(owner)[count:]
+            listed[owner] += len(later)
+            unbound.extend(pod for pod in later if pod.uid not in pods)
+            pods.update((pod.uid, pod) for pod in later)
+        unbound[:] = (pod for pod in unbound if not rehearsal.fate(pod).node)
+        for pod in unbound:
+            if pod.uid not in reasons:
+                reasons[pod.uid] = ": ".join(rehearsal.why_unbound(pod))
+        return not (unbound or any(map(rehearsal.has_more, owners)))
+
+    reasons: dict[str, str] = {}  # Why each pod did not start as soon as it came.
     try:
-        rehearsal.play_until(lambda: all(fate.node for fate in fates))
+        rehearsal.play_until(all_bound)
     except OutOfTimeError:
         reader.gaps.append("planning ran out of time, so more may start later: see --timeout")
-    for pod, fate in zip(pods, fates, strict=True):
-        if pod.uid in reasons and fate.reason is None:
-            fate.reason = ": ".join(reasons[pod.uid])
-    evicted = rehearsal.evicted_for(frozenset(pod.uid for pod in pods))
+    fates = [rehearsal.fate(pod) for pod in pods.values()]
+    for uid, fate in zip(pods, fates, strict=True):
+        fate.reason = fate.reason or reasons.get(uid)
+    evicted = rehearsal.evicted_for(frozenset(pods))
+    lost = (rehearsal.lost_gpu_hours.get(uid, 0.0) for uid in rehearsal.victims_of(frozenset(pods)))
     bound = sum(fate.node is not None for fate in fates)
     summary = {
         "nodes": len(rehearsal.state.views.rows),
@@ -169,5 +200,6 @@ def _simulate(reader: Reader, copy: ClusterCopy, pods: list[Pod]) -> WhatIfRepor
         "bound": bound,
         "pending": len(fates) - bound,
         "seconds": max(fate.bound_at_seconds or 0.0 for fate in fates),
+        "lostGpuHours": round(sum(lost), 6),
     }
     return WhatIfReport(fates, evicted, summary)

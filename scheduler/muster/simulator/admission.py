@@ -1,8 +1,7 @@
-"""What the API server and the Job controller would do to manifests before a scheduler sees them."""
+"""What the API server and the controllers would do to manifests before a scheduler sees them."""
 
-import copy
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -10,26 +9,29 @@ from muster.framework import Framework
 from muster.framework.config import Config
 from muster.framework.guard import PluginError
 from muster.kube import kinds
-from muster.kube.dialects.settings import QUEUE
-from muster.model.catalog import Job, PriorityClass
+from muster.model.catalog import PriorityClass
 from muster.model.errors import InputError, quoted
 from muster.model.wire import Metadata
+from muster.simulator.controllers.manager import Controllers
 from muster.simulator.manifests import Manifest
-from muster.state.events import EntryUpdated, Event, PodUpdated
+from muster.simulator.owners import APPS, read_owner
+from muster.state.events import EntryUpdated, Event
 
 _SYSTEM_PRIORITIES = {
     "system-cluster-critical": 2_000_000_000,
     "system-node-critical": 2_000_001_000,
 }
-_MOST_PODS_OF_A_JOB = 100_000
 _CREATED = "creationTimestamp"
+_OWNERS = {("batch/v1", "Job"), *(("apps/v1", kind) for kind in APPS)}
 
-_Objects = dict[tuple[kinds.Kind, str, str], Manifest]  # By kind, namespace and name.
+_Objects = dict[tuple[str, str, str, str], Manifest]  # By API version, kind, namespace and name.
 
 
 class Admitted(msgspec.Struct, frozen=True):
     events: list[Event]
     ignored: Counter[str]  # Objects of kinds that scheduling does not read.
+    # Those of the events that are StatefulSets' claims, which are made only if they are absent.
+    claims: list[Event]
 
 
 def admit(
@@ -43,50 +45,62 @@ def admit(
     objects: _Objects = {}
     ignored: Counter[str] = Counter()
     for number, manifest in enumerate(manifests):
-        if kind := known.get((manifest.body["apiVersion"], manifest.kind)):
-            _store(objects, kind, manifest, number)
+        version = manifest.body["apiVersion"]
+        if kind := known.get((version, manifest.kind)):
+            _store(objects, manifest, number, namespaced=kind.namespaced)
+        elif version == "apps/v1" and manifest.kind in APPS:
+            _store(objects, manifest, number, namespaced=True)
         else:
-            ignored[f"{manifest.kind} ({manifest.body['apiVersion']})"] += 1
+            ignored[f"{manifest.kind} ({version})"] += 1
 
     _assign_uids(objects)
     _assign_times(list(objects.values()))
     priorities = _priorities([*surroundings, *manifests])
-    events = [(each, _event(kind, each, priorities)) for (kind, *_), each in objects.items()]
-    pods = [event.pod for _, event in events if isinstance(event, PodUpdated)]
-    owners = {(pod.namespace, owner.kind, owner.name) for pod in pods for owner in pod.owners}
-    for manifest, event in list(events):
-        if isinstance(event, EntryUpdated) and isinstance(event.entry, Job):
-            namespace, name = event.entry.key.split("/", 1)
-            for pod in (
-                () if (namespace, "Job", name) in owners else _pods_of(manifest, event.entry)
-            ):
-                _store(objects, kinds.POD, pod, 0)
-                events.append((pod, _event(kinds.POD, pod, priorities)))
-    for manifest in _created_for_pods(objects, framework):
-        kind, metadata = known.get((manifest.body["apiVersion"], manifest.kind)), manifest.metadata
-        if (
-            kind
-            and (kind, str(metadata.get("namespace", "")), str(metadata.get("name"))) not in objects
-        ):
-            events.append((manifest, _event(kind, manifest, priorities)))
+    claims: list[Event] = []
+
+    def absent(made: Iterable[Manifest]) -> list[Event]:
+        return [
+            _event(kind, each, priorities)
+            for each in made
+            if (kind := known.get((each.body["apiVersion"], each.kind)))
+            and _key(each) not in objects
+        ]
+
+    def admit_pod(pod: Manifest, its_claims: list[Manifest]) -> list[Event]:
+        event, lasting = _event(kinds.POD, pod, priorities), absent(its_claims)
+        claims.extend(lasting)
+        return [*lasting, *absent(_created_for(pod, framework)), event]
+
+    watched = ((known.get(key[:2]), each) for key, each in objects.items())
+    events = [_event(kind, each, priorities) for kind, each in watched if kind]
+    deployments = {f"{key[2]}/{key[3]}" for key in objects if key[:2] == ("apps/v1", "Deployment")}
+    for key, manifest in objects.items():
+        if key[:2] == ("v1", "Pod"):
+            events += absent(_created_for(manifest, framework))
+        elif key[:2] in _OWNERS and (spec := read_owner(manifest, deployments, admit_pod)):
+            events.append(EntryUpdated(spec))
+    events += Controllers(events).first_pods()
     existing = {each.metadata["name"] for each in surroundings if each.kind == "Namespace"}
-    for namespace in sorted({key[1] for key in objects} - {"", *existing}):
-        if (kinds.NAMESPACE, "", namespace) not in objects:
-            implied = Manifest("", {"kind": "Namespace", "metadata": {"name": namespace}})
-            events.append((implied, _event(kinds.NAMESPACE, implied, priorities)))
+    for namespace in sorted({key[2] for key in objects} - {"", *existing}):
+        header = {"apiVersion": "v1", "kind": "Namespace"}
+        events += absent([Manifest("", header | {"metadata": {"name": namespace}})])
     built_in = (EntryUpdated(PriorityClass(*each)) for each in _SYSTEM_PRIORITIES.items())
-    return Admitted([*built_in, *(event for _, event in events)], ignored)
+    return Admitted([*built_in, *events], ignored, list(claims))
 
 
-def _store(objects: _Objects, kind: kinds.Kind, manifest: Manifest, number: int) -> None:
+def _key(manifest: Manifest) -> tuple[str, str, str, str]:
+    namespace, name = (str(manifest.metadata.get(key, "")) for key in ("namespace", "name"))
+    return manifest.body["apiVersion"], manifest.kind, namespace, name
+
+
+def _store(objects: _Objects, manifest: Manifest, number: int, *, namespaced: bool) -> None:
     metadata = manifest.metadata
     if "generateName" in metadata:
         metadata.setdefault("name", f"{metadata['generateName']}{number}")
     if not metadata.get("name"):
         raise manifest.error("it has no metadata.name")
-    metadata["namespace"] = (metadata.get("namespace") or "default") if kind.namespaced else ""
-    key = kind, str(metadata["namespace"]), str(metadata["name"])
-    first = objects.setdefault(key, manifest)
+    metadata["namespace"] = (metadata.get("namespace") or "default") if namespaced else ""
+    first = objects.setdefault(_key(manifest), manifest)
     if first.body != manifest.body:
         raise manifest.error(f"it differs from an object of the same name in {first.source}")
 
@@ -94,15 +108,15 @@ def _store(objects: _Objects, kind: kinds.Kind, manifest: Manifest, number: int)
 def _assign_uids(objects: _Objects) -> None:
     """Also to an object that was copied from another and renamed, or the two would be one."""
     taken = {""}
-    for (kind, namespace, name), manifest in objects.items():
+    for key, manifest in objects.items():
         if str(manifest.metadata.get("uid", "")) in taken:
-            manifest.metadata["uid"] = f"{kind.api_version}/{kind.name}/{namespace}/{name}"
+            manifest.metadata["uid"] = "/".join(key)
         taken.add(str(manifest.metadata["uid"]))
 
 
 def _assign_times(manifests: list[Manifest]) -> None:
     """What has no creationTimestamp is created with the first pod, or else the first PodGroup."""
-    for wanted in (("Pod", "Job"), ("PodGroup",)):
+    for wanted in (("Pod", "Job", *APPS), ("PodGroup",)):
         dated = [each for each in manifests if each.kind in wanted and _CREATED in each.metadata]
         if dated:
             start = min(dated, key=_created).metadata[_CREATED]
@@ -120,16 +134,13 @@ def _created(manifest: Manifest) -> float:
         raise manifest.error(problem) from error
 
 
-def _created_for_pods(objects: _Objects, framework: Framework) -> Iterator[Manifest]:
-    """What controllers would make for the pods, such as the claims of ephemeral volumes."""
-    for pod in [each for key, each in objects.items() if key[0] is kinds.POD]:
-        try:
-            yield from (
-                Manifest(pod.source, each) for each in framework.simulate_creation(pod.body)
-            )
-        except PluginError as error:
-            complaint = isinstance(error.__cause__, InputError)
-            raise pod.error(error.__cause__ if complaint else error) from error
+def _created_for(pod: Manifest, framework: Framework) -> list[Manifest]:
+    """What controllers would make for a pod, such as the claims of ephemeral volumes."""
+    try:
+        return [Manifest(pod.source, each) for each in framework.simulate_creation(pod.body)]
+    except PluginError as error:
+        complaint = isinstance(error.__cause__, InputError)
+        raise pod.error(error.__cause__ if complaint else error) from error
 
 
 def _priorities(manifests: list[Manifest]) -> dict[str, object]:
@@ -161,29 +172,3 @@ def _event(kind: kinds.Kind, manifest: Manifest, priorities: dict[str, object]) 
         return kind.updated(msgspec.json.encode(manifest.body))
     except (msgspec.MsgspecError, InputError, TypeError, UnicodeError) as error:
         raise manifest.error(error) from error
-
-
-def _pods_of(manifest: Manifest, job: Job) -> Iterator[Manifest]:
-    """The pods that a Job would run first, unless it is paused or has run before."""
-    spec = manifest.body.get("spec", {})
-    queued = job.workload if job.workload and job.workload.waits else None
-    if not queued and (spec.get("suspend") or manifest.body.get("status")):
-        return
-    if not isinstance(spec.get("template"), dict):
-        raise manifest.error("it has no spec.template")
-    if job.concurrency > _MOST_PODS_OF_A_JOB:
-        raise manifest.error(f"it runs more than {_MOST_PODS_OF_A_JOB:,} pods at once")
-    name = manifest.metadata["name"]
-    for index in range(job.concurrency):
-        pod = Manifest(manifest.source, copy.deepcopy(spec["template"]) | {"kind": "Pod"})
-        pod.metadata.update(
-            name=f"{name}-{index}",
-            namespace=manifest.metadata["namespace"],
-            uid=f"{job.uid}/{index}",
-            creationTimestamp=manifest.metadata.get("creationTimestamp"),
-            ownerReferences=[{"kind": "Job", "name": name, "uid": job.uid, "controller": True}],
-        )
-        if isinstance(labels := pod.metadata.setdefault("labels", {}), dict):
-            labels.update({"job-name": name, "batch.kubernetes.io/job-name": name})
-            labels.update({QUEUE: queued.queue} if queued else {})
-        yield pod

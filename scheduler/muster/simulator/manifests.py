@@ -27,9 +27,12 @@ class Manifest(Struct, frozen=True):
             raise InputError(f"{self.source}: the metadata of a {self.kind} is not a mapping")
         return metadata
 
+    @property
+    def label(self) -> str:
+        return f"{self.kind} {quoted(self.metadata.get('name', '(unnamed)'))}"
+
     def error(self, problem: object) -> InputError:
-        name = quoted(self.metadata.get("name", "(unnamed)"))
-        return InputError(f"{self.source}: {self.kind} {name}: {problem}")
+        return InputError(f"{self.source}: {self.label}: {problem}")
 
 
 def read_manifests(paths: Iterable[Path]) -> list[Manifest]:

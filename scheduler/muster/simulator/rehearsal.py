@@ -9,6 +9,7 @@ from muster.framework import Framework
 from muster.model.gangs import GangKey
 from muster.model.pods import Pod
 from muster.simulator.cluster_copy import ClusterCopy, Goal
+from muster.simulator.controllers.manager import Controllers, OwnerKey, is_owner_spec
 from muster.simulator.simulation import Fate, Simulation, simulated_runtime
 from muster.state import events
 
@@ -37,8 +38,8 @@ class Rehearsal(Simulation):
         self._copy, self._timed = copy, timed
         self._start = self._now = self._last_event = copy.now
         self._pods = {pod.uid: pod for pod in copy.pods}
-        self._evictions: list[tuple[Eviction, set[GangKey]]] = []
-        self._jobs.hold(copy.objects)
+        self._evictions: dict[str, tuple[Eviction, set[GangKey]]] = {}  # By the victim's UID.
+        self._controllers = Controllers(copy.objects)
         for event in sorted(copy.objects, key=_created):
             self._enter(event)
         self.state.apply(events.LeadershipGained(epoch=0), copy.now)
@@ -47,6 +48,16 @@ class Rehearsal(Simulation):
     @property
     def elapsed(self) -> float:
         return self._now - self._start
+
+    @property
+    def cut_short(self) -> bool:
+        return False  # The caller's timeout ends it.
+
+    def pods_of(self, owner: OwnerKey) -> list[Pod]:
+        return self._controllers.by_owner[owner].pods
+
+    def has_more(self, owner: OwnerKey) -> bool:
+        return self._controllers.by_owner[owner].has_more
 
     def fate(self, pod: Pod) -> Fate:
         return self._fates[pod.uid]
@@ -57,9 +68,11 @@ class Rehearsal(Simulation):
         return any(self._fates[uid].node and not self._fates[uid].reason for uid in goal.uids)
 
     def evicted_for(self, uids: frozenset[str]) -> list[Eviction]:
-        known = self._pods | {uid: p for uid in uids if (p := self.state.views.pods.get(uid))}
-        gangs = {known[uid].gang_key for uid in uids}
-        return sorted(each for each, whom in self._evictions if whom & gangs)
+        return sorted(self._evictions[uid][0] for uid in self.victims_of(uids))
+
+    def victims_of(self, uids: frozenset[str]) -> list[str]:
+        gangs = {self.state.views.pods.get(uid, self._pods[uid]).gang_key for uid in uids}
+        return [uid for uid, (_, whom) in self._evictions.items() if whom & gangs]
 
     def play_until(self, done: Callable[[], bool]) -> bool:
         """False if all that is known to come has come, and it is still not so."""
@@ -73,16 +86,18 @@ class Rehearsal(Simulation):
 
     def _enter(self, event: events.Event) -> None:
         if not isinstance(event, events.PodUpdated):
-            self.state.apply(event, self._now)
+            if not is_owner_spec(event):
+                self.state.apply(event, self._now)
             return
         pod = event.pod
         self._fates[pod.uid] = Fate(pod.namespace, pod.name, pod.node or None)
-        if self._jobs.holds(pod):
+        if self._controllers.holds(pod):
             return
         # Kubelets are taken to admit what is bound, as they do whatever is bound later.
         pod = structs.replace(pod, started=bool(pod.node))
         self.state.apply(events.PodUpdated(pod), self._now)
         if pod.node and pod.deleted_at is not None and not pod.finished:
+            self._terminating[pod.uid] = pod.deleted_at - pod.grace_seconds
             self._leave(pod, pod.deleted_at)
         elif pod.node and not pod.finished:
             self._plan_end(pod, pod.started_at or pod.created)
@@ -101,16 +116,15 @@ class Rehearsal(Simulation):
         if (end := min(each for each in (*ends, math.inf) if each > self._now)) < math.inf:
             self._schedule(end, events.PodUpdated(structs.replace(pod, phase="Succeeded")))
 
-    def _release(self, pod: Pod) -> None:
+    def _delete(self, pod: Pod, reason: str, grace_seconds: float | None = None) -> None:
         for plan in self.state.views.plans.values():
             if pod.uid in plan.victims:
                 eviction = Eviction(pod.namespace, pod.name, pod.node, pod.queue)
-                self._evictions.append((eviction, {gang.key for gang in plan.gangs}))
-        self._leave(pod, self._now + pod.grace_seconds)
+                self._evictions[pod.uid] = eviction, {gang.key for gang in plan.gangs}
+        super()._delete(pod, reason, grace_seconds)
 
-    def _leave(self, pod: Pod, at_the_latest: float) -> None:
-        when = max(at_the_latest, self._now) if self._timed else self._now
-        self._schedule(when, events.PodDeleted(pod.uid))
+    def _leave(self, pod: Pod, when: float) -> None:
+        super()._leave(pod, when if self._timed else self._now)
 
     def _step(self) -> bool:
         if self._copy.seconds_left() <= 0:

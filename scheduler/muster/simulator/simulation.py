@@ -14,15 +14,20 @@ from muster.model.catalog import Job
 from muster.model.errors import InputError
 from muster.model.placements import CARDS, PLACEMENT, Placement
 from muster.model.pods import Pod
+from muster.model.queues import GPU_PARTS
+from muster.model.resources import GPU
 from muster.model.steps import LockPodGroup
-from muster.simulator.jobs import JobController
-from muster.simulator.steps import SimulatedSteps, settled_at_start
+from muster.simulator.controllers.base import Delete, Wake
+from muster.simulator.controllers.manager import Controllers, OwnerKey, is_owner_spec
+from muster.simulator.steps import SimulatedSteps, settled_again, settled_at_start
 from muster.state import effects, events
 from muster.state.state import PERIODIC_RETRY_SECONDS, State
 from muster.state.views import key_of_job
 
 # Once nothing more arrives or ends, wait times may still free room. Retries go on for ever, though.
 _QUIET_SECONDS = 3 * 3600
+# A Job may ask for two thousand million completions, and a replaced pod may be evicted again.
+MOST_LATER_PODS = 100_000
 
 
 class Fate(Struct, rename="camel"):
@@ -40,21 +45,30 @@ class Simulation:
     def __init__(self, framework: Framework, scheduler_names: Iterable[str]) -> None:
         self.state = State(framework, scheduler_names)
         self.cycles = 0
+        self.lost_gpu_hours: dict[str, float] = {}  # By the UID of each pod that was stopped.
         self._start = self._now = self._last_event = 0.0
-        self._agenda: list[tuple[float, int, events.Event]] = []
+        self._agenda: list[tuple[float, int, events.Event | OwnerKey]] = []
         self._order = itertools.count()
         self._steps = SimulatedSteps(framework, self.state.views.catalog)
-        self._jobs = JobController()
+        self._controllers = Controllers()
+        self._pods: dict[str, Pod] = {}  # As they first were.
+        self._later_pods = 0
+        self._terminating: dict[str, float] = {}  # Since when, by UID.
+        self._gone: set[str] = set()
         self._fates: dict[str, Fate] = {}
 
     @property
     def seconds(self) -> float:
         return self._last_event - self._start
 
+    @property
+    def cut_short(self) -> bool:
+        return self._later_pods >= MOST_LATER_PODS
+
     def run(self, objects: list[events.Event]) -> list[Fate]:
         pods = [event.pod for event in objects if isinstance(event, events.PodUpdated)]
         self._start = self._now = min((pod.created for pod in pods), default=0.0)
-        self._jobs.hold(objects)
+        self._controllers = Controllers(objects)
         for event in (*objects, *settled_at_start(self.state.framework, objects)):
             self._introduce(event)
         self._schedule(self._start, events.LeadershipGained(epoch=0))
@@ -62,12 +76,17 @@ class Simulation:
             self._work()
             if not self._agenda and self._now == self._last_event:
                 self._retry_parked()
+            if self.cut_short:
+                break
             self._now = self._next_moment()
             if not self._agenda and self._now > self._last_event + _QUIET_SECONDS:
                 break
-        for pod in pods:
-            if not (fate := self._fates[pod.uid]).node:
-                fate.reason = ": ".join(self.why_unbound(pod))
+        for uid, fate in self._fates.items():
+            if not (fate.node or fate.reason):
+                fate.reason = ": ".join(self.why_unbound(self._pods[uid]))
+            job = self._controllers.job(self._pods[uid].job_key)
+            if job and job.failure and fate.reason and not fate.reason.startswith("JobFailed"):
+                fate.reason += f" Its Job failed with {job.failure}."
         return list(self._fates.values())
 
     def _retry_parked(self) -> None:
@@ -85,23 +104,28 @@ class Simulation:
     def _introduce(self, event: events.Event) -> None:
         match event:
             case events.PodUpdated(pod):
-                cards = ",".join(pod.cards) or None
-                self._fates[pod.uid] = Fate(pod.namespace, pod.name, pod.node or None, cards)
-                pod = structs.replace(pod, started=bool(pod.node))
-                if self._jobs.holds(pod):
-                    return
                 # A pod that has a node is a fact, which older pending pods must not undo.
-                self._schedule(
-                    self._start if pod.node else pod.created, events.PodUpdated(_checked(pod))
-                )
-                if pod.node and not pod.finished:
-                    self._plan_end(pod, pod.created)
-            case events.EntryUpdated(Job() as job) if not self._jobs.has_bound_pods(job):
-                self._schedule(max(job.created, self._start), event)
+                self._add_pod(pod, self._start if pod.node else pod.created)
+            case _ if is_owner_spec(event):
+                pass
+            case events.EntryUpdated(Job() as job):
+                controller = self._controllers.job(job.key)
+                has_run = controller and any(pod.node for pod in controller.pods)
+                self._schedule(self._start if has_run else max(job.created, self._start), event)
             case events.PodGroupUpdated(group):
                 self._schedule(max(group.created, self._start), event)
             case _:
                 self._schedule(self._start, event)
+
+    def _add_pod(self, pod: Pod, when: float) -> None:
+        self._pods[pod.uid] = pod
+        cards = ",".join(pod.cards) or None
+        self._fates[pod.uid] = Fate(pod.namespace, pod.name, pod.node or None, cards)
+        if not self._controllers.holds(pod):
+            pod = structs.replace(pod, started=bool(pod.node))
+            self._schedule(when, events.PodUpdated(_checked(pod)))
+            if pod.node and not pod.finished:
+                self._plan_end(pod, pod.created)
 
     def _work(self) -> None:
         """Do all that can be done without time passing."""
@@ -110,9 +134,7 @@ class Simulation:
 
     def _step(self) -> bool:
         state = self.state
-        while self._agenda and self._agenda[0][0] <= self._now:
-            self._last_event = self._now
-            self._apply(heapq.heappop(self._agenda)[2])
+        self._catch_up()
         if pending := state.settle(self._now):
             for effect in pending:
                 self._perform(effect)
@@ -124,12 +146,58 @@ class Simulation:
             state.close_attempt(outcome, f"{next(self._order):032x}", self._now)
         return True
 
-    def _apply(self, event: events.Event) -> None:
-        released = isinstance(event, events.PodUpdated) and self._fates[event.pod.uid].reason
-        if not released:
+    def _catch_up(self) -> None:
+        """Apply the events that are due, and all that controllers do about them."""
+        agenda = self._agenda
+        while True:
+            while agenda and (agenda[0][0] <= self._now or self._is_void(agenda[0][2])):
+                if not self._is_void(event := heapq.heappop(agenda)[2]):
+                    self._last_event = self._now
+                    self._apply(event)
+            if self.cut_short or not self._sync_controllers():
+                return
+
+    def _is_void(self, event: events.Event | OwnerKey) -> bool:
+        """Whether it was planned for a pod that has gone since."""
+        match event:
+            case events.PodUpdated(Pod(uid=uid)) | events.PodDeleted(uid):
+                return uid in self._gone
+        return False
+
+    def _apply(self, event: events.Event | OwnerKey) -> None:
+        if isinstance(event, tuple):
+            self._controllers.touch(event)
+            return
+        match event:
+            case events.PodUpdated(pod) if pod.finished and pod.uid in self._terminating:
+                event = events.PodDeleted(pod.uid)  # Its run has ended within its grace period.
+        if isinstance(event, events.PodDeleted):
+            self._gone.add(event.uid)
+        self.state.apply(event, self._now)
+        self._controllers.observe(event, self._now)
+
+    def _sync_controllers(self) -> bool:
+        catalog, acted, made = self.state.views.catalog, False, False
+        for owner, action in self._controllers.sync(self._now):
+            acted = True
+            match action:
+                case Wake(at):
+                    self._schedule(at, owner)
+                case Delete(uid, reason):
+                    self._delete(self.state.views.pods.get(uid, self._pods[uid]), reason)
+                case events.PodUpdated(pod):
+                    self._later_pods += pod.uid not in self._pods
+                    self._add_pod(pod, self._now)
+                case events.EntryUpdated(Job()):
+                    self.state.apply(action, self._now)
+                case events.EntryUpdated(entry) if entry.key in catalog.of(type(entry)):
+                    pass  # A StatefulSet's claim outlives its pod.
+                case _:
+                    made = True
+                    self.state.apply(action, self._now)
+        for event in settled_again(self.state.framework, self.state.views) if made else ():
             self.state.apply(event, self._now)
-            if progress := self._jobs.progress(event):
-                self.state.apply(progress, self._now)
+        return acted
 
     def _perform(self, effect: effects.Effect) -> None:
         match effect:
@@ -152,36 +220,53 @@ class Simulation:
                 if (gang := self.state.views.gang(key)) and gang.pod_group:
                     locked = structs.replace(gang.pod_group, needs_lock=False)
                     self.state.apply(events.PodGroupUpdated(locked), self._now)
-            case effects.MarkJob(job) if self._jobs.holds_pods_of(job):
-                resumed, pods = self._jobs.resume(job, self._now)
-                for event in (resumed, *(events.PodUpdated(_checked(pod)) for pod in pods)):
-                    self._schedule(self._now, event)
-            case effects.SuspendJob(job):
-                self.state.apply(events.SuspensionRefused(job.uid), self._now)
-            case effects.DeletePod(pod, message, preempted):
+            case effects.MarkJob(job):
+                if (controller := self._controllers.job(job.key)) and controller.waits:
+                    controller.resume(self._now)
+                    self._schedule(self._now, ("Job", job.key))
+            case effects.SuspendJob(job, pods, message) if pods:
+                if (controller := self._controllers.job(job.key)) and controller.suspend(message):
+                    self._schedule(self._now, ("Job", job.key))
+                else:
+                    self.state.apply(events.SuspensionRefused(job.uid), self._now)
+            case effects.DeletePod(pod, message, preempted, grace_seconds):
                 reason = "Preempted" if preempted else "GangReleased"
-                self._fates[pod.uid].reason = f"{reason}: {message}"
-                self._release(pod)
+                self._delete(pod, f"{reason}: {message}", grace_seconds)
+            case effects.ShortenGracePeriod(pod, seconds) if pod.uid in self._terminating:
+                self._leave(pod, self._terminating[pod.uid] + seconds)
         for event in self._steps.results(effect):
             self.state.apply(event, self._now)
 
-    def _release(self, pod: Pod) -> None:
-        self._schedule(self._now, events.PodDeleted(pod.uid))
+    def _delete(self, pod: Pod, reason: str, grace_seconds: float | None = None) -> None:
+        if pod.uid in self._terminating:
+            return
+        self._terminating[pod.uid] = self._now
+        self._fates[pod.uid].reason = reason
+        if pod.node and (charge := self.state.views.accounts.charges(pod.queue).get(pod.uid)):
+            hours = max(self._now - (pod.started_at or pod.created), 0.0) / 3600
+            self.lost_gpu_hours[pod.uid] = hours * charge.cost.get(GPU, 0) / GPU_PARTS
+        self._leave(pod, self._now + ((grace_seconds or pod.grace_seconds) if pod.node else 0))
+
+    def _leave(self, pod: Pod, when: float) -> None:
+        if when > self._now:
+            terminating = structs.replace(pod, terminating=True, deleted_at=when)
+            self._schedule(self._now, events.PodUpdated(terminating))
+        self._schedule(max(when, self._now), events.PodDeleted(pod.uid))
 
     def _plan_end(self, pod: Pod, started: float) -> None:
         if runtime := simulated_runtime(pod):
             ended = structs.replace(pod, phase="Succeeded")
             self._schedule(started + runtime, events.PodUpdated(ended))
 
-    def _schedule(self, when: float, event: events.Event) -> None:
+    def _schedule(self, when: float, event: events.Event | OwnerKey) -> None:
         heapq.heappush(self._agenda, (when, next(self._order), event))
 
     def why_unbound(self, pod: Pod) -> tuple[str, str]:
         """A reason and a message."""
-        if self._jobs.holds(pod):
-            cause = self.state.views.suspended[key_of_job(self._jobs.job_of(pod).key)].cause
-            assert cause is not None
-            return cause.reason, f"Its Job is suspended. {cause.message}"
+        if self._controllers.holds(pod):
+            suspended = self.state.views.suspended.get(key_of_job(pod.job_key))
+            if suspended and suspended.cause:
+                return suspended.cause.reason, f"Its Job is suspended. {suspended.cause.message}"
         if waiting := self.state.views.waiting(pod.uid):
             return waiting[1].reason, waiting[1].message
         if pod.scheduler_name not in self.state.views.scheduler_names:

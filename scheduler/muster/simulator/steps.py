@@ -8,8 +8,10 @@ from muster.framework.guard import PluginError
 from muster.model.catalog import Entry
 from muster.model.errors import InputError
 from muster.model.nodes import Node
+from muster.simulator.controllers.manager import is_owner_spec
 from muster.state.effects import AbandonPlan, BindPod, Effect, RunStep
 from muster.state.events import EntryUpdated, Event, NodeUpdated, PodUpdated, StepFinished
+from muster.state.views import Views
 
 
 class SimulatedSteps:
@@ -44,13 +46,19 @@ def settled_at_start(framework: Framework, objects: list[Event]) -> list[Event]:
     given = [
         each.entry if isinstance(each, EntryUpdated) else each.node
         for each in objects
-        if isinstance(each, EntryUpdated | NodeUpdated)
+        if isinstance(each, EntryUpdated | NodeUpdated) and not is_owner_spec(each)
     ]
     pods = [each.pod for each in objects if isinstance(each, PodUpdated)]
     try:
         return _events(framework.simulate_start([*given, *pods]))
     except PluginError as error:
         raise InputError(str(error)) from error
+
+
+def settled_again(framework: Framework, views: Views) -> list[Event]:
+    """The same once objects have been made for later pods, such as claims that bind at once."""
+    entries = (each for kind in framework.kinds for each in views.catalog.of(kind.entry).values())
+    return settled_at_start(framework, _events([*entries, *(row.node for row in views.rows)]))
 
 
 def _events(objects: Iterable[Entry | Node]) -> list[Event]:

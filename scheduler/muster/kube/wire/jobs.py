@@ -137,6 +137,11 @@ def read_job(raw: Raw) -> Job:
     )
 
 
+def read_evicted_workload(raw: Raw) -> JobWorkload:
+    """What a Job would ask of its queue once it had been evicted."""
+    return _workload(msgspec.json.decode(raw, type=_Job), evicted=True)
+
+
 def eviction_mark(uid: str, generation: int) -> dict[str, str]:
     """It holds only for this Job, and only for the suspension that made this generation."""
     return {EVICTED: f"{uid} {generation}"}

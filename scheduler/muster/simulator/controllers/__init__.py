@@ -1,0 +1,1 @@
+"""Plays Kubernetes' workload controllers, which create pods and replace them."""

@@ -24,6 +24,7 @@ from muster.framework import (
 from muster.model.gpus import GPU
 from muster.model.nodes import Node
 from muster.model.resources import GPU as WHOLE_CARD
+from muster_plugins.model_quota import ModelQuota
 
 _AHEAD = "That counts what is kept for those ahead of it."
 _TOO_DEAR = "node(s) had only cards on which the pod would exceed its queue's limit"
@@ -36,7 +37,11 @@ class Quota(Plugin):
         self._framework = framework
         framework.add_card_predicate_fn(self._card_costs_too_much, key=self._card_gb)
         framework.add_batch_predicate_fn(self._cards_cost_too_much, self._whole_card_depends)
-        framework.wake_on(Change.POD_RELEASED | Change.QUOTA)
+        self._models = ModelQuota(framework)
+        framework.wake_on(Change.POD_RELEASED | Change.QUOTA | Change.NODE_CAPACITY)
+
+    def on_cycle_end(self, framework: Framework) -> None:
+        self._models.name_the_cause()
 
     def tenant_name(self, unit: QueueUnit, holdings: Holdings) -> str:
         return holdings.accounts.tree.queue_for(unit.queue, unit.namespace)
@@ -67,8 +72,8 @@ class Quota(Plugin):
         demands = self._framework.context.demands
         if len(demands) == 1:
             return demands[0].card_gb
-        key = pod.gang_key
-        return next(demand.card_gb for demand in demands if demand.gang == key)
+        key = pod.gang_key  # A placeholder has no gang.
+        return next((demand.card_gb for demand in demands if demand.gang == key), (0, math.inf))
 
     def _card_costs_too_much(self, pod: Pod, row: NodeRow, gpu: GPU) -> str | None:
         return _TOO_DEAR if gpu.memory_gb < self._card_gb(pod)[0] else None

@@ -48,6 +48,8 @@ class PodEvaluator:
         opaque = len(declared) < len(self._predicates)
         # How far the predicates look. One that declares nothing might look anywhere.
         self.scope = Scope.CLUSTER if opaque else max([each.scope for each in declared])
+        # The same, without those that only keep a sum within a bound.
+        self.reach = Scope.CLUSTER if opaque else max([e.scope for e in declared if not e.summed])
         self.relaxes = any(each.relaxes for each in declared)
         # Equal for pods that the predicates cannot tell apart.
         self.signature: Hashable = pod.uid if opaque else tuple(self._predicates)
@@ -81,6 +83,11 @@ class PodEvaluator:
             for hook, depends in self._predicates
             if (depends.scope if depends else Scope.CLUSTER) <= within
         )
+
+    def passes_sums(self, snapshot: Snapshot, at: int) -> bool:
+        """`passes`, for only the predicates that keep a sum within a bound."""
+        node, summed = Nodes(snapshot, np.array([at])), filter(_is_summed, self._predicates)
+        return all(self._evaluate(_passes, hook, node)[0] for hook, _ in summed)
 
     def allows(self, row: NodeRow, cards: Cards) -> bool:
         return not requested_profiles(self.pod.requests) or cards in self.cards(row)
@@ -125,11 +132,12 @@ class PodEvaluator:
     def refusals(self, snapshot: Snapshot, rows: Rows) -> tuple[Counter[str], set[str]]:
         """How many of these nodes are refused for each reason, and by which plugins.
 
-        A node counts for the first predicate that refuses it, as it does in kube-scheduler.
+        A node counts for the first predicate that refuses it, as it does in kube-scheduler. Bounds
+        on sums come last, so that they are named only for nodes that would otherwise do.
         """
         reasons: Counter[str] = Counter()
         plugins = set()
-        for hook, depends in self._predicates:
+        for hook, depends in sorted(self._predicates, key=_is_summed):
             if not rows.size:
                 break
             if depends and self._cached(hook, depends, snapshot, _passes)[rows].all():
@@ -236,6 +244,10 @@ class PodEvaluator:
 def _load_of(shape: Shape) -> float:
     """What one call to a hook may cost for such a pod, apart from the number of nodes."""
     return shape.complexity / 10
+
+
+def _is_summed(predicate: tuple[Hook, Depends | None]) -> bool:
+    return predicate[1] is not None and predicate[1].summed
 
 
 def _widen(snapshot: Snapshot, depends: Depends, stale: Rows) -> Rows:

@@ -43,3 +43,5 @@ class Depends(Struct, frozen=True):
     epoch: Hashable = None  # Stands for all else that it reads. A new value discards every result.
     # Whether placing another member can make the predicate accept a node that it refuses now.
     relaxes: bool = False
+    # Whether all that a predicate reads beyond one row is a sum that members add to, as of quota.
+    summed: bool = False

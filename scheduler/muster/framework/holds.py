@@ -68,6 +68,7 @@ class Placeholder(Struct, frozen=True):
             cards=self.cards,
             queue=lead.queue,
             priority=lead.priority,
+            protected=lead.protected,
         )
 
 

@@ -48,6 +48,7 @@ class Demand(Struct, frozen=True):
     required_topology: tuple[str, ...] = ()  # Node labels whose values its members share.
     preferred_topology: tuple[str, ...] = ()
     bound_to: tuple[str, ...] = ()  # The node of each bound member.
+    kept: tuple[Credit, ...] = ()  # Quota that is free, but meant for workloads ahead of it.
 
     @property
     def queue(self) -> str:
@@ -123,6 +124,7 @@ class SchedulingContext(Struct):
     reserved_nodes: Mapping[str, GangKey] = {}  # By gangs that these cannot displace.
     may_reserve: bool = True  # No gang of the same tenant that is ahead of them has a reservation.
     outcome: Plan | Refusal | None = None
+    reserving: bool = False  # The pods that drafts lack are only waited for, and keep their quota.
 
     @property
     def refusal(self) -> Refusal | None:

@@ -119,8 +119,7 @@ def is_model(resource: str) -> bool:
     return resource.startswith(f"{GPU}@")
 
 
-def counts_gpus(resource: str) -> bool:
-    """Whether a resource of quota is in `GPU_PARTS`."""
+def is_in_gpu_parts(resource: str) -> bool:
     return resource == GPU or is_model(resource)
 
 
@@ -145,6 +144,6 @@ def quota_cost(requests: Resources, card_gb: float | None) -> Resources:
 
 
 def format_quota(resource: str, amount: int) -> str:
-    if counts_gpus(resource):
+    if is_in_gpu_parts(resource):
         return f"{amount / GPU_PARTS:.3f}".rstrip("0").rstrip(".")
     return format_amount(resource, amount)

@@ -80,7 +80,11 @@ class Reserve(Action):
             context.amend(retry_at=context.reserve_after)
         elif any(demand.needed for demand in context.demands):
             with framework.stopwatch.stage("set aside"):
-                yield from self._reserve(framework, context)
+                context.reserving = True
+                try:
+                    yield from self._reserve(framework, context)
+                finally:
+                    context.reserving = False
 
     def _reserve(self, framework: Framework, context: SchedulingContext) -> Resumable[None]:
         problem = yield from PlacementProblem.of(framework, context)

@@ -132,7 +132,7 @@ def _gang_message(short: Shortfall, subset: Subset | None, gave_up: bool) -> str
 
 def _signature(framework: Framework, problem: PlacementProblem) -> Hashable:
     """None unless a change on one node can alter only how many members fit on that node."""
-    if problem.rejected or problem.scope > Scope.ROW:
+    if problem.rejected or problem.reach > Scope.ROW:
         return None
     demands = framework.context.demands if problem.subsets else ()
     places = tuple((d.required_topology, d.preferred_topology, d.bound_to) for d in demands)

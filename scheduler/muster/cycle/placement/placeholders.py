@@ -10,7 +10,7 @@ import numpy as np
 
 from muster.cycle.placement.problem import PlacementProblem
 from muster.cycle.work import Resumable
-from muster.framework import Demand, Framework, NodeRow, Scope, Snapshot
+from muster.framework import Demand, Framework, Scope, Snapshot
 from muster.framework.columns import Rows
 from muster.framework.holds import Placeholder
 from muster.model.causes import Cause, Reason
@@ -36,7 +36,7 @@ def place_placeholders(
             order = order[subset.allowed[order]]
         for resource, left in wanted.items():
             for row in order[draft.nodes.free(resource)[order] > 0].tolist():
-                while left and (piece := _piece(demand, draft.row(row), resource, left)):
+                while left and (piece := _piece(framework, demand, draft, row, resource, left)):
                     placeholders.append(piece)
                     draft = draft.with_pod(piece.stand_in(demand.lead), row)
                     left -= piece.amount
@@ -56,14 +56,21 @@ def _best_nodes(framework: Framework, demand: Demand, wanted: Resources, draft: 
     return order[nodes.group(_cordoned).among([False])[order]]
 
 
-def _piece(demand: Demand, row: NodeRow, resource: str, wanted: int) -> Placeholder | None:
-    """As much as one node has, or for slices, one card."""
+def _piece(
+    framework: Framework, demand: Demand, draft: Snapshot, at: int, resource: str, wanted: int
+) -> Placeholder | None:
+    """As much as one node has, or for slices, one card, within the quota for its GPU model."""
+    row = draft.row(at)
     amount = min(wanted, row.free(resource))
-    if amount > 0 and (row.cards is None or not takes_cards(resource)):
+    if amount > 0 and not takes_cards(resource):
         return Placeholder(demand.gang, row.node.name, resource, amount)
     for fewer in range(amount, 0, -1):
-        if row.cards and (options := row.cards.options({resource: fewer})):
-            return Placeholder(demand.gang, row.node.name, resource, fewer, options[0])
+        for cards in row.cards.options({resource: fewer})[:1] if row.cards else [()]:
+            piece = Placeholder(demand.gang, row.node.name, resource, fewer, cards)
+            if not framework.context.accounts.tree.models or framework.judge(
+                piece.stand_in(demand.lead)
+            ).passes_sums(draft, at):
+                return piece
     return None
 
 

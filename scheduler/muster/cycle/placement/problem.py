@@ -100,6 +100,7 @@ class PlacementProblem:
         self.pod_sets: list[PodSet] = []
         self.sizes: tuple[int, ...] = ()
         self.scope = Scope.NODE  # How far the members' predicates look.
+        self.reach = Scope.NODE  # The same, without those that only keep a sum within a bound.
         self.rejected: list[tuple[Pod, Cause]] = []  # Members that may go on no node.
         self._framework = framework
         self._context = context
@@ -139,6 +140,7 @@ class PlacementProblem:
         self.sizes = tuple([len(each.members) for each in self.pod_sets])
         for at, pod_set in enumerate(self.pod_sets):
             self.scope = max(self.scope, pod_set.evaluator.scope)
+            self.reach = max(self.reach, pod_set.evaluator.reach)
             for span, within_gang in _spans(at, pod_set):
                 path = gangs[pod_set], *within_gang
                 for depth in range(len(path)):
@@ -154,7 +156,7 @@ class PlacementProblem:
 
     @property
     def greedy_is_optimal(self) -> bool:
-        return len(self.pod_sets) == 1 and self.scope <= Scope.ROW
+        return len(self.pod_sets) == 1 and self.reach <= Scope.ROW
 
     def lacks(self, snapshot: Snapshot) -> int:
         """For how many members of a quorum the nodes that suit them have no resources left."""

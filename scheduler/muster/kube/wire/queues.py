@@ -7,7 +7,7 @@ import msgspec
 from muster.model import limits
 from muster.model.catalog import DisruptionBudget
 from muster.model.errors import InputError
-from muster.model.queues import GPU_PARTS, Queue, counts_gpus, format_quota
+from muster.model.queues import GPU_PARTS, Queue, format_quota, is_in_gpu_parts
 from muster.model.resources import LARGEST_AMOUNT, Resources, from_milli
 from muster.model.wire import Metadata, Quantities, Raw, Selector, Wire, read_milli
 
@@ -97,7 +97,7 @@ def read_quota(quantities: Quantities) -> dict[str, int]:
     gpus = {
         name: min(amount * (GPU_PARTS // 1000), LARGEST_AMOUNT)
         for name, amount in milli.items()
-        if counts_gpus(name)
+        if is_in_gpu_parts(name)
     }
     return dict.fromkeys(milli, 0) | from_milli(milli) | gpus
 

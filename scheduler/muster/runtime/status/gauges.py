@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily
 
 from muster.model.causes import Reason
-from muster.model.queues import GPU_MEMORY, GPU_PARTS, counts_gpus
+from muster.model.queues import GPU_MEMORY, GPU_PARTS, is_in_gpu_parts
 from muster.model.resources import CPU, GPU, MEMORY
 from muster.runtime.status.cards import Tally
 from muster.runtime.status.overview import Overview, QueueUse
@@ -76,7 +76,7 @@ def _of_queues(overview: Overview) -> Iterator[GaugeMetricFamily]:
         longest.add_metric([queue.name], max(overview.at - (queue.waiting_since or overview.at), 0))
         for resource in resources_of(queue):
             labels = [queue.name, resource]
-            unit = GPU_PARTS if counts_gpus(resource) else _PER_UNIT.get(resource, 1)
+            unit = GPU_PARTS if is_in_gpu_parts(resource) else _PER_UNIT.get(resource, 1)
             used.add_metric(labels, queue.used.get(resource, 0) / unit)
             for bound, amounts in ((guarantee, queue.guarantee), (limit, queue.limit)):
                 if resource in amounts:

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from muster.framework import Ceiling
 from muster.model.gangs import GangSpec
-from muster.model.queues import GPU_PARTS, Queue, counts_gpus, format_quota
+from muster.model.queues import GPU_PARTS, Queue, format_quota, is_in_gpu_parts
 from muster.model.quotas import ResourceQuota, resource_of
 from muster.model.resources import CPU, MEMORY, Resources, format_amount, total
 from muster.simulator.advice.levers import Case, Change, Lever, Move, edit_entry, switch
@@ -59,7 +59,7 @@ def raising_bounds(case: Case, waiting: Resources) -> Iterator[Lever]:
 
 def _raising_ceiling(ceiling: Ceiling, short: int) -> Lever:
     resource, field = ceiling.resource, "limit" if ceiling.is_limit else "guarantee"
-    step = GPU_PARTS if counts_gpus(resource) else _STEPS.get(resource, 1)
+    step = GPU_PARTS if is_in_gpu_parts(resource) else _STEPS.get(resource, 1)
 
     def at(steps: int) -> Move:
         bound = ceiling.bound + steps * step

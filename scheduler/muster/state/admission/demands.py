@@ -47,12 +47,12 @@ def admit(
     borrows = unit.preemptible
     if ceilings := quota.ceilings(unit.tenant, may_borrow=borrows, credits=unit.credits):
         over = [each for each in ceilings if each.excess(unit.resources)]
-        cost = total(costs.most(pod.requests) for pod in quorum)
+        cost = total(costs.most_for(pod) for pod in quorum)
         if any(each.excess(cost) for each in ceilings):
             card_gb = _affordable_cards(quorum, ceilings)
         ceilings = quota.ceilings(unit.tenant, may_borrow=borrows, credits=behind_others.credits)
         for count, pod in enumerate(spot):
-            cost = total([cost, costs.most(pod.requests)])
+            cost = total([cost, costs.most_for(pod)])
             if ceiling := next((each for each in ceilings if each.excess(cost)), None):
                 spot, why = spot[:count], ceiling.cause(cost)
                 break
@@ -83,6 +83,7 @@ def admit(
         started=gang.started or bool(gang.members.bound),
         cost=unit.resources,
         credits=unit.credits,
+        kept=behind_others.credits[len(unit.credits) :],
         over=tuple(over),
         card_gb=card_gb,
         preemptible=unit.preemptible,

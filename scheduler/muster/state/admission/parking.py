@@ -100,7 +100,7 @@ class Parking:
     def _shortage(self, attempt: Attempt, refusal: Refusal, quorate: bool) -> Shortage | None:
         """None if a pod that leaves one node could open another node to the gang."""
         is_local = refusal.signature is not None
-        if not (is_local or refusal.lacks):
+        if not (is_local or refusal.lacks) or refusal.cause.reason is Reason.WAITING_FOR_QUOTA:
             return None
         context, keys = attempt.context, {gang.key for gang in attempt.gangs}
         shapes = {pod.shape.requests for d in context.demands for pod in d.pods}

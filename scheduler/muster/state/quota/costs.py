@@ -65,13 +65,18 @@ class Costs:
         return total(self.least(pod.requests, [pod]) for pod in pods)
 
     def most(self, requests: Resources) -> Resources:
+        return with_models(self._dearest(requests), self._models)
+
+    def most_for(self, pod: Pod) -> Resources:
+        """With only the models that the pod cannot avoid. Placement keeps it within the others."""
+        return with_models(self._dearest(pod.requests), self._certain([pod.shape]))
+
+    def _dearest(self, requests: Resources) -> Resources:
         if GPU in requests:
-            cost = quota_cost(requests, max(self._all, default=None))
-        else:
-            memory = memory_of(requested_profiles(requests))
-            smallest = min((size for size in self._sliced if size >= memory), default=None)
-            cost = largest([quota_cost(requests, smallest), self.least(requests)])
-        return with_models(cost, self._models)
+            return quota_cost(requests, max(self._all, default=None))
+        memory = memory_of(requested_profiles(requests))
+        smallest = min((size for size in self._sliced if size >= memory), default=None)
+        return largest(quota_cost(requests, size) for size in (smallest, self._cheapest(requests)))
 
     def _cheapest(self, requests: Resources) -> int | None:
         return min(self._all, default=None) if GPU in requests else max(self._sliced, default=None)

@@ -110,7 +110,8 @@ class VictimSearch:
         if (yield from self._member_by_member(extra)) and (yield from self._pay(debt)):
             layout = yield from self._reprieve_node_by_node(debt)
         is_minimal = layout is not None
-        if layout is None and (self._was_refused or not problem.greedy_is_optimal):
+        node_by_node_suffices = problem.greedy_is_optimal and problem.scope <= Scope.ROW
+        if layout is None and (self._was_refused or not node_by_node_suffices):
             self._reset()
             found = yield from sets.any_lawful((yield from self._of_any_use(debt)))
             if found is None:

@@ -140,11 +140,12 @@ def test_a_sibling_gives_back_what_it_borrowed_under_a_shared_limit():
     assert (len(core.released), "a" in core.bound) == (1, True)
 
 
-def test_a_deleted_queue_loses_no_pod():
+def test_a_deleted_queue_loses_a_pod_only_to_a_guarantee():
     core = Core(*nodes(1, 2), *TEAMS, pod("g", 2, **of("guest")))
     core.delete("Queue", "guest")
-    core.add(pod("o", 2, **of("owner")))
     assert core.released == []
+    core.add(pod("o", 2, **of("owner")))
+    assert core.released == ["g"]
 
 
 @pytest.mark.parametrize("restarts", [False, True])

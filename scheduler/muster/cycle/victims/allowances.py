@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 from msgspec import Struct, structs
 
@@ -11,6 +11,9 @@ from muster.framework.victims import Victim
 from muster.model.gangs import GangKey
 from muster.model.guarantees import Claim, Level, counts_gpus
 from muster.model.resources import CPU, GPU, Resources, total
+
+# Lowest for the queue that is furthest above its guarantee for its weight, level by level.
+Standing: TypeAlias = tuple[float, ...]
 
 _LAST = (float("inf"),)
 
@@ -74,8 +77,7 @@ class EvictionAllowance(Struct, frozen=True):
             gone.update(charge.pod.uid for charge in victim.charges)
         return rest
 
-    def standing(self, queue: str) -> tuple[float, ...]:
-        """Lowest for the queue that is furthest above its guarantee, for its weight."""
+    def standing(self, queue: str) -> Standing:
         claim = self.rights.claims.get(queue) if self.rights else None
         if claim is None or self.rights is None:
             return _LAST

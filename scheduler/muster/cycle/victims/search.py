@@ -5,10 +5,9 @@ gang can do without is reprieved. The work grows with the pods on the nodes in q
 Where that may miss a way, or leave a victim too many, whole sets of victims are tried as well.
 """
 
-import heapq
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable
-from functools import cache, partial
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import cache
 from itertools import groupby
 
 import numpy as np
@@ -16,8 +15,9 @@ from msgspec import Struct
 
 from muster.cycle.placement.problem import Layout, PlacementProblem, Subsets
 from muster.cycle.placement.subsets import choices, has_subsets
-from muster.cycle.victims.allowances import EvictionAllowance, QuotaDebt
+from muster.cycle.victims.allowances import EvictionAllowance, QuotaDebt, Standing
 from muster.cycle.victims.exhaustive import VictimSets, charges_of, cleared
+from muster.cycle.victims.order import Candidates, Offer, Offers, givers_of
 from muster.cycle.victims.reprieve import Reprieve, fits
 from muster.cycle.work import Resumable
 from muster.framework import Framework, Scope, Snapshot
@@ -99,7 +99,7 @@ class VictimSearch:
         self._allowance = self._initial_allowance
         self._next_row = 0
         self._taken: list[Victim] = []
-        self._standings: dict[Victim, tuple[float, ...]] = {}  # Of its queue, when each was taken.
+        self._standings: dict[Victim, Standing] = {}  # Of its queue, when each was taken.
         self._gone: dict[str, Charge] = {}
 
     def _run(self, debt: QuotaDebt, extra: int) -> Resumable[Eviction | None]:
@@ -134,8 +134,8 @@ class VictimSearch:
         useful = (
             [each for each in self._cheapest_first if debt.is_reduced_by(each)] if debt.owed else []
         )
-        candidates = self._by_queue(useful)
-        while debt.owed and (victim := self._next(candidates, self._allowance)):
+        candidates = self._candidates(useful)
+        while debt.owed and (victim := candidates.pop(self._allowance)):
             new = self._remaining([victim])
             if debt.is_reduced_by(victim) and self._take([victim]):
                 debt = debt.after(new)
@@ -183,7 +183,7 @@ class VictimSearch:
         problem = self._problem
         evaluator = problem.pod_sets[next(iter(limits))].evaluator
         usable = problem.feasible(evaluator, self._snapshot, Scope.NODE)
-        offers, compares = _Offers(), self._initial_allowance.rights
+        offers, compares = Offers(), self._initial_allowance.rights
         members, last_step = sum(limits.values()), problem.work.steps + steps
         # Each kind looks on from where the last stopped, and not at the nodes that are used up.
         rows, found = usable.nonzero()[0], 0
@@ -191,12 +191,10 @@ class VictimSearch:
             yield from problem.work.spend(1)
             if (victims := self._victims_on(at, evaluator)) is not None:
                 found += 1
-                offers.push(_givers(victims), self._price(victims), at)
+                offers.push(offer := self._offer(victims, at))
                 # Another queue on the node may become the one to take from.
-                for queue in _givers(self._on_row.get(at, ()) if compares else ()) - _givers(
-                    victims
-                ):
-                    offers.push(frozenset([queue]), _FREE, at)
+                for queue in givers_of(self._on_row.get(at, ()) if compares else ()) - offer.givers:
+                    offers.push(Offer(_FREE, at, frozenset([queue])))
             if problem.work.steps >= last_step and found >= members:
                 self._next_row = at
                 break
@@ -204,21 +202,20 @@ class VictimSearch:
             refused = []
             while offers and self._layout.counts[pod_set] < limit:
                 yield from problem.work.spend(1)
-                standing = cache(partial(_standing, self._allowance))
-                givers, quoted, at = offers.pop(standing)
-                if (victims := self._victims_on(at, evaluator)) is None:
+                quoted = offers.pop(self._allowance)
+                if (victims := self._victims_on(at := quoted.row, evaluator)) is None:
                     continue
-                offer = _givers(victims), self._price(victims), at
-                if (standing(offer[0]), offer[1]) > (standing(givers), quoted):
-                    offers.push(*offer)  # Other members have had the node first.
+                offer = self._offer(victims, at)
+                if offer.cost(self._allowance) > quoted.cost(self._allowance):
+                    offers.push(offer)  # Other members have had the node first.
                 elif self._place(pod_set, at, victims):
-                    for row in {at, *self._rows(c for each in victims for c in each.charges)}:
+                    for row in {at, *self._rows(charges_of(victims).values())}:
                         if usable[row]:
-                            offers.push(frozenset(), _FREE, row)
+                            offers.push(Offer(_FREE, row))
                 else:
                     refused.append(offer)
             for offer in refused:  # A predicate that looks further may accept the next pod set.
-                offers.push(*offer)
+                offers.push(offer)
 
     def _victims_on(self, at: int, evaluator: PodEvaluator) -> list[Victim] | None:
         """The cheapest that make room for one member on one node, or None if none do."""
@@ -232,10 +229,10 @@ class VictimSearch:
             )
 
         chosen: list[Victim] = []
-        allowance, candidates = self._allowance, self._by_queue(here)
+        allowance, candidates = self._allowance, self._candidates(here)
         seen: set[str] = set()
         while not suffice(chosen):
-            while victim := self._next(candidates, allowance):
+            while victim := candidates.pop(allowance):
                 if all(uid in self._gone for uid in here[victim]):
                     continue
                 new = self._remaining([victim])
@@ -252,30 +249,11 @@ class VictimSearch:
                 chosen = fewer
         return chosen
 
-    def _by_queue(self, victims: Iterable[Victim]) -> dict[str | None, deque[Victim]]:
-        """Under None are the victims that cost no queue anything, or whose queues do not matter."""
-        queues: dict[str | None, deque[Victim]] = defaultdict(deque)
-        compares = self._initial_allowance.rights is not None
-        for victim in victims:
-            queues[victim.queue if compares and not victim.leaving else None].append(victim)
-        return queues
+    def _candidates(self, victims: Iterable[Victim]) -> Candidates:
+        return Candidates(victims, self._prices, by_queue=bool(self._initial_allowance.rights))
 
-    def _next(
-        self, candidates: dict[str | None, deque[Victim]], allowance: EvictionAllowance
-    ) -> Victim | None:
-        """Take out the cheapest victim of the queue that is now furthest above its guarantee."""
-
-        def order(queue: str | None) -> tuple[tuple[float, ...], Price]:
-            standing = () if queue is None else allowance.standing(queue)
-            return standing, self._prices[candidates[queue][0]]
-
-        if not candidates:
-            return None
-        queue = min(candidates, key=order) if len(candidates) > 1 else next(iter(candidates))
-        victim = candidates[queue].popleft()
-        if not candidates[queue]:
-            del candidates[queue]
-        return victim
+    def _offer(self, victims: list[Victim], at: int) -> Offer:
+        return Offer(self._price(victims), at, givers_of(victims))
 
     def _place(self, pod_set: int, at: int, victims: list[Victim]) -> bool:
         evaluator = self._problem.next_member(self._layout, pod_set)
@@ -331,13 +309,13 @@ class VictimSearch:
         return [c for each in victims for c in each.charges if c.pod.uid not in self._gone]
 
     def _in_order(self, victims: list[Victim]) -> list[Victim]:
-        def order(victim: Victim) -> tuple[tuple[float, ...], Price]:
+        def order(victim: Victim) -> tuple[Standing, Price]:
             return () if victim.leaving else self._standings.get(victim, ()), self._prices[victim]
 
         return sorted(victims, key=order)
 
-    def _cost(self, victims: list[Victim]) -> tuple[tuple[float, ...], Price]:
-        return _standing(self._initial_allowance, _givers(victims)), self._price(victims)
+    def _cost(self, victims: list[Victim]) -> tuple[Standing, Price]:
+        return self._offer(victims, 0).cost(self._initial_allowance)
 
     def _rows(self, charges: Iterable[Charge]) -> set[int]:
         located = (self._snapshot.locate(charge.node) for charge in charges)
@@ -347,33 +325,3 @@ class VictimSearch:
         prices = [self._prices[victim] for victim in victims]
         tier = max((price.tier for price in prices), default=())
         return Price(tier, sum(price.amount for price in prices))
-
-
-class _Offers:
-    """Nodes by the price of clearing them, kept apart by the queues that would lose work."""
-
-    def __init__(self) -> None:
-        self._heaps: dict[frozenset[str], list[tuple[Price, int]]] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._heaps)
-
-    def push(self, givers: frozenset[str], price: Price, at: int) -> None:
-        heapq.heappush(self._heaps.setdefault(givers, []), (price, at))
-
-    def pop(
-        self, standing: Callable[[frozenset[str]], tuple[float, ...]]
-    ) -> tuple[frozenset[str], Price, int]:
-        givers = min(self._heaps, key=lambda each: (standing(each), self._heaps[each][0]))
-        price, at = heapq.heappop(self._heaps[givers])
-        if not self._heaps[givers]:
-            del self._heaps[givers]
-        return givers, price, at
-
-
-def _givers(victims: Iterable[Victim]) -> frozenset[str]:
-    return frozenset(each.queue for each in victims if not each.leaving)
-
-
-def _standing(allowance: EvictionAllowance, givers: frozenset[str]) -> tuple[float, ...]:
-    return max(map(allowance.standing, givers), default=()) if allowance.rights else ()

@@ -67,6 +67,10 @@ class HoldCache:
             self._by_kind[hold.kind].setdefault(hold.owner, {})[hold.pod.uid] = hold
             self._nodes.add_pod(hold.pod, hold.node, hold)
         renewed = {hold.owner: reservation for hold in new} if reservation else {}
+        for hold in new:
+            before = self.reservations.get(hold.owner)
+            if reservation and before and (before.start or 0) < (reservation.start or 0):
+                self._nodes.note_freed(hold.node)  # Longer pods may backfill it now.
         self.reservations |= renewed
         self._draining.update(owner for owner, each in renewed.items() if each.idle)
         for hold in old:

@@ -127,12 +127,12 @@ class NodeCache:
         self._remove(old)
         self._add(new)
         if (was.cards, was.queue) != (pod.cards, pod.queue) or excess(was.requests, pod.requests):
-            self._note_freed(node_name)
+            self.note_freed(node_name)
 
     def remove_pod(self, uid: str) -> None:
         if occupant := self._occupants.get(uid):
             self._remove(occupant)
-            self._note_freed(occupant.node)
+            self.note_freed(occupant.node)
 
     def _charge_again(self, occupants: Iterable[_Occupant]) -> None:
         for each in occupants:
@@ -140,7 +140,7 @@ class NodeCache:
             self._usage.uncharge(each.pod)
             self._usage.charge(each.pod, each.node, row.node if row else None, each.waiting)
 
-    def _note_freed(self, node_name: str) -> None:
+    def note_freed(self, node_name: str) -> None:
         self._changes |= Change.POD_RELEASED
         if node_name in self._table.index:
             self.freed.add(node_name)

@@ -161,11 +161,9 @@ class RoomHints:
         return end is not None and self._displacement.starts_after(hold.owner, end)
 
     def _may_evict(self, workload: Workload, shortage: Shortage) -> bool:
-        """With victims, even a little freed room may be enough."""
+        """With victims, or with held room that a guarantee lets it take, any room may do."""
         quota, unit = self._quota, workload.unit
-        if not unit.may_evict:
-            return False
-        if quota.has_priority_below(unit.tenant, unit.priority):
+        if unit.may_evict and quota.has_priority_below(unit.tenant, unit.priority):
             return True
         stale = quota.freed.has_changed(quota.tree.root(unit.tenant), shortage.quota_revision)
         if stale or quota.levels.any_takes_fair_share:

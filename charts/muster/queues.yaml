@@ -124,3 +124,7 @@ spec:
                 problem:
                   description: Why no new pod can start in it.
                   type: string
+                warnings:
+                  description: Likely mistakes, such as a misspelt resource. The queue works on.
+                  type: array
+                  items: {type: string}

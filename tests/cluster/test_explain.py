@@ -31,7 +31,9 @@ from tests.support.manifests import (
     sliced_node,
 )
 from tests.support.service import MUSTER
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, eventually_passes
+
+QUEUE = "muster.dev/v1/Queue"
 
 RBAC = "rbac.authorization.k8s.io"
 HOUR = {"muster.dev/max-runtime": "1h"}
@@ -377,6 +379,42 @@ async def test_in_a_terminal_text_stays_text_and_names_complete(cluster, cli):
 def config_warnings(service):
     lines = map(json.loads, service.log.splitlines())
     return [line["advice"] for line in lines if line["level"] == "warning" and "advice" in line]
+
+
+async def test_mistakes_in_queues_and_ways_round_a_limit_are_shown(cluster, cli):
+    h100, gpu = "nvidia.com/gpu@H100", "nvidia.com/gpu"
+    await cluster.start_muster()
+    team = queue("team", limit={h100: 1, f"{gpu}s": 1}, reclaim="FairShare", namespaces=["*"])
+    await cluster.create_all([team, queue("open", guarantee=9)])
+    await cluster.create(node("n", gpus=8, labels={f"{gpu}.product": "NVIDIA-H100-PCIe"}))
+    pods = [pod(f"p{n}", 1, labels={"muster.dev/queue": "team"}) for n in range(2)]
+    await cluster.create_all([*pods, pod("plain", 2), pod("big", 9)])
+    await cluster.create(pod("foreign", 1, scheduler="other", nodeName="n"))
+    misspelt = f"No node offers '{gpu}s'. Did you mean {gpu}?"
+    too_much = f"The queues are guaranteed 9 {gpu} in all, but the cluster has 8."
+
+    async def is_shown():
+        team, other = [await cluster.get(QUEUE, name) for name in ("team", "open")]
+        assert team["spec"]["reclaim"] == "FairShare"
+        assert team.get("status", {}).get("used", {}).get(h100) == "1"
+        assert (team["status"]["waiting"], team["status"]["warnings"]) == (1, [misspelt])
+        assert other.get("status", {}).get("warnings") == [too_much]
+        assert (await cluster.get("Pod", "plain"))["spec"].get("nodeName")
+
+    await eventually_passes(is_shown)
+    opened, foreign, *warnings = (await examined(cli, cluster))[1]["queues"]
+    assert opened.startswith("warning: Open to every namespace: open. ")
+    assert f"GPUs: {cluster.namespace}/foreign. " in foreign
+    assert warnings == [f"warning: open: {too_much}", f"warning: team: {misspelt}"]
+    default = (await asked(cli, "get", "queues"))["queues"][0]
+    assert (default["name"], default["used"][gpu], default["waiting"]) == ("default", "2", 1)
+
+    await cluster.patch(QUEUE, "open", {"spec": {"guarantee": None}})
+
+    async def is_cleared():
+        assert "warnings" not in (await cluster.get(QUEUE, "open"))["status"]
+
+    await eventually_passes(is_cleared)
 
 
 async def test_doctor_repeats_the_warnings_also_for_a_queue_that_comes_later(cluster, cli):

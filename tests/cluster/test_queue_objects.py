@@ -80,9 +80,10 @@ async def test_get_shows_the_tree_to_someone_who_may_list_only_queues(cluster):
 
     table = await get_queues(viewer)
     assert table.stderr == "muster: 4 of 5 queues have no status: is Muster running?\n"
-    assert table.stdout.splitlines()[2].startswith("  a ")
+    assert table.stdout.splitlines()[3].startswith("  a ")
     assert [" ".join(line.split()) for line in table.stdout.splitlines()] == [
         "NAME WEIGHT GUARANTEE LIMIT USED BORROWED WAITING PROBLEM",
+        "default 1 - - ? ? ?",
         "org 1 gpu=2 gpu=8 ? ? ?",
         "a 1.5 gpu=2 - gpu=2.5 gpu=0.5 4",
         "b 1 - - ? ? ?",

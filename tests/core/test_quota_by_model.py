@@ -1,5 +1,6 @@
 """Quota by GPU model: what a pod costs, and where a bound on a model lets it go."""
 
+import random
 from collections import Counter
 
 import pytest
@@ -211,3 +212,23 @@ def test_a_high_pod_preempts_for_a_models_quota():
     core = mixed(low, foreign)
     core.add(pod("high", 1, priority=10, **A))
     assert (core.released, core.bound["high"]) == (["low"], "n1")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_limit_is_passed_and_no_wake_up_is_missed(seed):
+    rng = random.Random(seed)
+    limits = {"org": rng.randint(1, 5), "a": rng.randint(0, 3)}
+    cluster = [of_model(m, f"n{n}", rng.choice([2, 4])) for n, m in enumerate(["H100", "T4"] * 2)]
+    tree = queue("a", parent="org", limit={H100: limits["a"]}), queue("b", parent="org")
+    core = Core(*cluster, queue("org", limit={H100: limits["org"]}), *tree)
+    for step in range(20):
+        if core.bound and rng.random() < 0.4:
+            core.delete("Pod", rng.choice(sorted(core.bound)))
+        else:
+            sizes = [rng.choice([1, 2])] * rng.randint(1, 3)
+            options = rng.choice([{}, {}, {"nodeSelector": {PRODUCT: "H100"}}, {"priority": 9}])
+            labels, quorum = {"muster.dev/queue": rng.choice("ab")}, rng.randint(1, len(sizes))
+            core.add(*gang(f"g{step}", sizes, quorum=quorum, labels=labels, **options))
+        core.wait(5)
+        assert all(float(used(core, name).get("H100", 0)) <= limits[name] for name in limits)
+        assert core.missed_wake_ups() == []

@@ -74,6 +74,9 @@ class QueueTree:
         return self._assigned.get(namespace, DEFAULT_QUEUE)
 
     def queue_for(self, named: str | None, namespace: str) -> str:
+        """Naming `default` is naming none, or any pod could escape its namespace's limit."""
+        if named == DEFAULT_QUEUE and namespace not in self.queues[DEFAULT_QUEUE].namespaces:
+            named = None
         return named or self.assigned(namespace)
 
     def admits(self, name: str, namespace: str) -> bool:

@@ -1,4 +1,4 @@
-"""Shows on each Queue what it uses, borrows and has waiting. Only a change is written."""
+"""Shows on each Queue its use, what waits, and any warnings. Only a change is written."""
 
 import time
 from collections import Counter
@@ -7,12 +7,14 @@ from http import HTTPStatus
 
 import anyio
 import structlog
+from msgspec import UNSET, structs
 
 from muster.framework import Accounts
 from muster.kube import kinds
 from muster.kube.client import ApiError, Client, KubeError
 from muster.kube.reading import EVERYWHERE, collection_path
 from muster.kube.wire.queues import QueueStatus, ShownQueue, write_quota
+from muster.model.queue_warnings import queue_warnings
 from muster.model.resources import excess
 from muster.state.state import State
 
@@ -40,6 +42,8 @@ class QueueStatusWriter:
         # By UID. This counts above what the watch shows, or two installations would overwrite
         # each other for ever.
         self._written: dict[str, QueueStatus | None] = {}
+        self._warnings: dict[str, list[str]] = {}
+        self._warned_of: object = None  # The tree and the nodes that gave those warnings.
 
     async def run(self) -> None:
         accounts = self._state.views.accounts
@@ -61,8 +65,15 @@ class QueueStatusWriter:
         known, waiting = views.accounts.tree.queues, Counter(each.queue for each in views.waiters())
         queues = [each for name, each in list(self._queues.items()) if name in known]
         self._written = {each.uid: self._written.get(each.uid, each.status) for each in queues}
-        wanted = ((each, _status(views.accounts, each.queue.key, waiting)) for each in queues)
+        inputs = views.accounts.tree, [row.node for row in views.rows]
+        if inputs != self._warned_of:
+            self._warned_of, self._warnings = inputs, queue_warnings(*inputs)
+        wanted = ((each, self._status(each.queue.key, waiting)) for each in queues)
         return [(each, status) for each, status in wanted if status != self._written[each.uid]]
+
+    def _status(self, name: str, waiting: Counter[str]) -> QueueStatus:
+        status = status_of(self._state.views.accounts, name, waiting)
+        return structs.replace(status, warnings=self._warnings.get(name, UNSET))
 
     async def _write_all(self, changes: list[tuple[ShownQueue, QueueStatus]]) -> bool:
         collection = collection_path(kinds.QUEUE, EVERYWHERE)
@@ -85,7 +96,7 @@ class QueueStatusWriter:
         return not failures
 
 
-def _status(accounts: Accounts, name: str, waiting: Counter[str]) -> QueueStatus:
+def status_of(accounts: Accounts, name: str, waiting: Counter[str]) -> QueueStatus:
     tree, used = accounts.tree, accounts.used(name)
     above = excess(used, tree.guarantee(name))
     return QueueStatus(

@@ -411,6 +411,7 @@ class State:
         self._quota.put_queues(self._catalog.of(Queue))
         if self._quota.tree.models != models:
             self._nodes.charge_all_again()
+        self._records.doubt_defaults(self._pods.by_uid)
         self._read_again(list(self._records.unconfirmed.values()), now)
         self._suspended.describe_again()
         for gang in self._gangs:

@@ -45,7 +45,9 @@ async def _show_queues(cluster: DemoCluster, gpus: dict[str, str | None]) -> Non
     async def shown() -> bool:
         report = await list_queues(cluster.reader, namespace=None)
         uses = {
-            each.name: (each.used or {}).get(GPU) for each in report.queues if each.waiting == 0
+            each.name: (each.used or {}).get(GPU)
+            for each in report.queues
+            if each.name in gpus and each.waiting == 0
         }
         if uses == gpus:
             report.print_tables()

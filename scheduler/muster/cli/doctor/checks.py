@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 import msgspec
 
 from muster.cli.doctor.findings import Check, Finding, Report, Status
+from muster.cli.doctor.queues import check_queues
 from muster.cli.doctor.rights import check_rights
 from muster.cli.scheduler_name import OTHER, scheduler_name_problem, seen_by_scheduler
 from muster.framework import Framework
@@ -44,6 +45,7 @@ async def examine(reader: Reader, namespace: str | None, home: str | None) -> Re
         "crds": _definitions(reader, pods if isinstance(pods, list) else []),
         "rbac": check_rights(reader, schedulers, home),
         "agents": _agents(reader),
+        "queues": check_queues(reader, pods, schedulers),
         "pods": _unserved_pods(pods, schedulers),
     }
     results = []

@@ -1,16 +1,23 @@
 """`muster get queues`: the queue tree, with the status that the scheduler last wrote."""
 
-from collections import defaultdict
+import time
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from msgspec import Struct
 
 from muster.cli.terminal import print_table, warn
+from muster.framework import Framework
+from muster.framework.config import Config
 from muster.kube import kinds
-from muster.kube.reading import Reader
-from muster.kube.wire.queues import ShownQueue, read_shown_queue, write_quota
-from muster.model.queues import ANY_NAMESPACE, GPU_MEMORY, QueueTree
+from muster.kube.reading import ForbiddenError, Reader, kind_named
+from muster.kube.schedulers import find_schedulers
+from muster.kube.wire.queues import QueueStatus, ShownQueue, read_shown_queue, write_quota
+from muster.model.queues import DEFAULT_QUEUE, GPU_MEMORY, QueueTree
 from muster.model.resources import GPU
+from muster.runtime.queue_status import status_of
+from muster.state.events import LeadershipGained
+from muster.state.state import State
 
 _HEADINGS = ("NAME", "WEIGHT", "GUARANTEE", "LIMIT", "USED", "BORROWED", "WAITING", "PROBLEM")
 _SHORT_NAMES = {GPU: "gpu", GPU_MEMORY: "gpu-memory"}
@@ -47,11 +54,14 @@ async def list_queues(reader: Reader, namespace: str | None) -> QueueReport:
     listed = await reader.objects(kinds.QUEUE, read_shown_queue)
     shown = {each.queue.key: each for each in listed}
     tree = QueueTree({name: each.queue for name, each in shown.items()})
+    wanted = set(tree.queues)
     if namespace:
-        open_to = {name: each.queue.namespaces or (namespace,) for name, each in shown.items()}
-        usable = [name for name in shown if {namespace, ANY_NAMESPACE} & set(open_to[name])]
+        usable = [name for name in wanted if _is_usable(tree, name, namespace)]
         wanted = {*usable, *(above.key for name in usable for above in tree.path(name))}
         shown = {name: each for name, each in shown.items() if name in wanted}
+    if DEFAULT_QUEUE in wanted and DEFAULT_QUEUE not in shown:
+        status = await _status_of_default(reader)
+        shown[DEFAULT_QUEUE] = ShownQueue("", tree.queues[DEFAULT_QUEUE], status)
     children: dict[str, list[str]] = defaultdict(list)
     for name in sorted(shown, reverse=True):
         # A broken queue is listed at the top level, since its parents may form a cycle.
@@ -67,6 +77,26 @@ async def list_queues(reader: Reader, namespace: str | None) -> QueueReport:
             f"{unwritten} of {len(listed)} queues have no status: is Muster running?"
         )
     return QueueReport(entries)
+
+
+def _is_usable(tree: QueueTree, name: str, namespace: str) -> bool:
+    return tree.admits(name, namespace) and tree.queue_for(name, namespace) == name
+
+
+async def _status_of_default(reader: Reader) -> QueueStatus | None:
+    """With no object to keep it on, the status is worked out on a copy of the cluster."""
+    needed = kinds.POD, kinds.NODE, kinds.QUEUE, kind_named("Job"), *kinds.POD_GROUPS.values()
+    try:
+        objects = [event for kind in needed for event in await reader.events(kind)]
+    except ForbiddenError:
+        return None
+    names = (await find_schedulers(reader, None)).names or {"muster"}
+    state, now = State(Framework(Config()), names), time.time()
+    for event in (*objects, LeadershipGained(epoch=0)):
+        state.apply(event, now)
+    state.settle(now)
+    waiting = Counter(each.queue for each in state.views.waiters())
+    return status_of(state.views.accounts, DEFAULT_QUEUE, waiting)
 
 
 def _entry(shown: ShownQueue, depth: int, tree: QueueTree) -> QueueEntry:

@@ -34,6 +34,7 @@ class QueueStatus(Wire, frozen=True):
     borrowed: dict[str, str] = {}
     waiting: int = 0
     problem: str = ""
+    warnings: list[str] | msgspec.UnsetType = msgspec.UNSET  # Left out if there are none.
 
 
 class ShownQueue(msgspec.Struct, frozen=True):

@@ -5,6 +5,8 @@ later. A pod's author may be able to write a record too, and nothing on a pod pr
 field that claims what the pod could not have now is replaced, and the rest of the record is kept.
 """
 
+from collections.abc import Mapping
+
 from msgspec import structs
 
 from muster.framework import Accounts, BindContext, Catalog, Plan
@@ -21,6 +23,7 @@ from muster.model.placements import (
 )
 from muster.model.pods import Pod
 from muster.model.profiles import requested_profiles
+from muster.model.queues import DEFAULT_QUEUE
 from muster.state.admission.attempts import Attempt
 from muster.state.gangs.cache import GangCache
 
@@ -89,9 +92,18 @@ class RecordReader:
         self._checks_namespaces = checks
         # Watches are not ordered, so these pods, as they came, are read again when a Queue changes.
         self.unconfirmed: dict[str, Pod] = {}
+        self._found_in_default: set[str] = set()  # By a record that this process did not write.
 
     def forget(self, uid: str) -> None:
         self.unconfirmed.pop(uid, None)
+        self._found_in_default.discard(uid)
+
+    def doubt_defaults(self, pods: Mapping[str, Pod]) -> None:
+        """A record that names `default` may have been read before its namespace's Queue."""
+        for pod in [pods[uid] for uid in self._found_in_default]:
+            if self._queue(pod, DEFAULT_QUEUE) != DEFAULT_QUEUE:
+                self._found_in_default.remove(pod.uid)
+                self.unconfirmed.setdefault(pod.uid, pod)
 
     def read(self, pod: Pod, old: Pod | None, written: Placement | None) -> Pod:
         """A bound pod of ours, with its queue and declared end. `written` is the record we sent."""
@@ -103,6 +115,8 @@ class RecordReader:
             record = record and self._checked(pod, record)
             if record is None or record != pod.placement:
                 self.unconfirmed[pod.uid] = pod
+            elif record.queue == DEFAULT_QUEUE:
+                self._found_in_default.add(pod.uid)
         if record and record.preemptible is not None:
             return _with_record(pod, record, protected=not record.preemptible)
 

@@ -155,7 +155,7 @@ def test_a_job_that_changes_its_queue_leaves_nothing_in_the_old_one():
         (HIGH, "PriorityClass 'high' does not exist"),
         (pod("", requests={"cpu": "much"}), "'much' is not a quantity"),
         (pod("", annotations={"muster.dev/min-membr": "2"}), "muster.dev/min-membr"),
-        (running("", 1, "other"), "its pod template 'other'"),
+        (running("", 1, "other"), "Queue 'other' does not exist"),
         (pod("", containers=3), "Its pod template is invalid"),
     ],
 )

@@ -86,6 +86,7 @@ class Refusal(Struct, frozen=True):
     keeps_reservation: bool = False  # The gang's reservation stands as it is.
     awaits_reservation: bool = False  # Only other gangs' reservations kept it from making one.
     crowded_pool: Hashable = None  # The nodes that suit it, if too many are reserved already.
+    unfit: bool = False  # Even with their resources free, today's nodes would not take the gang.
     stalled: bool = False  # The gang gave its reservation up, since that had stopped draining.
 
 

@@ -72,5 +72,10 @@ class Job(Entry, frozen=True):
     spare_failures: float = 0  # How many of its pods may be deleted before it fails.
 
     @property
+    def waits(self) -> bool:
+        """Whether it is suspended until Muster admits it."""
+        return self.workload is not None and self.workload.waits
+
+    @property
     def active(self) -> bool:
         return not (self.finished or self.suspended)

@@ -78,7 +78,7 @@ class Recorder:
         overruled: bool,
     ) -> None:
         refusal = outcome.cause if isinstance(outcome, Refusal) and not overruled else None
-        if attempt.periodic and refusal and refusal.reason is not Reason.ERROR:
+        if attempt.probes or (attempt.periodic and refusal and refusal.reason is not Reason.ERROR):
             return  # Nothing changed, and such cycles would crowd out the ones that matter.
         closed_ns = clock.now_ns()
         self._metrics.cycle_seconds.observe((closed_ns - opened_ns) / 1e9)

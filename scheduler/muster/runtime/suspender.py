@@ -52,11 +52,7 @@ class Suspender:
             evicted = await job_writes.suspend(self._client, job)
         except KubeError as error:
             log.warning("write failed", write="SuspendJob", job=job.key, error=str(error))
-            if (
-                isinstance(error, ApiError)
-                and error.lasting
-                and error.status != HTTPStatus.CONFLICT
-            ):
+            if _is_refusal(error):
                 self._refused(effect, error)
             else:
                 self.put(effect, failures + 1, back_off_seconds(failures + 1, error))
@@ -96,6 +92,11 @@ class Suspender:
         self._inbox.put(SuspensionRefused(effect.job.uid))
 
 
+def _is_refusal(error: KubeError) -> bool:
+    changed = HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT
+    return isinstance(error, ApiError) and error.lasting and error.status not in changed
+
+
 async def _for_each(effect: SuspendJob, call: Callable[[Pod], Awaitable[None]]) -> KubeError | None:
     """Stops at the first refusal, and returns it. No other failure is worth holding up a Job."""
     pods, refusals = iter(effect.pods), list[KubeError]()
@@ -105,8 +106,7 @@ async def _for_each(effect: SuspendJob, call: Callable[[Pod], Awaitable[None]]) 
             try:
                 await call(pod)
             except KubeError as error:
-                gone = HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT
-                if isinstance(error, ApiError) and error.lasting and error.status not in gone:
+                if _is_refusal(error):
                     refusals.append(error)
 
     async with anyio.create_task_group() as group:

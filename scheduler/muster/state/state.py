@@ -30,6 +30,7 @@ from muster.state.binding.commit import Committer
 from muster.state.binding.evictions import Evictions
 from muster.state.binding.late_binds import LateBinds
 from muster.state.binding.plans import BindingPlans
+from muster.state.binding.probes import Probes
 from muster.state.binding.records import RecordReader
 from muster.state.binding.repair import Repairs
 from muster.state.cache.catalog import CatalogCache
@@ -99,7 +100,7 @@ class State:
         )
         displacement = Displacement(holds, quota, queue.order)
 
-        self._assumed = assumed = AssumedUsages(pods, holds, quota)
+        self._assumed = assumed = AssumedUsages(pods, holds, quota, gangs)
         order = TenantOrder(framework, quota, AccountsWithAssumed(quota, assumed), emit)
         holdings = Holdings(quota, catalog, catalog.resource_quotas)
         self._pipeline = pipeline = Pipeline(framework, holdings, quota, assumed, order)
@@ -127,6 +128,7 @@ class State:
         self._plans = plans = BindingPlans(
             framework, catalog, pods, nodes, holds, gangs, queue, self._evictions, emit
         )
+        self._probes = Probes(nodes, holds, quota, displacement, plans)
         self._repairs = Repairs(
             pods, nodes, holds, gangs, groups, self._health, framework.max_hold_seconds
         )
@@ -142,7 +144,7 @@ class State:
     @property
     def has_work(self) -> bool:
         """Whether `open_attempt` is worth calling."""
-        return bool(self._queue) and self._attempt is None
+        return bool(self._queue or self._probes.due) and self._attempt is None
 
     @property
     def next_deadline(self) -> float | None:
@@ -154,6 +156,7 @@ class State:
             self._assumed.next_deadline,
             self._pipeline.next_tick,
             self._plans.next_deadline,
+            self._probes.next_deadline,
             self._evictions.next_deadline,
         )
         return earliest if earliest < math.inf else None
@@ -234,7 +237,10 @@ class State:
     def open_attempt(self, now: float) -> Attempt | None:
         """Take the next gang from a settled state. Settle again if there turns out to be none."""
         self._enter(now)
-        if group := self._waiting.admit_next(now):
+        if due := self._probes.take_due():
+            snapshot = self._nodes.snapshot(self._catalog)
+            self._attempt = self._probes.open(due, snapshot)
+        elif group := self._waiting.admit_next(now):
             keys = {gang.key for gang in group.gangs}
             occupancy = Occupants(
                 self._pods, self._catalog, self._quota, self._gangs, self._groups, keys
@@ -250,10 +256,15 @@ class State:
         assert attempt is not None
         assert self._epoch is not None
         self._enter(now)
+        if attempt.probes:
+            self._probes.close(attempt, outcome, now)
+            return outcome
         outcome = self._committer.commit(attempt, outcome, now)
         binds = isinstance(outcome, Plan) and outcome.complete and bool(outcome.placements)
         if binds and isinstance(outcome, Plan):
             self._plans.start(attempt, outcome, plan_id, self._epoch, now)
+            if outcome.victims:
+                self._probes.watch(plan_id, attempt, now)
         if attempt.periodic:
             # A gang that only waits for terminating pods would have been woken when they left.
             victims = outcome.victims if isinstance(outcome, Plan) else ()
@@ -368,7 +379,10 @@ class State:
         old = self._gangs[key].pod_group
         if old and (group is None or group.uid != old.uid):
             self._suspended.forget(key)
-        for gang in self._gangs.put_pod_group(key, group):
+        changed = self._gangs.put_pod_group(key, group)
+        if changed:
+            self._suspended.note_terms_changed(key)
+        for gang in changed:
             self._plans.note_gang_changed(gang, now)
             self._read_again(list(gang.members.bound.values()), now)
 
@@ -471,6 +485,7 @@ class State:
         if changes:
             self._queue.wake(changes)
             self._suspended.queue.wake(changes)
+        self._probes.wake(changes, self._quota.now)
 
     def _review(self, gangs: list[Gang], now: float) -> None:
         if self.leading:
@@ -491,6 +506,7 @@ class State:
         review_at = self._repairs.review(gang, now)
         self._waiting.review(gang, now)
         self._parking.review(gang)
+        self._assumed.note_gang(gang)
         if not gang.is_plain_pod and (group := self._gangs.status(gang).pod_group):
             self._report(gang, group, now)
             if group.needs_lock and group.deadline is not None and now < group.deadline:

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 from msgspec import structs
 
-from muster.cycle.explain.shortage import diagnose
+from muster.cycle.explain.shortage import NEVER, diagnose, lacks_resources
 from muster.cycle.placement.problem import Layout, PlacementProblem, Shortfall
 from muster.cycle.work import Resumable
 from muster.framework import Change, Framework, Refusal, Scope, Snapshot, Subset
@@ -31,7 +31,7 @@ def explain(
     if problem.rejected and (
         layout.counts == problem.sizes or not problem.meets_quorum(problem.sizes)
     ):  # No amount of room would make up for the rejected members.
-        return framework.refusal(problem.rejected[0][1])
+        return structs.replace(framework.refusal(problem.rejected[0][1]), unfit=True)
 
     # A lack of leaders is worth naming only if the gang has enough members otherwise.
     short = min(problem.shortfalls(layout.counts), key=_lacks_leaders, default=None)
@@ -54,10 +54,13 @@ def explain(
     alone = len(problem.pod_sets) == 1 and problem.scope <= Scope.ROW and not problem.subsets
     wake_on = yield from wake_hints(framework, problem, snapshot, any_load=not alone)
     refusal = framework.refusal(cause)
+    # With no nodes at all, no other gang would fare better.
+    may_pass = gave_up or not len(snapshot) or lacks_resources(problem, layout, blocked, short)
     return structs.replace(
         refusal,
         wake_on=wake_on,
         found=sum(layout.counts),
+        unfit=NEVER in topic or not may_pass,
         lacks=problem.lacks(snapshot) if problem.scope > Scope.ROW else 0,
         back_off=refusal.back_off or gave_up,
         signature=_signature(framework, problem),

@@ -11,6 +11,8 @@ from muster.framework import Counts, HoldKind, NodeRow, Nodes, Pod, Scope, Snaps
 from muster.model.profiles import memory_of, requested_profiles
 from muster.model.resources import PODS, format_amount, is_gpu
 
+NEVER = "never"
+
 
 class Shortage(NamedTuple):
     topic: str
@@ -22,9 +24,7 @@ def diagnose(
 ) -> Resumable[Shortage | None]:
     """None if the nodes are simply full, or something other than resources refuses them."""
     pod_set, draft = problem.pod_sets[blocked], layout.draft
-    missing = short.minimum - short.placed if short else 1
-    missing = min(missing, len(pod_set.members) - layout.counts[blocked])
-    nodes = Nodes(draft, problem.feasible(pod_set.evaluator, draft, Scope.NODE).nonzero()[0])
+    nodes, missing = _wanted(problem, layout, blocked, short)
     if not len(nodes):
         return None
     never = (yield from _never_fits(problem, draft, short)) if short else None
@@ -34,6 +34,26 @@ def diagnose(
         return _held(pod_set, nodes)
     split = _split_over_domains(pod_set, layout, problem, blocked, missing)
     return split or _fragmented(pod_set, nodes, missing)
+
+
+def lacks_resources(
+    problem: PlacementProblem, layout: Layout, blocked: int, short: Shortfall | None
+) -> bool:
+    """Whether the missing members lack resources that their nodes have, but other pods use."""
+    pod_set, (nodes, missing) = problem.pod_sets[blocked], _wanted(problem, layout, blocked, short)
+    if pod_set.copies(nodes).sum() >= missing:
+        return False
+    return bool(pod_set.copies(nodes, NodeRow.capacity).sum() >= layout.counts[blocked] + missing)
+
+
+def _wanted(
+    problem: PlacementProblem, layout: Layout, blocked: int, short: Shortfall | None
+) -> tuple[Nodes, int]:
+    """The nodes that are open to the blocked members, and how many more of those are needed."""
+    pod_set, draft = problem.pod_sets[blocked], layout.draft
+    missing = short.minimum - short.placed if short else 1
+    nodes = Nodes(draft, problem.feasible(pod_set.evaluator, draft, Scope.NODE).nonzero()[0])
+    return nodes, min(missing, len(pod_set.members) - layout.counts[blocked])
 
 
 def _never_fits(
@@ -52,7 +72,7 @@ def _never_fits(
                 bound = f"a pod asks for {asked} {name}, and no node open to it has more than {has}"
         yield from problem.work.spend(load=1)
     bound = bound or f"even empty, those open to it would take {most} of its members"
-    return Shortage("never", f"It can never fit on today's nodes: {bound}.")
+    return Shortage(NEVER, f"It can never fit on today's nodes: {bound}.")
 
 
 def _free_but_for_holds(row: NodeRow, resource: str) -> int:

@@ -1,10 +1,12 @@
 """Owns the usage that is assumed of admitted Jobs and PodGroups until their pods are counted.
 
 A ResourceQuota counts a pod once it exists, and a queue once it has a node or a hold. The assumed
-part is always worked out afresh from the live pods, so nothing is charged twice or leaks.
+part is always worked out afresh from the live pods, so nothing is charged twice or leaks. Pods
+that cannot start are assumed only for a while, or they would keep a limit for ever.
 """
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -17,8 +19,11 @@ from muster.model.guarantees import Level
 from muster.model.pods import Pod
 from muster.model.quotas import Footprint, Scopes, resource_of
 from muster.model.resources import LARGEST_AMOUNT, PODS, Resources, add_to, excess, times, total
+from muster.state.admission.stalled import patience_seconds
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.pods import PodCache
+from muster.state.gangs.cache import GangCache
+from muster.state.gangs.gang import Gang
 from muster.state.queue.order import Workload
 from muster.state.quota.ledger import QuotaLedger
 from muster.state.timers import Timers
@@ -42,6 +47,7 @@ class AssumedUsage:
     until: float = 0.0  # Pods that have not come by then are no longer expected.
     pods: set[str] = field(default_factory=set)  # The live ones, by UID.
     uncharged: Resources = field(default_factory=dict)  # What its queue does not count yet.
+    stalled: bool = False  # Some of its pods cannot start, and are assumed no longer.
     # In the names of ResourceQuota: the part whose pods are expected, and whose pods exist.
     expected: Resources = field(default_factory=dict)
     created: Resources = field(default_factory=dict)
@@ -60,12 +66,16 @@ class _Sums(dict[str, dict[K, dict[str, int]]], Generic[K]):
 
 
 class AssumedUsages:
-    def __init__(self, pods: PodCache, holds: HoldCache, quota: QuotaLedger) -> None:
+    def __init__(
+        self, pods: PodCache, holds: HoldCache, quota: QuotaLedger, gangs: GangCache
+    ) -> None:
         self.by_key: dict[GangKey, AssumedUsage] = {}
         self._pods = pods
         self._holds = holds
         self._quota = quota
+        self._gangs = gangs
         self._expiries: Timers[GangKey] = Timers()
+        self._stalls: Timers[GangKey] = Timers()
         self._expecting: dict[GangKey, AssumedUsage] = {}
         self._outdated: dict[AssumedUsage, None] = {}
         # These two are first by queue. The first is then by priority, and by whether protected.
@@ -76,7 +86,7 @@ class AssumedUsages:
 
     @property
     def next_deadline(self) -> float:
-        return self._expiries.earliest
+        return min(self._expiries.earliest, self._stalls.earliest)
 
     def put(self, source: Job | PodGroup, workload: Workload, note: str = "") -> AssumedUsage:
         usage = self.by_key.setdefault(workload.key, AssumedUsage(source, workload, note))
@@ -95,6 +105,7 @@ class AssumedUsages:
             self._outdated.pop(usage, None)
             self._expecting.pop(key, None)
             self._expiries.set(key)
+            self._stalls.set(key)
             self._quota.note_freed(usage.workload.unit.tenant)
 
     def expect_until(self, usage: AssumedUsage, until: float) -> None:
@@ -110,6 +121,8 @@ class AssumedUsages:
                 self._quota.note_freed(usage.workload.unit.tenant)
 
     def take_expired(self) -> list[AssumedUsage]:
+        for key in self._stalls.take_due(self._quota.now):
+            self._outdated[self.by_key[key]] = None
         expired = [self.by_key[key] for key in self._expiries.take_due(self._quota.now)]
         for usage in expired:
             self.expect_until(usage, self._quota.now)
@@ -135,6 +148,13 @@ class AssumedUsages:
                 # A Job replaces its pods. Whether a PodGroup's owner will, nobody knows.
                 replaces = isinstance(usage.source, Job)
                 self.expect_until(usage, self._quota.now + ASSUMED_SECONDS * replaces)
+
+    def note_gang(self, gang: Gang) -> None:
+        """The cause for which a gang waits may have changed. `note_pod` covers only its lead."""
+        for _, owner in gang.members.owners if self.by_key else ():
+            key = owner and GangKey(gang.key.namespace, owner.name, Dialect.NONE)
+            if key and (usage := self.by_key.get(key)):
+                self._outdated[usage] = None
 
     def recount(self) -> None:
         outdated, self._outdated = self._outdated, {}
@@ -187,14 +207,32 @@ class AssumedUsages:
         for key in {pod.gang_key for pod in pods if pod.membership}:
             holds = self._holds.of(key, HoldKind.PLACEHOLDER, HoldKind.REPLACEMENT)
             placed += (hold.pod for hold in holds)
-        expecting = self._quota.now < usage.until
+        expecting, hopeful = self._quota.now < usage.until, self._unstalled(usage, unplaced)
+        usage.stalled = len(hopeful) < len(unplaced)
         usage.uncharged = excess(unit.resources, least(_requests(placed), placed))
         if not expecting:
-            absent = excess(usage.uncharged, least(_requests(unplaced), unplaced))
+            absent = excess(usage.uncharged, least(_requests(hopeful), hopeful))
             usage.uncharged = excess(usage.uncharged, absent)
         whole = total([unit.footprint.usage, unit.spot_usage])
         usage.created = _share(whole, _requests(pods))
         usage.expected = excess(whole, usage.created) if expecting else {}
+
+    def _unstalled(self, usage: AssumedUsage, unplaced: list[Pod]) -> list[Pod]:
+        """Also notes when the first of these will count as stalled."""
+        by_gang: dict[GangKey, list[Pod]] = defaultdict(list)
+        for pod in unplaced:
+            by_gang[pod.gang_key].append(pod)
+        hopeful, earliest, tenant = list[Pod](), math.inf, usage.workload.unit.tenant
+        for key, pods in by_gang.items():
+            until = math.inf
+            if (gang := self._gangs.get(key)) and self._gangs.is_ours(pods[0]):
+                seconds = patience_seconds(gang, self._gangs.status(gang), tenant, self._quota)
+                until = max(pod.created for pod in pods) + seconds
+            if self._quota.now < until:
+                hopeful += pods
+                earliest = min(earliest, until)
+        self._stalls.set(usage.workload.key, earliest)
+        return hopeful
 
     def _post(self, usage: AssumedUsage, sign: int) -> None:
         unit = usage.workload.unit

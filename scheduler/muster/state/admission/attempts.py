@@ -30,6 +30,7 @@ class Attempt(Struct, frozen=True):
     displaceable: list[Hold]
     backfillable: list[Hold]
     context: SchedulingContext
+    probes: str = ""  # The plan whose gangs it only looks for other room for.
 
     @property
     def gang(self) -> GangKey:

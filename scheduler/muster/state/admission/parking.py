@@ -53,7 +53,8 @@ class Parking:
         shortage = refusal and self._shortage(attempt, refusal, quorate)
         for gang, admitted in attempt.gangs.items():
             self._gangs.touch(gang)
-            gang.end_cycle(now, refused=not (quorate or attempt.context.holds_partial))
+            refused = not (quorate or attempt.context.holds_partial)
+            gang.end_cycle(now, refused=refused, unfit=bool(refusal and refusal.unfit))
             gang.leave_out(admitted.left_out, admitted.left_out_cause)
             if gang is not first and refusal and not gang.plan and self._stands_alone(gang, first):
                 continue

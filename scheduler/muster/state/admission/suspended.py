@@ -17,6 +17,7 @@ from muster.model.pods import Pod
 from muster.state.admission import units
 from muster.state.admission.assumed import ASSUMED_SECONDS, AssumedUsages, key_of_job
 from muster.state.admission.pipeline import Pipeline
+from muster.state.admission.siblings import SiblingJobs, with_siblings
 from muster.state.cache.pods import PodCache
 from muster.state.effects import Emit, MarkJob, RecordFailure, ReportJob, SuspendJob
 from muster.state.gangs.cache import GangCache
@@ -62,9 +63,13 @@ class SuspendedWorkloads:
         self._assumed = assumed
         self._emit = emit
         self._evicts = evicts
+        self._siblings = SiblingJobs(gangs)
 
     def put_job(self, job_key: str, job: Job | None) -> None:
         key, stated = key_of_job(job_key), job.workload if job else None
+        siblings = self._siblings.put(job_key, job)
+        if (old := self.by_key.get(key)) and not (job and _terms(old.source) == _terms(job)):
+            self._retry_first(siblings)
         usage = self._assumed.by_key.get(key)
         if job is None or stated is None or (usage and usage.source.uid != job.uid):
             self.forget(key)
@@ -89,9 +94,19 @@ class SuspendedWorkloads:
             self._add(key, job)
 
     def note_pod_ending(self, pod: Pod) -> None:
-        key = key_of_job(pod.job_key) if self.by_key else None
-        if key in self.by_key and key and not self._pods.of_job(pod.owner_uid):
-            self._add(key, self.by_key[key].source, anew=True)
+        waiting = self.by_key.get(key_of_job(pod.job_key)) if self.by_key else None
+        if waiting and not self._pods.of_job(pod.owner_uid):
+            self._add(waiting.workload.key, waiting.source, anew=True)
+
+    def note_terms_changed(self, pod_group: GangKey) -> None:
+        for job in self._siblings.naming(pod_group):
+            self._describe_again(key_of_job(job.key))
+
+    def _retry_first(self, siblings: list[Job]) -> None:
+        """What these Jobs ask for together has changed. The first to be admitted takes the rest."""
+        waiting = filter(None, (self.by_key.get(key_of_job(job.key)) for job in siblings))
+        if first := min(waiting, key=lambda each: each.workload.rank, default=None):
+            self._add(first.workload.key, first.source, anew=True)
 
     def put_pod_group(self, group: PodGroup, *, awaits_pods: bool) -> None:
         if awaits_pods and not group.admitted and group.key not in self._assumed.by_key:
@@ -129,9 +144,13 @@ class SuspendedWorkloads:
 
     def describe_again(self) -> None:
         """Any workload may now have another queue, priority or cost."""
-        for key, each in list(self.by_key.items()):
+        for key in {**self.by_key, **self._assumed.by_key}:
+            self._describe_again(key)
+
+    def _describe_again(self, key: GangKey) -> None:
+        if each := self.by_key.get(key):
             self._add(key, each.source, anew=True)
-        for key, usage in list(self._assumed.by_key.items()):
+        if usage := self._assumed.by_key.get(key):
             self._assumed.put(usage.source, self._describe(key, usage.source, usage.workload)[0])
 
     def retry_inadmissible(self, namespace: str | None = None) -> None:
@@ -143,20 +162,46 @@ class SuspendedWorkloads:
         for usage in self._assumed.take_expired():
             self._assumed.recount()
             key, job = usage.workload.key, usage.source
-            if isinstance(job, Job) and job.workload and job.workload.waits:
+            if isinstance(job, Job) and job.waits:
                 self._assumed.remove(key)
                 self._add(key, job)
-                self._refuse(self.by_key[key], usage.workload.unit, _as_status(_UNRESUMED))
+                waiting, status = self.by_key[key], _as_status(_UNRESUMED)
+                self._refuse(waiting, waiting.workload, usage.workload.unit, status)
 
     def admit_next(self) -> None:
         if (popped := self.queue.pop()) is None:
             return
-        suspended = self.by_key[popped.workload.key]
-        source, workload = suspended.source, suspended.workload
-        exits = isinstance(source, Job) and source.evicted and self._pods.of_job(source.uid)
-        if problem := _EXITING if exits else suspended.problem:
-            self._refuse(suspended, workload.unit, _as_status(problem))
-            return
+        first = self.by_key[popped.workload.key]
+        siblings, workload = self._needed_by(first), first.workload
+        if siblings:
+            unit = with_siblings(workload.unit, [each.workload.unit for each in siblings])
+            workload = structs.replace(workload, unit=unit)
+        if self._try(first, workload):
+            for each in siblings:  # They go in the first one's turn, so nothing comes between.
+                self._try(each, structs.replace(each.workload, rank=workload.rank))
+
+    def _needed_by(self, first: Suspended) -> list[Suspended]:
+        def may_join(job: Job) -> bool:
+            other = self.by_key.get(key_of_job(job.key))
+            same = other is not None and other.workload.tenant == first.workload.tenant
+            return other is not None and same and not self._problem(other)
+
+        if not isinstance(first.source, Job):
+            return []
+        jobs = self._siblings.needed_by(first.source, may_join)
+        return [self.by_key[key_of_job(job.key)] for job in jobs]
+
+    def _problem(self, suspended: Suspended) -> Cause | None:
+        job = suspended.source
+        exits = isinstance(job, Job) and job.evicted and self._pods.of_job(job.uid)
+        return _EXITING if exits else suspended.problem
+
+    def _try(self, suspended: Suspended, workload: Workload) -> bool:
+        """Admit a workload, if there is quota for it as this `workload`."""
+        source = suspended.source
+        if problem := self._problem(suspended):
+            self._refuse(suspended, suspended.workload, workload.unit, _as_status(problem))
+            return False
         template = source.workload.template if isinstance(source, Job) and source.workload else None
         if isinstance(template, Template) and (joined := self._assumed.of_pod(template.pod)):
             # A Job whose pods will join an admitted PodGroup asks for the same quota, not for more.
@@ -170,9 +215,10 @@ class SuspendedWorkloads:
             self._emit(RecordFailure(error))
             status = _as_status(error.cause)
         if status.is_success:
-            self._admit(source, workload, spot)
+            self._admit(source, suspended.workload, spot)
         else:
-            self._refuse(suspended, unit, status)
+            self._refuse(suspended, workload, unit, status)
+        return status.is_success
 
     def _admit(self, source: Job | PodGroup, workload: Workload, spot: Status) -> None:
         note = f"Admitted to the queue {workload.unit.tenant}."
@@ -187,8 +233,10 @@ class SuspendedWorkloads:
         else:
             self._gangs.touch(self._gangs[workload.key])
 
-    def _refuse(self, suspended: Suspended, unit: QueueUnit, status: Status) -> None:
-        workload, old, cause = suspended.workload, suspended.cause, status.as_cause()
+    def _refuse(
+        self, suspended: Suspended, workload: Workload, unit: QueueUnit, status: Status
+    ) -> None:
+        old, cause = suspended.cause, status.as_cause()
         assert cause is not None
         refusal, hint = self._pipeline.refuse(workload, unit, status)
         self.queue.park(workload, refusal, self._quota.now, hint)
@@ -226,7 +274,7 @@ class SuspendedWorkloads:
     ) -> tuple[Workload, Cause | None]:
         classes, costs = self._catalog.of(PriorityClass), self._quota.costs
         if isinstance(source, Job):
-            unit, problem = units.of_job(source, classes, costs)
+            unit, problem = units.of_job(source, self._siblings.spec_of(source), classes, costs)
             template = source.workload.template if source.workload else None
             labels = template.pod.labels if isinstance(template, Template) else {}
         else:

@@ -8,7 +8,7 @@ from muster.framework import QueueUnit
 from muster.model.catalog import Job, PriorityClass
 from muster.model.causes import Cause, Reason
 from muster.model.errors import quoted
-from muster.model.gangs import PodGroup
+from muster.model.gangs import GangSpec, PodGroup
 from muster.model.pods import Pod
 from muster.model.quotas import PRIORITY_SCOPE, Footprint, scopes_of, usage_of
 from muster.model.resources import PODS, Resources, excess, times, total
@@ -64,11 +64,12 @@ def unclaimed_min_resources(gang: Gang, status: GangStatus, now: float) -> Resou
 
 
 def of_job(
-    job: Job, classes: Mapping[str, PriorityClass], costs: Costs
+    job: Job, spec: GangSpec, classes: Mapping[str, PriorityClass], costs: Costs
 ) -> tuple[QueueUnit, Cause | None]:
+    """`spec` is the settings that its pods will have."""
     assert job.workload is not None, f"Job {job.key} is not queued"
     workload, (namespace, name) = job.workload, job.key.split("/", 1)
-    unit = QueueUnit("Job", namespace, name, 0, {}, queue=workload.queue or None)
+    unit = QueueUnit("Job", namespace, name, 0, {}, queue=spec.queue or workload.queue or None)
     if isinstance(template := workload.template, Cause):
         return unit, template
     if template.priority_class and template.priority_class not in classes:
@@ -76,7 +77,7 @@ def of_job(
         return unit, Cause(Reason.INVALID, message)  # The API server would refuse its pods.
     pod, count = template.pod, workload.expected
     chosen = class_named(template.priority_class, classes)
-    quorum = min(pod.settings.min_member or count, count)
+    quorum = min(spec.min_member or count, count)
     cost, usage = (
         costs.least_for([pod]),
         usage_of(pod.shape.kubernetes_requests, template.limits),
@@ -87,7 +88,7 @@ def of_job(
         priority=chosen.value if chosen else 0,
         resources=times(cost, quorum),
         spot_resources=times(cost, count - quorum),
-        preemptible=pod.settings.preemptible is not False,
+        preemptible=spec.preemptible is not False,
         may_evict=not (pod.never_evicts or (chosen and chosen.never_evicts)),
         footprint=Footprint(times(usage, quorum), tuple(scopes.items())),
         spot_usage=times(usage, count - quorum),

@@ -157,9 +157,8 @@ class WaitingGangs:
             return None
         self._assumed.recount()
         held = self._holds.of(gang.key, *WAITING)
-        return (
-            (usage.source.created, usage.workload.rank.arrival) if usage.uncharged or held else None
-        )
+        unplaced = usage.uncharged or usage.stalled or held
+        return (usage.source.created, usage.workload.rank.arrival) if unplaced else None
 
     def _behind_others(self, gang: Gang, workload: Workload, keys: Container[GangKey]) -> QueueUnit:
         # A running gang may need its next members in order to end, and so to free any quota.

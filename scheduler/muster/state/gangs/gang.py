@@ -109,8 +109,8 @@ class Gang:
         records = [pod.placement for pod in self.members.bound.values() if pod.placement]
         return not records or counted < max(record.quorum for record in records)
 
-    def end_cycle(self, now: float, *, refused: bool) -> None:
-        self._update_wait(since=self.wait.since or now, refused=refused)
+    def end_cycle(self, now: float, *, refused: bool, unfit: bool) -> None:
+        self._update_wait(since=self.wait.since or now, refused=refused, unfit=unfit)
         if not self.is_plain_pod:
             cycles, members = self.phase.cycles + 1, self.members
             earlier = {uid: n for uid, n in self.phase.last_cycles.items() if uid in members.all}

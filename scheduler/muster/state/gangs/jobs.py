@@ -136,7 +136,7 @@ class JobIndex:
             self._runs.setdefault(job.uid, next(n for n in itertools.count() if n not in taken))
             others.add(job.uid)
         self._runs.setdefault(job.uid, 0)
-        if job.active and (key := self._gang_named_by(job)):
+        if (job.active or job.waits) and (key := self._gang_named_by(job)):
             self._active.setdefault(key, {})[job.uid] = job
 
     def _remove(self, job: Job) -> None:
@@ -145,7 +145,7 @@ class JobIndex:
             self._unfinished_runs[job.cron_job].remove(job.uid)
             if not self._unfinished_runs[job.cron_job]:
                 del self._unfinished_runs[job.cron_job]
-        if job.active and (key := self._gang_named_by(job)):
+        if (job.active or job.waits) and (key := self._gang_named_by(job)):
             del self._active[key][job.uid]
             if not self._active[key]:
                 del self._active[key]

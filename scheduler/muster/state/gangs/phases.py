@@ -23,6 +23,7 @@ class Wait(Struct, frozen=True):
     cause: Cause | None = None
     since: float = 0.0  # The time of the first cycle.
     refused: bool = False  # The last cycle found no quorum, and the gang holds no part of one.
+    unfit: bool = False  # It also found that freed resources would not help.
     # Members above the quorum for which the queue has no room, and their own cause.
     left_out: frozenset[str] = frozenset()
     left_out_cause: Cause | None = None

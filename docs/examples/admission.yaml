@@ -16,6 +16,8 @@ spec:
   suspend: true
   parallelism: 2
   completions: 2
+  podFailurePolicy: # An evicted pod does not count as a failure.
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     metadata:
       labels:
@@ -42,6 +44,8 @@ spec:
   suspend: true
   parallelism: 2
   completions: 2
+  podFailurePolicy: # An evicted pod does not count as a failure.
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     metadata:
       labels:

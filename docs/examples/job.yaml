@@ -5,6 +5,8 @@ metadata:
 spec:
   parallelism: 4
   completions: 4
+  podFailurePolicy: # An evicted pod does not count as a failure.
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     metadata:
       annotations:

@@ -6,6 +6,8 @@ metadata:
 spec:
   parallelism: 1
   completions: 1
+  podFailurePolicy: # An evicted pod does not count as a failure.
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     metadata:
       labels:

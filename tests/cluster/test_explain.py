@@ -376,6 +376,38 @@ async def test_in_a_terminal_text_stays_text_and_names_complete(cluster, cli):
     assert "there is no gang, pod, Job or PodGroup 'nil'" in complaint(await cli("explain", "nil"))
 
 
+async def test_they_warn_of_borrowing_work_that_one_eviction_would_fail(cluster, cli):
+    async def running(name, team="guest", owner=None):
+        record = {"plan": "p", "epoch": 1, "at": 1, "v": 1, "queue": team, "preemptible": True}
+        keys = {"muster.dev/placement": json.dumps(record)}
+        await cluster.create(pod(name, 1, nodeName="n1", annotations=keys, metadata=owner))
+
+    ignore = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+    kueue = {"labels": {"kueue.x-k8s.io/queue-name": "main"}}
+    await cluster.create_all([queue("owner", guarantee=2), queue("guest"), *nodes(1, 16)])
+    for name, pods, options in [
+        ("whole", 1, {"backoffLimit": 0}),
+        ("part", 2, {"backoffLimit": 0}),
+        ("retries", 2, {}),
+        ("kueue", 1, {"backoffLimit": 0, "metadata": kueue}),
+        ("policy", 1, {"backoffLimit": 0, "metadata": kueue, "podFailurePolicy": ignore}),
+    ]:
+        job = await cluster.create(queued_job(name, "guest", pods=pods, suspend=False, **options))
+        for index in range(pods):
+            await running(f"{name}-{index}", owner=owned_by("Job", name, job["metadata"]["uid"]))
+    await running("bare")
+    await running("guaranteed", "owner")
+    await running("served", owner=owned_by("ReplicaSet", "web"))
+    await running("torch", owner=owned_by("PyTorchJob", "net"))
+
+    report = json.loads((await cli("doctor", "-n", cluster.namespace, "-o", "json")).stdout)
+    warned = [each["objects"] for each in report["checks"] if each["check"] == "eviction"]
+    names = sorted([name.partition("/")[2] for name in objects] for objects in warned)
+    assert names == [["bare"], ["kueue-0"], ["part-0", "part-1"], ["torch"]]
+    assert "podFailurePolicy" in (await cli("explain", f"{cluster.namespace}/kueue")).stdout
+    assert "If evicted" not in (await cli("explain", f"{cluster.namespace}/policy")).stdout
+
+
 def config_warnings(service):
     lines = map(json.loads, service.log.splitlines())
     return [line["advice"] for line in lines if line["level"] == "warning" and "advice" in line]

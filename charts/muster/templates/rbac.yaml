@@ -35,7 +35,7 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
-  # Muster patches a suspended Job to resume it on admission.
+  # Muster patches a Job to suspend it on eviction, and to resume it on admission.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch, patch]

@@ -7,7 +7,7 @@ spec:
   pytorchReplicaSpecs:
     Master:
       replicas: 1
-      restartPolicy: OnFailure
+      restartPolicy: OnFailure # With Never, an evicted pod fails the job.
       template: &template
         spec:
           containers:

@@ -6,6 +6,8 @@ metadata:
 spec:
   parallelism: 2
   completions: 2
+  podFailurePolicy: # An evicted pod does not count as a failure.
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     metadata:
       labels:

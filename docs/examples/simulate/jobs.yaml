@@ -6,6 +6,8 @@ metadata:
   creationTimestamp: "2030-01-31T09:00:00Z"
 spec:
   parallelism: 2
+  podFailurePolicy: # An evicted pod does not count as a failure.
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     metadata:
       annotations:
@@ -27,6 +29,8 @@ metadata:
   creationTimestamp: "2030-01-31T09:10:00Z"
 spec:
   parallelism: 2
+  podFailurePolicy: # An evicted pod does not count as a failure.
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     metadata:
       annotations:

@@ -11,6 +11,12 @@ spec:
   sparkVersion: 3.5.3
   mainApplicationFile: local:///opt/spark/examples/src/main/python/pi.py
   batchScheduler: volcano
+  restartPolicy: # An evicted driver fails the run, so submit it again.
+    type: OnFailure
+    onFailureRetries: 3
+    onFailureRetryInterval: 10
+    onSubmissionFailureRetries: 3
+    onSubmissionFailureRetryInterval: 10
   driver:
     cores: 1
     memory: 512m

@@ -9,6 +9,7 @@ import msgspec
 from muster.cli.doctor.findings import Check, Finding, Report, Status
 from muster.cli.doctor.queues import check_queues
 from muster.cli.doctor.rights import check_rights
+from muster.cli.fragile_work import fragile_work
 from muster.cli.scheduler_name import OTHER, scheduler_name_problem, seen_by_scheduler
 from muster.framework import Framework
 from muster.framework.config import Config
@@ -47,6 +48,7 @@ async def examine(reader: Reader, namespace: str | None, home: str | None) -> Re
         "agents": _agents(reader),
         "queues": check_queues(reader, pods, schedulers),
         "pods": _unserved_pods(pods, schedulers),
+        "eviction": _evictions(reader, pods if isinstance(pods, list) else []),
     }
     results = []
     for name, findings in checks.items():
@@ -190,6 +192,12 @@ async def _unserved_pods(
         yield Finding(status, f"Pending: {listed(names)}. {message}", names)
     if fine:
         yield Finding(Status.OK, "No pending pod names a scheduler that nobody runs.")
+
+
+async def _evictions(reader: Reader, pods: list[Pod]) -> AsyncIterator[Finding]:
+    for outcome, fragile in (await fragile_work(reader, pods)).items():
+        names = sorted(map(str, fragile))
+        yield Finding(Status.WARNING, f"Borrowing: {listed(names)}. If evicted, {outcome}", names)
 
 
 def _is_pending(pod: Pod) -> bool:

@@ -1,11 +1,13 @@
 """Builds an explanation from an object's conditions, its scheduler and a plan on a cluster copy."""
 
 import time
+from contextlib import suppress
 
 from muster.cli.copying import copy_of, published_config, read_objects
 from muster.cli.explain.planning import plan
 from muster.cli.explain.report import Explanation, Phase
 from muster.cli.explain.target import Target, find_target, reported_cause
+from muster.cli.fragile_work import fragile_work
 from muster.cli.scheduler_name import (
     NOT_RUNNING,
     NameProblem,
@@ -14,7 +16,7 @@ from muster.cli.scheduler_name import (
 )
 from muster.cli.terminal import short_duration
 from muster.framework import Framework
-from muster.kube.reading import Reader
+from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader
 from muster.kube.schedulers import Scheduler, Schedulers, find_schedulers
 from muster.model.catalog import Job, Template
 from muster.model.errors import InputError, quoted
@@ -36,6 +38,7 @@ async def diagnose(
     answer = Explanation(target.kind, target.namespace, target.name, Phase.WAITING, gang)
     if not target.waits:
         answer.state, answer.message = _state_when_not_waiting(target)
+        answer.notes += await _eviction_warnings(reader, target, namespace_pods)
         return answer
     answer.reported = await reported_cause(reader, target)
     schedulers = await find_schedulers(reader, scheduler_namespace)
@@ -58,6 +61,23 @@ async def diagnose(
     elif answer.reason is None:
         answer.reason, answer.message = "NotSeen", _not_seen_message(target, asked)
     return answer
+
+
+async def _eviction_warnings(reader: Reader, target: Target, pods: list[Pod]) -> list[str]:
+    own = {pod.uid for pod in target.pods if pod.placement and _is_alive(pod)}
+    if not own:
+        return []
+    with suppress(ForbiddenError):
+        pods = await reader.pods(EVERYWHERE)  # Other namespaces may use the same guarantee.
+    try:
+        found = await fragile_work(reader, pods)
+    except ForbiddenError:
+        return []
+    return [
+        f"It runs on borrowed quota. If evicted, {outcome}"
+        for outcome, fragile in found.items()
+        if any(pod.uid in own for pod in fragile)
+    ]
 
 
 def _scheduler_name(target: Target, namespace_pods: list[Pod], schedulers: Schedulers) -> str:

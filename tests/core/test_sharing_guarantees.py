@@ -293,3 +293,29 @@ def test_a_models_guarantee_reclaims_no_other_model():
     assert core.released == []
     arrive(core, work("any", "a"))
     assert outcome(core) == ("b10", "any b100")
+
+
+@pytest.mark.parametrize("sibling", [{"cpu": "1"}, {f"{GPU}@H100": "1"}], ids=["cpu", "model"])
+def test_a_siblings_guarantee_does_not_narrow_a_guarantee_of_gpus(sibling):
+    tree = [
+        queue("org"),
+        queue("a", parent="org", guarantee=1),
+        queue("b", parent="org"),
+        queue("c"),
+    ]
+    tree[2]["spec"]["guarantee"] = sibling
+    h100 = node("n1", gpus=2, labels={PRODUCT: "H100"})
+    core = Core(h100, *tree, work("b", "b", gpus=int("cpu" not in sibling)))
+    core.add(*several("c", "c", 2 if "cpu" in sibling else 1))
+    arrive(core, work("a", "a", cpu=2))
+    assert (initials(core)[0], "a" in core.bound, "b" in core.bound) == ("c", True, True)
+
+
+@pytest.mark.parametrize(("large", "starts_after"), [(3, 0), (2, 3600)])
+def test_quota_kept_for_a_large_gang_does_not_block_a_guarantee_for_ever(large, starts_after):
+    core = Core(*nodes(1, 8), queue("a", guarantee=2, limit=large), work("old", "a"))
+    arrive(core, *members("g", "a", large))
+    arrive(core, work("small", "a"))
+    assert ("small" in core.bound) == (starts_after == 0)
+    core.wait(starts_after)
+    assert outcome(core) == ("", "old small")

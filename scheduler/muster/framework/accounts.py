@@ -166,6 +166,11 @@ class Accounts:
         """Whether a cost draws on a queue's guarantee, and on top of its use stays within it."""
         return self.is_within(self.levels.whole(queue), queue, cost, credits)
 
+    def could_guarantee(self, queue: str, cost: Resources) -> bool:
+        """Whether a cost would be within some guarantee above it, if nothing else ran there."""
+        costs = self.costs_by_model(queue, cost).values()
+        return any(is_within(each.beyond({}, c)) for each in self.levels.of(queue) for c in costs)
+
     def claims_by_guarantee(self, queue: str, levels: Container[Level]) -> dict[str, Claim]:
         """By queue, for a gang that is within the guarantee of these levels of its own queue."""
         return {other: claim for other, claim in self._partings(queue) if claim.taker in levels}

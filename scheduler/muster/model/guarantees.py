@@ -20,6 +20,7 @@ class Level(Struct, frozen=True, eq=False):
     queues: frozenset[str]
     guarantee: Resources
     weight: float
+    inherited: frozenset[str]  # What is guaranteed only since some child is.
     needs_gpu_guarantee: bool  # Some queue has one, so no other guarantee covers a GPU.
 
     def beyond(self, running: Resources, cost: Resources) -> dict[str, int]:
@@ -28,6 +29,19 @@ class Level(Struct, frozen=True, eq=False):
         An amount of zero or less is within that guarantee.
         """
         bounds = {name: amount for name, amount in self.guarantee.items() if cost.get(name)}
+        if not (cost.get(GPU) and self.inherited):
+            return self._beyond(bounds, running, cost)
+        # What one child states of CPUs or of a model must not narrow another child's GPUs.
+        bounds = {k: v for k, v in bounds.items() if counts_gpus(k) or k not in self.inherited}
+        any_model = {k: v for k, v in bounds.items() if not (is_model(k) and k in self.inherited)}
+        beyond = self._beyond(bounds, running, cost)
+        if is_within(beyond) or GPU not in any_model:
+            return beyond
+        return self._beyond(any_model, running, cost)
+
+    def _beyond(
+        self, bounds: dict[str, int], running: Resources, cost: Resources
+    ) -> dict[str, int]:
         by_model = sum([cost[name] for name in bounds if is_model(name)])
         if by_model and by_model >= cost[GPU]:
             bounds = {k: v for k, v in bounds.items() if k not in (GPU, GPU_MEMORY)}
@@ -35,8 +49,11 @@ class Level(Struct, frozen=True, eq=False):
             bounds.setdefault(GPU, 0)
         beyond = {name: running.get(name, 0) + cost[name] - bounds[name] for name in bounds}
         for name, bound in self.guarantee.items() if GPU in beyond else ():
-            if is_model(name):  # What is borrowed of one model takes nothing from the others.
-                beyond[GPU] -= max(running.get(name, 0) - bound, 0)
+            if is_model(name):
+                used = running.get(name, 0)
+                # A child's model comes on top of the other children's GPUs. What is borrowed of a
+                # queue's own model takes nothing from its other GPUs.
+                beyond[GPU] -= min(used, bound) if name in self.inherited else max(used - bound, 0)
         return beyond
 
 
@@ -87,7 +104,8 @@ class Levels:
             tree = self._tree
             queue = tree.queues.get(name, Queue(name))
             guarantee = tree.guarantee(name) or total([queue.guarantee])
-            self._whole[name] = self._level(tree.subtree(name), guarantee, queue.weight)
+            inherited = frozenset(guarantee.keys() - queue.guarantee.keys())
+            self._whole[name] = self._level(tree.subtree(name), guarantee, queue.weight, inherited)
         return self._whole[name]
 
     def _own_pods(self, name: str) -> Iterator[Level]:
@@ -97,6 +115,12 @@ class Levels:
             children = (tree.guarantee(each) for each in below if tree.queues[each].parent == name)
             yield self._level([name], excess(tree.guarantee(name), total(children)), 1.0)
 
-    def _level(self, queues: Sequence[str], guarantee: Resources, weight: float) -> Level:
+    def _level(
+        self,
+        queues: Sequence[str],
+        guarantee: Resources,
+        weight: float,
+        inherited: frozenset[str] = frozenset(),
+    ) -> Level:
         stated = {name: amount for name, amount in guarantee.items() if amount}
-        return Level(frozenset(queues), stated, weight, self._needs_gpu_guarantee)
+        return Level(frozenset(queues), stated, weight, inherited, self._needs_gpu_guarantee)

@@ -72,6 +72,11 @@ def is_gpu(resource: str) -> bool:
     return _GPU_NAME.fullmatch(resource) is not None
 
 
+def main_resource(requests: Resources) -> str:
+    """The resource by which idle room is measured for such pods."""
+    return next(filter(is_gpu, requests), CPU if CPU in requests else PODS)
+
+
 def total(amounts: Iterable[Resources]) -> dict[str, int]:
     result: dict[str, int] = {}
     for resources in amounts:

@@ -41,7 +41,7 @@ from muster.model.durations import doubled, parse_duration
 from muster.model.errors import InputError
 from muster.model.nodes import Node
 from muster.model.pods import Pod
-from muster.model.resources import CPU, GPU, PODS, is_gpu, total
+from muster.model.resources import GPU, main_resource, total
 
 # Once this share of a pool's nodes is reserved, no further gang joins in, as each idles room.
 _MOST_OF_A_POOL = 0.5
@@ -157,7 +157,7 @@ class Reserve(Action):
         """The places to hold, and how much of their room is idle, in the gang's main resource."""
         placed = eviction.layout.draft.placed
         asked = total(pod.requests for pod, _ in placed)
-        resource = next(filter(is_gpu, asked), CPU if CPU in asked else PODS)
+        resource = main_resource(asked)
         others = (snapshot.locate(name) for name in context.reserved_nodes)
         allowed = self._max_idle_share * float(snapshot.nodes.allocatable(resource)[pool].sum())
         allowed -= sum(

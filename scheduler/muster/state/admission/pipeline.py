@@ -42,7 +42,7 @@ class Pipeline:
         self._holdings = holdings
         self._quota = quota
         self._assumed = assumed
-        self._waiters = QuotaWaiters(quota, order)
+        self._waiters = QuotaWaiters(quota, order, framework.max_hold_seconds)
         self._refused: set[tuple[str, GangKey]] = set()
         self._tick_at = math.inf
         # Other plugins may read anything, and tell apart units that the built-in ones cannot.
@@ -70,7 +70,7 @@ class Pipeline:
         score = self._coordinator.score(unit, self._holdings)
         order = (-score,), *self._framework.gang_order(queued), (queued.created,)
         tenant = Tenant(unit.tenant, unit.namespace)
-        return Workload(queued.key, unit, Rank(urgency, order, arrival), tenant)
+        return Workload(queued.key, unit, Rank(urgency, order, arrival), tenant, queued.created)
 
     def is_bounded(self, unit: QueueUnit) -> bool:
         return bool(self._quota.ceilings(unit.tenant, may_borrow=unit.preemptible))
@@ -127,8 +127,11 @@ class Pipeline:
             asks = frozenset(unit.resources.items()), unit.preemptible, unit.may_evict, keeps
             alike = self.is_built_in and not _has_holds(unit.credits)
             failed = cause.reason is Reason.ERROR
+            retry_at = self._waiters.passes_at(workload) if for_queue else math.inf
+            retry_at = retry_at if retry_at > self._quota.now else math.inf
+            signature = asks if alike else None
             return Refusal(
-                cause, ROOM_IN_QUEUE, retry=failed, signature=asks if alike else None
+                cause, ROOM_IN_QUEUE, retry=failed, signature=signature, retry_at=retry_at
             ), hint
         if status.is_unschedulable or cause.reason is Reason.ERROR:
             return Refusal(cause), None  # No freed quota helps, so it waits for the tick.

@@ -3,6 +3,7 @@
 Otherwise small workloads would take each bit as it comes free, and starve a large one.
 """
 
+import math
 from collections.abc import Container, Hashable
 
 from muster.framework.accounts import Credit
@@ -54,8 +55,9 @@ class _Waiters:
 
 
 class QuotaWaiters:
-    def __init__(self, quota: QuotaLedger, order: TenantOrder) -> None:
+    def __init__(self, quota: QuotaLedger, order: TenantOrder, max_hold_seconds: float) -> None:
         self._quota = quota
+        self._max_hold_seconds = max_hold_seconds
         self._order = order
         self._for_queues = _Waiters()
         self._for_resource_quotas = _Waiters()
@@ -72,13 +74,26 @@ class QuotaWaiters:
             if waiters.entries:
                 self._remove_from(waiters, kind, key)
 
+    def passes_at(self, workload: Workload) -> float:
+        """Like any hold, kept quota cannot stand in a guarantee's way for ever."""
+        unit = workload.unit
+        guaranteed = self._quota.could_guarantee(unit.tenant, unit.resources)
+        return workload.created + self._max_hold_seconds if guaranteed else math.inf
+
     def kept_in_queues(
         self, workload: Workload, credits: tuple[Credit, ...], gang_group: Container[GangKey]
     ) -> list[Credit]:
         """What is kept for those ahead of a workload, given the `credits` that it has itself."""
         kept: list[Credit] = []
         root = self._quota.tree.root(workload.unit.tenant)
-        for waiter in self._for_queues.ahead_of(root, workload, self._order):
+        ahead, own = self._for_queues.ahead_of(root, workload, self._order), workload.unit
+        if ahead and 0 in self._order.borrowing(own.tenant, own.resources):
+            could = self._quota.could_guarantee
+            in_time = self._quota.now < self.passes_at(workload)
+            ahead = [
+                each for each in ahead if in_time and could(each.unit.tenant, each.unit.resources)
+            ]
+        for waiter in ahead:
             unit = waiter.unit
             if unit.kind == "Gang" and waiter.key in gang_group:
                 continue

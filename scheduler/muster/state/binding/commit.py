@@ -84,7 +84,10 @@ class Committer:
         displaced += checks.check_limits(self._nodes, self._quota, attempt, plan, holds, ending)
         self._holds.replace([*old, *displaced], holds, None if plan.complete else plan.reservation)
         for owner in dict.fromkeys(hold.owner for hold in displaced):
-            self._gangs.activate(self._gangs[owner])
+            gang = self._gangs[owner]
+            if plan.reservation:  # However ranks shift, no two gangs trade nodes without a pause.
+                gang.pause(0.0, now + SHORTEST_PAUSE_SECONDS, stalled=False)
+            self._gangs.activate(gang)
 
     def _placeholders(self, attempt: Attempt, plan: Plan, now: float) -> list[Hold]:
         holds = []

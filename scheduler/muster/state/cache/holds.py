@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from muster.framework import Hold, HoldKind
 from muster.framework.holds import Reservation
 from muster.model.gangs import GangKey
+from muster.model.resources import main_resource
 from muster.state.cache.nodes import NodeCache
 
 # The holds of a gang that has no plan under way.
@@ -43,6 +44,15 @@ class HoldCache:
     def is_draining(self, owner: GangKey) -> bool:
         """Whether some of a gang's reserved room has been idle, so it has something to lose."""
         return owner in self._draining
+
+    def has_idle_room(self, owner: GangKey) -> bool:
+        """Whether any of a gang's reserved room is free just now."""
+        for hold in self.of(owner, HoldKind.RESERVATION):
+            row = self._nodes.row(hold.node)
+            bound = row and row.without_pods(row.holds)
+            if bound and bound.free(main_resource(hold.pod.requests)) > 0:
+                return True
+        return False
 
     def note_pod_left(self, node_name: str) -> None:
         for hold in self.on(node_name) if self.reservations else ():

@@ -1,10 +1,11 @@
 """Decides which holds of waiting gangs another gang may displace, or backfill."""
 
 from collections.abc import Collection, Container, Iterable
+from operator import le
 
 from muster.framework import Hold, HoldKind
 from muster.model.gangs import GangKey
-from muster.model.resources import total
+from muster.model.resources import Resources, total
 from muster.state.cache.holds import WAITING, HoldCache
 from muster.state.queue.order import TenantOrder, Workload
 from muster.state.quota.ledger import QuotaLedger
@@ -57,18 +58,31 @@ class Displacement:
 
     def lets_start(self, hold: Hold, workload: Workload) -> bool:
         """Whether a gang may take held room in order to start now. A guarantee beats any wait."""
+        same_queue = hold.pod.queue == workload.unit.tenant
+        if (
+            same_queue
+            and hold.rank.urgency == workload.rank.urgency
+            and self._is_ahead(workload, hold)
+        ):
+            return True
         if self.gives_way(hold, workload):
             return True
         if hold.rank.urgency < workload.rank.urgency or hold.kind not in _FOR_PENDING_MEMBERS:
             return False
         accounts, unit = self._accounts, workload.unit
-        if hold.pod.queue != unit.tenant:
-            taker = accounts.levels.parting(unit.tenant, hold.pod.queue).taker
-            return accounts.is_within(taker, unit.tenant, unit.resources)
-        # Within a queue, rank decides who gets idle room. Other room takes an eviction anyway.
-        if hold.kind is not HoldKind.RESERVATION or self._holds.is_draining(hold.owner):
+        queue, cost = unit.tenant, unit.resources
+        if not same_queue:
+            taker = accounts.levels.parting(queue, hold.pod.queue).taker
+            if accounts.is_within(taker, queue, cost):
+                return True
+        # Reserved room that is not idle takes an eviction, and that the actions will judge.
+        if hold.kind is not HoldKind.RESERVATION or not unit.may_evict:
             return False
-        return accounts.may_reclaim(unit.tenant, unit.resources)
+        replaces = accounts.has_priority_below(queue, unit.priority)
+        claims = accounts.may_reclaim(queue, cost) or (
+            replaces and accounts.could_guarantee(queue, cost)
+        )
+        return claims and not self._holds.has_idle_room(hold.owner)
 
     def gives_way(self, hold: Hold, workload: Workload) -> bool:
         """Whether a gang may take held room, even if only to reserve it for itself."""
@@ -76,14 +90,24 @@ class Displacement:
         if rank.urgency != hold.rank.urgency:
             return rank.urgency < hold.rank.urgency
         accounts, ahead = self._accounts, self._is_ahead(workload, hold)
-        if queue == unit.tenant or not accounts.tree.guaranteed:
+        if not accounts.tree.guaranteed or (queue == unit.tenant and not ahead):
             return ahead
+        if queue == unit.tenant:
+            # Were a borrower to win here, it could lose to another queue, which would lose in turn.
+            ours, theirs = (
+                self._order.borrowing(queue, c) for c in (unit.resources, self._cost(hold))
+            )
+            return all(map(le, ours, theirs))
         # Between queues, a guarantee beats borrowing.
         claim = accounts.levels.parting(unit.tenant, queue)
         if ahead == accounts.is_within(claim.taker, unit.tenant, unit.resources):
             return ahead
-        held = accounts.credits_for(self._holds.of(hold.owner, hold.kind))
-        return not accounts.is_within(claim.givers[-1], queue, total(each.cost for each in held))
+        return not accounts.is_within(claim.givers[-1], queue, self._cost(hold))
+
+    def _cost(self, hold: Hold) -> Resources:
+        """Of all such holds of one gang."""
+        held = self._accounts.credits_for(self._holds.of(hold.owner, hold.kind))
+        return total(each.cost for each in held)
 
     def _is_ahead(self, workload: Workload, hold: Hold) -> bool:
         rank, unit, reserved = workload.rank, workload.unit, hold.kind is HoldKind.RESERVATION

@@ -38,6 +38,7 @@ class Workload(Struct, frozen=True):
     unit: QueueUnit
     rank: Rank
     tenant: Tenant
+    created: float = 0.0
 
 
 class TenantOrder:

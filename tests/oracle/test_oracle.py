@@ -8,7 +8,7 @@ from tests.oracle.judge import Fault
 from tests.oracle.run import Run, play
 from tests.support.manifests import pod
 
-SEEDS = range(200)
+SEEDS = [*range(200), 509, 623, 647, 973, 1194, 1335, 1828]  # The last reach rare corners.
 AT_LEAST = {
     "preempt": 40,
     "reclaim": 40,

@@ -45,10 +45,13 @@ class Ceiling(Struct, frozen=True):
     used: int
     is_limit: bool = True
     spares_gpu_pods: bool = False  # Their queue's GPU guarantee covers this resource.
+    besides: tuple[str, ...] = ()  # Models whose GPUs have guarantees of their own.
 
     def excess(self, cost: Resources) -> int:
         asked = 0 if self.spares_gpu_pods and cost.get(GPU) else cost.get(self.resource, 0)
-        return max(self.used + asked - self.bound, 0) if asked else 0
+        for model in self.besides:
+            asked -= cost.get(model, 0)
+        return max(self.used + asked - self.bound, 0) if asked > 0 else 0
 
     def cause(self, cost: Resources) -> Cause:
         asked, used, bound = (
@@ -215,7 +218,7 @@ class Accounts:
         tree = self.tree
         path = [each.key for each in tree.path(queue)]
         with_gpus = [name for name in path if any(map(counts_gpus, tree.guarantee(name)))]
-        for resource in sorted(tree.guaranteed):
+        for resource in sorted({*tree.guaranteed, *[GPU] * any(map(counts_gpus, tree.guaranteed))}):
             stated = [name for name in path if resource in tree.guarantee(name)]
             owner = stated[0] if stated else queue
             names = tree.subtree(owner)
@@ -223,7 +226,10 @@ class Accounts:
             used = _credited(protected, [c for c in credits if c.protected and c.queue in names])
             bound = tree.guarantee(owner).get(resource, 0)
             covered = len(with_gpus) > len(stated)  # The nearest GPU guarantee does not state it.
-            yield Ceiling(owner, resource, bound, used.get(resource, 0), False, covered)
+            own = tree.queues[owner].guarantee if stated and resource == GPU else {}
+            models = tuple(filter(is_model, own))
+            in_use = used.get(resource, 0) - sum(used.get(model, 0) for model in models)
+            yield Ceiling(owner, resource, bound, in_use, False, covered, models)
 
     def _accounts_of(self, queue: str, namespace: str) -> tuple[_Account, _Account]:
         """The account of a whole queue, and that of one namespace in it, both brought up to now."""

@@ -48,12 +48,11 @@ class Level(Struct, frozen=True, eq=False):
         elif self.needs_gpu_guarantee and cost.get(GPU) and GPU_MEMORY not in bounds:
             bounds.setdefault(GPU, 0)
         beyond = {name: running.get(name, 0) + cost[name] - bounds[name] for name in bounds}
-        for name, bound in self.guarantee.items() if GPU in beyond else ():
-            if is_model(name):
+        if GPU in beyond:  # A model's guarantee comes on top of that of plain GPUs.
+            beyond[GPU] -= by_model
+            for name in filter(is_model, self.guarantee):
                 used = running.get(name, 0)
-                # A child's model comes on top of the other children's GPUs. What is borrowed of a
-                # queue's own model takes nothing from its other GPUs.
-                beyond[GPU] -= min(used, bound) if name in self.inherited else max(used - bound, 0)
+                beyond[GPU] -= min(used, self.guarantee[name]) if name in self.inherited else used
         return beyond
 
 

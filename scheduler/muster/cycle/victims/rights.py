@@ -65,19 +65,18 @@ class Ways:
 
     def by_replacing(self) -> Iterator[Way]:
         """For a gang that would be within a guarantee, without the work of its branch that goes."""
+        accounts, queue = self._accounts, self._queue
         for cost, nodes, beyond in self._costs():
-            levels, debts = list[Level](), list[Debt]()
-            for level, over in beyond.items():
-                can_pay = levels or self._accounts.has_priority_below(self._queue, self._outranks)
-                if is_within(over):
-                    levels.append(level)
-                elif can_pay and is_within(level.beyond({}, cost)):
-                    levels.append(level)
-                    debts.append(Debt(level.queues, over, self._leaving))
-                    every = [each for each in beyond if each in levels or is_within(beyond[each])]
-                    found = self._accounts.claims_by_guarantee(self._queue, every)
-                    if any(claim.taker is level for claim in found.values()):
-                        yield self._way(found, cost, nodes, debts=tuple(debts))
+            within, payable = [each for each in beyond if is_within(beyond[each])], list[Level]()
+            can_pay = accounts.has_priority_below(queue, self._outranks)
+            for level in beyond:
+                if can_pay and level not in within and is_within(level.beyond({}, cost)):
+                    payable += [level] * bool(accounts.claims_by_guarantee(queue, [level]))
+                can_pay |= level in within  # Its siblings' borrowed work counts for those above.
+            for levels in [[each] for each in payable] + [payable] * (len(payable) > 1):
+                debts = tuple(Debt(each.queues, beyond[each], self._leaving) for each in levels)
+                found = accounts.claims_by_guarantee(queue, [*within, *levels])
+                yield self._way(found, cost, nodes, debts=debts)
 
     def by_fair_share(self) -> Iterator[Way]:
         accounts, queue, cost = self._accounts, self._queue, self._cost

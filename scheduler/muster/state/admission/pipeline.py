@@ -129,9 +129,12 @@ class Pipeline:
             failed = cause.reason is Reason.ERROR
             retry_at = self._waiters.passes_at(workload) if for_queue else math.inf
             retry_at = retry_at if retry_at > self._quota.now else math.inf
-            signature = asks if alike else None
+            signature, wake_on = asks if alike else None, ROOM_IN_QUEUE
+            outranks = self._quota.has_priority_below(unit.tenant, unit.priority)
+            if outranks and workload.unit.may_evict and not unit.may_evict:
+                wake_on |= Change.POD_PLACED  # Once the kept quota is taken, it may preempt.
             return Refusal(
-                cause, ROOM_IN_QUEUE, retry=failed, signature=signature, retry_at=retry_at
+                cause, wake_on, retry=failed, signature=signature, retry_at=retry_at
             ), hint
         if status.is_unschedulable or cause.reason is Reason.ERROR:
             return Refusal(cause), None  # No freed quota helps, so it waits for the tick.

@@ -73,7 +73,8 @@ class Displacement:
         queue, cost = unit.tenant, unit.resources
         if not same_queue:
             taker = accounts.levels.parting(queue, hold.pod.queue).taker
-            if accounts.is_within(taker, queue, cost):
+            is_guaranteed = not unit.preemptible and accounts.could_guarantee(queue, cost)
+            if is_guaranteed or accounts.is_within(taker, queue, cost):
                 return True
         # Reserved room that is not idle takes an eviction, and that the actions will judge.
         if hold.kind is not HoldKind.RESERVATION or not unit.may_evict:

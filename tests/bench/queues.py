@@ -17,7 +17,7 @@ BY_AGE = {
     "actions": "allocate",
     "tiers": [{"plugins": [{"name": "priority"}, {"name": "packing"}]}],
 }
-MOST_POINTS_BELOW_GREEDY = 3
+MOST_POINTS_BELOW_GREEDY = 1
 MOST_TIMES_FIFOS_WAIT = 1.2
 ROW = "{:>4} {:<12} {:>10} {:>8} {:>8} {:>13} {:>12}"
 
@@ -75,8 +75,8 @@ def parse_options():
     parser.add_argument("--nodes", type=int, default=500)
     parser.add_argument("--load", type=float, default=0.9)
     parser.add_argument("--declared", type=float, default=0.7, help="share with a max-runtime")
-    parser.add_argument("--teams", type=int, default=1, help="namespaces, which share fairly")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1])
+    parser.add_argument("--teams", type=int, default=4, help="namespaces, which share fairly")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     return parser.parse_args()
 
 

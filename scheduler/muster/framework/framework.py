@@ -62,6 +62,7 @@ class Framework(Hooks):
         """`clock` gives nanoseconds. It only times stages and plugins; no decision reads it."""
         super().__init__(Stopwatch(clock))
         self.max_hold_seconds = DEFAULT_MAX_HOLD_SECONDS
+        self.aging_seconds = float("inf")
         self.cycle_state: CycleState = {}
         self.action_state: CycleState = {}  # The same for the built-in actions, apart from plugins.
         self.pre_predicate_failed_fns: set[str] = set()
@@ -86,6 +87,7 @@ class Framework(Hooks):
                 self.actions[name].on_action_init(arguments.get(name, {}))
                 if limit := self.actions[name].max_hold_seconds:
                     self.max_hold_seconds = limit
+                self.aging_seconds = self.actions[name].aging_seconds or self.aging_seconds
 
         hooks = (*self._node_hooks.predicates, *self._node_hooks.scorers)
         names = (*(hook.plugin for hook in hooks), *(name for name, _ in self._node_subset_fns))

@@ -4,6 +4,7 @@ A hold takes resources and repels other pods, as a nominated pod does in kube-sc
 satisfies another pod's affinity. Every hold counts against its owner's quota, and expires.
 """
 
+import math
 from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
@@ -20,8 +21,12 @@ class Rank(NamedTuple):
     """A gang's place in its tenant's order. Lower is better."""
 
     urgency: int
-    order: tuple[Any, ...]  # From the plugins.
+    order: tuple[Any, ...]  # From the plugins, and last the time of creation.
     arrival: int
+
+    @property
+    def created(self) -> float:
+        return float(self.order[-1][0]) if self.order else math.inf
 
 
 class HoldKind(IntEnum):
@@ -88,4 +93,5 @@ class Reservation(Struct, frozen=True):
             return None
         known_at, first = self.first_start
         drift = max(first - self.start, 0) / max(now - known_at, 1)
-        return now + (self.start - now) / (1 + drift)
+        # The pods that backfill end early too, so at least half of the gap is lent.
+        return now + (self.start - now) / (1 + min(drift, 1))

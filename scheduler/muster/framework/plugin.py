@@ -66,6 +66,7 @@ class Action:
     """Mechanism: one way to find room. Actions run in order until one has a complete plan."""
 
     max_hold_seconds: float | None = None  # Set by the action whose arguments bound every hold.
+    aging_seconds: float | None = None  # Set by the action that reserves nodes.
 
     def on_action_init(self, arguments: Arguments) -> None:
         """Called once, with the action's entry in `configurations`."""

@@ -45,6 +45,7 @@ from muster.state.gangs.health import Health
 from muster.state.gangs.members import Stage, stage_of
 from muster.state.gangs.reports import Reports
 from muster.state.gangs.victims import Occupants
+from muster.state.queue.aging import Aging
 from muster.state.queue.displacement import Displacement
 from muster.state.queue.hints import RoomHints
 from muster.state.queue.order import TenantOrder
@@ -95,10 +96,11 @@ class State:
         self._health = Health(gangs, groups)
         self._reports = Reports(gangs, emit)
 
+        aging = Aging(quota, framework.aging_seconds)
         self._queue = queue = SchedulingQueue(
-            TenantOrder(framework, quota, quota, emit), holds.reservations
+            TenantOrder(framework, quota, quota, emit), holds.reservations, aging
         )
-        displacement = Displacement(holds, quota, queue.order)
+        displacement = Displacement(holds, quota, queue.order, aging)
 
         self._assumed = assumed = AssumedUsages(pods, holds, quota, gangs)
         order = TenantOrder(framework, quota, AccountsWithAssumed(quota, assumed), emit)

@@ -53,6 +53,7 @@ _NOTE = "Room is being set aside for it as other work ends."
 class _Options(Options, frozen=True):
     max_idle_share: Annotated[float, Meta(ge=0, le=1)] = 1.0
     stall_time: str = "10m"
+    aging_time: str = "30m"
 
 
 class Reserve(Action):
@@ -62,6 +63,9 @@ class Reserve(Action):
         self._stall_seconds = parse_duration(options.stall_time)
         if self._stall_seconds <= 0:
             raise InputError("stallTime must be above zero")
+        self.aging_seconds = parse_duration(options.aging_time)
+        if self.aging_seconds <= 0:
+            raise InputError("agingTime must be above zero")
 
     def execute(self, framework: Framework, context: SchedulingContext) -> Iterator[None]:
         refusal, current, now = context.outcome, context.reservation, context.now

@@ -5,8 +5,8 @@ until all of it had been tried. So a tenant with many refusals in a row lets the
 """
 
 import math
-from collections.abc import Mapping
-from itertools import islice
+from collections.abc import Iterator, Mapping
+from itertools import islice, takewhile
 from operator import attrgetter
 from typing import TypeAlias
 
@@ -16,6 +16,7 @@ from muster.framework import Tenant
 from muster.framework.framework import SortKey
 from muster.framework.holds import Rank, Reservation
 from muster.model.gangs import GangKey
+from muster.state.queue.aging import Aging
 from muster.state.queue.order import Borrowing, TenantOrder, Workload
 
 REFUSALS_PER_TURN = 64
@@ -24,6 +25,7 @@ _LOOK_AHEAD = 16
 ByRank: TypeAlias = "SortedKeyList[Workload, tuple[Rank, GangKey]]"
 # Urgency, turns wasted on refusals, guarantees, how long nodes have drained, the plugins' keys.
 Turn: TypeAlias = tuple[int, int, Borrowing, float, SortKey, Rank, Tenant]
+_BEFORE_FAIR_SHARE = 4  # How many terms of a turn no wait can outrank.
 
 
 def by_rank() -> ByRank:
@@ -31,9 +33,12 @@ def by_rank() -> ByRank:
 
 
 class ActiveQueue:
-    def __init__(self, order: TenantOrder, reservations: Mapping[GangKey, Reservation]) -> None:
+    def __init__(
+        self, order: TenantOrder, reservations: Mapping[GangKey, Reservation], aging: Aging | None
+    ) -> None:
         self._order = order
         self._reservations = reservations
+        self._aging = aging
         self._workloads: dict[Tenant, ByRank] = {}
         self._refusals: dict[Tenant, int] = {}  # Since the tenant last had nothing to try.
         self._turns: SortedList[Turn] = SortedList()
@@ -75,7 +80,21 @@ class ActiveQueue:
                 self._turns.remove(old)
             self._turn_of[tenant] = turn = self.turn(self._workloads[tenant][0])
             self._turns.add(turn)
-        return self._workloads[self._turns[0][-1]][0]
+        first = self._workloads[self._turns[0][-1]][0]
+        if self._aging and self._aging.can_delay(first):
+            older = (w for w in self._rivals() if self._aging.goes_before(w.tenant, w.rank, first))
+            return min(older, key=attrgetter("rank.created"), default=first)
+        return first
+
+    def _rivals(self) -> Iterator[Workload]:
+        """Each tenant's first workload, if nothing but fair share keeps it from the first turn."""
+        best = self._turns[0][:_BEFORE_FAIR_SHARE]
+        priorities: dict[str, int] = {}  # Of the first workload of each queue.
+        for turn in takewhile(lambda each: each[:_BEFORE_FAIR_SHARE] == best, self._turns):
+            workload = self._workloads[turn[-1]][0]
+            priority = workload.unit.priority
+            if priority >= priorities.setdefault(workload.tenant.queue, priority):
+                yield workload
 
     def turn(self, workload: Workload) -> Turn:
         tenant, reservation = workload.tenant, self._reservations.get(workload.key)

@@ -7,6 +7,7 @@ from muster.framework import Hold, HoldKind
 from muster.model.gangs import GangKey
 from muster.model.resources import Resources, total
 from muster.state.cache.holds import WAITING, HoldCache
+from muster.state.queue.aging import Aging
 from muster.state.queue.order import TenantOrder, Workload
 from muster.state.quota.ledger import QuotaLedger
 
@@ -14,10 +15,13 @@ _FOR_PENDING_MEMBERS = HoldKind.PARTIAL, HoldKind.RESERVATION
 
 
 class Displacement:
-    def __init__(self, holds: HoldCache, accounts: QuotaLedger, order: TenantOrder) -> None:
+    def __init__(
+        self, holds: HoldCache, accounts: QuotaLedger, order: TenantOrder, aging: Aging
+    ) -> None:
         self._holds = holds
         self._accounts = accounts
         self._order = order
+        self._aging = aging
 
     def displaceable_by(self, workload: Workload, gang_group: Collection[GangKey]) -> list[Hold]:
         """The holds that a gang group may end in order to start, the lowest-ranked first."""
@@ -127,7 +131,8 @@ class Displacement:
             # part of what they need.
             return ours.since < theirs.since
         # Fair shares keep shifting, so they may undo only a reservation that has idled nothing.
-        if self._holds.is_draining(hold.owner):
+        draining = self._holds.is_draining(hold.owner)
+        if draining or self._aging.goes_before(tenant, hold.rank, workload):
             return False
         return self._order.key(workload.tenant, unit.priority) < self._order.key(tenant, priority)
 

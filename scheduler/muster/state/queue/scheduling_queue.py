@@ -19,6 +19,7 @@ from muster.framework.holds import Rank, Reservation
 from muster.model.durations import doubled
 from muster.model.gangs import GangKey
 from muster.state.queue.active import ActiveQueue, ByRank, Turn, by_rank
+from muster.state.queue.aging import Aging
 from muster.state.queue.order import TenantOrder, Workload
 from muster.state.timers import Timers
 
@@ -63,9 +64,14 @@ class Popped(NamedTuple):
 
 
 class SchedulingQueue:
-    def __init__(self, order: TenantOrder, reservations: Mapping[GangKey, Reservation]) -> None:
+    def __init__(
+        self,
+        order: TenantOrder,
+        reservations: Mapping[GangKey, Reservation],
+        aging: Aging | None = None,
+    ) -> None:
         self.order = order
-        self._active = ActiveQueue(order, reservations)
+        self._active = ActiveQueue(order, reservations, aging)
         self._entries: dict[GangKey, _Entry] = {}
         self._classes: dict[Hashable, _Class] = {}
         self._asleep: dict[Change, dict[_Class, None]] = {}  # By what wakes them.

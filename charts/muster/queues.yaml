@@ -93,6 +93,11 @@ spec:
                     also takes back its share, by weight, of what others borrow.
                   type: string
                   enum: [Guarantee, FairShare]
+                movable:
+                  description: >-
+                    Whether the action consolidate may restart work within the guarantee of this
+                    queue, or of one below it, on other nodes for another queue's sake.
+                  type: boolean
                 namespaces:
                   description: >-
                     The namespaces that may use it, and whose pods go to it if they name no queue.

@@ -128,7 +128,12 @@ class Config(Options, frozen=True):
 
     @property
     def action_names(self) -> list[str]:
-        return [name.strip() for name in self.actions.split(",") if name.strip()]
+        """As listed, but `consolidate` comes right after `allocate`, so before any eviction."""
+        names = [name.strip() for name in self.actions.split(",") if name.strip()]
+        if {"allocate", "consolidate"} <= set(names):
+            names.remove("consolidate")
+            names.insert(names.index("allocate") + 1, "consolidate")
+        return names
 
     @property
     def plugins(self) -> list[PluginOption]:

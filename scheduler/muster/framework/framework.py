@@ -55,6 +55,15 @@ from muster.model.pods import Pod
 SortKey: TypeAlias = tuple[tuple[float, ...], ...]
 
 _CACHED_RESULTS = 512
+_OF_ONE_CYCLE = (
+    "_context",
+    "_draft",
+    "cycle_state",
+    "action_state",
+    "pre_predicate_failed_fns",
+    "predicate_failed_fns",
+    "subset_fns",
+)
 
 
 class Framework(Hooks):
@@ -137,6 +146,22 @@ class Framework(Hooks):
             raise
         finally:
             self._end_cycle(self._cycle_end_fns)
+
+    @contextmanager
+    def inner_cycle(self, context: SchedulingContext) -> Iterator[None]:
+        """A cycle for other pods within the current one, whose state is put back afterwards."""
+        outer = {name: getattr(self, name) for name in _OF_ONE_CYCLE}
+        self._clear_cycle()
+        self._context = context
+        try:
+            for name, on_start in self._cycle_start_fns:
+                self.stopwatch.call(name, self._notify, on_start)
+            yield
+        finally:
+            try:
+                self._end_cycle(self._cycle_end_fns)
+            finally:
+                vars(self).update(outer)
 
     def change_for(self, entry_type: type[Entry]) -> Change:
         """What a change to an object of a plugin's kind wakes. `NONE` for Muster's own kinds."""
@@ -263,6 +288,9 @@ class Framework(Hooks):
             finally:
                 self._end_cycle(fns[1:])
             return
+        self._clear_cycle()
+
+    def _clear_cycle(self) -> None:
         self._context = self._draft = None
         self.cycle_state, self.action_state = {}, {}
         self.pre_predicate_failed_fns = set()

@@ -35,6 +35,7 @@ class HoldKind(IntEnum):
     REPLACEMENT = auto()  # For the pod that is expected in place of a lost member.
     PLACEHOLDER = auto()  # For members that `minResources` announces.
     RESERVATION = auto()  # For a member that waits for the pods in its place to end.
+    MOVE = auto()  # For the pod that is expected in place of one that `consolidate` has moved.
 
 
 class Hold(Struct, frozen=True):

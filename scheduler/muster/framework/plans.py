@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 from muster.framework.accounts import Accounts, Ceiling, Credit
 from muster.framework.hints import Change
 from muster.framework.holds import Placeholder, Reservation
+from muster.framework.moves import Move, Owners
 from muster.framework.snapshot import Snapshot
 from muster.framework.victims import Occupancy
 from muster.model.causes import Cause
@@ -88,6 +89,9 @@ class Refusal(Struct, frozen=True):
     crowded_pool: Hashable = None  # The nodes that suit it, if too many are reserved already.
     unfit: bool = False  # Even with their resources free, today's nodes would not take the gang.
     stalled: bool = False  # The gang gave its reservation up, since that had stopped draining.
+    move_after: float = 0.0  # The gang looks for no pods to move before this time.
+    # A resource, and how much more of it must be free, on whichever nodes, before moves can help.
+    scattered: tuple[str, int] | None = None
 
 
 class Plan(Struct, frozen=True):
@@ -100,6 +104,7 @@ class Plan(Struct, frozen=True):
     victims: tuple[Pod, ...] = ()  # It is bound only once these are gone.
     max_grace_seconds: Mapping[str, float] = {}  # By UID, for the victims whose exit is capped.
     reservation: Reservation | None = None  # For an incomplete plan whose places are not free yet.
+    moves: tuple[Move, ...] = ()  # For those of the victims whose replacements get a place.
 
 
 class SchedulingContext(Struct):
@@ -126,6 +131,9 @@ class SchedulingContext(Struct):
     may_reserve: bool = True  # No gang of the same tenant that is ahead of them has a reservation.
     outcome: Plan | Refusal | None = None
     reserving: bool = False  # The pods that drafts lack are only waited for, and keep their quota.
+    owners: Owners | None = None
+    move_after: float = 0.0
+    has_destinations: bool = False  # These gangs replace moved pods, and hold places for that.
 
     @property
     def refusal(self) -> Refusal | None:

@@ -3,7 +3,7 @@
 from collections.abc import Container
 
 VICTIMS, FAIR_SHARE = "victims", "fairshare"  # Each is named after the built-in plugin for it.
-EVICTING_ACTIONS = ("reclaim", "preempt")
+EVICTING_ACTIONS = ("consolidate", "reclaim", "preempt")
 
 _REMEDY = "`tiers` replaces the default plugins; use `plugins` to change one and keep the rest."
 

@@ -11,6 +11,7 @@ import msgspec
 
 from muster.framework.hints import Change
 from muster.framework.holds import Placeholder, Reservation
+from muster.framework.moves import Move
 from muster.framework.plans import BindContext, Plan, Refusal
 from muster.framework.steps import StepRegistry
 from muster.model.causes import Cause
@@ -26,6 +27,7 @@ def check_outcome(outcome: Plan | Refusal | None, steps: StepRegistry) -> None:
             check_bind_context(context, steps)
         _expect_each("a plan's victims", outcome.victims, Pod)
         _expect_each("a plan's placeholders", outcome.placeholders, Placeholder)
+        _expect_each("a plan's moves", outcome.moves, Move)
         if outcome.reservation is not None:
             _expect("a plan's reservation", outcome.reservation, Reservation)
         if outcome.rest is not None:

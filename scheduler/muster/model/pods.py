@@ -95,6 +95,14 @@ class Pod(Struct, frozen=True):
         return f"{self.namespace}/{self.owners[0].name}" if by_job else ""
 
     @property
+    def deployment(self) -> str:
+        """The name of its Deployment, if any, whose ReplicaSets add their template's hash to it."""
+        if not (self.owners and self.owners[0].kind == "ReplicaSet"):
+            return ""
+        name, _, suffix = self.owners[0].name.rpartition("-")
+        return name if suffix == self.labels.get("pod-template-hash") else ""
+
+    @property
     def gang_key(self) -> GangKey:
         if self.membership is None:
             return GangKey(self.namespace, self.name, Dialect.NONE)

@@ -26,6 +26,7 @@ class Queue(Entry, frozen=True):
     namespaces: tuple[str, ...] = ()  # With none listed, any may use it.
     problem: str = ""  # What is wrong with its spec.
     takes_fair_share: bool = False  # `reclaim: FairShare`.
+    movable: bool = False  # Work within its guarantee may be moved for other queues.
 
 
 class QueueTree:

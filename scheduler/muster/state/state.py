@@ -29,6 +29,7 @@ from muster.state.admission.waiting_gangs import WaitingGangs
 from muster.state.binding.commit import Committer
 from muster.state.binding.evictions import Evictions
 from muster.state.binding.late_binds import LateBinds
+from muster.state.binding.moves import Moves
 from muster.state.binding.plans import BindingPlans
 from muster.state.binding.probes import Probes
 from muster.state.binding.records import RecordReader
@@ -131,6 +132,7 @@ class State:
             framework, catalog, pods, nodes, holds, gangs, queue, self._evictions, emit
         )
         self._probes = Probes(nodes, holds, quota, displacement, plans)
+        self._moves = Moves(pods, holds, quota, gangs)
         self._repairs = Repairs(
             pods, nodes, holds, gangs, groups, self._health, framework.max_hold_seconds
         )
@@ -160,6 +162,7 @@ class State:
             self._plans.next_deadline,
             self._probes.next_deadline,
             self._evictions.next_deadline,
+            self._moves.next_deadline,
         )
         return earliest if earliest < math.inf else None
 
@@ -225,6 +228,7 @@ class State:
         while True:
             self._read_again(self._gangs.take_superseded(), now)
             self._plans.advance(now)
+            self._moves.advance(now)
             if dirty := self._gangs.take_dirty():
                 self._review(dirty, now)
                 continue
@@ -250,6 +254,7 @@ class State:
             preparing = tuple(c for plan in self._plans.preparing for c in plan.unbound.values())
             snapshot = self._nodes.snapshot(self._catalog)
             self._attempt = self._attempts.open(group, snapshot, occupancy, preparing)
+            self._moves.describe(self._attempt.context)
         return self._attempt
 
     def close_attempt(self, outcome: Plan | Refusal, plan_id: str, now: float) -> Plan | Refusal:
@@ -267,6 +272,7 @@ class State:
             self._plans.start(attempt, outcome, plan_id, self._epoch, now)
             if outcome.victims:
                 self._probes.watch(plan_id, attempt, now)
+            self._moves.start(outcome.moves, now)
         if attempt.periodic:
             # A gang that only waits for terminating pods would have been woken when they left.
             victims = outcome.victims if isinstance(outcome, Plan) else ()
@@ -312,6 +318,8 @@ class State:
             pod = None
             self._records.forget(uid)
         self._pods.put(uid, pod, now)
+        if pod and not old and not pod.node:
+            self._moves.note_new_pod(pod)
         if self._assumed.by_key and (known := pod or old):
             self._assumed.note_pod(known, exists=pod is not None)
         if old and (pod is None or pod.terminating or pod.finished):

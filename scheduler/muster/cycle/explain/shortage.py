@@ -83,10 +83,10 @@ def _free_but_for_holds(row: NodeRow, resource: str) -> int:
 def _held(pod_set: PodSet, nodes: Nodes) -> Shortage:
     gain = pod_set.copies(nodes, _free_but_for_holds) - pod_set.copies(nodes)
     row = nodes.snapshot.row(int(nodes.rows[gain.argmax()]))
-    holder = next(each.pod for each in row.holds.values() if each.kind is not HoldKind.BINDING)
-    return Shortage(
-        "held", f"Room that it could use is held for {_name(holder, pod_set.evaluator.pod)}."
-    )
+    hold = next(each for each in row.holds.values() if each.kind is not HoldKind.BINDING)
+    moved = "the replacement of a pod that was moved"
+    whom = moved if hold.kind is HoldKind.MOVE else _name(hold.pod, pod_set.evaluator.pod)
+    return Shortage("held", f"Room that it could use is held for {whom}.")
 
 
 def _name(holder: Pod, reader: Pod) -> str:

@@ -27,6 +27,7 @@ class _QueueSpec(Wire, frozen=True):
     weight: Annotated[float, msgspec.Meta(gt=0)] = 1.0
     namespaces: tuple[str, ...] = ()
     reclaim: Literal["Guarantee", "FairShare"] = "Guarantee"
+    movable: bool = False
 
 
 class QueueStatus(Wire, frozen=True):
@@ -77,6 +78,7 @@ def read_queue(raw: Raw) -> Queue:
         spec.weight,
         spec.namespaces,
         takes_fair_share=spec.reclaim == "FairShare",
+        movable=spec.movable,
     )
 
 

@@ -85,6 +85,7 @@ class Attempts:
             evict_after=wait.evict_after,
             reserve_after=wait.reserve_after,
             stalls=wait.stalls,
+            move_after=wait.move_after,
         )
         if reservations := self._holds.reservations:
             yielding = keys | self._displacement.outranked(workload, others)

@@ -70,7 +70,7 @@ def admit(
             priority=unit.priority,
             protected=not unit.preemptible,
             ends=None if runtime is None else quota.now + runtime,
-            shape=pod.shape if spec.nodes is None else _narrowed(pod.shape, spec.nodes),
+            shape=pod.shape if spec.nodes is None else narrowed(pod.shape, spec.nodes),
         )
 
     demand = Demand(
@@ -95,7 +95,7 @@ def admit(
 
 
 @lru_cache(maxsize=256)
-def _narrowed(shape: Shape, terms: tuple[NodeTerm, ...]) -> Shape:
+def narrowed(shape: Shape, terms: tuple[NodeTerm, ...]) -> Shape:
     """A node must match one of the pod's own terms, and one of its PodGroup's."""
     if shape.required_nodes is not None:
         terms = tuple(

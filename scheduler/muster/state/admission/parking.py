@@ -68,6 +68,7 @@ class Parking:
                 continue
             gang.wait_for(own.cause)
             gang.pause(own.evict_after, own.reserve_after, stalled=own.stalled)
+            gang.pause_moving(own.move_after)
             if gang.plan:
                 self._gangs.activate(gang)  # Its other members are tried once these are bound.
             workload = structs.replace(
@@ -76,6 +77,7 @@ class Parking:
             hint = None
             if refusal and shortage and own.cause is refusal.cause and not why:
                 hint = self._hints.for_shortage(workload, copy(shortage))
+                hint = self._hints.or_scattered(hint, shortage, refusal.scattered)
             self._queue.park(workload, own, now, hint)
 
     def review(self, gang: Gang) -> None:

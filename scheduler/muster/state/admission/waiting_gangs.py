@@ -162,7 +162,8 @@ class WaitingGangs:
 
     def _behind_others(self, gang: Gang, workload: Workload, keys: Container[GangKey]) -> QueueUnit:
         # A running gang may need its next members in order to end, and so to free any quota.
-        exempt = gang.members.bound or self._admitted_as(gang)
+        moved = self._holds.of(gang.key, HoldKind.MOVE)  # Its quota was never free.
+        exempt = gang.members.bound or moved or self._admitted_as(gang)
         return workload.unit if exempt else self._pipeline.behind_others(workload, keys)
 
     def _admit(self, popped: Popped, group: list[Gang], now: float) -> AdmittedGroup | None:

@@ -38,6 +38,8 @@ def check_members(attempt: Attempt, plan: Plan) -> None:
 
 
 def check_victims(pods: PodCache, plan: Plan) -> None:
+    if not {move.pod.uid for move in plan.moves} <= {victim.uid for victim in plan.victims}:
+        raise ConflictError("it holds a place for the replacement of a pod that stays")
     for victim in plan.victims:
         pod = pods.get(victim.uid)
         if pod is None or not pod.node or not plan.complete:

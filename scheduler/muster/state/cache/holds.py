@@ -4,12 +4,17 @@ from collections.abc import Collection, Mapping, Sequence
 
 from muster.framework import Hold, HoldKind
 from muster.framework.holds import Reservation
-from muster.model.gangs import GangKey
 from muster.model.resources import main_resource
+from muster.model.gangs import Dialect, GangKey
 from muster.state.cache.nodes import NodeCache
 
 # The holds of a gang that has no plan under way.
 WAITING = tuple(kind for kind in HoldKind if kind is not HoldKind.BINDING)
+
+
+def key_of_controller(pod: Pod) -> GangKey:
+    """Who holds the place of a moved pod's replacement, until that has come."""
+    return GangKey(pod.namespace, f"controller/{pod.owner_uid}", Dialect.NONE)
 
 
 class HoldCache:

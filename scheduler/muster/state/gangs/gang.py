@@ -126,6 +126,10 @@ class Gang:
             stalls=wait.stalls + stalled,
         )
 
+    def pause_moving(self, until: float) -> None:
+        if until > self.wait.move_after:
+            self._update_wait(move_after=until)
+
     def waste_eviction(self, now: float) -> None:
         """Others can take freed room before we bind, and to evict again at once might never end."""
         wasted = self.wait.wasted_evictions

@@ -35,6 +35,7 @@ class Wait(Struct, frozen=True):
     wasted_evictions: int = 0
     reserve_after: float = 0.0
     stalls: int = 0
+    move_after: float = 0.0
 
 
 class Phase(Struct, frozen=True, kw_only=True):

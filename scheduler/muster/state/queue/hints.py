@@ -5,12 +5,14 @@ start: the periodic retry counts those, and the property tests fail on any.
 """
 
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import TypeAlias
 
 from muster.framework import Hold, HoldKind, NodeRow
 from muster.model.gangs import GangKey
+from muster.model.profiles import ProfileName
+from muster.model.resources import GPU
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
 from muster.state.queue.displacement import Displacement
@@ -104,6 +106,19 @@ class RoomHints:
             or self._may_evict(first, shortage)
             or (shortage.awaits_reservation and self._may_reserve(first, shortage.crowded_pool))
         )
+
+    def or_scattered(self, hint: Hint, shortage: Shortage, more: tuple[str, int] | None) -> Hint:
+        """Moves can bring together room that comes free in pieces too small for any member."""
+        if more is None:
+            return hint
+        names = (GPU, ProfileName(1).resource_name) if more[0] == GPU else more[:1]
+        pieces = replace(
+            shortage,
+            requests=frozenset(((name, 1),) for name in names),
+            members=more[1],
+            nodes_revision=self._nodes.freed.revision,
+        )
+        return lambda first: hint(first) or self._has_room(first, pieces)
 
     def _has_room(self, workload: Workload, shortage: Shortage) -> bool:
         """Only a node that has had room freed can take more members than it took before."""

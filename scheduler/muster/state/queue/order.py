@@ -26,6 +26,7 @@ Borrowing: TypeAlias = tuple[int, ...]
 class Urgency(IntEnum):
     """The first part of a `Rank`, which comes before any plugin's order."""
 
+    MOVED = -1  # Only holds have this, and so they give way to no gang.
     HALF_BOUND = 0
     REPAIR = 1  # The gang lacks members or room that it had, or has evicted others for its place.
     NORMAL = 2

@@ -9,12 +9,23 @@ from muster.framework import Framework, HoldKind
 from muster.framework.config import Config
 from muster.model.causes import Reason
 from muster.model.errors import InputError
+from muster.state.effects import DeletePod, SuspendJob
 from muster.state.gangs.victims import Occupants
 from tests.support.core import Core
-from tests.support.manifests import gang, node, nodes, owned_by, pod, queue, slice_of, sliced_node
+from tests.support.manifests import (
+    gang,
+    node,
+    nodes,
+    owned_by,
+    pod,
+    queue,
+    queued_job,
+    slice_of,
+    sliced_node,
+)
 from tests.support.replicas import Replacing, consolidating, of_deployment, replica
 from tests.support.storage import HOST, bound_claim
-from tests.support.workloads import disruption_budget
+from tests.support.workloads import disruption_budget, member
 
 GPU = "nvidia.com/gpu"
 
@@ -43,6 +54,9 @@ def test_one_pod_moves_to_a_held_place_and_the_large_one_starts():
     [moved] = core.released
     [there] = destinations(core)
     assert core.bound["big"] != there
+    [deletion] = core.emitted(DeletePod)
+    assert deletion.reason == "Moved"
+    assert deletion.message == "Muster moved it to make room for gang default/big."
     core.add(pod("rival", 4, priority=-1), replica("other-0", 4, priority=-1))
     assert "held for the replacement of a pod that was moved" in core.cause("rival").message
     [new] = core.replace()
@@ -96,6 +110,7 @@ AWAY_FROM_B = {
         [replica("a-0", 4, "n1", affinity=AWAY_FROM_B)],
         [replica("a-0", 4, "n1", volumes=claiming("disk")), *bound_claim("disk", on="n1")],
         [replica("a-0", 4, "n1", **team("gone"))],
+        [replica("a-0", 4, "n1", **team("shrunk")), queue("shrunk", limit=3)],
     ],
     ids=[
         "no owner",
@@ -107,6 +122,7 @@ AWAY_FROM_B = {
         "anti-affinity",
         "local volume",
         "missing queue",
+        "above its limit",
     ],
 )
 def test_some_pods_are_never_moved(a):
@@ -205,17 +221,15 @@ def test_a_gang_moves_whole_and_within_its_topology():
 def test_a_member_above_the_quorum_does_not_move_alone():
     core = Replacing(node("n1", gpus=12), *gang("g", [4, 4], quorum=1, **of_deployment("g")))
     core.add(node("n2", gpus=4), pod("big", 8))
-    assert core.released == []
-    core.add(node("n3", gpus=4))
-    assert sorted(core.released) == ["g-0", "g-1"]
+    assert (sorted(core.released), destinations(core)) == (["g-0", "g-1"], ["n1", "n2"])
 
 
-def test_a_gang_group_moves_whole_or_not_at_all():
+def test_a_gang_group_moves_whole():
     both = {"gang-group": '["default/x", "default/y"]'}
     core = Replacing(node("n1", gpus=4), *service_gang("x", [2], **both))
     core.add(node("n2", gpus=3), *service_gang("y", [3], **both))
     core.add(node("n3", gpus=2), pod("big", 4, nodeSelector={HOST: "n1"}))
-    assert core.released == []
+    assert (sorted(core.released), destinations(core)) == (["x-0", "y-0"], ["n2", "n3"])
 
 
 @pytest.mark.parametrize("members", [1, 2])
@@ -232,6 +246,50 @@ def test_a_queue_at_its_limit_is_moved_and_never_passes_it(members):
         assert core.state.views.accounts.used("q")[GPU] == 4_000_000
         core.delete("Pod", name)
     assert core.bound == {"big": "n1", **dict.fromkeys(new, "n2")}
+
+
+def job_beside_b(*others, pods=2, template=None, **spec):
+    """A Job of 4 GPUs runs on n1, and n2 has room for it."""
+    core = Replacing(node("n1", gpus=8), queue("q", limit=4), *others)
+    core.add(queued_job("j", "q", template or member(4 // pods, "j"), pods, **spec))
+    core.start("j")
+    core.add(node("n2", gpus=4))
+    return core
+
+
+def test_a_job_at_its_limit_is_suspended_and_resumed_into_its_held_room():
+    core = job_beside_b()
+    core.lingers = True
+    core.add(queued_job("next", "q", metadata={"creationTimestamp": "2020-01-01T00:00:00Z"}))
+    core.add(pod("big", 8), pod("rival", 2, priority=-1))
+    assert [(each.job.key, each.moved) for each in core.emitted(SuspendJob)] == [
+        ("default/j", True)
+    ]
+    core.delete("Pod", "j-0", "j-1")
+    assert core.resumed == ["j", "j"]
+    core.start("j", first=2)
+    assert core.bound == {"big": "n1", "j-2": "n2", "j-3": "n2"}
+
+
+IGNORES_EVICTIONS = {
+    "rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]
+}
+
+
+@pytest.mark.parametrize(
+    ("options", "moves"),
+    [
+        ({"metadata": owned_by("JobSet", "s")}, False),
+        ({"metadata": owned_by("JobSet", "s"), "podFailurePolicy": IGNORES_EVICTIONS}, True),
+        ({"template": pod("", 2)}, False),
+        ({"template": pod("", 2), "podFailurePolicy": IGNORES_EVICTIONS}, True),
+    ],
+    ids=["managed", "managed and tolerant", "no gang", "no gang and tolerant"],
+)
+def test_a_move_never_spends_a_jobs_failures(options, moves):
+    core = job_beside_b(**options)
+    core.add(pod("big", 8))
+    assert ("big" in core.bound, len(core.released)) == (moves, 2 * moves)
 
 
 def test_a_replacement_starts_while_the_moved_pod_still_exits():
@@ -369,8 +427,11 @@ def churn(seed):
     queues = queue("q", limit=12), queue("r", guarantee=4, movable=True)
     core = Replacing(*nodes(4, 8), *queues, config={"actions": "allocate, consolidate, reserve"})
     core.lingers, pods = True, core.state.views.pods
-    for at in range(24):
-        name, size = f"w{at}", chance.choice([1, 1, 2, 2, 4, 8])
+    for at in range(8):
+        running = team(chance.choice(["r", "default"]))
+        core.add(replica(f"s{at}-0", chance.choice([1, 1, 2, 4]), f"n{at % 4 + 1}", **running))
+    for at in range(12):
+        name, size = f"w{at}", chance.choice([1, 2, 4, 6, 8])
         owned = of_deployment(name, **team(chance.choice(["q", "r", "default"])))
         if at % 3 == 2:
             ended = chance.choice(sorted(each.deployment for each in pods.values()))

@@ -70,6 +70,7 @@ class Job(Entry, frozen=True):
     evicted: bool = False  # Muster has suspended it, and nobody has resumed it since.
     mark_outdated: bool = False  # Its spec has been edited since that.
     spare_failures: float = 0  # How many of its pods may be deleted before it fails.
+    draining: bool = False  # It has no `completions` and a success, so it starts no more pods.
 
     @property
     def waits(self) -> bool:

@@ -39,6 +39,8 @@ class Placement(msgspec.Struct, frozen=True, omit_defaults=True):
     # taken as a ring. If only a part of the ring is bound, some bound pod names an unbound one,
     # and the record stays small however large the gang is.
     peers: tuple[str, ...] = ()
+    # Set for a surge pod: how many protected pods its Deployment had. See `admission/surges.py`.
+    surge: _Int32 = 0
 
     @classmethod
     def parse(cls, text: str) -> "Placement | None":

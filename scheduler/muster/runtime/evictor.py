@@ -144,7 +144,7 @@ class Evictor:
         pod, message = eviction.effect.pod, eviction.effect.message
         preempted = eviction.effect.preempted
         log.warning("evicted" if preempted else "released", pod=str(pod), message=message)
-        kind, reason = ("Normal", "Preempted") if preempted else ("Warning", "GangReleased")
+        kind, reason = "Normal" if preempted else "Warning", eviction.effect.reason
         self._post_event(KubeEvent.on_pod(pod, kind, reason, message, clock.now()))
 
     async def _clean_up(self, eviction: _Eviction, error: Exception | None) -> bool:

@@ -105,6 +105,9 @@ class Recorder:
                 any(each.steps or each.extensions for each in outcome.placements)
                 or attempt.locks_pod_group
             )
+            if count := len(outcome.moves):
+                pods = "1 pod" if count == 1 else f"{count} pods"
+                record = structs.replace(record, message=f"Muster moved {pods} to make room.")
             self._unfinished[plan_id] = _Unfinished(
                 record, attempt.gang.namespace, len(outcome.placements), prepares
             )
@@ -144,7 +147,7 @@ class Recorder:
     def _finish(self, record: CycleRecord, outcome: str, cause: Cause | None) -> None:
         if cause and cause.reason is Reason.ERROR and cause.topic != "conflict":
             outcome = "error"
-        reason, message = (cause.reason.value, cause.message) if cause else ("", "")
+        reason, message = (cause.reason.value, cause.message) if cause else ("", record.message)
         self._tracer.record(
             structs.replace(record, outcome=outcome, reason=reason, message=message)
         )

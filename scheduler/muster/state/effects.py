@@ -43,6 +43,12 @@ class DeletePod(Struct, frozen=True):
     message: str
     preempted: bool = False
     grace_seconds: int | None = None  # In place of its own, longer grace period.
+    moved: bool = False  # A place is held for its replacement.
+
+    @property
+    def reason(self) -> str:
+        """That of its Event."""
+        return "Moved" if self.moved else "Preempted" if self.preempted else "GangReleased"
 
     @property
     def evicted_gang(self) -> GangKey | None:
@@ -67,6 +73,7 @@ class SuspendJob(Struct, frozen=True):
     job: Job
     pods: tuple[Pod, ...] = ()
     message: str = ""
+    moved: bool = False  # Places are held for its next pods.
 
 
 class ReportPod(Struct, frozen=True):

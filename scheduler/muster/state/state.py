@@ -24,6 +24,7 @@ from muster.state.admission.assumed import AccountsWithAssumed, AssumedUsages, k
 from muster.state.admission.attempts import Attempt, Attempts
 from muster.state.admission.parking import Parking
 from muster.state.admission.pipeline import Pipeline
+from muster.state.admission.surges import Surges
 from muster.state.admission.suspended import SuspendedWorkloads
 from muster.state.admission.waiting_gangs import WaitingGangs
 from muster.state.binding.commit import Committer
@@ -86,6 +87,7 @@ class State:
         self._gangs = GangCache(self._catalog, frozenset(scheduler_names))
         checks = "quota" in config.pre_filter_plugins
         self._records = RecordReader(self._catalog, self._quota, self._gangs, checks=checks)
+        self._surges = Surges(self._pods, self._holds, self._quota)
         self._begin_term()
 
     def _begin_term(self) -> None:
@@ -120,7 +122,17 @@ class State:
             evicts=evicts,
         )
         self._waiting = WaitingGangs(
-            pods, holds, quota, gangs, groups, queue, displacement, pipeline, assumed, emit
+            pods,
+            holds,
+            quota,
+            gangs,
+            groups,
+            queue,
+            displacement,
+            pipeline,
+            assumed,
+            self._surges,
+            emit,
         )
         self._attempts = Attempts(holds, quota, gangs, displacement, framework.max_hold_seconds)
         hints = RoomHints(nodes, holds, quota, displacement)
@@ -132,7 +144,7 @@ class State:
             framework, catalog, pods, nodes, holds, gangs, queue, self._evictions, emit
         )
         self._probes = Probes(nodes, holds, quota, displacement, plans)
-        self._moves = Moves(pods, holds, quota, gangs)
+        self._moves = Moves(catalog, pods, holds, quota, gangs)
         self._repairs = Repairs(
             pods, nodes, holds, gangs, groups, self._health, framework.max_hold_seconds
         )
@@ -229,6 +241,8 @@ class State:
             self._read_again(self._gangs.take_superseded(), now)
             self._plans.advance(now)
             self._moves.advance(now)
+            if self.leading:  # A standby may not have seen all the protected pods yet.
+                self._read_again(self._surges.take_promoted(), now)
             if dirty := self._gangs.take_dirty():
                 self._review(dirty, now)
                 continue
@@ -317,6 +331,7 @@ class State:
         else:
             pod = None
             self._records.forget(uid)
+        pod = self._surges.put(old, pod)
         self._pods.put(uid, pod, now)
         if pod and not old and not pod.node:
             self._moves.note_new_pod(pod)
@@ -449,6 +464,7 @@ class State:
         self._pods.forget_decisions()
         self._effects.clear()
         self._begin_term()
+        self._read_again(self._surges.forget_decisions(), now)
         for gang in self._gangs:
             gang.forget_decisions()
             self._gangs.activate(gang)

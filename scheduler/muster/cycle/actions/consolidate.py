@@ -6,7 +6,7 @@ One that has none is left out, and the search runs again.
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 import numpy as np
@@ -33,13 +33,14 @@ from muster.framework import (
     Snapshot,
     parse_arguments,
 )
-from muster.framework.accounts import Credit
+from muster.framework.accounts import Charge, Credit
 from muster.framework.holds import Placeholder
 from muster.framework.moves import Move, Owners
 from muster.framework.victims import Price, Victim
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError
 from muster.model.gpus import takes_cards
+from muster.model.guarantees import is_within
 from muster.model.pods import Pod
 from muster.model.queues import GPU_PARTS
 from muster.model.resources import GPU, total
@@ -177,9 +178,9 @@ class _MoveSearch:
         """Whether a victim could be moved if it were the only one, judged by resources alone."""
         return (
             not victim.spot
-            and all(self._has_room_elsewhere(charge.pod) for charge in victim.charges)
+            and any(self._has_room_elsewhere(charge.pod) for charge in victim.charges)
             and self._owners.will_replace(victim)
-            and not self._is_guaranteed(victim, _credits([victim]))
+            and not self._is_guaranteed(victim, _credits(victim.charges))
         )
 
     def cheapest(self, victims: list[Victim]) -> Resumable[_Solution | None]:
@@ -239,7 +240,7 @@ class _MoveSearch:
         for each in placeholders:
             draft = draft.with_pod(each.stand_in(leads[each.gang]), draft.table.index[each.node])
         moving = [each for each in eviction.victims if not each.leaving]
-        gone = _credits(moving)
+        gone = _credits(charge for each in moving for charge in each.charges)
         if guaranteed := [each for each in moving if self._is_guaranteed(each, gone)]:
             return list({each.queue: each for each in guaranteed}.values())
         # Quota as it will stand: with the victims gone, and the waiting gangs started.
@@ -262,30 +263,32 @@ class _MoveSearch:
 
     def _debits(self, draft: Snapshot) -> list[Credit]:
         cost = self._owners.cost
-        return [(pod.queue, cost(pod, draft.row(at).node), -1) for pod, at in draft.placed]
+        return [Credit(pod.queue, cost(pod, draft.row(at).node), -1) for pod, at in draft.placed]
 
     def _within_limits(self, draft: Snapshot, credits: list[Credit]) -> list[Credit] | None:
         """The credits with the draft's pods counted, unless those pass a limit on their nodes."""
         accounts, debits = self._context.accounts, self._debits(draft)
-        for queue in dict.fromkeys(name for name, _, _ in debits):
-            cost = total(each for name, each, _ in debits if name == queue)
+        for queue in dict.fromkeys(each.queue for each in debits):
+            cost = total(each.cost for each in debits if each.queue == queue)
             if accounts.exceeded(queue, cost, credits=credits):
                 return None
-            credits = [*credits, (queue, cost, -1)]
+            credits = [*credits, Credit(queue, cost, -1)]
         return credits
 
     def _is_guaranteed(self, victim: Victim, gone: list[Credit]) -> bool:
         """Whether a guarantee covers another queue's victim, and that queue has not opted in."""
         accounts = self._context.accounts
-        for queue, cost, _ in _credits([victim]):
-            path = accounts.tree.path(queue)
-            for waiting in {demand.queue for demand in self._context.demands} - {queue}:
-                shared = {each.key for each in accounts.tree.path(waiting)} - {queue}
-                names = [each.key for each in path if each.key not in shared]
-                covered = any(accounts.entitled(name, cost, gone) for name in names)
-                if covered and not any(each.movable for each in path):
-                    return True
-        return False
+        if not accounts.tree.guaranteed:
+            return False
+        # As for an eviction, a gang is judged by its quorum.
+        needed = [each for each in victim.charges if each.pod.uid not in victim.spare]
+        return any(
+            is_within(accounts.beyond(level, cost, gone))
+            for queue, cost, *_ in _credits(needed)
+            if not any(each.movable for each in accounts.tree.path(queue))
+            for waiting in {demand.queue for demand in self._context.demands} - {queue}
+            for level in accounts.levels.parting(waiting, queue).givers
+        )
 
     def _has_room_elsewhere(self, pod: Pod) -> bool:
         if (roomy := self._roomy.get(pod.shape.requests)) is None:
@@ -323,11 +326,13 @@ def _main_resource(context: SchedulingContext) -> str:
     return GPU if GPU in asked else min(asked)
 
 
-def _credits(victims: list[Victim]) -> list[Credit]:
-    """For each queue, what it would use less without these victims."""
-    charges = {each.pod.uid: each for victim in victims for each in victim.charges}.values()
+def _credits(leaving: Iterable[Charge]) -> list[Credit]:
+    """For each queue, what it would use less without these pods."""
+    charges = {each.pod.uid: each for each in leaving}.values()
     queues = dict.fromkeys(each.pod.queue for each in charges)
-    return [(q, total(each.cost for each in charges if each.pod.queue == q), 1) for q in queues]
+    return [
+        Credit(q, total(each.cost for each in charges if each.pod.queue == q), 1) for q in queues
+    ]
 
 
 def _price(solution: _Solution, prices: dict[Victim, Price]) -> Price:

@@ -9,7 +9,7 @@ from muster.cycle.placement.problem import Layout, PlacementProblem
 from muster.cycle.placement.search import Failure, search
 from muster.cycle.placement.subsets import choices
 from muster.cycle.work import Resumable
-from muster.framework import Demand, Framework, Scope, Snapshot
+from muster.framework import Demand, Framework, Snapshot
 
 _SEARCH_BUDGET = 1_000
 
@@ -45,7 +45,7 @@ def _place(problem: PlacementProblem, start: Layout) -> Resumable[Layout | None]
     layout = yield from fill(problem, start, problem.sizes)
     if layout.counts == problem.sizes:
         return layout
-    if len(problem.pod_sets) == 1 and problem.scope <= Scope.ROW:
+    if problem.greedy_is_optimal:
         return None
     found = yield from search(problem, start, _SEARCH_BUDGET)
     return None if isinstance(found, Failure) else found

@@ -134,6 +134,7 @@ def read_job(raw: Raw) -> Job:
         evicted=evicted,
         mark_outdated=edits == 1,
         spare_failures=_spare_failures(spec, status),
+        draining=spec.completions is None and status.succeeded > 0,
     )
 
 

@@ -20,7 +20,7 @@ from muster.model.pods import Pod
 from muster.model.quotas import Footprint, Scopes, resource_of
 from muster.model.resources import LARGEST_AMOUNT, PODS, Resources, add_to, excess, times, total
 from muster.state.admission.stalled import patience_seconds
-from muster.state.cache.holds import HoldCache
+from muster.state.cache.holds import HoldCache, key_of_controller
 from muster.state.cache.pods import PodCache
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
@@ -169,6 +169,13 @@ class AssumedUsages:
             over = self._quota.now >= usage.until and not usage.uncharged
             if over and isinstance(usage.source, PodGroup):
                 self.remove(usage.workload.key)
+
+    def held_for(self, source: Job | PodGroup) -> tuple[Credit, ...]:
+        """The quota that a moved Job has kept, in the places that are held for its next pods."""
+        if not isinstance(source, Job):
+            return ()
+        key = key_of_controller(source.key.partition("/")[0], source.uid)
+        return self._quota.credits_for(self._holds.of(key, HoldKind.MOVE))
 
     def against_job(self, workload: Workload) -> Iterator[Credit]:
         """Admitting a Job cannot be taken back, so all that is assumed counts against it."""

@@ -28,6 +28,7 @@ class Admitted(Struct, frozen=True):
     demand: Demand
     left_out: list[Pod]  # Members above the quorum for which the queue has no room.
     left_out_cause: Cause | None
+    surge: int = 0  # As in `Placement`.
 
 
 def admit(

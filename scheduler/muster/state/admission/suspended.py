@@ -207,6 +207,8 @@ class SuspendedWorkloads:
             # A Job whose pods will join an admitted PodGroup asks for the same quota, not for more.
             self._assumed.expect_until(joined, self._quota.now)
         unit, spot = self._pipeline.behind_others(workload), Status()
+        if held := self._assumed.held_for(source):
+            unit = structs.replace(unit, credits=held)
         try:
             status = self._pipeline.admit(unit)
             if status.is_success and unit.spot_resources:

@@ -14,6 +14,7 @@ from muster.state.admission import demands, units
 from muster.state.admission.assumed import AssumedUsages
 from muster.state.admission.demands import Admitted
 from muster.state.admission.pipeline import Pipeline
+from muster.state.admission.surges import Surges
 from muster.state.cache.holds import WAITING, HoldCache
 from muster.state.cache.pods import PodCache
 from muster.state.effects import Emit, RecordFailure, RecordRetry, RecordWait
@@ -49,6 +50,7 @@ class WaitingGangs:
         displacement: Displacement,
         pipeline: Pipeline,
         assumed: AssumedUsages,
+        surges: Surges,
         emit: Emit,
     ) -> None:
         self._pods = pods
@@ -60,6 +62,7 @@ class WaitingGangs:
         self._displacement = displacement
         self._pipeline = pipeline
         self._assumed = assumed
+        self._surges = surges
         self._emit = emit
 
     def review(self, gang: Gang, now: float) -> None:
@@ -128,7 +131,7 @@ class WaitingGangs:
         workload = Workload(gang.key, unit, unranked, Tenant(unit.queue or "", unit.namespace))
         self._pipeline.withdraw("Gang", gang.key)
         try:
-            workload = self._rank(gang, status, self._pipeline.assign(unit))
+            workload = self._rank(gang, status, self._assign(gang, unit)[0])
             self._queue.add(workload, now)
             # Jobs are admitted without a cycle, so must know at once what this gang keeps.
             if self._pipeline.is_bounded(workload.unit):
@@ -139,6 +142,12 @@ class WaitingGangs:
                     self._turn_away(gang, workload, unit, verdict, now)
         except PluginError as error:
             self._fail(gang, workload, error, now)
+
+    def _assign(self, gang: Gang, unit: QueueUnit) -> tuple[QueueUnit, int]:
+        """The unit in its queue, where a surge pod may borrow, and its `Placement.surge`."""
+        unit = self._pipeline.assign(unit)
+        surge = self._surges.surge(gang.members.lead, unit)
+        return structs.replace(unit, preemptible=True) if surge else unit, surge
 
     def _rank(self, gang: Gang, status: GangStatus, unit: QueueUnit) -> Workload:
         lead, group = gang.members.lead, status.pod_group
@@ -176,7 +185,7 @@ class WaitingGangs:
             if not group[0].members.pending:  # It only wants its placeholders back.
                 status = status.with_nothing_to_place()
             request = units.of_gang(gang, status, self._quota.costs, now)
-            unit = self._pipeline.assign(request.unit)
+            unit, surge = self._assign(gang, request.unit)
             if gang is not group[0]:
                 workload = self._rank(gang, status, unit)
             elif unit.tenant == first.tenant.queue:
@@ -192,6 +201,8 @@ class WaitingGangs:
             admitted[gang] = demands.admit(
                 gang, status, request, credited, asked, self._quota, self._pipeline.filter
             )
+            if surge:
+                admitted[gang] = structs.replace(admitted[gang], surge=surge)
             credits += (unit.as_used(),)
         for key in keys:
             self._pipeline.withdraw("Gang", key)
@@ -211,7 +222,7 @@ class WaitingGangs:
         keeps = alone and self._gangs.status(gang).needed > 0 and not gang.wait.refused
         refusal, hint = self._pipeline.refuse(workload, unit, verdict, keeps=keeps)
         self._hold_back(gang, refusal.cause)
-        if not alone:
+        if not alone or self._surges.is_rolling(gang.members.lead):  # No other can try for it.
             refusal, hint = structs.replace(refusal, signature=None), None
         self._queue.park(workload, refusal, now, hint)
 

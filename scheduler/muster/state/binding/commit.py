@@ -9,8 +9,8 @@ from muster.model.causes import Cause, Reason
 from muster.state.admission.attempts import Attempt
 from muster.state.admission.pipeline import ROOM_IN_QUEUE
 from muster.state.binding import checks
-from muster.state.binding.moves import hold_for
-from muster.state.binding.plans import expiry_of, expiry_of_moves
+from muster.state.binding.moves import holds_for
+from muster.state.binding.plans import expiry_of
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
 from muster.state.cache.pods import PodCache
@@ -78,8 +78,7 @@ class Committer:
         holds = [Hold(c.pod.gang_key, kind, c.pod, c.node, expires, rank) for c in plan.placements]
         if plan.complete and plan.placeholders:
             holds += self._placeholders(attempt, plan, now)
-        moves_expire = expiry_of_moves(plan, longest, now)
-        holds += [hold_for(move, moves_expire) for move in plan.moves]
+        holds += holds_for(plan, longest, now)
 
         checks.check_victims(self._pods, plan)
         displaced = checks.check_room(self._nodes, attempt, plan, holds, old)

@@ -58,7 +58,9 @@ class Evictions:
     def is_suspending(self, job_uid: str) -> bool:
         return job_uid in self._awaited
 
-    def evict(self, victims: list[Pod], caps: Mapping[str, int], message: str, now: float) -> None:
+    def evict(
+        self, victims: list[Pod], caps: Mapping[str, int], message: str, now: float, *, moved: bool
+    ) -> None:
         """Call this until the victims have gone."""
         self._unsuspendable.take_due(now)
         by_owner: dict[str, list[Pod]] = defaultdict(list)
@@ -69,10 +71,10 @@ class Evictions:
                 self._caps[pod.uid] = caps[pod.uid]
                 self._shorten(pod, now)
         for pods in by_owner.values():
-            for pod in () if self._leave_to_controller(pods, message, now) else pods:
+            for pod in () if self._leave_to_controller(pods, message, now, moved=moved) else pods:
                 cap = caps.get(pod.uid)
                 shorter = cap if cap and cap < pod.grace_seconds else None
-                self._pods.delete(pod, message, preempted=True, grace_seconds=shorter)
+                self._pods.delete(pod, message, preempted=True, grace_seconds=shorter, moved=moved)
 
     def note_pod(self, old: Pod, now: float) -> None:
         """A pod is terminating, has ended, or has gone."""
@@ -111,7 +113,9 @@ class Evictions:
             self.give_up(uid, now)
         return bool(overdue)
 
-    def _leave_to_controller(self, victims: list[Pod], message: str, now: float) -> bool:
+    def _leave_to_controller(
+        self, victims: list[Pod], message: str, now: float, *, moved: bool
+    ) -> bool:
         job = self._job_of(victims[0])
         if job is None or job.finished or job.uid in self._unsuspendable:
             return False
@@ -123,7 +127,7 @@ class Evictions:
         if not job.suspended:
             if not (job.suspendable and self._loses_all(job, running)):
                 return False
-            self._emit(SuspendJob(job, tuple(running), message))
+            self._emit(SuspendJob(job, tuple(running), message, moved))
         self._await(job, running, now)
         return True
 

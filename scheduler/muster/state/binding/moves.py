@@ -12,15 +12,17 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
-from muster.framework import Demand, Hold, HoldKind, SchedulingContext, Victim
+from muster.framework import Catalog, Demand, Hold, HoldKind, Plan, SchedulingContext, Victim
 from muster.framework.holds import Rank
 from muster.framework.moves import Move
+from muster.model.catalog import Job
 from muster.model.gangs import GangKey, GangSpec
 from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.quorum import Group, Quorum
 from muster.model.resources import Resources, excess, total
 from muster.state.admission.demands import narrowed
+from muster.state.binding.evictions import victims_due
 from muster.state.cache.holds import HoldCache, key_of_controller
 from muster.state.cache.pods import PodCache
 from muster.state.gangs.cache import GangCache
@@ -30,10 +32,19 @@ from muster.state.quota.ledger import QuotaLedger
 _REPLACING_KINDS = ("ReplicaSet", "ReplicationController", "StatefulSet")
 
 
-def hold_for(move: Move, expires: float) -> Hold:
-    stand_in = structs.replace(move.pod, uid=_held_as(move.pod), queue="")
-    rank = Rank(Urgency.MOVED, (), 0)
-    return Hold(key_of_controller(move.pod), HoldKind.MOVE, stand_in, move.node, expires, rank)
+def holds_for(plan: Plan, max_hold_seconds: float, now: float) -> list[Hold]:
+    due = victims_due(plan, now) if plan.moves else now
+    return [
+        Hold(
+            key_of_controller(move.pod.namespace, move.pod.owner_uid),
+            HoldKind.MOVE,
+            structs.replace(move.pod, uid=_held_as(move.pod), queue=""),
+            move.node,
+            min(due + move.hold_seconds, now + max_hold_seconds),
+            Rank(Urgency.MOVED, (), 0),
+        )
+        for move in plan.moves
+    ]
 
 
 @dataclass(eq=False, slots=True)
@@ -46,9 +57,15 @@ class Moves:
     """This is also the framework's `Owners`."""
 
     def __init__(
-        self, pods: PodCache, holds: HoldCache, quota: QuotaLedger, gangs: GangCache
+        self,
+        catalog: Catalog,
+        pods: PodCache,
+        holds: HoldCache,
+        quota: QuotaLedger,
+        gangs: GangCache,
     ) -> None:
         self.next_deadline = math.inf
+        self._catalog = catalog
         self._pods = pods
         self._holds = holds
         self._quota = quota
@@ -57,11 +74,14 @@ class Moves:
         self._moves: dict[Hashable, list[float]] = {}  # By `_workload`.
 
     def will_replace(self, victim: Victim) -> bool:
+        controllers = {charge.pod.owner_uid: charge.pod for charge in victim.charges}
+        if not all(self._is_replaced(pod, victim) for pod in controllers.values()):
+            return False
         gangs = _by_gang(victim)
         names = set(map(str, gangs))
         for pods in gangs.values():
             spec = self._spec_of(pods[0])
-            if not (all(map(self._is_replaced, pods)) and self._keeps_its_terms(pods[0], spec)):
+            if not self._keeps_its_terms(pods[0], spec):
                 return False
             if pods[0].membership and not (
                 self._is_whole(pods, spec) and names.issuperset(spec.gang_group or ())
@@ -156,7 +176,8 @@ class Moves:
             return False
         exits = pod.gang_key in exiting
         # A gang gets its places together, since its plan ends all the holds that it has.
-        owner = new.gang_key if new and not (exits and pod.membership) else key_of_controller(pod)
+        controller = key_of_controller(pod.namespace, pod.owner_uid)
+        owner = new.gang_key if new and not (exits and pod.membership) else controller
         queue = "" if pod.uid in self._quota.charges(pod.queue) else pod.queue
         expires = old.expires if exits else min(old.expires, now + move.hold_seconds)
         if (owner, queue, expires) != (old.owner, old.pod.queue, old.expires):
@@ -188,7 +209,7 @@ class Moves:
     def _keeps_its_terms(self, pod: Pod, spec: GangSpec) -> bool:
         """A bound pod keeps the queue that it was placed in, but a new one is judged afresh."""
         tree = self._quota.tree
-        queue = tree.queue_for(spec.queue, pod.namespace)
+        queue = tree.queue_for(spec.queue or self._gangs.jobs.queue_of(pod), pod.namespace)
         usable = not spec.problem and not tree.problem(queue, pod.namespace)
         return usable and queue == pod.queue and spec.preemptible is not False
 
@@ -199,9 +220,17 @@ class Moves:
         everyone = len(members) == len(gang.members.bound) and not gang.members.pending
         return everyone and not unmet and self._gangs.status(gang).quorate
 
-    def _is_replaced(self, pod: Pod) -> bool:
+    def _is_replaced(self, pod: Pod, victim: Victim) -> bool:
+        """Other kinds of owner may fail for good, and a move must not spend a Job's failures."""
         owner = pod.owners[0] if pod.owners else None
-        return owner is not None and owner.controller and owner.kind in _REPLACING_KINDS
+        if owner is None or not owner.controller or owner.kind != "Job":
+            return owner is not None and owner.controller and owner.kind in _REPLACING_KINDS
+        job = self._catalog.of(Job).get(pod.job_key)
+        if job is None or job.uid != owner.uid or not job.active or job.draining:
+            return False
+        moved = sum(charge.pod.owner_uid == job.uid for charge in victim.charges)
+        whole = job.suspendable and moved == len(self._pods.of_job(job.uid))
+        return whole or job.spare_failures == math.inf
 
 
 def _held_as(pod: Pod) -> str:

@@ -24,7 +24,7 @@ class BindingPlan:
     victims_due: float
     evicts: bool  # Its room has not been found free yet.
     grace_caps: dict[str, int]  # By UID, for the victims whose exit is capped.
-    moved: frozenset[str] = frozenset()  # The victims whose replacements have a place held.
+    moves: bool  # The replacements of the pods that it evicts have places held.
     waiting: Cause | None = None
     waiting_since: float = 0.0
     asked_at: float = 0.0  # When the pre-bind functions were last asked.

@@ -116,6 +116,7 @@ class BindingPlans:
             victims_due(proposed, now),
             evicts=bool(proposed.victims),
             grace_caps=grace_caps(proposed),
+            moves=bool(proposed.moves),
         )
         self.preparing[plan] = None
         self._pods.add_victims(plan.victims)
@@ -290,6 +291,7 @@ class BindingPlans:
         if not remaining:
             return None
         first = next(iter(plan.unbound.values())).pod
+        verb = "moved" if plan.moves else "evicted"
         if not plan.steps_left:
             key = plan.gangs[0].key
             # A gang's name is shown only within its own namespace.
@@ -298,10 +300,10 @@ class BindingPlans:
                 (False, f"a gang of the queue {first.queue}"),
             ):
                 victims = [pod for pod in remaining if (pod.namespace == key.namespace) is same]
-                message = f"Muster evicted it to make room for {whom}."
-                self._evictions.evict(victims, plan.grace_caps, message, now)
+                message = f"Muster {verb} it to make room for {whom}."
+                self._evictions.evict(victims, plan.grace_caps, message, now, moved=plan.moves)
         count = len(remaining)
-        exits = "1 evicted pod exits" if count == 1 else f"{count} evicted pods exit"
+        exits = f"1 {verb} pod exits" if count == 1 else f"{count} {verb} pods exit"
         return Cause(Reason.WAITING_FOR_VICTIMS, f"Its room is held while {exits}.", "victims")
 
     def _room_is_free(self, plan: BindingPlan, node: str | None = None) -> bool:

@@ -62,7 +62,8 @@ def write(attempt: Attempt, plan: Plan, plan_id: str, epoch: int) -> dict[str, P
                 priority=None
                 if pod.priority == gang.members.all[pod.uid].priority
                 else pod.priority,
-                preemptible=status.preemptible,
+                preemptible=admitted.demand.preemptible,
+                surge=admitted.surge,
                 backfill=plan.backfills,
                 peers=tuple(prints[after : after + min(len(ring), _PEERS)]),
             )

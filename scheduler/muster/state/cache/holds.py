@@ -12,9 +12,9 @@ from muster.state.cache.nodes import NodeCache
 WAITING = tuple(kind for kind in HoldKind if kind is not HoldKind.BINDING)
 
 
-def key_of_controller(pod: Pod) -> GangKey:
+def key_of_controller(namespace: str, uid: str) -> GangKey:
     """Who holds the place of a moved pod's replacement, until that has come."""
-    return GangKey(pod.namespace, f"controller/{pod.owner_uid}", Dialect.NONE)
+    return GangKey(namespace, f"controller/{uid}", Dialect.NONE)
 
 
 class HoldCache:

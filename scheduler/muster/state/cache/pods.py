@@ -82,11 +82,17 @@ class PodCache:
                 timers.set(uid)
 
     def delete(
-        self, pod: Pod, message: str, *, preempted: bool = False, grace_seconds: int | None = None
+        self,
+        pod: Pod,
+        message: str,
+        *,
+        preempted: bool = False,
+        grace_seconds: int | None = None,
+        moved: bool = False,
     ) -> bool:
         """Returns whether a delete was sent: none is under way, and none was lately refused."""
         if sent := pod.uid not in self.deleting and self.can_delete(pod.uid):
-            self.deleting[pod.uid] = DeletePod(pod, message, preempted, grace_seconds)
+            self.deleting[pod.uid] = DeletePod(pod, message, preempted, grace_seconds, moved)
             self._emit(self.deleting[pod.uid])
         return sent
 

@@ -80,7 +80,7 @@ class QuotaLedger(Accounts):
 
     def credits_for(self, holds: Iterable[Hold]) -> tuple[Credit, ...]:
         """What would come off their queues' usage if these holds ended."""
-        charges = (self._charges[hold.pod.queue][hold.pod.uid] for hold in holds)
+        charges = (self._charges[hold.pod.queue][hold.pod.uid] for hold in holds if hold.pod.queue)
         return tuple(Credit(pod.queue, cost, 1, held=True) for pod, _, cost in charges)
 
     def history(self) -> dict[Tenant, Mapping[str, float]]:

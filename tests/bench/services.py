@@ -28,11 +28,11 @@ from tests.bench.week import CARDS, HOUR, WEEK, workload
 from tests.support import manifests
 from tests.support.replicas import CONSOLIDATING, replica
 
-NODES, TEAMS, DECLARED = 100, 4, 0.7
+NODES, TEAMS, DECLARED = 40, 4, 0.7
 GANG_LOAD, SERVICE_LOAD = 0.75, 0.15
 GRACE_SECONDS, WARM_UP_SECONDS = 30, 300
 MOST_OF_THE_IDLE_TIME = 0.5
-ROW = "{:>4} {:<12} {:>10} {:>10} {:>17} {:>6} {:>9} {:>9}"
+ROW = "{:>4} {:<12} {:>10} {:>10} {:>17} {:>10} {:>6} {:>9} {:>9}"
 
 _START = 1_800_000_000
 
@@ -40,7 +40,8 @@ _START = 1_800_000_000
 class Result(NamedTuple):
     allocation: float  # In percent.
     mean_wait: float  # In hours, up to the end of the week.
-    idle: float  # This and the last two are in GPU-hours.
+    idle: float  # This, and all below but the moves, is in GPU-hours.
+    scattered: float
     moves: int
     downtime: float
     restarted: float  # How long the moved pods had run.
@@ -78,7 +79,9 @@ class Cluster:
         while self._now < end:
             due = self._agenda[0][0] if self._agenda else math.inf
             then, self._now = self._now, min(due, state.next_deadline or math.inf, end)
-            totals["idle"] += self._idle_in_reservations() * (self._now - then)
+            idle, scattered = self._idle_in_reservations()
+            totals["idle"] += idle * (self._now - then)
+            totals["scattered"] += scattered * (self._now - then)
             totals["used"] += totals["running"] * (self._now - then)
             while self._agenda and self._agenda[0][0] <= self._now:
                 _, _, action, arguments = heapq.heappop(self._agenda)
@@ -89,18 +92,24 @@ class Cluster:
             100 * totals["used"] / (NODES * CARDS * WEEK),
             fmean(waits) / HOUR,
             totals["idle"] / HOUR,
+            totals["scattered"] / HOUR,
             totals["moves"],
             totals["downtime"] / HOUR,
             totals["restarted"] / HOUR,
         )
 
     def _idle_in_reservations(self):
-        idle = 0
-        for row in (row for row in self._state.views.rows if row.holds):
-            holds = (each for each in row.holds.values() if each.kind is HoldKind.RESERVATION)
-            reserved = sum(each.pod.requests[GPU] for each in holds)
-            idle += max(min(reserved, row.free(GPU) + reserved), 0)
-        return idle
+        """All of it, and the part whose gang would fit if all free GPUs came together."""
+        idle, wanted, free = Counter(), Counter(), 0
+        for row in self._state.views.rows:
+            holds = [each for each in row.holds.values() if each.kind is HoldKind.RESERVATION]
+            left = max(row.free(GPU) + sum(each.pod.requests[GPU] for each in holds), 0)
+            for each in holds:
+                wanted[each.owner] += each.pod.requests[GPU]
+                idle[each.owner] += (taken := min(left, each.pod.requests[GPU]))
+                left -= taken
+            free += left
+        return idle.total(), sum(idle[gang] for gang in idle if idle[gang] + free >= wanted[gang])
 
     def _submit(self, job):
         self._jobs[job.name] = job
@@ -179,7 +188,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     seeds = parser.parse_known_args()[0].seeds  # The other options of bench-queues are not ours.
     print(f"A week on {NODES} nodes, with gangs and services of one GPU. Losses are in GPU-hours.")
-    titles = "allocated", "mean wait", "idle in reserves", "moves", "downtime", "had run"
+    titles = "allocated", "mean wait", "idle, reserved", "scattered", "moves", "downtime", "had run"
     print(ROW.format("seed", "policy", *titles))
     configs = {"default": {}, "consolidate": {"actions": CONSOLIDATING}}
     with ProcessPoolExecutor() as pool:

@@ -248,7 +248,19 @@ def test_a_queue_at_its_limit_is_moved_and_never_passes_it(members):
     assert core.bound == {"big": "n1", **dict.fromkeys(new, "n2")}
 
 
-def job_beside_b(*others, pods=2, template=None, **spec):
+def test_a_queue_at_its_limit_of_a_model_moves_only_to_nodes_that_it_can_afford():
+    def machine(name, gpus, model):
+        return node(name, gpus=gpus, labels={"nvidia.com/gpu.product": model})
+
+    limits = queue("q", limit={f"{GPU}@H100": 4, f"{GPU}@A100": 0})
+    core = Replacing(limits, machine("n1", 8, "H100"), replica("a-0", 4, **team("q")))
+    core.add(machine("n2", 4, "A100"), pod("big", 8))
+    assert core.released == []
+    core.add(machine("n3", 5, "H100"))
+    assert core.bound[core.replace()[0]] == "n3"
+
+
+def running_job(*others, pods=2, template=None, **spec):
     """A Job of 4 GPUs runs on n1, and n2 has room for it."""
     core = Replacing(node("n1", gpus=8), queue("q", limit=4), *others)
     core.add(queued_job("j", "q", template or member(4 // pods, "j"), pods, **spec))
@@ -258,7 +270,7 @@ def job_beside_b(*others, pods=2, template=None, **spec):
 
 
 def test_a_job_at_its_limit_is_suspended_and_resumed_into_its_held_room():
-    core = job_beside_b()
+    core = running_job()
     core.lingers = True
     core.add(queued_job("next", "q", metadata={"creationTimestamp": "2020-01-01T00:00:00Z"}))
     core.add(pod("big", 8), pod("rival", 2, priority=-1))
@@ -287,7 +299,7 @@ IGNORES_EVICTIONS = {
     ids=["managed", "managed and tolerant", "no gang", "no gang and tolerant"],
 )
 def test_a_move_never_spends_a_jobs_failures(options, moves):
-    core = job_beside_b(**options)
+    core = running_job(**options)
     core.add(pod("big", 8))
     assert ("big" in core.bound, len(core.released)) == (moves, 2 * moves)
 

@@ -81,9 +81,8 @@ class Suspender:
         log.warning("suspended", job=job.key, message=message)
         note = f"{message} It is suspended, and goes back into its queue."
         self._post_event(KubeEvent.on_job(job, "Normal", "JobEvicted", note, now))
-        reason = "Moved" if effect.moved else "Preempted"
         for pod in effect.pods:
-            self._post_event(KubeEvent.on_pod(pod, "Normal", reason, message, now))
+            self._post_event(KubeEvent.on_pod(pod, "Normal", effect.reason, message, now))
 
     def _refused(self, effect: SuspendJob, error: Exception) -> None:
         message = f"Muster cannot suspend this Job, and deletes the evicted pods instead: {error}"

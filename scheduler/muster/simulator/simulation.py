@@ -225,13 +225,13 @@ class Simulation:
                     controller.resume(self._now)
                     self._schedule(self._now, ("Job", job.key))
             case effects.SuspendJob(job, pods, message) if pods:
-                if (controller := self._controllers.job(job.key)) and controller.suspend(message):
+                why = f"{effect.reason}: {message}"
+                if (controller := self._controllers.job(job.key)) and controller.suspend(why):
                     self._schedule(self._now, ("Job", job.key))
                 else:
                     self.state.apply(events.SuspensionRefused(job.uid), self._now)
-            case effects.DeletePod(pod, message, preempted, grace_seconds):
-                reason = "Preempted" if preempted else "GangReleased"
-                self._delete(pod, f"{reason}: {message}", grace_seconds)
+            case effects.DeletePod(pod, message, grace_seconds=grace_seconds):
+                self._delete(pod, f"{effect.reason}: {message}", grace_seconds)
             case effects.ShortenGracePeriod(pod, seconds) if pod.uid in self._terminating:
                 self._leave(pod, self._terminating[pod.uid] + seconds)
         for event in self._steps.results(effect):

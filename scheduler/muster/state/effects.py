@@ -75,6 +75,11 @@ class SuspendJob(Struct, frozen=True):
     message: str = ""
     moved: bool = False  # Places are held for its next pods.
 
+    @property
+    def reason(self) -> str:
+        """That of its pods' Events."""
+        return "Moved" if self.moved else "Preempted"
+
 
 class ReportPod(Struct, frozen=True):
     """Show on a pod why it waits. `State.waiting` gives the cause at the time of writing."""

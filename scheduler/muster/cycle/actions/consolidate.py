@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from muster.cycle.placement.destinations import place_replacements
 from muster.cycle.placement.placeholders import place_placeholders
@@ -244,13 +244,18 @@ class _MoveSearch:
         if guaranteed := [each for each in moving if self._is_guaranteed(each, gone)]:
             return list({each.queue: each for each in guaranteed}.values())
         # Quota as it will stand: with the victims gone, and the waiting gangs started.
-        credits = [*context.demands[0].credits, *gone, *self._debits(eviction.layout.draft)]
+        without = (*context.demands[0].credits, *gone)
+        credits = [*without, *self._debits(eviction.layout.draft)]
         destinations: dict[str, tuple[Pod, str]] = {}
         stuck = []
         for victim in sorted(moving, key=_size, reverse=True):
             demands = self._owners.replacements(victim)
             # Two victims can share a gang, through their gang groups.
-            demands = [each for each in demands if each.lead.uid not in destinations]
+            demands = [
+                structs.replace(each, credits=without)
+                for each in demands
+                if each.lead.uid not in destinations
+            ]
             placed = (yield from place_replacements(framework, demands, draft)) if demands else None
             if placed and (more := self._within_limits(placed, credits)):
                 draft, credits = placed, more

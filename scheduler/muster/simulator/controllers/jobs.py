@@ -100,13 +100,13 @@ class JobController(Controller[JobSpec]):
         elif (pod.uid in self._excused or self._count_failure(index, now)) and index is not None:
             heapq.heappush(self._again, index)
 
-    def suspend(self, message: str) -> bool:
+    def suspend(self, why: str) -> bool:
         """Muster evicts it whole. False if its template, which admission needs, is not known."""
         if not (self.job.workload or self.spec.raw):
             return False
         workload = self.job.workload or read_evicted_workload(self.spec.raw)
         self._set(suspended=True, evicted=True, workload=structs.replace(workload, waits=True))
-        self._why_suspended = f"Preempted: {message} Its Job went back into its queue."
+        self._why_suspended = f"{why} Its Job went back into its queue."
         return True
 
     def resume(self, now: float) -> None:

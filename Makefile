@@ -39,6 +39,7 @@ bench: .venv/dev.stamp  ## Race kube-scheduler and a loop that only binds
 bench-queues: .venv/dev.stamp  ## Simulate a week under three policies, and time a reclaim
 	$(BIN)/python -m tests.bench.reclaim
 	$(BIN)/python -m tests.bench.queues $(ARGS)
+	$(BIN)/python -m tests.bench.services $(ARGS)
 
 bench-packing: .venv/dev.stamp  ## Replay the GPU traces in the folder TRACES; see docs/packing.md
 	$(BIN)/python -m tests.bench.packing "$(TRACES)" $(ARGS)

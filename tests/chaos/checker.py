@@ -48,6 +48,7 @@ class Checker:
         self._placed = {}  # The pods that take room.
         self._late = set()
         self._nominees = set()  # The (queue, priority) of each pod that has been nominated.
+        self._nominated_gangs = set()
 
     def read(self, events):
         for change, manifest in events:
@@ -100,6 +101,7 @@ class Checker:
             self._deletion(job, pod)
         if pod.nominated:
             self._nominees.add((pod.queue, pod.priority))
+            self._nominated_gangs.add(pod.gang)
         job.pods[pod.uid] = self._placed[pod.uid] = pod
         if gone or not pod.takes_room:
             del self._placed[pod.uid]
@@ -134,6 +136,8 @@ class Checker:
             job.first_loss = self._epoch
         if pod.grace != MUSTERS_GRACE:
             job.lost_bound |= bool(pod.node)
+        elif pod.moved_for:
+            self._move(pod)
         elif pod.disruption == "PreemptionByScheduler" and self._has_claimant(pod):
             self.seen["evictions"] += 1
         elif job.late:
@@ -149,16 +153,25 @@ class Checker:
         if len(left) < pod.quorum:
             job.doomed |= left
 
+    def _move(self, pod):
+        self.seen["moves"] += 1
+        if not pod.owned:
+            self.violations.append(f"move: {pod.name} has no owner to replace it")
+        if pod.moved_for not in self._nominated_gangs:
+            self.violations.append(f"move: {pod.moved_for} was never given the room of {pod.name}")
+
     def _is_short(self, job, pod):
         return len(job.bound) < pod.quorum or pod.uid in job.doomed
 
     def _has_claimant(self, victim):
         return any(
-            priority > victim.priority
-            if queue == victim.queue
-            else "guarantee" in self._room.queues[queue]["spec"]
+            priority > victim.priority if queue == victim.queue else self._may_reclaim(queue)
             for queue, priority in self._nominees
         )
+
+    def _may_reclaim(self, queue):
+        spec = self._room.queues[queue]["spec"]
+        return "guarantee" in spec or spec.get("reclaim") == "FairShare"
 
     def _half_bound(self):
         """Where the pods left cannot prove that a gang never started, Muster must spare it."""

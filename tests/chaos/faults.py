@@ -11,7 +11,7 @@ from aiohttp import web
 from tests.chaos.checker import CARD_GB
 from tests.chaos.replicas import is_bind, is_eviction, is_pod_watch
 from tests.chaos.workload import MAIN
-from tests.support.manifests import gang, node, pod, queue, slice_of, sliced_node
+from tests.support.manifests import gang, node, owned_by, pod, queue, slice_of, sliced_node
 from tests.support.proxy import answer, cut_mid_line, hang, lose_answer, relay
 from tests.support.waiting import eventually
 
@@ -165,6 +165,37 @@ async def kill_in_mid_gang(run):
     run.props.append(label)
     await run.shorten_lease(leader)
     await run.restart(leader)
+
+
+async def scatter(run):
+    """A large pod can start only if a service moves. The service's next pod comes after a rival."""
+    name, jobs = f"move{next(_serial)}", run.checker.jobs
+    pool = {"pool": name}
+    *first, spare = stage = [
+        queue(name),
+        *(node(f"{name}-{n}", gpus=n, labels=pool) for n in (4, 2)),
+    ]
+
+    def member(role, gpus, serial=0, **options):
+        label = f"{role}.{name}"
+        return pod(f"{label}-{serial}", gpus, **_options(label, name, pool), **options)
+
+    def replica(serial):
+        return member("service", 2, serial, metadata=owned_by("ReplicaSet", name))
+
+    def runs(role):
+        return f"{role}.{name}" in jobs and jobs[f"{role}.{name}"].bound
+
+    await run.cluster.create_all([*first, replica(0)])
+    await _until(lambda: runs("service"), 30)
+    await run.cluster.create_all([spare, member("large", 4)])
+    await _until(lambda: not runs("service"), 30)
+    await run.cluster.create_all([member("rival", 2)])
+    await run.cluster.create_all([replica(1)])
+    await _until(lambda: runs("large") and (runs("service") or runs("rival")), 30)
+    run.checker.seen["moves that kept their place"] += bool(runs("large") and runs("service"))
+    run.props += (f"{role}.{name}" for role in ("service", "large", "rival"))
+    run.scenery += stage
 
 
 async def clean_stop(run):

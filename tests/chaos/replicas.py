@@ -14,6 +14,7 @@ import yaml
 
 from muster.sandbox.workspace import LOOPBACK, free_ports
 from tests.support.proxy import relay
+from tests.support.replicas import consolidating
 from tests.support.service import MUSTER, Service
 from tests.support.waiting import eventually
 
@@ -103,6 +104,9 @@ class Replica:
         self.requests = []
         self._cluster = cluster
         self._env = env
+        # Nothing is replaced while a run rests, and the places held for that must lapse by then.
+        self._config = cluster.plane.workspace.directory / "config.yaml"
+        self._config.write_text(yaml.safe_dump(consolidating(holdTime="5s", movePeriod="10s")))
         self.planted = planted  # The bug that its next process has.
         proxy.inject(relay, when=self._note)
         self.start()
@@ -117,7 +121,9 @@ class Replica:
         muster = (
             (sys.executable, "-m", "tests.chaos.bugs", self.planted) if self.planted else (MUSTER,)
         )
-        self.service = Service(workspace, kubeconfig, env=self._env, muster=muster)
+        self.service = Service(
+            workspace, kubeconfig, "--config", self._config, env=self._env, muster=muster
+        )
         self._cluster.programs.append(self.service.program)
 
     async def leads(self):

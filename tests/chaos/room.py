@@ -17,6 +17,7 @@ class Pod:
     uid: str
     name: str
     job: str
+    gang: str
     quorum: int
     queue: str
     priority: int
@@ -30,6 +31,8 @@ class Pod:
     finished: bool
     grace: int | None  # Of the request that is deleting it.
     disruption: str | None
+    moved_for: str | None  # The gang for which Muster says that it moves the pod.
+    owned: bool
     nominated: bool
     repairs: bool  # It has a repair-timeout.
 
@@ -39,10 +42,13 @@ class Pod:
         notes, asks = metadata.get("annotations", {}), spec["containers"][0]["resources"]["limits"]
         sizes = (re.fullmatch(rf"{GPU}-(\d+)gb", name) for name in asks)
         reasons = {each["type"]: each.get("reason") for each in status.get("conditions", ())}
+        messages = " ".join(each.get("message", "") for each in status.get("conditions", ()))
+        move = re.search(r"moved it to make room for gang \S+/(\S+)\.", messages)
         return cls(
             uid=metadata["uid"],
             name=metadata["name"],
             job=metadata["labels"]["job"],
+            gang=notes.get("muster.dev/pod-group", metadata["name"]),
             quorum=int(notes.get("muster.dev/min-member", 1)),
             queue=metadata["labels"]["muster.dev/queue"],
             priority=spec.get("priority", 0),
@@ -56,6 +62,8 @@ class Pod:
             finished=status["phase"] in ("Succeeded", "Failed"),
             grace=metadata.get("deletionGracePeriodSeconds"),
             disruption=reasons.get("DisruptionTarget"),
+            moved_for=move and move[1],
+            owned=bool(metadata.get("ownerReferences")),
             nominated=bool(status.get("nominatedNodeName")),
             repairs="muster.dev/repair-timeout" in notes,
         )

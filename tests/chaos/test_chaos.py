@@ -13,6 +13,14 @@ async def freeze_and_restart_the_api_server(run):
             return
 
 
+async def move_a_service(run):
+    # A fault can delete one of its pods, or outlast the hold.
+    for _ in range(4):
+        await faults.scatter(run)
+        if run.checker.seen["moves that kept their place"]:
+            return
+
+
 async def test_every_rule_holds_under_every_fault_but_not_with_a_planted_bug(pristine_cluster):
     async with open_run(pristine_cluster, seed=1, hurried=True) as run:
         seen, violations = run.checker.seen, run.checker.violations
@@ -20,10 +28,12 @@ async def test_every_rule_holds_under_every_fault_but_not_with_a_planted_bug(pri
         def all_has_happened():
             return seen["evictions"] and all(run.struck[each.__name__] for each in faults.SMALL)
 
-        upheavals = freeze_and_restart_the_api_server, faults.kill_in_mid_gang
+        upheavals = move_a_service, freeze_and_restart_the_api_server, faults.kill_in_mid_gang
         await run.storm(*upheavals, until=all_has_happened)
         assert await run.rest() == []
         assert seen["late binds that overcommitted"]
+        assert seen["moves"]
+        assert seen["moves that kept their place"]
 
         for replica in run.replicas:
             replica.service.kill()

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.chaos.checker import CARD_GB, MUSTERS_GRACE, Checker
-from tests.support.manifests import gang, node, queue, slice_of, sliced_node
+from tests.support.manifests import gang, node, owned_by, queue, slice_of, sliced_node
 
 SECOND = "2030-01-01T00:00:{:02}.000000Z"
 START = 1893456000
@@ -23,6 +23,7 @@ class Story:
             queue("all", limit=4),
             queue("team", parent="all"),
             queue("open"),
+            queue("fair", reclaim="FairShare"),
         ]
         self.checker.read(("ADDED", each) for each in cluster)
         self.hand_over("first")
@@ -58,10 +59,12 @@ class Story:
         self._pods[name]["status"]["nominatedNodeName"] = "n1"
         self._tell(self._pods[name])
 
-    def delete(self, name, reason=None):
+    def delete(self, name, reason=None, message=""):
         """With a reason, as Muster does it."""
         each = self._pods.pop(name)
-        each["status"]["conditions"] = [{"type": "DisruptionTarget", "reason": reason}]
+        each["status"]["conditions"] = [
+            {"type": "DisruptionTarget", "reason": reason, "message": message}
+        ]
         each["metadata"]["deletionGracePeriodSeconds"] = MUSTERS_GRACE if reason else 0
         self._tell(each, "DELETED")
 
@@ -158,6 +161,33 @@ def test_a_preemption_needs_a_claimant(story, priority, breaches):
     story.nominate("claimant-0")
     story.delete("g-0", "PreemptionByScheduler")
     assert len(story.checker.violations) == breaches
+
+
+@pytest.mark.parametrize(("team", "breaches"), [("fair", 0), ("team", 1)])
+def test_a_queue_with_no_guarantee_reclaims_only_by_fair_share(story, team, breaches):
+    story.submit("g", [4])
+    story.bind("g-0")
+    story.submit("claimant", [1], team)
+    story.nominate("claimant-0")
+    story.delete("g-0", "PreemptionByScheduler")
+    assert len(story.checker.violations) == breaches
+
+
+@pytest.mark.parametrize(
+    ("owner", "whom", "wrong"),
+    [
+        (owned_by("ReplicaSet", "g"), "large", []),
+        ({}, "large", ["move: g-0 has no owner to replace it"]),
+        (owned_by("ReplicaSet", "g"), "other", ["move: other was never given the room of g-0"]),
+    ],
+)
+def test_a_move_needs_an_owner_and_a_gang_that_gets_the_room(story, owner, whom, wrong):
+    story.submit("g", [2], metadata=owner)
+    story.bind("g-0")
+    story.submit("large", [4])
+    story.nominate("large-0")
+    story.delete("g-0", "PreemptionByScheduler", f"Muster moved it to make room for gang a/{whom}.")
+    assert story.checker.violations == wrong
 
 
 def test_a_request_counts_by_who_held_the_lease_when_it_began(story):

@@ -1,7 +1,8 @@
 """A churning mix of gangs, slices and plain pods, in queues that evict from each other.
 
-It plays the jobs' controllers too: a gang's lost pods are replaced. Like the kubelet, it talks to
-an API server that no fault touches, so work goes on changing while Muster is cut off.
+It plays the jobs' controllers too: lost members are replaced, and so is any pod of a ReplicaSet.
+Like the kubelet, it talks to an API server that no fault touches, so work goes on changing while
+Muster is cut off.
 """
 
 import itertools
@@ -13,7 +14,7 @@ import anyio
 from muster.kube.client import ApiError
 from muster.sandbox.definitions import queue_definition
 from tests.chaos.checker import CARD_GB
-from tests.support.manifests import gang, node, pod, queue, slice_of, sliced_node
+from tests.support.manifests import gang, node, owned_by, pod, queue, slice_of, sliced_node
 
 MAIN = {"pool": "main"}
 NODES = [
@@ -22,10 +23,10 @@ NODES = [
 ]
 QUEUES = [
     queue("science", limit=22),
-    queue("vision", parent="science", guarantee=8, limit=14),
+    queue("vision", parent="science", guarantee=8, limit=14, movable=True),
     queue("speech", parent="science", guarantee=6),
     queue("serving", guarantee=6, limit=12),
-    queue("batch", limit={"nvidia.com/gpu": 16, "cpu": 30}),
+    queue("batch", limit={"nvidia.com/gpu": 16, "cpu": 30}, reclaim="FairShare"),
 ]
 PRIORITIES = {"low": 0, "middle": 10, "high": 20}
 _MOST_JOBS = 24
@@ -40,7 +41,7 @@ class Workload:
         self._random = random
         self._serial = itertools.count()
         self._names = deque(f"job{at}" for at in range(_NAMES))
-        self._jobs = {}  # By label: its name, its size, and a function that makes one more pod.
+        self._jobs = {}  # By label: its name, its size, whether it has an owner, and a pod's maker.
 
     async def set_up(self):
         classes = (
@@ -56,13 +57,14 @@ class Workload:
 
     async def step(self):
         """Replace what was lost, end some job and submit another."""
-        for label, (_, size, make) in list(self._jobs.items()):
+        for label, (_, size, owned, make) in list(self._jobs.items()):
             job = self._checker.jobs.get(label)
             live = [each for each in job.pods.values() if each.grace is None] if job else []
-            if not live or all(each.finished for each in live):
+            if all(each.finished for each in live) and (live or not owned):
                 await self._end(label)
-            elif len(live) < size and self._random.random() < 0.3:
-                await self._api.create_all([make() for _ in range(size - len(live))])
+            elif len(live) < size and (owned or self._random.random() < 0.3):
+                with suppress(ApiError):  # Its namesake may not have gone yet.
+                    await self._api.create_all([make() for _ in range(size - len(live))])
         # To end a gang that is partly bound would hide whether Muster ever does.
         jobs = {label: self._checker.jobs[label] for label in self._jobs}
         endable = [label for label, job in jobs.items() if job.started or not job.bound]
@@ -103,6 +105,8 @@ class Workload:
             "priorityClassName": choose(list(PRIORITIES)),
             "nodeSelector": MAIN,
         }
+        if owned := choose([True, True, False]):
+            options["metadata"] = owned_by("ReplicaSet", label)
         settings = {"wait-time": "3s", "mode": choose(["Strict", "Strict", "NonStrict"])}
         settings |= choose([{}, {}, {"repair-timeout": "2s"}])
         quorum = choose([size, size, max(size - 2, 2)])
@@ -114,6 +118,6 @@ class Workload:
                 return pod(name if at % 2 else f"{name}-{at}", gpus, annotations=runtime, **options)
             return gang(name, [gpus], quorum=quorum, first=at, settings=settings, **options)[0]
 
-        self._jobs[label] = name, size, make
+        self._jobs[label] = name, size, owned, make
         with suppress(ApiError):  # Its namesake may not have gone yet.
             await self._api.create_all([make() for _ in range(size)])

@@ -28,6 +28,7 @@ CONSTRAINT_PLUGINS = (
     "podaffinity",
     "topology",
 )
+_AFTER_CONSOLIDATE = ("reclaim", "preempt", "reserve")
 
 
 class PluginOption(Options, frozen=True):
@@ -128,11 +129,12 @@ class Config(Options, frozen=True):
 
     @property
     def action_names(self) -> list[str]:
-        """As listed, but `consolidate` comes right after `allocate`, so before any eviction."""
+        """As listed, but `consolidate` comes after `allocate` and before any eviction."""
         names = [name.strip() for name in self.actions.split(",") if name.strip()]
-        if {"allocate", "consolidate"} <= set(names):
+        if "consolidate" in names:
             names.remove("consolidate")
-            names.insert(names.index("allocate") + 1, "consolidate")
+            later = (at for at, name in enumerate(names) if name in _AFTER_CONSOLIDATE)
+            names.insert(next(later, len(names)), "consolidate")
         return names
 
     @property

@@ -101,8 +101,8 @@ class Consolidate(Action):
             context.amend(retry_at=max(moved), signature=None, lacks=0)
         elif lacking := _lacking(context):
             context.amend(wake_on=Change.POD_RELEASED, scattered=lacking)
-        elif context.now < context.move_after:
-            context.amend(retry_at=context.move_after)
+        elif context.now < (paused_until := max(context.move_after, context.evict_after)):
+            context.amend(retry_at=paused_until)
         else:
             with framework.stopwatch.stage("move"):
                 yield from self._consolidate(framework, context, owners)

@@ -25,7 +25,7 @@ from tests.support.waiting import eventually
 _DEADLY = [faults.kill_in_mid_gang, faults.clean_stop]
 _FREEZE, _RESTART = faults.freeze_past_the_lease, faults.api_server_restart
 _ROUNDS = [
-    [*_DEADLY, *_DEADLY, _FREEZE, _RESTART],
+    [*_DEADLY, faults.scatter, *_DEADLY, _FREEZE, _RESTART],
     [_FREEZE, _RESTART],
     [_FREEZE, faults.long_stall],
     [_FREEZE, _RESTART],

@@ -257,7 +257,8 @@ def test_a_queue_at_its_limit_of_a_model_moves_only_to_nodes_that_it_can_afford(
     core.add(machine("n2", 4, "A100"), pod("big", 8))
     assert core.released == []
     core.add(machine("n3", 5, "H100"))
-    assert core.bound[core.replace()[0]] == "n3"
+    [new] = core.replace()
+    assert core.bound[new] == "n3"
 
 
 def running_job(*others, pods=2, template=None, **spec):

@@ -1,0 +1,1 @@
+actions: allocate, consolidate, reclaim, preempt, reserve

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from muster.framework import Hold, HoldKind
 from muster.framework.holds import Reservation
-from muster.model.resources import main_resource
 from muster.model.gangs import Dialect, GangKey
+from muster.model.resources import main_resource
 from muster.state.cache.nodes import NodeCache
 
 # The holds of a gang that has no plan under way.

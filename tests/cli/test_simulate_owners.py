@@ -277,6 +277,22 @@ def test_the_summary_counts_a_slice_as_its_share_of_a_card(muster, result):
     assert table.endswith("; GPU-hours lost to eviction: 0.50\n")
 
 
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "Job"])
+def test_a_move_restarts_the_work_elsewhere_and_counts_as_lost(muster, tmp_path, kind):
+    (tmp_path / "config.yaml").write_text("actions: allocate, consolidate")
+    template = pod("", 4)
+    owner = job("a", 1, template, metadata=at(0)) if kind == "Job" else app(kind, "a", 1, template)
+    short = lasting("1m", "short", 8, nodeName="n2", metadata=at(0))
+    fixed = pod("fixed", 4, nodeSelector={"kubernetes.io/hostname": "n2"}, metadata=at(5))
+    manifests = json.dumps([*nodes(2, 8), short, fixed, owner, pod("big", 8, metadata=at(60))])
+    ended = muster("simulate", "-f-", "-ojson", "--config=config.yaml", stdin=manifests.encode())
+    found = json.loads(ended.stdout)
+    *_, big, old, new = found["pods"]
+    assert [each["node"] for each in (big, old, new)] == ["n1", "n1", "n2"]
+    assert old["reason"].startswith("Moved: ")
+    assert found["summary"]["lostGpuHours"] == 4
+
+
 def test_endless_work_is_cut_short_and_says_so(muster, monkeypatch):
     monkeypatch.setattr("muster.simulator.simulation.MOST_LATER_PODS", 50)
     manifests = [*nodes(1, 1), job("j", 1, lasting("1s"), completions=2**31 - 1)]

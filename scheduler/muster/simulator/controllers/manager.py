@@ -11,7 +11,6 @@ from muster.simulator.controllers.base import Controller, Delete, Names, OwnerSp
 from muster.simulator.controllers.job_specs import JobFields, JobSpec
 from muster.simulator.controllers.jobs import JobController
 from muster.simulator.controllers.replica_sets import (
-    TEMPLATE_HASH,
     ReplicaSetController,
     ReplicaSetSpec,
 )
@@ -107,12 +106,10 @@ class Controllers:
 
 
 def owner_of(pod: Pod, known: Container[OwnerKey]) -> OwnerKey:
-    """A Deployment stands in for its ReplicaSets, whose names end in their template's hash."""
-    kind, key = pod.owners[0].kind, f"{pod.namespace}/{pod.owners[0].name}"
-    if kind == "ReplicaSet" and (kind, key) not in known and TEMPLATE_HASH in pod.labels:
-        deployment = "Deployment", key.removesuffix(f"-{pod.labels[TEMPLATE_HASH]}")
-        return deployment if deployment in known else (kind, key)
-    return kind, key
+    """A Deployment stands in for its ReplicaSets."""
+    own = pod.owners[0].kind, f"{pod.namespace}/{pod.owners[0].name}"
+    deployment = "Deployment", f"{pod.namespace}/{pod.deployment}"
+    return deployment if own not in known and deployment in known else own
 
 
 def is_owner_spec(event: Event) -> bool:

@@ -19,6 +19,7 @@ _serial = itertools.count()
 _EXPIRED = {"type": "ERROR", "object": {"code": 410, "reason": "Expired", "message": "too old"}}
 _RENEW_DEADLINE_SECONDS = 10
 _CHANCE_SECONDS = 1.5  # For a call to come that a fault can spoil.
+_STAGED = "late", "cut", "rival", "move"  # How the names of upheavals' pods begin.
 
 
 @contextmanager
@@ -39,7 +40,7 @@ async def _until(check, seconds):
 
 def _is_staged(call):
     """An upheaval has its own plans for these."""
-    return is_bind(call) and call.path.split("/")[-2].startswith(("late", "cut", "rival"))
+    return is_bind(call) and call.path.split("/")[-2].startswith(_STAGED)
 
 
 async def _spoil(run, fault, when, *, times=None, reconnect=False):
@@ -177,14 +178,14 @@ async def scatter(run):
     ]
 
     def member(role, gpus, serial=0, **options):
-        label = f"{role}.{name}"
+        label = f"{name}.{role}"
         return pod(f"{label}-{serial}", gpus, **_options(label, name, pool), **options)
 
     def replica(serial):
         return member("service", 2, serial, metadata=owned_by("ReplicaSet", name))
 
     def runs(role):
-        return f"{role}.{name}" in jobs and jobs[f"{role}.{name}"].bound
+        return f"{name}.{role}" in jobs and jobs[f"{name}.{role}"].bound
 
     await run.cluster.create_all([*first, replica(0)])
     await _until(lambda: runs("service"), 30)
@@ -194,7 +195,7 @@ async def scatter(run):
     await run.cluster.create_all([replica(1)])
     await _until(lambda: runs("large") and (runs("service") or runs("rival")), 30)
     run.checker.seen["moves that kept their place"] += bool(runs("large") and runs("service"))
-    run.props += (f"{role}.{name}" for role in ("service", "large", "rival"))
+    run.props += (f"{name}.{role}" for role in ("service", "large", "rival"))
     run.scenery += stage
 
 

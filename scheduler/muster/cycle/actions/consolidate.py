@@ -49,7 +49,7 @@ _MOST_ROUNDS = 16
 _STEPS_FOR_ROUNDS = 20_000
 # After this many victims of one template have found no destination, none of the rest is tried.
 _MOST_FAILURES_OF_A_TEMPLATE = 3
-# A failed search that took more work than this is not repeated for ten times as long as it took.
+# A failed search that took more steps and victims than this is not repeated at once.
 _FREE_WORK = 200
 _PAUSE_SECONDS_PER_WORK = 0.002
 _NEW_MOVES = Change.POD_RELEASED | Change.POD_CHANGED | Change.QUOTA

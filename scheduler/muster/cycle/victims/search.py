@@ -124,7 +124,7 @@ class VictimSearch:
             return None
         # Members may fit in other ways than a reprieve tries, which matters only if someone pays.
         few = max(len(self._taken), sum(layout.counts)) <= _FEW
-        if not is_minimal or (few and self._initial_allowance.rights):
+        if not is_minimal or (few and self._initial_allowance.disruptions is not None):
             self._taken, layout = yield from sets.smallest(self._taken, layout)
         return Eviction(layout, self._taken, self._price(self._taken))
 

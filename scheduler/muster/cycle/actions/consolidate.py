@@ -43,7 +43,7 @@ from muster.model.gpus import takes_cards
 from muster.model.guarantees import is_within
 from muster.model.pods import Pod
 from muster.model.queues import GPU_PARTS
-from muster.model.resources import GPU, total
+from muster.model.resources import GPU, main_resource, total
 
 _MOST_ROUNDS = 16
 _STEPS_FOR_ROUNDS = 20_000
@@ -328,7 +328,7 @@ def _idle_gpus(row: NodeRow) -> int:
 
 def _main_resource(context: SchedulingContext) -> str:
     asked = context.demands[0].cost
-    return GPU if GPU in asked else min(asked)
+    return GPU if GPU in asked else main_resource(asked)
 
 
 def _credits(leaving: Iterable[Charge]) -> list[Credit]:

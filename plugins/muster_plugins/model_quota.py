@@ -24,7 +24,7 @@ from muster.framework import (
 from muster.model.constraints import Shape
 from muster.model.costs import cost_on, shape_cost
 from muster.model.guarantees import counts_gpus
-from muster.model.nodes import Node
+from muster.model.nodes import Node, product_of
 from muster.model.profiles import memory_of, requested_profiles
 from muster.model.queues import GPU_PARTS, counts_product, format_quota, is_model
 from muster.model.resources import GPU, LARGEST_AMOUNT, Resources
@@ -91,7 +91,7 @@ class ModelQuota:
         draft, refused = nodes.snapshot, dict[str, Mask]()
         costs = nodes.group(_card_sizes).map(lambda sizes: _gpus_on(pod.shape, sizes))
         for bound in self._bounds(pod):
-            covered = nodes.group(_product).where(bound.counted.covers)
+            covered = nodes.group(product_of).where(bound.counted.covers)
             left = max(bound.left - self._change(bound.counted, draft), 0)
             refused[bound.reason] = covered & (costs > left)
             costs[refused[bound.reason]] = 0  # A node counts for one reason.
@@ -152,10 +152,6 @@ def _within_reach(context: SchedulingContext, queue: str, protected: bool) -> tu
 def _most_gpus(requests: Resources) -> int:
     """A slice is at most a whole card."""
     return (requests.get(GPU, 0) + sum(requested_profiles(requests).values())) * GPU_PARTS
-
-
-def _product(node: Node) -> str:
-    return node.product
 
 
 def _card_sizes(node: Node) -> frozenset[int]:

@@ -174,6 +174,11 @@ class Rules:
         lacks = self._lacks(claim, running, lenient=lenient)
         if not self._borrowed(quorum_of(victim), givers, left, lacks):
             return None
+        if not (lenient or self.within(takers[0], claim, running)):
+            lower = (p for p in left if p.queue == giver.queue and p.priority < giver.priority)
+            higher = without(left, [pod for pod in lower if not pod.protected])
+            if not self._borrowed(quorum_of(victim), givers, higher, lacks):
+                return None
         if self.within(takers[0], claim, left):
             return RECLAIM
         return FAIR_SHARE if self._is_fair(claim, victim, left) else None

@@ -40,7 +40,7 @@ from muster.framework.plugin import (
     get_action,
     get_plugin_builder,
 )
-from muster.framework.policies import EVICTING_ACTIONS, FAIR_SHARE, VICTIMS
+from muster.framework.policies import ALLOCATE, EVICTING_ACTIONS, FAIR_SHARE, VICTIMS
 from muster.framework.results import check_bind_context, check_cause, check_outcome
 from muster.framework.snapshot import Catalog, Snapshot
 from muster.framework.steps import checked_objects
@@ -73,7 +73,7 @@ class Framework(Hooks):
         self.max_hold_seconds = DEFAULT_MAX_HOLD_SECONDS
         self.aging_seconds = float("inf")
         self.cycle_state: CycleState = {}
-        self.action_state: CycleState = {}  # The same for the built-in actions, apart from plugins.
+        self.action_state: CycleState = {}  # The built-in actions' own, for one cycle.
         self.pre_predicate_failed_fns: set[str] = set()
         self.predicate_failed_fns: set[str] = set()
         self.subset_fns: set[str] = set()  # The plugins that have confined this cycle's gangs.
@@ -114,9 +114,11 @@ class Framework(Hooks):
     def missing_policies(self) -> tuple[str, ...]:
         """The policies that the actions would use, and that no plugin supplies."""
         evicts = not self.actions.keys().isdisjoint(EVICTING_ACTIONS)
+        first = next(iter(self.actions), None)
         missing = {
             VICTIMS: evicts and not self._victim_price_fns,
             FAIR_SHARE: not self._tenant_order_fns,
+            ALLOCATE: first in (*EVICTING_ACTIONS, "reserve"),
         }
         return tuple(policy for policy in missing if missing[policy])
 

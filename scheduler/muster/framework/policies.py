@@ -3,6 +3,7 @@
 from collections.abc import Container
 
 VICTIMS, FAIR_SHARE = "victims", "fairshare"  # Each is named after the built-in plugin for it.
+ALLOCATE = "allocate"  # The action that must have failed before any other of ours does anything.
 EVICTING_ACTIONS = ("consolidate", "reclaim", "preempt")
 
 _REMEDY = "`tiers` replaces the default plugins; use `plugins` to change one and keep the rest."
@@ -20,5 +21,10 @@ def policy_warnings(missing: Container[str], *, has_queues: bool) -> list[str]:
         warnings.append(
             "The cluster has Queues but the config has no fair share, so weights do nothing and "
             f"the first queue to ask can take everything. Add the plugin `{FAIR_SHARE}`. {_REMEDY}"
+        )
+    if ALLOCATE in missing:
+        warnings.append(
+            f"The config lists `reclaim`, `preempt` or `reserve` before `{ALLOCATE}`, where they "
+            f"do nothing: they help only a gang that `{ALLOCATE}` has refused. List that first."
         )
     return warnings

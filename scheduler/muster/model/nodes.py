@@ -34,3 +34,8 @@ class Node(Struct, frozen=True):
             return label
         names = {gpu.model for gpu in self.cards.gpus} if self.cards else set()
         return names.pop() if len(names) == 1 else ""
+
+
+def product_of(node: Node) -> str:
+    """For `Nodes.group`, whose cache is keyed by the function."""
+    return node.product

@@ -450,6 +450,9 @@ class State:
         self._quota.put_queues(self._catalog.of(Queue))
         if self._quota.tree.models != models:
             self._nodes.charge_all_again()
+        for plan in list(self._plans.preparing):
+            if cause := self._committer.why_not_now(plan):
+                self._plans.abandon(plan, cause, now)
         self._records.doubt_defaults(self._pods.by_uid)
         self._read_again(list(self._records.unconfirmed.values()), now)
         self._suspended.describe_again()

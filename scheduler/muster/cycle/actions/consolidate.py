@@ -12,6 +12,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct, structs
 
+from muster.cycle.actions.evict import Reclaim, plan_of
 from muster.cycle.placement.destinations import place_replacements
 from muster.cycle.placement.placeholders import place_placeholders
 from muster.cycle.placement.problem import PlacementProblem, Subsets
@@ -58,7 +59,6 @@ _AWAITS_MOVE = Cause(
     Reason.WAITING_FOR_VICTIMS,
     "It replaces a pod that was moved. Its room is held, but is not ready for it yet.",
 )
-_REST = Cause(Reason.WAITING_FOR_VICTIMS, "The quorum of its gang is placed first.")
 
 
 class _Options(Options, frozen=True):
@@ -149,15 +149,13 @@ class Consolidate(Action):
         return max((*capped, *young), default=0.0)
 
     def _plan(self, framework: Framework, problem: PlacementProblem, solution: _Solution) -> Plan:
-        layout, now = solution.eviction.layout, framework.context.now
-        pods = {c.pod.uid: c.pod for victim in solution.eviction.victims for c in victim.charges}
-        whole = not problem.rejected and layout.counts == problem.sizes
-        return Plan(
-            framework.bind_contexts(layout.draft),
-            solution.placeholders,
-            None if whole else Refusal(_REST, retry_at=now),
-            displaces=True,
-            victims=tuple(pods.values()),
+        plan = plan_of(framework, problem, solution.eviction, solution.placeholders)
+        # A move takes the place of a reclaim, so it must not keep a guarantee waiting longer.
+        reclaim, now = framework.actions.get("reclaim"), framework.context.now
+        cap = reclaim.max_grace_seconds if isinstance(reclaim, Reclaim) else math.inf
+        return structs.replace(
+            plan,
+            max_grace_seconds={pod.uid: cap for pod, _ in solution.destinations if cap < math.inf},
             moves=tuple(
                 Move(pod, node, self._hold_seconds, now + self._period_seconds)
                 for pod, node in solution.destinations

@@ -15,6 +15,7 @@ from muster.cycle.explain.refusal import wake_hints
 from muster.cycle.placement.placeholders import place_placeholders
 from muster.cycle.placement.problem import PlacementProblem
 from muster.cycle.victims.allowances import EvictionAllowance
+from muster.cycle.victims.exhaustive import charges_of
 from muster.cycle.victims.rights import Way, Ways
 from muster.cycle.victims.search import Eviction, VictimSearch
 from muster.cycle.work import Resumable
@@ -31,6 +32,7 @@ from muster.framework import (
     SchedulingContext,
     parse_arguments,
 )
+from muster.framework.holds import Placeholder
 from muster.framework.victims import Victim
 from muster.model.durations import parse_duration
 
@@ -38,6 +40,7 @@ from muster.model.durations import parse_duration
 # such searches to about a tenth of the scheduler's time.
 _PAUSE_SECONDS_PER_VICTIM = 0.0005
 _NEW_VICTIMS = Change.POD_RELEASED | Change.POD_CHANGED | Change.QUOTA
+_QUORUM_FIRST = Cause(Reason.WAITING_FOR_VICTIMS, "The quorum of its gang is placed first.")
 
 
 class _PreemptOptions(Options, frozen=True):
@@ -92,6 +95,7 @@ class Reclaim(Action):
     def on_action_init(self, arguments: Arguments) -> None:
         options = parse_arguments(arguments, _ReclaimOptions)
         self._terms = _Terms.of(options)._replace(notice=parse_duration(options.notice))
+        self.max_grace_seconds = self._terms.max_grace
 
     def execute(self, framework: Framework, context: SchedulingContext) -> Iterator[None]:
         levels, queue = context.accounts.levels, context.demands[0].queue
@@ -161,16 +165,47 @@ def _evict(framework: Framework, ways: Iterable[Way], whom: str) -> Resumable[No
         allowance = EvictionAllowance(
             context.accounts, context.occupancy.disruptions_allowed(), rights
         )
-        if victims and (plan := (yield from _search(framework, victims, allowance, way))):
-            capped = {pod.uid: caps[pod.uid] for pod in plan.victims if pod.uid in caps}
-            context.outcome = structs.replace(plan, max_grace_seconds=capped)
-            return
+        for some in _selections(
+            context, victims, caps, others.notice if rights.claims else math.inf
+        ):
+            if plan := (yield from _search(framework, some, allowance, way)):
+                capped = {pod.uid: caps[pod.uid] for pod in plan.victims if pod.uid in caps}
+                context.outcome = structs.replace(plan, max_grace_seconds=capped)
+                return
     yield from _give_up(framework, looked_at)
     note = f"No node can be cleared for it by evicting {whom}"
     if later:
         note += ", some of which a PodDisruptionBudget or the minimum run time protects"
     retry_at = min((time for time in later if time > now), default=math.inf)
     context.amend(retry_at=retry_at, note=f"{note}." if any_running else "")
+
+
+def _selections(
+    context: SchedulingContext, victims: list[Victim], caps: dict[str, float], patience: float
+) -> Iterator[list[Victim]]:
+    """The victims to search among, in turn."""
+    members = [pod for demand in context.demands for pod in demand.pods]
+
+    def is_slow(victim: Victim) -> bool:
+        pods = (charge.pod for charge in victim.charges)
+        left = ((p, p.deleted_at - context.now if p.deleted_at else p.grace_seconds) for p in pods)
+        return any(min(seconds, caps.get(pod.uid, math.inf)) > patience for pod, seconds in left)
+
+    # A terminating pod costs nothing, but a guarantee must not wait a day for it. A nominated gang
+    # has had its victims already.
+    waits = any(each.leaving and is_slow(each) for each in victims)
+    if waits and not any(pod.nominated for pod in members):
+        yield [each for each in victims if not is_slow(each)]
+    if victims:
+        yield victims
+    # To evict the pods that the members must be near would shut their nodes.
+    shapes = {pod.shape for pod in members}
+    if near := {term.selector for shape in shapes for term in shape.affinity if term.selector}:
+        yield [
+            victim
+            for victim in victims
+            if not any(each.matches(c.pod.labels) for each in near for c in victim.charges)
+        ]
 
 
 def _on_terms(
@@ -214,19 +249,25 @@ def _give_up(framework: Framework, looked_at: int) -> Resumable[None]:
 def _plan(
     framework: Framework, problem: PlacementProblem, eviction: Eviction
 ) -> Resumable[Plan | None]:
-    draft = eviction.layout.draft
-    placeholders = yield from place_placeholders(framework, problem, draft)
-    if isinstance(placeholders, Cause):
-        return None
-    pods = {c.pod.uid: c.pod for victim in eviction.victims for c in victim.charges}
-    rest = None
-    if problem.rejected or eviction.layout.counts != problem.sizes:
-        cause = Cause(Reason.WAITING_FOR_VICTIMS, "The quorum of its gang is placed first.")
-        rest = Refusal(cause, retry_at=framework.context.now)
+    placeholders = yield from place_placeholders(framework, problem, eviction.layout.draft)
+    return (
+        None
+        if isinstance(placeholders, Cause)
+        else plan_of(framework, problem, eviction, placeholders)
+    )
+
+
+def plan_of(
+    framework: Framework,
+    problem: PlacementProblem,
+    eviction: Eviction,
+    placeholders: tuple[Placeholder, ...],
+) -> Plan:
+    whole = not problem.rejected and eviction.layout.counts == problem.sizes
     return Plan(
-        framework.bind_contexts(draft),
+        framework.bind_contexts(eviction.layout.draft),
         placeholders,
-        rest,
+        None if whole else Refusal(_QUORUM_FIRST, retry_at=framework.context.now),
         displaces=True,
-        victims=tuple(pods.values()),
+        victims=tuple(charge.pod for charge in charges_of(eviction.victims).values()),
     )

@@ -27,12 +27,15 @@ class Rights(Struct, frozen=True):
     resource: str  # In which the other queues are compared.
     doomed: tuple[Credit, ...]  # Running use that earlier plans are about to evict.
     lacks: Callable[[Victim, str], bool]  # Whether the gang is short of a resource at a victim.
+    # The use of a queue's evictable work below a priority, if a victim may count on replacing that.
+    below: Callable[[str, int], Resources] | None = None
 
 
 class _Piece(NamedTuple):
     """What would have to fit back within a guarantee, for a victim to reclaim its place."""
 
     queue: str
+    priority: int
     cost: frozenset[tuple[str, int]]
     lacked: frozenset[str]  # Those of the cost's resources that the waiting gang is short of.
     spot_of: GangKey | None
@@ -45,7 +48,7 @@ class EvictionAllowance(Struct, frozen=True):
     disruptions: Mapping[str, int] | None  # What each budget allows. None if none is honoured.
     rights: Rights | None = None  # Without them, the work of any queue may go.
     spot_taken: Mapping[Hashable, int] = {}  # By group of a gang's quorum.
-    taken: Mapping[str, Resources] = {}  # By queue.
+    taken: Mapping[tuple[str, int], Resources] = {}  # By queue and priority.
     pieces: frozenset[_Piece] = frozenset()
 
     def after(self, victim: Victim, charges: Sequence[Charge]) -> Self | None:
@@ -98,7 +101,8 @@ class EvictionAllowance(Struct, frozen=True):
         is_bounded = claim.floor is not None or any(level.guarantee for level in claim.givers)
         if not is_bounded and len(rights.claims) == 1:
             return self
-        taken = {**self.taken, queue: total([self.taken.get(queue, {}), cost])}
+        key = queue, victim.priority
+        taken = {**self.taken, key: total([self.taken.get(key, {}), cost])}
         if not is_bounded:
             return structs.replace(self, taken=taken)
         if claim.floor is not None and not _is_contested(cost, rights.resource):
@@ -119,7 +123,7 @@ class EvictionAllowance(Struct, frozen=True):
         """Work that could itself reclaim its place is safe, so evictions cannot go round."""
         claim, cost = rights.claims[piece.queue], dict(piece.cost)
         for level in claim.givers:
-            beyond = level.beyond(self._left(level), cost)
+            beyond = level.beyond(self._left(level, piece), cost)
             over = {name for name, amount in beyond.items() if amount > 0}
             gpus = {name for name in beyond if counts_gpus(name)}
             if len(over) < len(beyond) and piece.lacked.isdisjoint(over & gpus if gpus else over):
@@ -129,10 +133,16 @@ class EvictionAllowance(Struct, frozen=True):
                     return False
         return True
 
-    def _left(self, level: Level) -> Resources:
-        doomed = self.rights.doomed if self.rights else ()
-        taken = (Credit(queue, cost, 1) for queue, cost in self.taken.items())
-        return self.accounts.running(level, (*doomed, *taken))
+    def _left(self, level: Level, piece: _Piece | None = None) -> Resources:
+        """A level's running use without the victims, and without what a piece could replace."""
+        rights, taken = self.rights, self.taken
+        credits = list(rights.doomed if rights else ())
+        if piece and rights and rights.below:
+            own = piece.queue, piece.priority
+            taken = {key: cost for key, cost in taken.items() if key[0] != own[0] or key >= own}
+            credits.append(Credit(piece.queue, rights.below(*own), 1))
+        credits += (Credit(queue, cost, 1) for (queue, _), cost in taken.items())
+        return self.accounts.running(level, credits)
 
 
 def _by_queue(charges: Iterable[Charge]) -> dict[str, Resources]:
@@ -153,7 +163,13 @@ def _piece(victim: Victim, queue: str, claim: Claim, rights: Rights) -> _Piece:
     stated = {GPU, *(name for level in claim.givers for name in level.guarantee)}
     cost = {k: v for k, v in total(charge.cost for charge in needed).items() if k in stated}
     lacked = frozenset(name for name in cost if rights.lacks(victim, name))
-    return _Piece(queue, frozenset(cost.items()), lacked, victim.gang if victim.spot else None)
+    return _Piece(
+        queue,
+        victim.priority,
+        frozenset(cost.items()),
+        lacked,
+        victim.gang if victim.spot else None,
+    )
 
 
 class Debt(NamedTuple):

@@ -11,7 +11,7 @@ from muster.cycle.placement.problem import Layout, PlacementProblem
 from muster.cycle.placement.search import Failure, search
 from muster.cycle.victims.allowances import EvictionAllowance, QuotaDebt
 from muster.cycle.work import Resumable
-from muster.framework import Snapshot
+from muster.framework import Scope, Snapshot
 from muster.framework.accounts import Charge
 from muster.framework.victims import Victim
 
@@ -58,7 +58,7 @@ class VictimSets:
         return (yield from self._extend([], self._allowance, victims))
 
     def smallest(
-        self, victims: list[Victim], layout: Layout
+        self, victims: list[Victim], layout: Layout, *, lawful: bool = True
     ) -> Resumable[tuple[list[Victim], Layout]]:
         """Reprieve all that the layout's members can do without. The cheapest come first."""
         members = layout.counts[0] if len(layout.counts) == 1 else 0
@@ -68,7 +68,7 @@ class VictimSets:
             spared = set(chunk)
             fewer = [each for each in victims if each not in spared]
             other = yield from self._layout(fewer, members)
-            if other and self._allowance.after_all(fewer):
+            if other and (not lawful or self._allowance.after_all(fewer)):
                 victims, layout = fewer, other
             elif half := len(chunk) // 2:
                 chunks += chunk[:half], chunk[half:]
@@ -77,7 +77,7 @@ class VictimSets:
     def _extend(
         self, taken: list[Victim], allowance: EvictionAllowance, others: Sequence[Victim]
     ) -> Resumable[tuple[list[Victim], Layout] | None]:
-        """The same, among the sets that have all of `taken`."""
+        """A lawful set that makes room, and has all of `taken` and some of the `others`."""
         gone = charges_of(taken)
         lawful, together, rest, so_far = [], list(taken), allowance, dict(gone)
         for victim in others:
@@ -91,8 +91,10 @@ class VictimSets:
         candidates = [victim for victim, _ in lawful]
         if layout := (yield from self._layout(together)):
             return together, layout
-        if len(together) == len(taken) + len(lawful) or len(lawful) > _MOST_TO_COMBINE:
+        if len(together) == len(taken) + len(lawful):
             return None
+        if len(lawful) > _MOST_TO_COMBINE:
+            return (yield from self._only_those_in_the_way(candidates))
         for at, (victim, after) in enumerate(lawful):
             in_time = self._problem.work.steps < self._last_step
             if not (in_time and (yield from self._layout([*taken, *candidates[at:]]))):
@@ -100,6 +102,14 @@ class VictimSets:
             if found := (yield from self._extend([*taken, victim], after, candidates[at + 1 :])):
                 return found
         return None
+
+    def _only_those_in_the_way(
+        self, victims: list[Victim]
+    ) -> Resumable[tuple[list[Victim], Layout] | None]:
+        """Of many victims, a predicate that looks across nodes mostly objects to very few."""
+        layout = (yield from self._layout(victims)) if self._problem.scope > Scope.ROW else None
+        found = (yield from self.smallest(victims, layout, lawful=False)) if layout else None
+        return found if found and self._allowance.after_all(found[0]) else None
 
     def _layout(self, victims: list[Victim], members: int = 0) -> Resumable[Layout | None]:
         """The quorum in these victims' place, or so many `members` if all are alike."""

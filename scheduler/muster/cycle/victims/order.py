@@ -18,7 +18,7 @@ def givers_of(victims: Iterable[Victim]) -> frozenset[str]:
 
 
 def standing_of(givers: Iterable[str], allowance: EvictionAllowance) -> Standing:
-    """That of the queue that can least afford to give."""
+    """The standing of the queue that can least afford to give."""
     return max(map(allowance.standing, givers), default=()) if allowance.rights else ()
 
 

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +12,13 @@ from muster.cycle.victims.allowances import Debt, QuotaDebt, Rights
 from muster.framework import Mask, SchedulingContext, Snapshot
 from muster.framework.accounts import Credit
 from muster.framework.victims import Victim
+from muster.model.costs import with_models
 from muster.model.gpus import takes_cards
 from muster.model.guarantees import Claim, Level, contested, counts_gpus, is_within
-from muster.model.nodes import Node
-from muster.model.queues import counts_product, is_model, quota_cost
-from muster.model.resources import Resources, excess, total
+from muster.model.nodes import Node, product_of
+from muster.model.profiles import requested_profiles
+from muster.model.queues import GPU_MEMORY, counts_product, is_model, quota_cost
+from muster.model.resources import GPU, Resources, excess, largest, total
 
 
 class Way(NamedTuple):
@@ -79,26 +81,48 @@ class Ways:
                 yield self._way(found, cost, nodes, debts=debts)
 
     def by_fair_share(self) -> Iterator[Way]:
-        accounts, queue, cost = self._accounts, self._queue, self._cost
-        found = dict(accounts.claims_by_fair_share(queue, cost, self._doomed))
-        if found and self._in_one_queue:
-            yield self._way(found)
+        accounts, queue = self._accounts, self._queue
+        asks = self._in_one_queue and accounts.levels.takes_fair_share(queue)
+        for cost, nodes in self._costs_by_card() if asks else ():
+            if found := dict(accounts.claims_by_fair_share(queue, cost, self._doomed)):
+                yield self._way(found, nodes=nodes)
 
     def _costs(self) -> Iterator[tuple[Resources, Mask | None, dict[Level, Resources]]]:
         """The gang's cost on each kind of node, those nodes, and how far it passes each level."""
-        accounts = self._accounts
-        costs = accounts.costs_by_model(self._queue, self._cost) if self._in_one_queue else {}
-        for model, cost in costs.items():
-            nodes = None
-            if len(costs) > 1:
-                products = self._snapshot.nodes.group(_product)
-                of = {
-                    m: products.among(p for p in products.code_of if counts_product(m, p))
-                    for m in costs
-                }
-                nodes = of[model] if model else ~np.logical_or.reduce(list(of.values()))
-            levels = accounts.levels.of(self._queue)
-            yield cost, nodes, {each: accounts.beyond(each, cost, self._doomed) for each in levels}
+        accounts, levels = self._accounts, self._accounts.levels.of(self._queue)
+        for on_card, sized in self._costs_by_card() if self._in_one_queue else ():
+            costs = accounts.costs_by_model(self._queue, on_card)
+            for model, cost in costs.items():
+                nodes = sized
+                if len(costs) > 1:
+                    of_model = self._nodes_of(model) if model else ~self._nodes_of(*costs)
+                    nodes = of_model if sized is None else of_model & sized
+                yield (
+                    cost,
+                    nodes,
+                    {each: accounts.beyond(each, cost, self._doomed) for each in levels},
+                )
+
+    def _costs_by_card(self) -> Iterator[tuple[Resources, Mask | None]]:
+        """A slice is more of a small card, and a large card is more memory. The dearest first."""
+        pods = [pod for each in self._context.demands for pod in each.pods[: max(each.needed, 1)]]
+        requests, nodes = total(pod.requests for pod in pods), self._context.snapshot.nodes
+        sliced = bool(requested_profiles(requests))
+        if not (sliced or (GPU in requests and GPU_MEMORY in self._accounts.tree.guaranteed)):
+            yield self._cost, None
+            return
+        sizes = nodes.group(_card_size, min if sliced else max)
+        distinct = sorted(filter(None, sizes.values()), reverse=not sliced)
+        for at, size in enumerate(distinct):
+            dearer = largest([self._cost, quota_cost(requests, size)])
+            cost = with_models(dearer, list(filter(is_model, dearer)))
+            yield cost, sizes.among([0, *distinct[at:]]) if at else None
+        if not distinct:
+            yield self._cost, None
+
+    def _nodes_of(self, *models: str) -> Mask:
+        products = self._context.snapshot.nodes.group(product_of)
+        return products.where(lambda product: any(counts_product(m, product) for m in models))
 
     def _most_extra(self, cost: Resources, levels: list[Level]) -> int:
         first = self._context.demands[0]
@@ -120,8 +144,22 @@ class Ways:
         stated = (name for claim in found.values() for name in claim.taker.guarantee)
         models = (name for name in stated if cost and is_model(name) and name in cost)
         resource = next(models, contested(self._cost))
-        rights = Rights(self._queue, self._outranks, found, resource, self._doomed, self._lacks)
+        # A gang that is not within its guarantee as things stand has no better right than a victim
+        # that could get within its own by replacing work. Otherwise the two would take turns.
+        replaces = debts or any(claim.floor is not None for claim in found.values())
+        below = cache(self._use_below) if replaces else None
+        rights = Rights(
+            self._queue, self._outranks, found, resource, self._doomed, self._lacks, below
+        )
         return Way(rights, QuotaDebt((*self._debts, *debts)), nodes, most_extra)
+
+    def _use_below(self, queue: str, priority: int) -> Resources:
+        return total(
+            cost
+            for pod, _, cost in self._accounts.charges(queue).values()
+            if pod.node and pod.priority < priority
+            if not (pod.protected or pod.immune or pod.uid in self._leaving)
+        )
 
     def _lacks(self, victim: Victim, resource: str) -> bool:
         """Whether the gang is short of a resource of quota, or of it on one of a victim's nodes."""
@@ -150,5 +188,5 @@ def _limits_and_min_resources(context: SchedulingContext, snapshot: Snapshot) ->
     return debts
 
 
-def _product(node: Node) -> str:
-    return node.product
+def _card_size(node: Node, pick: Callable[[Sequence[int]], int]) -> int:
+    return pick(node.card_sizes) if node.card_sizes else 0

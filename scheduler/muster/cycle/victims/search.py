@@ -17,13 +17,14 @@ from muster.cycle.placement.problem import Layout, PlacementProblem, Subsets
 from muster.cycle.placement.subsets import choices, has_subsets
 from muster.cycle.victims.allowances import EvictionAllowance, QuotaDebt, Standing
 from muster.cycle.victims.exhaustive import VictimSets, charges_of, cleared
-from muster.cycle.victims.order import Candidates, Offer, Offers, givers_of
+from muster.cycle.victims.order import Candidates, Offer, Offers, givers_of, standing_of
 from muster.cycle.victims.reprieve import Reprieve, fits
 from muster.cycle.work import Resumable
 from muster.framework import Framework, Scope, Snapshot
 from muster.framework.accounts import Charge
 from muster.framework.evaluator import PodEvaluator
 from muster.framework.victims import Price, Victim
+from muster.model.resources import total
 
 _FREE = Price((), 0.0)
 # Up to this many victims and members, each victim is checked by placing the gang anew without it.
@@ -94,7 +95,8 @@ class VictimSearch:
         problem.subsets = best[2] if best else {}
         return best[1] if best else None
 
-    def _reset(self) -> None:
+    def _reset(self, *, fewest: bool = False) -> None:
+        self._fewest = fewest  # Whether to take the fewest victims, and not the cheapest.
         self._layout = self._problem.start(self._snapshot)
         self._allowance = self._initial_allowance
         self._next_row = 0
@@ -106,9 +108,12 @@ class VictimSearch:
         """Clear room in the problem's present subsets."""
         problem, layout = self._problem, None
         sets = VictimSets(problem, self._snapshot, self._initial_allowance, debt)
-        self._reset()
-        if (yield from self._member_by_member(extra)) and (yield from self._pay(debt)):
-            layout = yield from self._reprieve_node_by_node(debt)
+        for fewest in (False, True):
+            # The cheapest victims may use up a budget, or what a queue borrows, to no avail.
+            if layout is None and (self._was_refused or not fewest):
+                self._reset(fewest=fewest)
+                if (yield from self._member_by_member(extra)) and (yield from self._pay(debt)):
+                    layout = yield from self._reprieve_node_by_node(debt)
         is_minimal = layout is not None
         node_by_node_suffices = problem.greedy_is_optimal and problem.scope <= Scope.ROW
         if layout is None and (self._was_refused or not node_by_node_suffices):
@@ -228,8 +233,19 @@ class VictimSearch:
                 evaluator, self._layout.draft, at, row.without_pods(leaving) if leaving else row
             )
 
+        def room_from(victim: Victim) -> list[int]:
+            pods = [charge.pod for charge in victim.charges if charge.node == row.node.name]
+            freed = total(pod.requests for pod in pods)
+            return [freed.get(name, 0) for name in lacking]
+
         chosen: list[Victim] = []
         allowance, candidates = self._allowance, self._candidates(here)
+        if self._fewest:
+            lacking = [
+                name for name, amount in evaluator.pod.requests.items() if row.free(name) < amount
+            ]
+            largest_first = sorted(here, key=room_from, reverse=True)
+            candidates = Candidates(largest_first, self._prices, by_queue=False)
         seen: set[str] = set()
         while not suffice(chosen):
             while victim := candidates.pop(allowance):
@@ -253,7 +269,10 @@ class VictimSearch:
         return Candidates(victims, self._prices, by_queue=bool(self._initial_allowance.rights))
 
     def _offer(self, victims: list[Victim], at: int) -> Offer:
-        return Offer(self._price(victims), at, givers_of(victims))
+        price = self._price(victims)
+        if self._fewest and victims:
+            price = Price((sum(len(each.charges) for each in victims), *price.tier), price.amount)
+        return Offer(price, at, givers_of(victims))
 
     def _place(self, pod_set: int, at: int, victims: list[Victim]) -> bool:
         evaluator = self._problem.next_member(self._layout, pod_set)
@@ -315,7 +334,7 @@ class VictimSearch:
         return sorted(victims, key=order)
 
     def _cost(self, victims: list[Victim]) -> tuple[Standing, Price]:
-        return self._offer(victims, 0).cost(self._initial_allowance)
+        return standing_of(givers_of(victims), self._initial_allowance), self._price(victims)
 
     def _rows(self, charges: Iterable[Charge]) -> set[int]:
         located = (self._snapshot.locate(charge.node) for charge in charges)

@@ -93,9 +93,10 @@ class AssumedUsages:
         usage.source = source
         if workload.unit != usage.workload.unit:
             self._post(usage, -1)
-            self._quota.note_freed(usage.workload.unit.tenant)
+            self._note_gone(usage)
             usage.workload = workload
             self._post(usage, 1)
+            self._quota.note_share_moved(workload.unit.tenant)
         self._outdated[usage] = None
         return usage
 
@@ -106,7 +107,7 @@ class AssumedUsages:
             self._expecting.pop(key, None)
             self._expiries.set(key)
             self._stalls.set(key)
-            self._quota.note_freed(usage.workload.unit.tenant)
+            self._note_gone(usage)
 
     def expect_until(self, usage: AssumedUsage, until: float) -> None:
         key, now = usage.workload.key, self._quota.now
@@ -164,6 +165,8 @@ class AssumedUsages:
             self._count(usage)
             self._post(usage, 1)
             still_foreseen = total([usage.expected, usage.created])
+            if usage.uncharged != uncharged:
+                self._quota.note_share_moved(usage.workload.unit.tenant)
             if excess(uncharged, usage.uncharged) or excess(foreseen, still_foreseen):
                 self._quota.note_freed(usage.workload.unit.tenant)
             over = self._quota.now >= usage.until and not usage.uncharged
@@ -241,6 +244,10 @@ class AssumedUsages:
         self._stalls.set(usage.workload.key, earliest)
         return hopeful
 
+    def _note_gone(self, usage: AssumedUsage) -> None:
+        self._quota.note_freed(usage.workload.unit.tenant)
+        self._quota.note_share_moved(usage.workload.unit.tenant)
+
     def _post(self, usage: AssumedUsage, sign: int) -> None:
         unit = usage.workload.unit
         self._by_priority.post(
@@ -249,7 +256,6 @@ class AssumedUsages:
         self._by_namespace.post(unit.tenant, unit.namespace, usage.uncharged, sign)
         self._expected.post(unit.namespace, unit.footprint.scopes, usage.expected, sign)
         self._created.post(unit.namespace, unit.footprint.scopes, usage.created, sign)
-        self._quota.note_share_moved(unit.tenant)
 
 
 class AccountsWithAssumed(Accounts):

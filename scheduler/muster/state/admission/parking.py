@@ -5,11 +5,12 @@ from copy import copy
 
 from msgspec import structs
 
-from muster.framework import Demand, HoldKind, Plan, Refusal
+from muster.framework import Demand, HoldKind, Plan, Refusal, SchedulingContext
 from muster.framework.accounts import Credit
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangKey
-from muster.model.resources import Resources
+from muster.model.gpus import takes_cards
+from muster.model.resources import Resources, total
 from muster.state.admission.attempts import Attempt
 from muster.state.admission.pipeline import ROOM_IN_QUEUE
 from muster.state.cache.holds import WAITING, HoldCache
@@ -122,7 +123,19 @@ class Parking:
         span = _runtime_span(attempt)
         runtime = None if span is None else math.floor(2 ** (span - 1))
         awaits = refusal.awaits_reservation, refusal.crowded_pool
-        return Shortage(frozenset(shapes), max(members, 1), keys, runtime, *awaits, held)
+        return Shortage(
+            frozenset(shapes),
+            max(members, 1),
+            keys,
+            runtime,
+            *awaits,
+            held,
+            is_local and self._may_evict(demand) and _lacks_only_gpus(context),
+        )
+
+    def _may_evict(self, demand: Demand) -> bool:
+        outranks = self._quota.has_priority_below(demand.queue, demand.priority)
+        return outranks or self._quota.may_reclaim(demand.queue, demand.cost)
 
     def _within_limit(self, gang: Gang, demand: Demand, refusal: Refusal) -> Refusal:
         """Autoscalers buy nodes for every Unschedulable pod, so only what fits the limit is."""
@@ -154,6 +167,17 @@ def _signature(attempt: Attempt, refusal: Refusal) -> object:
     gaps = frozenset(hold.owner for hold in attempt.backfillable)
     rights = demand.lead.never_evicts, demand.preemptible, refusal.awaits_reservation
     return refusal.signature, rights, _runtime_span(attempt), gaps
+
+
+def _lacks_only_gpus(context: SchedulingContext) -> bool:
+    pods, snapshot = [pod for demand in context.demands for pod in demand.pods], context.snapshot
+    shapes, asked = {pod.shape for pod in pods}, total(pod.requests for pod in pods)
+    limited = any(context.accounts.ceilings(demand.queue) for demand in context.demands)
+    picky = any(shape.has_pod_terms or shape.host_ports or shape.claims for shape in shapes)
+    if limited or picky or snapshot.has_pod_terms or not any(map(takes_cards, asked)):
+        return False
+    free = snapshot.nodes.free
+    return all(takes_cards(name) or (free(name) >= amount).all() for name, amount in asked.items())
 
 
 def _runtime_span(attempt: Attempt) -> int | None:

@@ -3,13 +3,16 @@
 import math
 
 from muster.framework import Framework, Hold, HoldKind, Plan, QueuedGang, Refusal
+from muster.framework.accounts import Credit
 from muster.framework.guard import PluginError
 from muster.framework.holds import Rank
 from muster.model.causes import Cause, Reason
+from muster.model.resources import total
 from muster.state.admission.attempts import Attempt
 from muster.state.admission.pipeline import ROOM_IN_QUEUE
 from muster.state.binding import checks
 from muster.state.binding.moves import holds_for
+from muster.state.binding.plan import BindingPlan
 from muster.state.binding.plans import expiry_of
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
@@ -31,6 +34,7 @@ class Committer:
         gangs: GangCache,
     ) -> None:
         self._framework = framework
+        self._checks_queues = "quota" in framework.coordinator.config.pre_filter_plugins
         self._pods = pods
         self._nodes = nodes
         self._holds = holds
@@ -57,6 +61,20 @@ class Committer:
         }
         self._holds.release([hold for hold in attempt.own_holds if ends.get(hold.kind)])
         return outcome
+
+    def why_not_now(self, plan: BindingPlan) -> Cause | None:
+        """Why a plan that has bound nothing yet may not go on, now that the Queues have changed."""
+        quota, pods = self._quota, [context.pod for context in plan.unbound.values()]
+        leaving = [quota.charges(p.queue).get(p.uid) for p in self._pods.leaving().values()]
+        for queue, namespace in {(pod.queue, pod.namespace) for pod in pods}:
+            if self._checks_queues and (problem := quota.tree.problem(queue, namespace)):
+                return Cause(Reason.WAITING_FOR_QUEUE, problem)
+            own = [quota.charges(queue).get(pod.uid) for pod in pods]
+            credits = [Credit(each.pod.queue, each.cost, 1) for each in (*own, *leaving) if each]
+            cost = total(each.cost for each in own if each)
+            for ceiling in quota.exceeded(queue, cost, credits=credits):
+                return ceiling.cause(cost)
+        return None
 
     def _hold(self, attempt: Attempt, plan: Plan, now: float) -> None:
         checks.check_members(attempt, plan)

@@ -61,7 +61,7 @@ class Evictions:
     def evict(
         self, victims: list[Pod], caps: Mapping[str, int], message: str, now: float, *, moved: bool
     ) -> None:
-        """Call this until the victims have gone."""
+        """Evict what is left of a plan's victims. The plan repeats this until they have gone."""
         self._unsuspendable.take_due(now)
         by_owner: dict[str, list[Pod]] = defaultdict(list)
         for pod in victims:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from muster.framework import Catalog, Change, Hold, HoldKind, NodeRow, Snapshot
 from muster.framework.rows import NodeTable
+from muster.model.gpus import takes_cards
 from muster.model.nodes import PRODUCT_LABEL, Node
 from muster.model.pods import Pod
 from muster.model.resources import excess
@@ -54,6 +55,7 @@ class _Occupant(NamedTuple):
 class NodeCache:
     def __init__(self, usage: UsageListener) -> None:
         self.freed = ChangeLog()  # The nodes on which a pod or a hold has given up room.
+        self.gpu_changes = 0  # How often a pod or a hold with GPUs has come, changed or gone.
         self._usage = usage
         self._changes = Change.NONE
         self._table = NodeTable()
@@ -148,6 +150,7 @@ class NodeCache:
     def _add(self, occupant: _Occupant) -> None:
         pod, name, hold = self._occupants[occupant.pod.uid] = occupant
         self._table.pods_with_terms += pod.shape.has_pod_terms
+        self.gpu_changes += any(map(takes_cards, pod.requests))
         if row := self.row(name):
             self._table.put(row.with_pod(pod, hold))
         else:
@@ -157,6 +160,7 @@ class NodeCache:
     def _remove(self, occupant: _Occupant) -> None:
         pod, name, _ = self._occupants.pop(occupant.pod.uid)
         self._table.pods_with_terms -= pod.shape.has_pod_terms
+        self.gpu_changes += any(map(takes_cards, pod.requests))
         self._usage.uncharge(pod)
         if row := self.row(name):
             self._table.put(row.without_pod(pod.uid))

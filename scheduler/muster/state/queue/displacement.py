@@ -110,7 +110,7 @@ class Displacement:
         return not accounts.is_within(claim.givers[-1], queue, self._cost(hold))
 
     def _cost(self, hold: Hold) -> Resources:
-        """Of all such holds of one gang."""
+        """What all of one gang's holds of this kind cost."""
         held = self._accounts.credits_for(self._holds.of(hold.owner, hold.kind))
         return total(each.cost for each in held)
 

@@ -50,8 +50,10 @@ class Shortage:
     awaits_reservation: bool
     crowded_pool: Hashable
     own_nodes: set[str]
+    only_gpus: bool  # No pod without GPUs can be in its way, even once victims are gone.
     # Where the hint has got to, and the freed nodes that had room for some of the members.
     nodes_revision: int = 0
+    gpu_changes: int = 0
     quota_revision: int = 0
     may_reclaim: bool = False
     partial: list[str] = field(default_factory=list)
@@ -92,6 +94,7 @@ class RoomHints:
 
     def for_shortage(self, workload: Workload, shortage: Shortage) -> Hint:
         shortage.nodes_revision = self._nodes.freed.revision
+        shortage.gpu_changes = self._nodes.gpu_changes
         shortage.quota_revision = self._quota.freed.revision
         shortage.may_reclaim = self._quota.may_reclaim(
             workload.unit.tenant, workload.unit.resources
@@ -178,6 +181,8 @@ class RoomHints:
     def _may_evict(self, workload: Workload, shortage: Shortage) -> bool:
         """With victims, or with held room that a guarantee lets it take, any room may do."""
         quota, unit = self._quota, workload.unit
+        if shortage.only_gpus and shortage.gpu_changes == self._nodes.gpu_changes:
+            return False
         if unit.may_evict and quota.has_priority_below(unit.tenant, unit.priority):
             return True
         stale = quota.freed.has_changed(quota.tree.root(unit.tenant), shortage.quota_revision)

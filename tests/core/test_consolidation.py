@@ -468,3 +468,11 @@ def churn(seed):
 
 def test_in_random_clusters_every_move_starts_a_gang_and_ends_with_a_running_pod():
     assert sum(map(churn, range(20))) >= 10
+
+
+def test_the_cap_on_a_reclaims_grace_period_holds_for_a_move():
+    config = consolidating()
+    config["configurations"].append({"name": "reclaim", "arguments": {"maxGracePeriod": "60s"}})
+    core = halves(config=config, terminationGracePeriodSeconds=86_400)
+    core.add(pod("big", 8))
+    assert [each.grace_seconds for each in core.emitted(DeletePod)] == [60]

@@ -8,9 +8,9 @@ from muster.framework.policies import policy_warnings
 from muster.state.effects import DeletePod
 from tests.support.core import Core
 from tests.support.jobs import Admitting
-from tests.support.manifests import job, node, nodes, queue, sliced_node
+from tests.support.manifests import node, nodes, queue, sliced_node
 from tests.support.sharing import HIGH, arrive, foreign, initials, members, on, outcome, work
-from tests.support.workloads import disruption_budget
+from tests.support.workloads import disruption_budget, job
 
 X = {"app": "x"}
 
@@ -42,7 +42,11 @@ def test_a_large_victim_goes_where_a_small_one_would_use_up_what_is_borrowed():
     core = Core(*nodes(30, 8), queue("a", guarantee=6), queue("b", guarantee=30 * 8 - 6))
     sizes = {"large": 6, "small": 2}
     core.add(
-        *(work(f"{name}{n}", "b", gpus, nodeName=f"n{n}") for name, gpus in sizes.items() for n in range(1, 31))
+        *(
+            work(f"{name}{n}", "b", gpus, nodeName=f"n{n}")
+            for name, gpus in sizes.items()
+            for n in range(1, 31)
+        )
     )
     arrive(core, work("a", "a", 6))
     assert (initials(core)[0], "a" in core.bound) == ("l", True)

@@ -198,10 +198,12 @@ class Accounts:
         levels = self.levels.of(queue)
         if below:
             levels = levels[: levels.index(self.levels.whole(below))]
-        if any(self.is_within(level, queue, cost, credits) for level in levels):
-            return True
-        fair = self.claims_by_fair_share(queue, cost, credits)
-        return self.levels.any_takes_fair_share and any(c.taker in levels for _, c in fair)
+        for level in levels:
+            if self.is_within(level, queue, cost, credits):
+                return True
+        if not self.levels.any_takes_fair_share:
+            return False
+        return any(c.taker in levels for _, c in self.claims_by_fair_share(queue, cost, credits))
 
     def has_priority_below(self, queue: str, priority: float) -> bool:
         return any(each < priority for each in self._priorities.get(queue, ()))

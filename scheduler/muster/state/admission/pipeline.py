@@ -70,7 +70,7 @@ class Pipeline:
         score = self._coordinator.score(unit, self._holdings)
         order = (-score,), *self._framework.gang_order(queued), (queued.created,)
         tenant = Tenant(unit.tenant, unit.namespace)
-        return Workload(queued.key, unit, Rank(urgency, order, arrival), tenant, queued.created)
+        return Workload(queued.key, unit, Rank(urgency, order, arrival), tenant)
 
     def is_bounded(self, unit: QueueUnit) -> bool:
         return bool(self._quota.ceilings(unit.tenant, may_borrow=unit.preemptible))

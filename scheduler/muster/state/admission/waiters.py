@@ -78,7 +78,7 @@ class QuotaWaiters:
         """Like any hold, kept quota cannot stand in a guarantee's way for ever."""
         unit = workload.unit
         guaranteed = self._quota.could_guarantee(unit.tenant, unit.resources)
-        return workload.created + self._max_hold_seconds if guaranteed else math.inf
+        return workload.rank.created + self._max_hold_seconds if guaranteed else math.inf
 
     def kept_in_queues(
         self, workload: Workload, credits: tuple[Credit, ...], gang_group: Container[GangKey]

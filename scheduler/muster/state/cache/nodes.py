@@ -55,7 +55,7 @@ class _Occupant(NamedTuple):
 class NodeCache:
     def __init__(self, usage: UsageListener) -> None:
         self.freed = ChangeLog()  # The nodes on which a pod or a hold has given up room.
-        self.gpu_changes = 0  # How often a pod or a hold with GPUs has come, changed or gone.
+        self.gpu_changes = 0  # How often GPUs have been freed, or taken by running work.
         self._usage = usage
         self._changes = Change.NONE
         self._table = NodeTable()
@@ -150,7 +150,7 @@ class NodeCache:
     def _add(self, occupant: _Occupant) -> None:
         pod, name, hold = self._occupants[occupant.pod.uid] = occupant
         self._table.pods_with_terms += pod.shape.has_pod_terms
-        self.gpu_changes += any(map(takes_cards, pod.requests))
+        self.gpu_changes += not occupant.waiting and any(map(takes_cards, pod.requests))
         if row := self.row(name):
             self._table.put(row.with_pod(pod, hold))
         else:

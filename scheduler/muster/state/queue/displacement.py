@@ -62,32 +62,30 @@ class Displacement:
 
     def lets_start(self, hold: Hold, workload: Workload) -> bool:
         """Whether a gang may take held room in order to start now. A guarantee beats any wait."""
-        same_queue = hold.pod.queue == workload.unit.tenant
-        if (
-            same_queue
-            and hold.rank.urgency == workload.rank.urgency
-            and self._is_ahead(workload, hold)
-        ):
-            return True
-        if self.gives_way(hold, workload):
-            return True
-        if hold.rank.urgency < workload.rank.urgency or hold.kind not in _FOR_PENDING_MEMBERS:
-            return False
+        if hold.rank.urgency != workload.rank.urgency:
+            return workload.rank.urgency < hold.rank.urgency
         accounts, unit = self._accounts, workload.unit
         queue, cost = unit.tenant, unit.resources
-        if not same_queue:
+        if (
+            self._is_ahead(workload, hold)
+            if hold.pod.queue == queue
+            else self.gives_way(hold, workload)
+        ):
+            return True
+        if hold.kind not in _FOR_PENDING_MEMBERS:
+            return False
+        # Protected work is within its guarantee by definition, and other work may replace some.
+        replaces = unit.may_evict and accounts.has_priority_below(queue, unit.priority)
+        could_be = (replaces or not unit.preemptible) and accounts.could_guarantee(queue, cost)
+        if not (could_be or accounts.may_reclaim(queue, cost)):
+            return False
+        if hold.pod.queue != queue:
             taker = accounts.levels.parting(queue, hold.pod.queue).taker
-            is_guaranteed = not unit.preemptible and accounts.could_guarantee(queue, cost)
-            if is_guaranteed or accounts.is_within(taker, queue, cost):
+            if not unit.preemptible or accounts.is_within(taker, queue, cost):
                 return True
         # Reserved room that is not idle takes an eviction, and that the actions will judge.
-        if hold.kind is not HoldKind.RESERVATION or not unit.may_evict:
-            return False
-        replaces = accounts.has_priority_below(queue, unit.priority)
-        claims = accounts.may_reclaim(queue, cost) or (
-            replaces and accounts.could_guarantee(queue, cost)
-        )
-        return claims and not self._holds.has_idle_room(hold.owner)
+        evicts = unit.may_evict and hold.kind is HoldKind.RESERVATION
+        return evicts and not self._holds.has_idle_room(hold.owner)
 
     def gives_way(self, hold: Hold, workload: Workload) -> bool:
         """Whether a gang may take held room, even if only to reserve it for itself."""

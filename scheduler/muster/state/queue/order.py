@@ -39,7 +39,6 @@ class Workload(Struct, frozen=True):
     unit: QueueUnit
     rank: Rank
     tenant: Tenant
-    created: float = 0.0
 
 
 class TenantOrder:

@@ -4,16 +4,16 @@ Its questions are those of `Accounts`, which is how plugins and actions see it. 
 writing side. Usage is always the sum of the charges, so it cannot leak.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from muster.framework import Accounts, Hold, HoldKind, Tenant
 from muster.framework.accounts import Charge, Credit
 from muster.model.costs import capacity_of
-from muster.model.guarantees import Levels
+from muster.model.guarantees import Level, Levels
 from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.queues import Queue, QueueTree, is_model
-from muster.model.resources import add_to
+from muster.model.resources import GPU, Resources, add_to
 from muster.state.change_log import ChangeLog
 from muster.state.quota.costs import Costs
 
@@ -29,6 +29,7 @@ class QuotaLedger(Accounts):
         self.shares_moved = ChangeLog()
         self.freed = ChangeLog()
         self.epoch = 0  # Changes when every share may have moved.
+        self._within: dict[Hashable, bool] = {}  # Good for as long as `_totals` is.
         self._holds: dict[str, HoldKind] = {}  # By UID, for the charges that are only held.
 
     @property
@@ -36,6 +37,17 @@ class QuotaLedger(Accounts):
         """Changes whenever a waiting workload may have gained quota, or a claim on others' work."""
         moved = self.shares_moved.revision if self.levels.any_takes_fair_share else 0
         return self.freed.revision + moved
+
+    def is_within(
+        self, level: Level, queue: str, cost: Resources, credits: Sequence[Credit] = ()
+    ) -> bool:
+        """Every waiting class asks this, about few costs, whenever room comes free."""
+        if credits or not level.guarantee:
+            return super().is_within(level, queue, cost, credits)
+        key = level, cost.get(GPU), *map(cost.get, self.tree.guaranteed)
+        if key not in self._within:
+            self._within[key] = super().is_within(level, queue, cost)
+        return self._within[key]
 
     def advance(self, now: float) -> None:
         self.now = now
@@ -45,6 +57,7 @@ class QuotaLedger(Accounts):
         self.costs.name_models(self.tree.models)
         self.levels = Levels(self.tree)
         self._totals.clear()
+        self._within.clear()
         self.epoch += 1
 
     def count_node(self, node: Node, sign: int) -> None:
@@ -114,6 +127,7 @@ class QuotaLedger(Accounts):
         hold = self._holds.get(pod.uid)
         reserved = hold is HoldKind.RESERVATION
         self._totals.clear()
+        self._within.clear()
         whole, own = self._accounts_of(pod.queue, pod.namespace)
         if hold is None and not pod.terminating:
             add_to(whole.running, charge.cost, sign)

@@ -206,7 +206,7 @@ class Accounts:
         return any(c.taker in levels for _, c in self.claims_by_fair_share(queue, cost, credits))
 
     def has_priority_below(self, queue: str, priority: float) -> bool:
-        return any(each < priority for each in self._priorities.get(queue, ()))
+        return min(self._priorities.get(queue, ()), default=priority) < priority
 
     def charges(self, queue: str) -> Mapping[str, Charge]:
         """The queue's own bound pods and holds, by UID."""

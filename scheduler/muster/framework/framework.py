@@ -67,8 +67,8 @@ _OF_ONE_CYCLE = (
 
 
 class Framework(Hooks):
-    def __init__(self, config: Config, clock: Callable[[], int] = lambda: 0) -> None:
-        """`clock` gives nanoseconds. It only times stages and plugins; no decision reads it."""
+    def __init__(self, config: Config, clock: Callable[[], int] = int) -> None:
+        """`clock` gives nanoseconds, or by default 0. It only times stages and plugins."""
         super().__init__(Stopwatch(clock))
         self.max_hold_seconds = DEFAULT_MAX_HOLD_SECONDS
         self.aging_seconds = float("inf")

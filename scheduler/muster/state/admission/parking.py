@@ -52,6 +52,7 @@ class Parking:
         if isinstance(outcome, Plan) and outcome.reservation and self._has_gained_rights(attempt):
             self._gangs.activate(first)
         shortage = refusal and self._shortage(attempt, refusal, quorate)
+        signature = refusal and _signature(attempt, refusal)
         for gang, admitted in attempt.gangs.items():
             self._gangs.touch(gang)
             refused = not (quorate or attempt.context.holds_partial)
@@ -59,7 +60,7 @@ class Parking:
             gang.leave_out(admitted.left_out, admitted.left_out_cause)
             if gang is not first and refusal and not gang.plan and self._stands_alone(gang, first):
                 continue
-            own = refusal and structs.replace(refusal, signature=_signature(attempt, refusal))
+            own = refusal and structs.replace(refusal, signature=signature)
             own = own and self._within_limit(gang, admitted.demand, own)
             if why := admitted.left_out_cause:
                 own = own or Refusal(why)

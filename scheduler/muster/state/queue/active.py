@@ -65,6 +65,11 @@ class ActiveQueue:
             if turn := self._turn_of.pop(tenant, None):
                 self._turns.remove(turn)
 
+    def has_ahead_of(self, workload: Workload) -> bool:
+        """Whether a better-ranked workload of the same tenant is active."""
+        own = self._workloads.get(workload.tenant)
+        return own is not None and own[0].rank < workload.rank
+
     def count_refusal(self, tenant: Tenant) -> None:
         if tenant in self._workloads:
             self._refusals[tenant] = self._refusals.get(tenant, 0) + 1
@@ -80,8 +85,11 @@ class ActiveQueue:
                 self._turns.remove(old)
             self._turn_of[tenant] = turn = self.turn(self._workloads[tenant][0])
             self._turns.add(turn)
-        first = self._workloads[self._turns[0][-1]][0]
-        if self._aging and self._aging.can_delay(first):
+        return self._workloads[self._turns[0][-1]][0]
+
+    def or_older(self, first: Workload) -> Workload:
+        """The first workload, or the one whose long wait outranks the first's fair share."""
+        if self._aging and len(self._workloads) > 1 and self._aging.can_delay(first):
             older = (w for w in self._rivals() if self._aging.goes_before(w.tenant, w.rank, first))
             return min(older, key=attrgetter("rank.created"), default=first)
         return first

@@ -133,7 +133,9 @@ class RoomHints:
                 return True
         if roomy := self._roomy_nodes(shortage.nodes_revision, shortage.requests):
             rooms = list(filter(None, map(self._room_on, {*shortage.partial, *roomy})))
-            places = [self._places(room, workload, shortage) for room in rooms]
+            places = [room.places(shortage.requests, room.soft) for room in rooms]
+            if sum(places) >= shortage.members:  # Only then does it matter whose the holds are.
+                places = [self._places(room, workload, shortage) for room in rooms]
             if sum(places) >= shortage.members:
                 return True
             shortage.partial = [room.row.node.name for room in compress(rooms, places)]

@@ -88,10 +88,11 @@ class TenantOrder:
 
     def has_unused_guarantee(self, unit: QueueUnit) -> bool:
         """Whether a smaller workload of the same kind could be within a guarantee."""
-        guaranteed = self._accounts.tree.guaranteed
-        return bool(guaranteed) and 0 in self.borrowing(
-            unit.tenant, dict.fromkeys(unit.resources, 1)
-        )
+        accounts, least = self._accounts, dict.fromkeys(unit.resources, 1)
+        for level in accounts.levels.of(unit.tenant) if accounts.tree.guaranteed else ():
+            if accounts.is_within(level, unit.tenant, least):
+                return True
+        return False
 
     def take_moved(self) -> set[Tenant]:
         """The tenants whose keys may have changed since the last call."""

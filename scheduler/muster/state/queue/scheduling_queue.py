@@ -12,6 +12,7 @@ The periodic retry, which takes every parked workload in turn, makes sure that n
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 from muster.framework import Change, Refusal, Tenant
@@ -33,6 +34,7 @@ PERIODIC_RETRY_SECONDS = 15.0
 # A large class is told of a new cause at this rate, or thousands of conditions would keep flipping.
 _LARGE_CLASS = 50
 _RETOLD_PER_SECOND = 10
+_BEST_RANK = attrgetter("best_rank")
 
 
 @dataclass(eq=False, slots=True)
@@ -45,6 +47,7 @@ class _Class:
     hint: Hint | None = None
     refused_at: int = 0  # How many changes there had been when a member was last refused.
     parked: ByRank = field(default_factory=by_rank)
+    best_rank: Rank | None = None  # Of its parked members, while the class is asleep.
     representative: Workload | None = None  # The member that is active, while the class is awake.
 
 
@@ -117,11 +120,12 @@ class SchedulingQueue:
 
     def pop(self) -> Popped | None:
         while self._active:
-            workload = self._active.first()
-            entry = self._entries[workload.key]
-            if entry.parked_in and not self._is_worth_trying(entry.parked_in, workload):
-                self._put_to_sleep(entry.parked_in)  # Those ahead of it have used the room.
+            if self._sleeps_again(first := self._active.first()):
                 continue
+            workload = self._active.or_older(first)
+            if workload is not first and self._sleeps_again(workload):
+                continue
+            entry = self._entries[workload.key]
             self._tried = workload.key, entry.parked_in
             self.remove(workload.key)
             return Popped(workload, entry.since, entry.periodic_at == self._changes)
@@ -173,7 +177,9 @@ class SchedulingQueue:
             self._deactivate(entry)
         elif group:
             group.parked.remove(entry.workload)
-            if not group.parked and group.representative is None:
+            if group.parked:
+                group.best_rank = group.parked[0].rank
+            elif group.representative is None:
                 del self._classes[group.request, group.cause]
                 self._end_sleep(group)
 
@@ -200,7 +206,13 @@ class SchedulingQueue:
             for group in asleep if asleep and wake_on & changes else ():
                 self._unasked.setdefault(group.tenant, {})[group] = tenants[group.tenant] = None
         for tenant in tenants:
-            self._wake_next_class(tenant)
+            best = min(self._unasked[tenant], key=_BEST_RANK)
+            if self.order.has_unused_guarantee(best.parked[0].unit):
+                self._wake_next_class(tenant)
+            elif not self._active.has_ahead_of(best.parked[0]):
+                # Its hint is asked when its turn comes, by when the room may have been used.
+                self._end_sleep(best)
+                self._send_representative(best)
 
     def wake_due(self, now: float) -> None:
         """End the back-offs and the timed waits that are over."""
@@ -223,12 +235,20 @@ class SchedulingQueue:
             self.add(entry.workload, now)
             self._entries[key].periodic_at = None if woken else self._changes
 
+    def _sleeps_again(self, workload: Workload) -> bool:
+        """Put a class back to sleep, if those ahead of it have used the room that woke it."""
+        group = self._entries[workload.key].parked_in
+        if group is None or self._is_worth_trying(group, workload):
+            return False
+        self._put_to_sleep(group)
+        return True
+
     def _wake_next_class(self, tenant: Tenant) -> None:
         """Wake the best-ranked class that is worth trying. The rest are asked after its turn."""
         unasked = self._unasked.get(tenant)
         if not unasked:
             return
-        for group in sorted(unasked, key=_best_rank):
+        for group in sorted(unasked, key=_BEST_RANK):
             del unasked[group]
             if self._is_worth_trying(group, first := group.parked[0]):
                 self._end_sleep(group)
@@ -263,6 +283,7 @@ class SchedulingQueue:
             self._deactivate(self._entries[workload.key])
             group.parked.add(workload)
         group.representative = None
+        group.best_rank = group.parked[0].rank
         self._asleep.setdefault(group.wake_on, {})[group] = None
 
     def _activate(self, entry: _Entry) -> None:
@@ -273,7 +294,3 @@ class SchedulingQueue:
         entry.active = False
         self._wake_next_class(entry.workload.tenant)  # First, so that the tenant keeps its turn.
         self._active.remove(entry.workload)
-
-
-def _best_rank(group: _Class) -> Rank:
-    return group.parked[0].rank

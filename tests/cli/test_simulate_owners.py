@@ -23,6 +23,7 @@ from tests.support.manifests import (
 )
 from tests.support.workloads import job, member, run_of
 
+GRACE = {"terminationGracePeriodSeconds": 30}
 INDEX = "batch.kubernetes.io/job-completion-index"
 DISRUPTED = {"onPodConditions": [{"type": "DisruptionTarget"}]}
 KILLED = {"onExitCodes": {"operator": "NotIn", "values": [0]}}
@@ -33,7 +34,8 @@ def at(minutes):
 
 
 def lasting(runtime, name="", gpus=1, **options):
-    return pod(name, gpus, annotations={"muster.dev/simulated-runtime": runtime}, **options)
+    timed = {"muster.dev/simulated-runtime": runtime}
+    return pod(name, gpus, annotations=timed, **GRACE | options)
 
 
 def high(minutes=30, gpus=1, name="high", **options):
@@ -41,14 +43,16 @@ def high(minutes=30, gpus=1, name="high", **options):
 
 
 def app(kind, name, replicas, template=None, *, metadata=None, **spec):
-    template = template or pod("", 1)
+    template = template or pod("", 1, **GRACE)
     spec |= {"replicas": replicas, "template": {key: template[key] for key in ("metadata", "spec")}}
     metadata = {"name": name, **at(0), **(metadata or {})}
     return {"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec}
 
 
 def running(name, kind, owner, node_name="n1", **options):
-    return pod(name, 1, nodeName=node_name, metadata=owned_by(kind, owner) | at(0), **options)
+    return pod(
+        name, 1, nodeName=node_name, metadata=owned_by(kind, owner) | at(0), **GRACE | options
+    )
 
 
 def policy(action, rule=DISRUPTED):
@@ -159,7 +163,7 @@ def test_an_eviction_can_fail_a_job(result, spec, reason):
 @pytest.mark.parametrize("mode", ["NonIndexed", "Indexed"])
 @pytest.mark.parametrize("queued", [False, True])
 def test_a_job_that_is_evicted_whole_starts_again_and_spends_no_failure(result, mode, queued):
-    template = member(settings={"simulated-runtime": "1h"})
+    template = member(settings={"simulated-runtime": "1h"}, **GRACE)
     options = {"backoffLimit": 0, "completionMode": mode, "metadata": at(0)}
     train = queued_job("j", "default", template, 2, **options)
     train = train if queued else job("j", 2, template, **options)
@@ -365,3 +369,10 @@ def test_a_forecast_does_not_create_the_pods_that_a_live_job_cannot():
     rehearsal.play_until(lambda: False)
     pods = rehearsal.pods_of(("Job", "default/a"))
     assert [rehearsal.fate(each).bound_at_seconds for each in pods] == [0, 600, 1200]
+
+
+def test_a_victim_that_states_no_grace_period_exits_at_once(starts):
+    assert starts([*nodes(1, 1), pod("low", 1, metadata=at(0)), high()]) == [
+        ("low", 0),
+        ("high", 1800),
+    ]

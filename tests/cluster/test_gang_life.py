@@ -77,7 +77,8 @@ async def test_a_failing_bind_is_shown_and_then_the_bound_member_is_released(clu
 async def test_a_half_bound_gang_is_finished_before_all_else_even_after_a_crash(cluster, proxy):
     gangs = Gangs(cluster, PROXIED)
     await cluster.create_all(nodes(2, 1))
-    await cluster.create(priority_class("urgent", 1000))
+    # A rival that preempts would evict the gang the moment that it is whole.
+    await cluster.create(priority_class("urgent", 1000) | {"preemptionPolicy": "Never"})
     service = await start_proxied(cluster, proxy)
     lost = proxy.inject(hang, when=binding_of("g-1"), times=1)
     await cluster.create_all(gang("g", [1, 1], scheduler=PROXIED))

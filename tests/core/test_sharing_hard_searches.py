@@ -125,3 +125,14 @@ def test_a_pod_without_gpus_that_ends_wakes_no_gang_that_lacks_only_gpus():
 def test_an_action_that_comes_too_early_to_act_is_warned_of(actions, count):
     missing = Framework(Config.parse({"actions": actions})).missing_policies
     assert len(policy_warnings(missing, has_queues=True)) == count
+
+
+def test_a_half_bound_gang_is_finished_before_it_can_be_evicted():
+    core = Core(*nodes(2, 1), queue("a"))
+    core.unbindable = {"g-1"}
+    core.add(*members("g", "a", 2))
+    core.add(work("high", "a", priority=HIGH))
+    assert core.released == []
+    core.unbindable.clear()
+    core.wait(10)
+    assert outcome(core) == ("g-0 g-1", "high")

@@ -229,7 +229,9 @@ def test_a_retry_that_changes_nothing_is_neither_a_cycle_nor_a_missed_hint():
     for succeeded in (False, False, True):
         recorder.gang_retried(RecordRetry(stored(core, "p").gang_key, succeeded))
     refusal = Refusal(Cause(Reason.UNSCHEDULABLE, "No room."))
-    recorder.cycle_closed("id", SimpleNamespace(periodic=True), refusal, 0, 0, overruled=False)
+    recorder.cycle_closed(
+        "id", SimpleNamespace(periodic=True, probes=None), refusal, 0, 0, overruled=False
+    )
     lines = metrics.exposition(None, {}).decode().splitlines()
     assert {"muster_periodic_retries_total 3.0", "muster_unhinted_wakeups_total 1.0"} <= set(lines)
     assert "muster_cycle_duration_seconds_count 0.0" in lines

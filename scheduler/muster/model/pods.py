@@ -46,7 +46,7 @@ class Pod(Struct, frozen=True):
     never_evicts: bool = False
     nominated: str = ""
     deadline_seconds: float | None = None
-    grace_seconds: float = 30.0
+    stated_grace_seconds: float | None = None  # Only a manifest can leave it out.
     queue: str = ""  # What it is charged to. Empty for another scheduler's pod.
     ends: float | None = None  # When its declared run time ends.
     backfilled: bool = False
@@ -69,6 +69,10 @@ class Pod(Struct, frozen=True):
     @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def grace_seconds(self) -> float:
+        return 30.0 if self.stated_grace_seconds is None else self.stated_grace_seconds
 
     @property
     def overdue_at(self) -> float:

@@ -123,6 +123,9 @@ class Rehearsal(Simulation):
                 self._evictions[pod.uid] = eviction, {gang.key for gang in plan.gangs}
         super()._delete(pod, reason, grace_seconds)
 
+    def _exit_seconds(self, pod: Pod) -> float:
+        return pod.grace_seconds
+
     def _leave(self, pod: Pod, when: float) -> None:
         super()._leave(pod, when if self._timed else self._now)
 

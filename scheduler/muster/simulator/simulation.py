@@ -245,7 +245,12 @@ class Simulation:
         if pod.node and (charge := self.state.views.accounts.charges(pod.queue).get(pod.uid)):
             hours = max(self._now - (pod.started_at or pod.created), 0.0) / 3600
             self.lost_gpu_hours[pod.uid] = hours * charge.cost.get(GPU, 0) / GPU_PARTS
-        self._leave(pod, self._now + ((grace_seconds or pod.grace_seconds) if pod.node else 0))
+        seconds = min(self._exit_seconds(pod), grace_seconds or math.inf) if pod.node else 0
+        self._leave(pod, self._now + seconds)
+
+    def _exit_seconds(self, pod: Pod) -> float:
+        """Only a pod that asks for time to exit is taken to need it."""
+        return pod.stated_grace_seconds or 0
 
     def _leave(self, pod: Pod, when: float) -> None:
         if when > self._now:

@@ -88,7 +88,7 @@ class _Spec(Wire, frozen=True):
     priority: int = 0
     preemption_policy: str = ""
     active_deadline_seconds: int | None = None
-    termination_grace_period_seconds: int = 30
+    termination_grace_period_seconds: int | None = None
     host_network: bool = False
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
@@ -174,7 +174,7 @@ def read_pod(raw: Raw) -> Pod:
         never_evicts=spec.preemption_policy == "Never",
         nominated=status.nominated_node_name,
         deadline_seconds=spec.active_deadline_seconds,
-        grace_seconds=spec.termination_grace_period_seconds,
+        stated_grace_seconds=spec.termination_grace_period_seconds,
         started_at=seconds_of(status.start_time),
         deleted_at=seconds_of(metadata.deletion_timestamp),
         node=spec.node_name,

@@ -120,6 +120,6 @@ def _copy(pod: Pod, new: NewPod) -> Pod:
         immune=pod.immune,
         never_evicts=pod.never_evicts,
         deadline_seconds=pod.deadline_seconds,
-        grace_seconds=pod.grace_seconds,
+        stated_grace_seconds=pod.stated_grace_seconds,
         problem=pod.problem,
     )

@@ -16,6 +16,7 @@ from muster.state.cache.pods import PodCache
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.groups import GangGroups
+from muster.state.gangs.phases import HalfBound
 from muster.state.gangs.status import spare_members, surplus_of
 
 _Budgets: TypeAlias = dict[str, list[DisruptionBudget]]  # By namespace.
@@ -112,7 +113,8 @@ class Occupants:
             yield from self._victim(charges, queue, budgets, frozenset(spare))
 
     def _may_lose_members(self, gang: Gang) -> bool:
-        if gang.plan or gang.key in self._claimants:
+        # Finishing a half-bound gang comes before all other work.
+        if gang.plan or gang.key in self._claimants or isinstance(gang.phase, HalfBound):
             return False
         return not any(pod.protected or pod.immune for pod in gang.members.bound.values())
 

@@ -258,7 +258,8 @@ class Framework(Hooks):
 
     def _notify(self, fn: Callable[["Framework"], None]) -> None:
         fn(self)
-        self.check_outcome()
+        if self.context.outcome is not None:
+            self.check_outcome()
 
     def _extend(self, handler: BindContextHandler, contexts: tuple[BindContext, ...]) -> None:
         for context in contexts:

@@ -25,9 +25,10 @@ def check_outcome(outcome: Plan | Refusal | None, steps: StepRegistry) -> None:
         _expect_each("a plan's placements", outcome.placements, BindContext)
         for context in outcome.placements:
             check_bind_context(context, steps)
-        _expect_each("a plan's victims", outcome.victims, Pod)
-        _expect_each("a plan's placeholders", outcome.placeholders, Placeholder)
-        _expect_each("a plan's moves", outcome.moves, Move)
+        if (outcome.victims, outcome.placeholders, outcome.moves) != ((), (), ()):
+            _expect_each("a plan's victims", outcome.victims, Pod)
+            _expect_each("a plan's placeholders", outcome.placeholders, Placeholder)
+            _expect_each("a plan's moves", outcome.moves, Move)
         if outcome.reservation is not None:
             _expect("a plan's reservation", outcome.reservation, Reservation)
         if outcome.rest is not None:

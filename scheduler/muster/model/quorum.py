@@ -33,6 +33,8 @@ class Group(Struct, frozen=True):
 
     def missing(self, counts: Tally, path: Path = ()) -> int:
         """The fewest further pods that would satisfy this group."""
+        if not self.groups:
+            return max(self.min_pods - counts.get(path, 0), 0)
         below = sum(group.missing(counts, at) for at, group in self._required(counts, path))
         return max(self.min_pods - counts.get(path, 0), below)
 
@@ -92,11 +94,15 @@ class Quorum(Struct, frozen=True):
     def remaining(self, counts: Tally) -> "Quorum":
         return Quorum(self.root.remaining(counts), self.leaders, self.by_owner)
 
-    def is_met_by(self, pods: Iterable[Pod]) -> bool:
+    def is_met_by(self, pods: Sequence[Pod]) -> bool:
+        if not self.root.groups:
+            return len(pods) >= self.root.min_pods
         return not self.root.missing(tally(map(self.path, pods)))
 
     def split(self, pods: Sequence[Pod]) -> tuple[list[Pod], list[Pod]]:
         """The first of these pods that satisfy the quorum, with leaders in front, and the rest."""
+        if not self.root.groups:
+            return list(pods[: self.root.min_pods]), list(pods[self.root.min_pods :])
         candidates: dict[Path, list[Pod]] = defaultdict(list)
         for pod in pods:
             path = self.path(pod)

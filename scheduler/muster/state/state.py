@@ -507,7 +507,9 @@ class State:
     def _wake(self) -> None:
         if self._pipeline.has_refused:
             self._assumed.recount()
-        changes, self._changes = self._changes | self._nodes.take_changes(), Change.NONE
+        changes = self._nodes.take_changes()
+        if self._changes is not Change.NONE:
+            changes, self._changes = changes | self._changes, Change.NONE
         if self._quota.revision != self._quota_revision:
             self._quota_revision = self._quota.revision
             changes |= Change.POD_RELEASED
@@ -524,11 +526,18 @@ class State:
             self._health.assess((gang for gang in followers if not self._plans.of(gang)), now)
             gangs += followers
             for gang in gangs:
-                self._review_gang(gang, now)
+                if not (gang.is_plain_pod and gang.empty):
+                    self._review_gang(gang, now)
         for gang in gangs:
             if gang.empty and not self._holds.of(gang.key, HoldKind.REPLACEMENT):
                 self._timers.set(gang.key)
-                for room in (self._waiting, self._reports, self._groups, self._gangs):
+                for room in (
+                    self._waiting,
+                    self._parking,
+                    self._reports,
+                    self._groups,
+                    self._gangs,
+                ):
                     room.forget(gang)
 
     def _review_gang(self, gang: Gang, now: float) -> None:

@@ -12,26 +12,26 @@ K = TypeVar("K", str, GangKey)
 
 class Timers(Generic[K]):
     def __init__(self) -> None:
+        self.earliest = math.inf
         self._times: dict[K, float] = {}
         self._order: SortedList[tuple[float, K]] = SortedList()
 
     def __contains__(self, key: K) -> bool:
         return key in self._times
 
-    @property
-    def earliest(self) -> float:
-        return self._order[0][0] if self._times else math.inf
-
     def get(self, key: K) -> float:
         return self._times.get(key, math.inf)
 
     def set(self, key: K, when: float = math.inf) -> None:
         """Replace a key's deadline. With no time, the key has none."""
+        if self._times.get(key, math.inf) == when:
+            return
         if key in self._times:
             self._order.remove((self._times.pop(key), key))
         if when < math.inf:
             self._times[key] = when
             self._order.add((when, key))
+        self.earliest = self._order[0][0] if self._times else math.inf
 
     def take_due(self, now: float) -> list[K]:
         due: list[K] = []

@@ -73,6 +73,10 @@ _KUBELET_REFUSALS = (
     "UnexpectedAdmissionError",
 )
 
+# Replicas and new versions of a pod ask for the same. The key has all that the result depends on.
+_known_requests: dict[bytes, Resources] = {}
+_MOST_KNOWN_REQUESTS, _LONGEST_KEY = 256, 2048
+
 
 class _ClaimSource(Wire, frozen=True):
     claim_name: str
@@ -215,18 +219,28 @@ def _leads(metadata: Metadata) -> bool:
     )
 
 
-def _requests(spec: _Spec, status: _Status) -> dict[str, int]:
-    return effective_requests(
-        spec.containers,
-        spec.init_containers,
-        pod_level=spec.resources,
-        overhead=spec.overhead,
-        statuses=status.container_statuses + status.init_container_statuses,
-        resize_is_infeasible=any(
-            each.type == "PodResizePending" and each.reason == "Infeasible"
-            for each in status.conditions
-        ),
+def _requests(spec: _Spec, status: _Status) -> Resources:
+    statuses = status.container_statuses + status.init_container_statuses
+    infeasible = any(
+        each.type == "PodResizePending" and each.reason == "Infeasible"
+        for each in status.conditions
     )
+    inputs = spec.containers, spec.init_containers, spec.resources, spec.overhead, statuses
+    key = msgspec.json.encode((inputs, infeasible))
+    if (requests := _known_requests.get(key)) is None:
+        requests = effective_requests(
+            spec.containers,
+            spec.init_containers,
+            pod_level=spec.resources,
+            overhead=spec.overhead,
+            statuses=statuses,
+            resize_is_infeasible=infeasible,
+        )
+        if len(_known_requests) >= _MOST_KNOWN_REQUESTS:
+            _known_requests.clear()
+        if len(key) <= _LONGEST_KEY:
+            _known_requests[key] = requests
+    return requests
 
 
 def _check_slices(spec: _Spec, requests: Resources) -> None:

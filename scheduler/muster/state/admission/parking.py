@@ -84,10 +84,12 @@ class Parking:
 
     def review(self, gang: Gang) -> None:
         cause = gang.wait.cause
-        if gang.key in self._shown_to_autoscalers and not (
-            cause and cause.reason is Reason.UNSCHEDULABLE
-        ):
-            self._quota.note_freed(self._shown_to_autoscalers.pop(gang.key)[0])
+        if not (cause and cause.reason is Reason.UNSCHEDULABLE):
+            self.forget(gang)
+
+    def forget(self, gang: Gang) -> None:
+        if shown := self._shown_to_autoscalers.pop(gang.key, None):
+            self._quota.note_freed(shown[0])
 
     def _has_gained_rights(self, attempt: Attempt) -> bool:
         """The first reservation to have a place free may displace more than it could before."""

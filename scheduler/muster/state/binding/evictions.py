@@ -31,12 +31,14 @@ def grace_caps(plan: Plan) -> dict[str, int]:
 
 
 def victims_due(plan: Plan, now: float) -> float:
+    if not plan.victims:
+        return now
     caps = grace_caps(plan)
     ends = (
         min(pod.deleted_at or now + pod.grace_seconds, now + caps.get(pod.uid, math.inf))
         for pod in plan.victims
     )
-    return max((end + OVERSTAY_SECONDS for end in ends), default=now)
+    return max(ends) + OVERSTAY_SECONDS
 
 
 class Evictions:

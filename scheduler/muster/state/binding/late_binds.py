@@ -136,7 +136,7 @@ class LateBinds:
         bound, gone = gang.members.bound, {without, *self._pods.deleting}
         succeeded = max(self._gangs.status(gang).counted - len(bound), 0)
         quorum = Quorum.of(record.quorum, {}).remaining({(): succeeded})
-        return quorum.is_met_by(pod for uid, pod in bound.items() if uid not in gone)
+        return quorum.is_met_by([pod for uid, pod in bound.items() if uid not in gone])
 
     def _stays(self, pod: Pod) -> bool:
         """Whether a pod is, or is about to be, on its node for good."""

@@ -60,6 +60,8 @@ class Probes:
         self._waiting[plan_id] = _Waiting(attempt, now + _PAUSE_SECONDS, self._nodes.freed.revision)
 
     def wake(self, changes: Change, now: float) -> None:
+        if not self._waiting:
+            return
         for plan_id, each in list(self._waiting.items()) if changes else ():
             plan = self._plans.by_id.get(plan_id)
             if plan is None or not plan.victims:

@@ -64,12 +64,13 @@ class Repairs:
 
     def review(self, gang: Gang, now: float) -> float:
         """Returns when the gang must be reviewed again."""
-        lost, status = self._lost.pop(gang, []), self._gangs.status(gang)
+        lost = self._lost.pop(gang, [])
         if gang in self._held_for and not self._has_survivors(gang):
             for other in filter(None, map(self._gangs.get, self._held_for.pop(gang))):
                 self._gangs.touch(other)
         if gang.plan:
             return math.inf
+        status = self._gangs.status(gang)
         delete_at = self._deletion_time(gang, status)
         if now >= delete_at:
             self._delete_survivors(gang, status)

@@ -31,8 +31,8 @@ class PodCache:
 
     @property
     def next_deadline(self) -> float:
-        timers = self._overdue, self._newly_terminating, self._undeletable, self._declared_ends
-        return min([each.earliest for each in timers])
+        leaving = min(self._overdue.earliest, self._newly_terminating.earliest)
+        return min(leaving, self._undeletable.earliest, self._declared_ends.earliest)
 
     def get(self, uid: str) -> Pod | None:
         return self.by_uid.get(uid)
@@ -112,7 +112,8 @@ class PodCache:
         return {uid, *spared}
 
     def add_victims(self, uids: Iterable[str]) -> None:
-        self._victims.update(uids)
+        for uid in uids:
+            self._victims[uid] += 1
 
     def remove_victims(self, uids: Iterable[str]) -> None:
         add_to(self._victims, Counter(uids), -1)

@@ -107,6 +107,9 @@ class GangCache:
         """Returns whether the change could spoil a plan that was made before it."""
         pod = new or old
         assert pod is not None
+        if old and new and old.uid in gang.members.bound and gang.members.is_same_member(old, new):
+            gang.members.update_bound(new)
+            return False
         if self.is_ours(pod):
             gang.members.replace(old, new)
             self.jobs.count_member(gang.key, old, new)

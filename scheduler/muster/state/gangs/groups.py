@@ -122,11 +122,15 @@ class GangGroups:
         group would be reviewed whole for each pod that joins it.
         """
         changed, reshaped = [], False
-        for gang in (each for each in dirty if not each.is_plain_pod):
+        for gang in [each for each in dirty if not each.is_plain_pod]:
+            if not (self._named_by or self._gangs.status(gang).spec.gang_group):
+                continue  # There is no gang group at all.
             old, new = self._known.get(gang, _Known()), self._learn(gang, now)
             if old != new or (new.unready is None and self._gangs.is_activated(gang)):
                 changed.append(str(gang.key))
                 reshaped |= old.phase != new.phase or not set(new.names).issuperset(old.names)
+        if not changed:
+            return []
         unvisited, followers = list(changed), set[Gang]()
         while unvisited:
             more = self._named_by.get(unvisited.pop(), set()) - followers

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from enum import IntEnum, auto
 from functools import reduce
+from operator import attrgetter
 from typing import TypeVar
 
 from msgspec import structs
@@ -14,6 +15,10 @@ from muster.state.gangs.successes import ANNOTATION, Successes
 K = TypeVar("K", bound=Hashable)
 
 _NOTHING_STATED = GangSpec()
+_FOR_ITS_GANG = attrgetter(
+    *("node", "phase", "terminating", "membership", "labels", "owners", "placement"),
+    *("queue", "priority", "protected", "requests"),
+)
 
 
 class Stage(IntEnum):
@@ -93,6 +98,15 @@ class Members:
                 spec = structs.replace(spec, preemptible=False)
             self._spec = spec
         return self._spec
+
+    def is_same_member(self, old: Pod, new: Pod) -> bool:
+        """Most updates of a running pod change nothing that its gang depends on."""
+        return _FOR_ITS_GANG(old) == _FOR_ITS_GANG(new) and old.annotations == new.annotations
+
+    def update_bound(self, pod: Pod) -> None:
+        self.all[pod.uid] = self.bound[pod.uid] = pod
+        if self._lead and self._lead.uid == pod.uid:
+            self._lead = pod
 
     def replace(self, old: Pod | None, new: Pod | None) -> None:
         """Add a member, update it, or remove it."""

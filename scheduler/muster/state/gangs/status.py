@@ -104,12 +104,14 @@ def resolve(
 def count_members(gang: Gang, quorum: Quorum, stage: Stage) -> Counter[Path]:
     """The tally of a gang's live members in one stage, at a cost that grows only with the tree."""
     members = gang.members
-    counts: Counter[Path] = Counter({(): members.count(stage)})
+    counts: Counter[Path] = Counter()
+    counts[()] = members.count(stage)
     if quorum.by_owner:
         for (its_stage, owner), count in members.owners.items():
             counts[(owner.name if owner else "",)] += count * (its_stage is stage)
     else:
-        counts.update({(role,): members.roles.get((stage, role), 0) for role in quorum.root.groups})
+        for role in quorum.root.groups:
+            counts[(role,)] = members.roles.get((stage, role), 0)
     if quorum.leaders:
         counts.update(
             quorum.path(pod) for pod in members.leaders(stage) if pod.uid in quorum.leaders

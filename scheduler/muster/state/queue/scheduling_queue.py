@@ -198,6 +198,8 @@ class SchedulingQueue:
 
     def wake(self, changes: Change) -> None:
         self._changes += 1
+        if not self._classes:
+            return
         others = changes & ~Change.POD_RELEASED
         tenants: dict[Tenant, None] = {}
         for wake_on, asleep in self._asleep.items():

@@ -105,8 +105,8 @@ class Committer:
         self._holds.replace([*old, *displaced], holds, None if plan.complete else plan.reservation)
         for owner in dict.fromkeys(hold.owner for hold in displaced):
             gang = self._gangs[owner]
-            if plan.reservation:  # However ranks shift, no two gangs trade nodes without a pause.
-                gang.pause(0.0, now + SHORTEST_PAUSE_SECONDS, stalled=False)
+            if plan.reservation:
+                gang.lose_reservation(now, SHORTEST_PAUSE_SECONDS)
             self._gangs.activate(gang)
 
     def _placeholders(self, attempt: Attempt, plan: Plan, now: float) -> list[Hold]:

@@ -130,6 +130,12 @@ class Gang:
         if until > self.wait.move_after:
             self._update_wait(move_after=until)
 
+    def lose_reservation(self, now: float, pause_seconds: float) -> None:
+        """Twice in a row brings a pause, so that no order of ranks can make gangs go round."""
+        if now < self.wait.displaced_at + pause_seconds:
+            self.pause(0.0, now + pause_seconds, stalled=False)
+        self._update_wait(displaced_at=now)
+
     def waste_eviction(self, now: float) -> None:
         """Others can take freed room before we bind, and to evict again at once might never end."""
         wasted = self.wait.wasted_evictions

@@ -35,6 +35,7 @@ class Wait(Struct, frozen=True):
     wasted_evictions: int = 0
     reserve_after: float = 0.0
     stalls: int = 0
+    displaced_at: float = 0.0  # When another gang last took its reservation.
     move_after: float = 0.0
 
 

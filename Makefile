@@ -66,4 +66,6 @@ $(RELEASED)/bin/muster: | $(BIN)/pip
 .venv/dev.stamp: pyproject.toml requirements.lock | $(BIN)/pip
 	@echo "Installing Muster and its test tools into .venv"
 	$(INSTALL) '.[agent,demo,dev]'
+	@# Tests start Muster hundreds of times, which is slow where Python may not write bytecode.
+	$(BIN)/python -m compileall -q scheduler plugins
 	@touch $@ .venv/demo.stamp

@@ -15,6 +15,8 @@ class ResourceFit(Plugin):
 
 
 def _shortages(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
+    if len(nodes) == 1 and nodes.snapshot.row(nodes.rows.item()).has_room(pod.requests):
+        return {}  # The usual call, about the node that took the last pod, needs no arrays.
     return {
         "Too many pods" if name == PODS else f"Insufficient {name}": nodes.free(name) < amount
         for name, amount in pod.requests.items()

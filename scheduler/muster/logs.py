@@ -1,5 +1,6 @@
 """One JSON object per line on standard error, for Muster's own messages and its libraries'."""
 
+import json
 import logging
 import os
 import sys
@@ -10,6 +11,8 @@ from structlog.typing import Processor
 from muster.model.errors import InputError, quoted
 
 _LEVELS = ("debug", "info", "warning", "error")
+# Built once, since each cycle is logged.
+_encode = json.JSONEncoder(default=str, separators=(",", ":")).encode
 
 
 def configure_logging() -> None:
@@ -21,7 +24,7 @@ def configure_logging() -> None:
         structlog.processors.TimeStamper(fmt="iso", key="time"),
         structlog.processors.format_exc_info,
     ]
-    render = structlog.processors.JSONRenderer(default=str, separators=(",", ":"))
+    render = structlog.processors.JSONRenderer(lambda event, **_: _encode(event))
     structlog.configure(
         processors=[*common, render],
         wrapper_class=structlog.make_filtering_bound_logger(level),

@@ -1,5 +1,6 @@
 """What a cycle costs, counted in steps and calls: it yields often, and it ends."""
 
+import gc
 import random
 
 import pytest
@@ -127,3 +128,16 @@ def test_node_terms_match_arrays_of_nodes_as_they_match_each_node():
         term = NodeTerm(requirements("abcd", 2), requirements(["metadata.name", "other"], 1))
         expected = [term.matches(row.node) for row in everywhere]
         assert matching_any([term], everywhere).tolist() == expected, term
+
+
+def test_binding_pods_leaves_nothing_for_the_garbage_collector():
+    """A reference cycle would keep each draft alive, with its arrays as long as the cluster."""
+    core = Core(*nodes(20, 8), pod("first", 1), *gang("early", [1, 1]))
+    gc.collect()
+    gc.disable()
+    try:
+        core.add(*(pod(f"p{n}", 1) for n in range(20)), *gang("late", [1] * 8))
+        assert len(core.bound) == 31
+        assert gc.collect() == 0
+    finally:
+        gc.enable()

@@ -188,15 +188,20 @@ class PodEvaluator:
     def _score_rows(self, snapshot: Snapshot, rows: Rows) -> Scores:
         if len(rows) > FEW_ROWS:
             return self._score_all(snapshot)[rows]
-        nodes, passed = Nodes(snapshot, rows), None
+        nodes, refused = Nodes(snapshot, rows), list[Mask]()
         for hook, depends in self._predicates:
-            mask = self._on_few(_passes, hook, depends, nodes)
-            passed = mask if passed is None else passed & mask
+            if depends and depends.scope is Scope.NODE:
+                refused.append(~self._cached(hook, depends, snapshot, _passes)[rows])
+            else:
+                refused += self._evaluate(_refused, hook, nodes).values()
+        failed = reduce(or_, refused) if refused else np.zeros(len(rows), np.bool_)
         scores = np.zeros(len(rows))
-        if passed is None or np.count_nonzero(passed):
+        if np.count_nonzero(failed) < len(rows):
             for hook, depends in self._scorers:
                 scores += self._on_few(_scores, hook, depends, nodes)
-        return np.where(passed is None or passed, np.fmax(scores, _LEAST_SCORE), -np.inf)
+        np.fmax(scores, _LEAST_SCORE, out=scores)
+        scores[failed] = -np.inf
+        return scores
 
     def _on_few(
         self, evaluate: Evaluate, hook: Hook, depends: Depends | None, nodes: Nodes

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Container, Hashable, Mapping
+from operator import le
 
 import numpy as np
 from msgspec import Struct
@@ -62,7 +63,7 @@ class NodeRow(Struct, frozen=True):
         return min(free, self.capacity(resource) - min(counted, LARGEST_AMOUNT))
 
     def has_room(self, requests: Resources) -> bool:
-        return all(amount <= self.free(name) for name, amount in requests.items())
+        return all(map(le, requests.values(), map(self.free, requests)))
 
     def admits(self, pod: Pod) -> bool:
         """Whether there is room for a pod, on the very cards that it names."""

@@ -1,7 +1,6 @@
 """Goes through the subsets of nodes that plugins offer for the gangs of an attempt."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -18,27 +17,29 @@ def choices(
 
     There is at least one choice, which is empty if no plugin restricts any gang.
     """
-    pod_sets = defaultdict(list)
-    for pod_set in problem.pod_sets:
-        pod_sets[pod_set.demand.gang].append(pod_set)
-    demands, work = framework.context.demands, problem.work
+    return _choose(framework, problem, framework.context.demands, draft, {})
 
-    def choose(at: int, draft: Snapshot, chosen: Subsets) -> Iterator[Subsets | None]:
-        demand = demands[at]
-        own = pod_sets[demand.gang]
-        for subset in (yield from _offers(framework, problem, demand, own, draft)):
-            choice = chosen if subset is None else {**chosen, demand.gang: subset}
-            if at + 1 == len(demands):
-                yield choice
-                continue
-            left = draft  # The next gang chooses from what this one leaves.
-            for pod_set in own if subset else ():
-                yield from work.spend(1)
-                usable = pod_set.evaluator.feasible(left, Scope.ROW) & choice[demand.gang].nodes
-                left, _ = yield from first_fit(work, pod_set, Nodes(left, usable.nonzero()[0]))
-            yield from choose(at + 1, left, choice)
 
-    return choose(0, draft, {})
+def _choose(
+    framework: Framework,
+    problem: PlacementProblem,
+    demands: Sequence[Demand],
+    draft: Snapshot,
+    chosen: Subsets,
+) -> Iterator[Subsets | None]:
+    demand, work = demands[0], problem.work
+    own = [each for each in problem.pod_sets if each.demand is demand]
+    for subset in (yield from _offers(framework, problem, demand, own, draft)):
+        choice = chosen if subset is None else {**chosen, demand.gang: subset}
+        if len(demands) == 1:
+            yield choice
+            continue
+        left = draft  # The next gang chooses from what this one leaves.
+        for pod_set in own if subset else ():
+            yield from work.spend(1)
+            usable = pod_set.evaluator.feasible(left, Scope.ROW) & choice[demand.gang].nodes
+            left, _ = yield from first_fit(work, pod_set, Nodes(left, usable.nonzero()[0]))
+        yield from _choose(framework, problem, demands[1:], left, choice)
 
 
 def has_subsets(framework: Framework, problem: PlacementProblem) -> Resumable[bool]:

@@ -74,11 +74,12 @@ def admit(
             shape=pod.shape if spec.nodes is None else narrowed(pod.shape, spec.nodes),
         )
 
+    pods = tuple(map(as_planned, (*quorum, *spot)))
     demand = Demand(
         gang.key,
-        tuple(map(as_planned, (*quorum, *spot))),
+        pods,
         status.needed,
-        as_planned(lead),
+        pods[0] if quorum and quorum[0] is lead else as_planned(lead),
         status.to_place,
         request.min_resources,
         started=gang.started or bool(gang.members.bound),

@@ -49,6 +49,9 @@ class Parking:
         refusal = outcome.rest if isinstance(outcome, Plan) else outcome
         quorate = isinstance(outcome, Plan) and outcome.complete
         first = next(iter(attempt.gangs))
+        if first.is_plain_pod and first.plan and refusal is None:  # Nothing is left to wait.
+            first.end_cycle(now, refused=False, unfit=False)
+            return
         if isinstance(outcome, Plan) and outcome.reservation and self._has_gained_rights(attempt):
             self._gangs.activate(first)
         shortage = refusal and self._shortage(attempt, refusal, quorate)

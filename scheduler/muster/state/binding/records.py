@@ -6,6 +6,7 @@ field that claims what the pod could not have now is replaced, and the rest of t
 """
 
 from collections.abc import Mapping
+from itertools import count
 
 from msgspec import structs
 
@@ -43,8 +44,7 @@ def write(attempt: Attempt, plan: Plan, plan_id: str, epoch: int) -> dict[str, P
         if not (gang.is_plain_pod or gang.started)
         for pod in admitted.demand.quorum.split(members[gang.key])[0]
     ]
-    prints = [fingerprint(uid) for uid in ring] * 2
-    places = {uid: at for at, uid in enumerate(ring)}
+    prints, places = [*map(fingerprint, ring)] * 2, dict(zip(ring, count()))
     records = {}
     for gang, admitted in attempt.gangs.items():
         status, earlier = admitted.status, gang.record

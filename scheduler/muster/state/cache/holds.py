@@ -25,6 +25,7 @@ class HoldCache:
         self._nodes = nodes
         self._by_uid: dict[str, Hold] = {}
         self._by_kind: dict[HoldKind, dict[GangKey, dict[str, Hold]]] = {k: {} for k in HoldKind}
+        self._by_owner: dict[GangKey, dict[HoldKind, dict[str, Hold]]] = {}  # The same tables.
 
     def get(self, uid: str) -> Hold | None:
         return self._by_uid.get(uid)
@@ -33,11 +34,12 @@ class HoldCache:
         return list(self._by_uid.values())
 
     def of(self, owner: GangKey, *kinds: HoldKind) -> list[Hold]:
-        holds: list[Hold] = []
-        for kind in kinds:
-            if (owners := self._by_kind[kind]) and owner in owners:
-                holds += owners[owner].values()
-        return holds
+        own = self._by_owner.get(owner)
+        return [hold for kind in kinds if kind in own for hold in own[kind].values()] if own else []
+
+    @property
+    def any_waiting(self) -> bool:
+        return any(map(self._by_kind.get, WAITING))
 
     def by_owner(self, kind: HoldKind) -> Mapping[GangKey, Mapping[str, Hold]]:
         return self._by_kind[kind]
@@ -79,8 +81,12 @@ class HoldCache:
                 self._nodes.remove_pod(hold.pod.uid)
         for hold in new:
             self._by_uid[hold.pod.uid] = hold
-            self._by_kind[hold.kind].setdefault(hold.owner, {})[hold.pod.uid] = hold
+            table = self._by_kind[hold.kind].setdefault(hold.owner, {})
+            self._by_owner.setdefault(hold.owner, {})[hold.kind] = table
+            table[hold.pod.uid] = hold
             self._nodes.add_pod(hold.pod, hold.node, hold)
+        if not (reservation or self.reservations):
+            return
         renewed = {hold.owner: reservation for hold in new} if reservation else {}
         for hold in new:
             before = self.reservations.get(hold.owner)
@@ -108,4 +114,6 @@ class HoldCache:
         owners = self._by_kind[hold.kind]
         del self._by_uid[hold.pod.uid], owners[hold.owner][hold.pod.uid]
         if not owners[hold.owner]:
-            del owners[hold.owner]
+            del owners[hold.owner], self._by_owner[hold.owner][hold.kind]
+            if not self._by_owner[hold.owner]:
+                del self._by_owner[hold.owner]

@@ -151,7 +151,7 @@ class GangCache:
 
     def take_superseded(self) -> list[Pod]:
         """The members of changed gangs that belong to an earlier run, and must be read again."""
-        gangs = (gang for gang in self._dirty if len(gang.members.all) > 1)
+        gangs = (gang for gang in self._dirty if self.jobs.may_supersede(gang))
         return [
             pod
             for gang in gangs

@@ -40,10 +40,10 @@ class Gang:
     pod_group: PodGroup | None = None
     phase: Phase = _NEW
     unreported: set[str] = field(default_factory=set)  # Pending members that lack their cause.
+    is_plain_pod: bool = field(init=False)
 
-    @property
-    def is_plain_pod(self) -> bool:
-        return self.key.dialect is Dialect.NONE
+    def __post_init__(self) -> None:
+        self.is_plain_pod = self.key.dialect is Dialect.NONE
 
     @property
     def empty(self) -> bool:

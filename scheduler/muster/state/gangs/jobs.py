@@ -55,6 +55,9 @@ class JobIndex:
                     return []
         return list((jobs | self._active.get(gang.key, {})).values()) if jobs else []
 
+    def may_supersede(self, gang: Gang) -> bool:
+        return len(self._members) > 1 and len(gang.members.all) > 1
+
     def supersede(self, gang: Gang, *, sized: bool) -> list[Pod]:
         """Returns the members that must leave a gang, as their Jobs are not of its present run."""
         members = gang.members

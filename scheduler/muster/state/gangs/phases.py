@@ -10,6 +10,7 @@ rest out from the pods. docs/architecture.md draws `TRANSITIONS`, and a test kee
 
 from collections.abc import Mapping
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -88,6 +89,7 @@ class PhaseEvent(StrEnum):
 
 
 _COMMITTED, _MET, _FAILED, _BELOW, _NONE, _ENDED, _LEADER = PhaseEvent
+_COMMON = attrgetter(*Phase.__struct_fields__)
 _RESET = {_NONE: Pending, _LEADER: Pending}
 
 TRANSITIONS: Mapping[type[Phase], Mapping[PhaseEvent, type[Phase]]] = {
@@ -107,5 +109,5 @@ TRANSITIONS: Mapping[type[Phase], Mapping[PhaseEvent, type[Phase]]] = {
 
 def after(phase: Phase, event: PhaseEvent, **data: Any) -> Phase:
     """The phase that an event leads to. An event that the table lacks is a bug, and raises."""
-    common = {name: getattr(phase, name) for name in Phase.__struct_fields__}
+    common = dict(zip(Phase.__struct_fields__, _COMMON(phase), strict=True))
     return TRANSITIONS[type(phase)][event](**common | data)

@@ -85,8 +85,9 @@ def resolve(
         return GangStatus(spec, priority, group, jobs)
 
     successes = _successes(gang, group, jobs, quorum.root.min_pods, by_jobs=by_jobs)
-    bound = count_members(gang, quorum, Stage.BOUND)
-    counts = bound + _count_successes(gang, successes, jobs, by_jobs=by_jobs)
+    counts = count_members(gang, quorum, Stage.BOUND)
+    if successes or jobs:
+        counts += _count_successes(gang, successes, jobs, by_jobs=by_jobs)
     if group or by_jobs:
         run = group.uid if group else jobs[0].uid
     else:

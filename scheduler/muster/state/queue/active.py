@@ -56,9 +56,10 @@ class ActiveQueue:
 
     def remove(self, workload: Workload) -> None:
         tenant = workload.tenant
-        self._workloads[tenant].remove(workload)
+        own = self._workloads[tenant]
+        own.pop(0) if own[0] is workload else own.remove(workload)
         self._outdated.add(tenant)
-        if not self._workloads[tenant]:
+        if not own:
             del self._workloads[tenant]
             self._refusals.pop(tenant, None)
             self._outdated.remove(tenant)

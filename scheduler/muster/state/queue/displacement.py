@@ -26,6 +26,8 @@ class Displacement:
     def displaceable_by(self, workload: Workload, gang_group: Collection[GangKey]) -> list[Hold]:
         """The holds that a gang group may end in order to start, the lowest-ranked first."""
         holds: list[Hold] = []
+        if not self._holds.any_waiting:
+            return holds
         for kind in WAITING:
             for owner, table in self._holds.by_owner(kind).items():
                 if owner in gang_group:

@@ -56,6 +56,6 @@ def test_the_chosen_members_are_the_fewest_and_all_others_are_spare(seed):
     needed, rest = quorum.split(pods)
     assert suffices(needed)
     assert len(needed) == len(next(filter(suffices, subsets))) == quorum.root.missing({})
-    spare = list(quorum.spare(quorum.surplus(tally(map(quorum.path, pods))), pods))
+    spare = quorum.spare(tally(map(quorum.path, pods)), pods)
     assert suffices([pod for pod in pods if pod not in spare])
     assert len(spare) == len(rest)

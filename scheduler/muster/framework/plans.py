@@ -50,6 +50,7 @@ class Demand(Struct, frozen=True):
     preferred_topology: tuple[str, ...] = ()
     bound_to: tuple[str, ...] = ()  # The node of each bound member.
     kept: tuple[Credit, ...] = ()  # Quota that is free, but meant for workloads ahead of it.
+    bound: tuple[Pod, ...] = ()  # Its bound members, whose sub-groups stay where they are.
 
     @property
     def queue(self) -> str:

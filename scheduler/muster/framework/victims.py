@@ -10,7 +10,7 @@ from muster.model.gangs import GangKey
 
 
 class Victim(Struct, frozen=True, eq=False):
-    """One member above a gang's quorum, or a whole gang with all the gangs that depend on it."""
+    """A member or sub-group above a gang's quorum, or a gang with all those that depend on it."""
 
     gang: GangKey
     charges: tuple[Charge, ...]
@@ -23,6 +23,7 @@ class Victim(Struct, frozen=True, eq=False):
     spare: frozenset[str] = frozenset()  # Of a whole gang: the UIDs of those above its quorum.
     # Of a spot member: for each group of the quorum that it is in, how many members can go.
     surplus: Mapping[Hashable, int] = {}
+    spare_groups: Mapping[Hashable, int] = {}  # Of a sub-group: how many of its kind can go.
 
 
 class Price(NamedTuple):

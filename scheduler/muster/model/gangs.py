@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct, structs
 
 from muster.model.causes import Cause
 from muster.model.selectors import NodeTerm
+from muster.model.subgroups import Path, SubGroup, SubGroupRule
+
+if TYPE_CHECKING:
+    from muster.model.pods import Pod
 
 DEFAULT_WAIT_SECONDS = 600.0
 
@@ -21,6 +25,7 @@ class Dialect(StrEnum):
     KOORDINATOR = "koordinator"
     SCHEDULER_PLUGINS = "scheduler-plugins"
     VOLCANO = "volcano"
+    OWNER = "owner"  # The pod names none, and its gang comes from the job that owns it.
 
 
 class Mode(StrEnum):
@@ -62,8 +67,13 @@ class GangSpec(Struct, frozen=True, cache_hash=True):
     queue: str | None = None
     max_runtime: float | None = None
     preemptible: bool | None = None
-    required_topology: tuple[str, ...] | None = None  # Node labels.
+    required_topology: tuple[str, ...] | None = None  # Node labels, the widest first.
     preferred_topology: tuple[str, ...] | None = None
+    subgroups: SubGroup | None = None  # The root, which stands for the gang as a whole.
+    subgroup_rules: tuple[SubGroupRule, ...] | None = None  # The first that matches a pod decides.
+    subgroup_size: int | None = None
+    subgroup_topology: tuple[str, ...] | None = None
+    evicted_whole: bool | None = None  # No member is spare, even above the quorum.
     nodes: tuple[NodeTerm, ...] | None = None  # Any one term will do.
     size_problem: Cause | None = None  # Matters only if nothing else gives the size.
     problem: Cause | None = None
@@ -83,6 +93,13 @@ class Membership(Struct, frozen=True):
     role: str = ""
     needs_pod_group: bool = False
     run: int = 0  # As in `GangKey`.
+    rank: int | None = None  # Where its owner knows better than its labels.
+    subgroup: Path = ()
+    block: str = ""  # Its block of `subgroup-size` ranks within that sub-group.
+
+    @property
+    def path(self) -> Path:
+        return (*self.subgroup, self.block) if self.block else self.subgroup
 
 
 class PodGroup(Struct, frozen=True):
@@ -102,6 +119,8 @@ class PodGroup(Struct, frozen=True):
     deadline: float | None = None
     timed_out: bool = False
     needs_lock: bool = False
+    # By role: stand-ins for the pods that an owner creates only once others are bound or ready.
+    later_stages: Mapping[str, tuple["Pod", ...]] = {}
 
 
 class Progress(Struct, frozen=True):

@@ -1,11 +1,14 @@
 """Every limit on what one object or file may ask of Muster. docs/limits.md states them."""
 
+from functools import lru_cache
+
 from msgspec import Struct
 
 from muster.model.constraints import Shape
 from muster.model.errors import InputError
 from muster.model.gangs import GangSpec
 from muster.model.selectors import LabelSelector, NodeTerm
+from muster.model.subgroups import SubGroup
 
 
 class LimitError(InputError):
@@ -29,6 +32,9 @@ class Limit(Struct, frozen=True):
 GANG_SIZE = Limit(20_000, "members")
 GANG_GROUP_SIZE = Limit(100, "gangs")
 ROLES = Limit(1_000, "role minimums")
+SUBGROUPS = Limit(5_000, "sub-groups")
+SUBGROUP_DEPTH = Limit(8, "levels of sub-groups")
+SUBGROUP_RULES = Limit(1_000, "rules that put pods in sub-groups")
 TOPOLOGY_KEYS = Limit(16, "topology keys")
 NAME_LENGTH = Limit(253, "characters")
 ANNOTATION_LENGTH = Limit(32_768, "characters")
@@ -55,8 +61,24 @@ def check_gang(spec: GangSpec) -> None:
     ROLES.check(len(spec.role_minimums or ()))
     RESOURCE_NAMES.check(len(spec.min_resources or ()))
     TOPOLOGY_KEYS.check(len(spec.required_topology or ()) + len(spec.preferred_topology or ()))
+    TOPOLOGY_KEYS.check(len(spec.subgroup_topology or ()))
+    SUBGROUP_RULES.check(len(spec.subgroup_rules or ()))
+    if spec.subgroup_rules:
+        _check_selectors([], [rule.selector for rule in spec.subgroup_rules])
+    if spec.subgroups:
+        _check_subgroups(spec.subgroups)
     if spec.nodes:
         _check_selectors(list(spec.nodes), [])
+
+
+@lru_cache(maxsize=256)
+def _check_subgroups(root: SubGroup) -> None:
+    for count, (path, group) in enumerate(root.walk()):
+        SUBGROUPS.check(count)
+        SUBGROUP_DEPTH.check(len(path))
+        GANG_SIZE.check(group.min_pods)
+        SUBGROUPS.check(group.min_groups or 0)
+        TOPOLOGY_KEYS.check(len(group.required_topology) + len(group.preferred_topology))
 
 
 def check_shape(shape: Shape) -> None:

@@ -42,6 +42,7 @@ class Pod(Struct, frozen=True):
     cards: Cards = ()  # On a sliced node.
     settings: GangSpec = GangSpec()  # What its own keys state, in a gang or not.
     leads: bool = False  # A driver, head, master or rank 0, without which its gang is lost.
+    expected: bool = False  # It only stands in for a member of a later stage, and is never bound.
     immune: bool = False  # A DaemonSet, mirror or system pod, which is never evicted.
     never_evicts: bool = False
     nominated: str = ""

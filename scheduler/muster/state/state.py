@@ -46,6 +46,7 @@ from muster.state.gangs.groups import GangGroups
 from muster.state.gangs.health import Health
 from muster.state.gangs.members import Stage, stage_of
 from muster.state.gangs.reports import Reports
+from muster.state.gangs.subgroups import has_subgroups
 from muster.state.gangs.victims import Occupants
 from muster.state.queue.aging import Aging
 from muster.state.queue.displacement import Displacement
@@ -326,7 +327,7 @@ class State:
         if pod and (pod.membership or not pod.finished):
             pod = self._pods.with_known_node(pod)
             if self._gangs.is_ours(pod):
-                pod = self._gangs.jobs.in_its_run(pod, old)
+                pod = self._gangs.as_member(pod, old) if pod.membership else pod
                 pod = self._records.read(pod, old, written) if pod.node else pod
         else:
             pod = None
@@ -405,11 +406,13 @@ class State:
         if old and (group is None or group.uid != old.uid):
             self._suspended.forget(key)
         changed = self._gangs.put_pod_group(key, group)
+        cut = any(has_subgroups(each.spec) for each in (old, group) if each)
         if changed:
             self._suspended.note_terms_changed(key)
         for gang in changed:
             self._plans.note_gang_changed(gang, now)
-            self._read_again(list(gang.members.bound.values()), now)
+            members = gang.members
+            self._read_again(list((members.all if cut else members.bound).values()), now)
 
     def _put_entry(self, kind: type[Entry], key: str, entry: Entry | None, now: float) -> None:
         old = self._catalog.of(kind).get(key)

@@ -63,8 +63,11 @@ class EvictionAllowance(Struct, frozen=True):
                 return None
             rest = structs.replace(self, disruptions={**self.disruptions, **left})
         if victim.surplus and rest:
-            counts = {key: self.spot_taken.get(key, 0) + 1 for key in victim.surplus}
-            if any(counts[key] > most for key, most in victim.surplus.items()):
+            taken = self.spot_taken
+            counts = {key: taken.get(key, 0) + len(victim.charges) for key in victim.surplus}
+            groups = {("groups", key): most for key, most in victim.spare_groups.items()}
+            counts |= {key: taken.get(key, 0) + 1 for key in groups}
+            if any(counts[key] > most for key, most in (*victim.surplus.items(), *groups.items())):
                 return None
             rest = structs.replace(rest, spot_taken={**self.spot_taken, **counts})
         for queue, cost in _by_queue(charges).items() if self.rights else ():

@@ -40,7 +40,7 @@ def read_membership(pod: Metadata, scheduler_name: str) -> tuple[Membership | No
         spec = settings if named.spec == _NOTHING_STATED else settings.over(named.spec)
         return structs.replace(named, spec=spec, role=role), spec
     gang_only = (settings.min_member, settings.mode, settings.wait_seconds, settings.repair_seconds)
-    if settings.problem or not any((*gang_only, settings.gang_group)):
+    if settings.problem or not any((*gang_only, settings.gang_group, settings.subgroup_size)):
         return None, settings
     # Most likely the key is misspelt, and to bind the pod alone would split its gang.
     problem = Cause(Reason.INVALID, f"Pod {pod.key} has gang settings, but no {POD_GROUP}.")

@@ -124,6 +124,13 @@ def _boolean(text: str) -> bool:
     return text == "true"
 
 
+def _levels(text: str) -> tuple[str, ...]:
+    """Node labels between commas, the widest first."""
+    keys = tuple(dict.fromkeys(label_key(each.strip()) for each in text.split(",")))
+    limits.TOPOLOGY_KEYS.check(len(keys))
+    return keys
+
+
 def _is_setting(key: str) -> bool:
     """Keys that Muster does not know count too, since one may be a misspelt gang key."""
     return key.startswith(PREFIX) and key not in _NOT_SETTINGS
@@ -146,8 +153,10 @@ _READERS: dict[str, tuple[str, Callable[[str, str], Any]]] = {
     QUEUE: ("queue", lambda text, _: gang_name(text)),
     f"{PREFIX}max-runtime": ("max_runtime", lambda text, _: positive_seconds(text)),
     f"{PREFIX}preemptible": ("preemptible", lambda text, _: _boolean(text)),
-    f"{PREFIX}required-topology": ("required_topology", lambda text, _: (label_key(text),)),
-    f"{PREFIX}preferred-topology": ("preferred_topology", lambda text, _: (label_key(text),)),
+    f"{PREFIX}required-topology": ("required_topology", lambda text, _: _levels(text)),
+    f"{PREFIX}preferred-topology": ("preferred_topology", lambda text, _: _levels(text)),
+    f"{PREFIX}subgroup-size": ("subgroup_size", lambda text, _: whole_number(text)),
+    f"{PREFIX}subgroup-topology": ("subgroup_topology", lambda text, _: _levels(text)),
     _KUEUE_REQUIRED: ("required_topology", lambda text, _: (label_key(text),)),
     _KUEUE_PREFERRED: ("preferred_topology", lambda text, _: (label_key(text),)),
     f"{PREFIX}gang-group": ("gang_group", _gang_ids),

@@ -30,6 +30,7 @@ from muster.model.profiles import (
     memory_of,
     requested_profiles,
 )
+from muster.model.ranks import leads
 from muster.model.resources import GPU, PODS, Resources
 from muster.model.selectors import LabelSelector
 from muster.model.wire import Metadata, Quantities, Raw, Wire, equalities, seconds_of
@@ -37,18 +38,6 @@ from muster.model.wire import Metadata, Quantities, Raw, Wire, equalities, secon
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _MIRROR = "kubernetes.io/config.mirror"
 _SYSTEM_PRIORITY = 2_000_000_000
-# How job operators mark the member that the others depend on, in labels or annotations.
-_LEADING = {
-    "spark-role": ("driver",),
-    "ray.io/node-type": ("head",),
-    "training.kubeflow.org/job-role": ("master", "launcher"),
-    "training.kubeflow.org/replica-type": ("master", "chief", "launcher", "scheduler"),
-    "volcano.sh/task-spec": ("master", "chief", "launcher", "driver", "head"),
-    "batch.kubernetes.io/job-completion-index": ("0",),
-    "apps.kubernetes.io/pod-index": ("0",),
-    "leaderworkerset.sigs.k8s.io/worker-index": ("0",),
-    "training.kubeflow.org/replica-index": ("0",),
-}
 # Attached disks that kube-scheduler has rules for. Through a claim, they are like any other.
 _INLINE_DISKS = frozenset(
     {
@@ -171,7 +160,7 @@ def read_pod(raw: Raw) -> Pod:
         gated=bool(spec.scheduling_gates),
         membership=membership,
         settings=settings,
-        leads=membership is not None and _leads(metadata),
+        leads=membership is not None and leads(metadata.labels, annotations),
         immune=spec.priority >= _SYSTEM_PRIORITY
         or _MIRROR in annotations
         or any(owner.kind == "DaemonSet" for owner in metadata.owner_references),
@@ -209,14 +198,6 @@ def _shared(shape: Shape) -> tuple[Shape, Resources, str]:
     except LimitError as error:
         return shape, dict(shape.requests), str(error)
     return shape, dict(shape.requests), ""
-
-
-def _leads(metadata: Metadata) -> bool:
-    return any(
-        table[key].lower() in _LEADING[key]
-        for table in (metadata.labels, metadata.annotations)
-        for key in table.keys() & _LEADING.keys()
-    )
 
 
 def _requests(spec: _Spec, status: _Status) -> Resources:

@@ -92,6 +92,7 @@ def admit(
         required_topology=spec.required_topology or (),
         preferred_topology=spec.preferred_topology or (),
         bound_to=tuple(pod.node for pod in gang.members.bound.values()),
+        bound=tuple(gang.members.bound.values()),
     )
     return Admitted(status, workload, demand, request.spot[len(spot) :], why)
 

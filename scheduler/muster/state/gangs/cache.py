@@ -13,6 +13,7 @@ from muster.state.gangs.gang import Gang
 from muster.state.gangs.jobs import JobIndex
 from muster.state.gangs.members import Stage, stage_of
 from muster.state.gangs.status import GangStatus, of_plain_pod, resolve
+from muster.state.gangs.subgroups import in_its_subgroup
 
 _DIALECT_ORDER = {dialect: at for at, dialect in enumerate(Dialect)}
 
@@ -99,6 +100,12 @@ class GangCache:
         if pod and (pod.membership or (not pod.node and self.is_ours(pod))):
             return self[pod.gang_key]
         return None
+
+    def as_member(self, pod: Pod, old: Pod | None) -> Pod:
+        """A pod that names a gang, with its run and its sub-group."""
+        pod = self.jobs.in_its_run(pod, old)
+        group = self.pod_group_of(pod.gang_key)
+        return in_its_subgroup(pod, group.spec if group else None)
 
     def is_ours(self, pod: Pod) -> bool:
         return pod.scheduler_name in self.scheduler_names

@@ -3,18 +3,24 @@
 from collections.abc import Hashable
 from enum import IntEnum, auto
 from functools import reduce
+from itertools import chain
 from operator import attrgetter
 from typing import TypeVar
 
 from msgspec import structs
 
+from muster.model.causes import Cause, Reason
 from muster.model.gangs import Dialect, GangSpec
 from muster.model.pods import Owner, Pod
+from muster.model.subgroups import Path
 from muster.state.gangs.successes import ANNOTATION, Successes
 
 K = TypeVar("K", bound=Hashable)
 
 _NOTHING_STATED = GangSpec()
+_MIXED_BLOCKS = Cause(
+    Reason.INVALID, "its pods state different values of muster.dev/subgroup-size."
+)
 _FOR_ITS_GANG = attrgetter(
     *("node", "phase", "terminating", "membership", "labels", "owners", "placement"),
     *("queue", "priority", "protected", "requests"),
@@ -57,6 +63,7 @@ class Members:
         # The live members, by their stage and their role, and by their stage and their controller.
         self.roles: dict[tuple[Stage, str], int] = {}
         self.owners: dict[tuple[Stage, Owner | None], int] = {}
+        self.paths: dict[tuple[Stage, Path], int] = {}  # The same by sub-group, if they have one.
         self.successes: Successes | None = None
         self._stages: dict[Stage, int] = {}
         self._leaders: dict[str, int] = {}  # The UIDs of those that lead, or own other members.
@@ -92,8 +99,10 @@ class Members:
             elif len(specs) > 1 and spec.min_member is not None:
                 spec = structs.replace(spec, min_member=max(e.min_member or 0 for e in specs))
             if len(specs) > 1 and spec.required_topology:
-                keys = {key for each in specs for key in each.required_topology or ()}
-                spec = structs.replace(spec, required_topology=tuple(sorted(keys)))
+                lists = sorted({each.required_topology or () for each in specs})
+                spec = structs.replace(spec, required_topology=tuple(dict.fromkeys(chain(*lists))))
+            if len({each.subgroup_size for each in specs} - {None}) > 1:
+                spec = structs.replace(spec, problem=spec.problem or _MIXED_BLOCKS)
             if any(each.preemptible is False for each in specs):
                 spec = structs.replace(spec, preemptible=False)
             self._spec = spec
@@ -149,6 +158,8 @@ class Members:
         self.needing_pod_group += step * membership.needs_pod_group
         _add(self.roles, (stage, membership.role), step)
         _add(self.owners, (stage, pod.owners[0] if pod.owners else None), step)
+        if membership.subgroup or membership.block:
+            _add(self.paths, (stage, membership.path), step)
         if pod.leads:
             _add(self._leaders, pod.uid, step)
         for owner in pod.owners:

@@ -81,7 +81,8 @@ class Reports:
         members, status = gang.members, self._gangs.status(gang)
         pod = next(iter(members.bound.values()), None) or members.lead
         count, minimum = status.counted - len(members.bound), status.minimum or 0
-        needed = status.successes and (len(members.bound) < minimum or status.spec.role_minimums)
+        has_groups = status.spec.role_minimums or (status.quorum and status.quorum.by_subgroup)
+        needed = status.successes and (len(members.bound) < minimum or has_groups)
         if not (pod and needed and members.successes):
             return
         if self._successes.get(gang) != (pod.uid, min(count, minimum)):

@@ -14,6 +14,7 @@ from muster.model.catalog import Job, PriorityClass
 from muster.model.gangs import DEFAULT_WAIT_SECONDS, Dialect, GangSpec, MatchPolicy, PodGroup
 from muster.model.pods import Pod
 from muster.model.quorum import Group, Path, Quorum, Tally, tally
+from muster.state.gangs import subgroups
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.members import LIVE, Stage
 from muster.state.gangs.phases import HalfBound
@@ -34,10 +35,15 @@ class GangStatus(Struct, frozen=True):
     successes: Sequence[Success] = ()  # Those to store on a member. None if Jobs give the size.
     quorate: bool = False
     to_place: Quorum = _NO_POD  # What a plan must satisfy with pending members.
+    # Stand-ins for the later stages that have no pod yet. `quorum` does not count on them.
+    expected: Sequence[Pod] = ()
 
     @property
     def minimum(self) -> int | None:
-        return self.quorum.root.min_pods if self.quorum else None
+        if self.quorum is None:
+            return None
+        root = self.quorum.root
+        return root.missing({}) if self.quorum.by_subgroup else root.min_pods
 
     @property
     def counted(self) -> int:
@@ -85,9 +91,15 @@ def resolve(
         return GangStatus(spec, priority, group, jobs)
 
     successes = _successes(gang, group, jobs, quorum.root.min_pods, by_jobs=by_jobs)
+    expected = _expected(gang, group, successes) if group and group.later_stages else []
+    if subgroups.has_subgroups(spec):
+        quorum, problem = _with_subgroups(gang, spec, quorum, successes, expected)
+        spec = structs.replace(spec, problem=spec.problem or problem)
+    if expected:
+        quorum = quorum.remaining(tally(map(quorum.path, expected)))
     counts = count_members(gang, quorum, Stage.BOUND)
     if successes or jobs:
-        counts += _count_successes(gang, successes, jobs, by_jobs=by_jobs)
+        counts += _count_successes(gang, quorum, successes, jobs, by_jobs=by_jobs)
     if group or by_jobs:
         run = group.uid if group else jobs[0].uid
     else:
@@ -96,9 +108,9 @@ def resolve(
     to_place = quorum.remaining({**counts, (): _matching(gang, spec, quorum, counts[()])})
     if to_place.root.missing({}):
         to_place = to_place.with_leaders(members.leaders(Stage.PENDING, Stage.GATED))
-    unrecorded = () if by_jobs else tuple(successes)
+    unrecorded = () if by_jobs and not quorum.by_subgroup else tuple(successes)
     return GangStatus(
-        spec, priority, group, jobs, quorum, run, counts, unrecorded, quorate, to_place
+        spec, priority, group, jobs, quorum, run, counts, unrecorded, quorate, to_place, expected
     )
 
 
@@ -107,7 +119,11 @@ def count_members(gang: Gang, quorum: Quorum, stage: Stage) -> Counter[Path]:
     members = gang.members
     counts: Counter[Path] = Counter()
     counts[()] = members.count(stage)
-    if quorum.by_owner:
+    if quorum.by_subgroup:
+        for (its_stage, path), count in members.paths.items():
+            for depth in range(len(path) if its_stage is stage else 0):
+                counts[path[: depth + 1]] += count
+    elif quorum.by_owner:
         for (its_stage, owner), count in members.owners.items():
             counts[(owner.name if owner else "",)] += count * (its_stage is stage)
     else:
@@ -121,23 +137,47 @@ def count_members(gang: Gang, quorum: Quorum, stage: Stage) -> Counter[Path]:
 
 
 def spare_members(
-    gang: Gang, status: GangStatus, pods: Iterable[Pod], leaving: Container[str]
+    gang: Gang, status: GangStatus, pods: Sequence[Pod], leaving: Container[str]
 ) -> list[Pod]:
     """The first of these bound members that a gang can lose, beside those that are `leaving`."""
-    quorum, surplus = surplus_of(gang, status, leaving)
-    return list(quorum.spare(surplus, pods))
+    quorum, counts = with_spares(gang, status, leaving)
+    return quorum.spare(counts, pods) if counts else []
 
 
-def surplus_of(gang: Gang, status: GangStatus, leaving: Container[str]) -> tuple[Quorum, Tally]:
-    """A running gang's quorum with its leaders, and how many members each group can lose."""
-    if status.quorum is None or status.counted <= (status.minimum or 0):
+def with_spares(gang: Gang, status: GangStatus, leaving: Container[str]) -> tuple[Quorum, Tally]:
+    """A gang's quorum with its leaders, and its members that stay. No tally if none is spare."""
+    has_spares = status.counted > (status.minimum or 0) and not status.spec.evicted_whole
+    if status.quorum is None or not has_spares:
         return _NO_POD, {}
     staying = [pod for pod in gang.members.leaders(Stage.BOUND) if pod.uid not in leaving]
     quorum = status.quorum.with_leaders(staying)
     counts = count_members(gang, quorum, Stage.BOUND) | Counter(status.counts)
     gone = (pod for uid, pod in gang.members.bound.items() if uid in leaving)
     counts.subtract(tally(map(quorum.path, gone)))
-    return quorum, quorum.surplus(counts)
+    return quorum, counts
+
+
+def _expected(gang: Gang, group: PodGroup, successes: Iterable[Success]) -> list[Pod]:
+    begun = {role for _, role in gang.members.roles} | {each.role for each in successes}
+    return [pod for role, pods in group.later_stages.items() if role not in begun for pod in pods]
+
+
+def _with_subgroups(
+    gang: Gang,
+    spec: GangSpec,
+    flat: Quorum,
+    successes: Mapping[Success, int],
+    expected: Iterable[Pod],
+) -> subgroups.Tree:
+    members = gang.members
+    paths = Counter(pod.membership.path for pod in expected if pod.membership)
+    paths[()] += sum(map(members.count, LIVE)) - sum(members.paths.values())
+    for (_, path), count in members.paths.items():
+        paths[path] += count
+    for success, count in successes.items():
+        paths[success.path] += count
+    leaders = [pod.membership.path for pod in members.leaders(*LIVE) if pod.membership]
+    return subgroups.build(spec, flat.root.min_pods, paths, leaders)
 
 
 def _of_jobs(jobs: list[Job]) -> Quorum | None:
@@ -190,9 +230,16 @@ def _successes(
 
 
 def _count_successes(
-    gang: Gang, successes: Mapping[Success, int], jobs: Sequence[Job], *, by_jobs: bool
+    gang: Gang,
+    quorum: Quorum,
+    successes: Mapping[Success, int],
+    jobs: Sequence[Job],
+    *,
+    by_jobs: bool,
 ) -> Counter[Path]:
     """A Job's status remembers the successes of pods that have been collected."""
+    if quorum.by_subgroup:  # But not which sub-groups they were in.
+        return tally(each.path for each in Counter(successes).elements())
     groups = {job.uid: job.key.partition("/")[2] for job in jobs if by_jobs}
     counts: Counter[Path] = Counter()
     unseen = Counter({job.uid: job.succeeded for job in jobs})

@@ -7,13 +7,14 @@ member. The key is outside `muster.dev/`, where an older release would take it f
 from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
-from muster.model.limits import GANG_SIZE
+from muster.model.limits import GANG_SIZE, SUBGROUP_DEPTH
 from muster.model.placements import fingerprint
 from muster.model.pods import Pod
+from muster.model.subgroups import Path
 
 ANNOTATION = "gang.muster.dev/succeeded"
 
@@ -26,13 +27,15 @@ class Success(NamedTuple):
     run: str
     owner_uid: str
     role: str
+    path: Path = ()
 
 
-class _Stored(msgspec.Struct):
+class _Stored(msgspec.Struct, omit_defaults=True):
     run: str
     owner: str
     role: str
     pods: list[str]  # Fingerprints, so that no pod is counted twice.
+    path: Annotated[Path, msgspec.Meta(max_length=SUBGROUP_DEPTH.most + 1)] = ()
 
 
 class Successes:
@@ -48,7 +51,11 @@ class Successes:
 
     def count(self, pod: Pod, step: int) -> None:
         """Add the pod of a succeeded member, or with a step of -1, take it away."""
-        success = Success(pod.placement.run if pod.placement else "", pod.owner_uid, pod.role)
+        run, path = (
+            pod.placement.run if pod.placement else "",
+            pod.membership and pod.membership.path,
+        )
+        success = Success(run, pod.owner_uid, pod.role, path or ())
         self.present[success] += step
         if not self.present[success]:
             del self.present[success]
@@ -63,7 +70,7 @@ class Successes:
         stored, left = [], min(most, _MOST_STORED)
         for success in successes:
             if pods := list(islice(sorted(self._known[success]), left)):
-                stored.append(_Stored(*success, pods))
+                stored.append(_Stored(*success[:3], pods, success.path))
                 left -= len(pods)
         return msgspec.json.encode(stored).decode()
 
@@ -74,5 +81,6 @@ class Successes:
         except (msgspec.MsgspecError, UnicodeError, RecursionError):
             return
         for each in stored:
-            known = self._known.setdefault(Success(each.run, each.owner, each.role), set())
+            success = Success(each.run, each.owner, each.role, each.path)
+            known = self._known.setdefault(success, set())
             known.update(each.pods[: GANG_SIZE.most - len(known)])

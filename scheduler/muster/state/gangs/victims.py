@@ -1,7 +1,7 @@
 """Cuts running work into victims: members above the quorum one by one, and whole gang groups."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Collection, Container, Hashable, Iterable, Iterator
 from typing import TypeAlias
 
 from msgspec import structs
@@ -11,13 +11,13 @@ from muster.framework.accounts import Charge
 from muster.model.catalog import DisruptionBudget
 from muster.model.gangs import GangKey
 from muster.model.pods import Pod
-from muster.model.quorum import tally
+from muster.model.quorum import Path, tally
 from muster.state.cache.pods import PodCache
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.groups import GangGroups
 from muster.state.gangs.phases import HalfBound
-from muster.state.gangs.status import spare_members, surplus_of
+from muster.state.gangs.status import spare_members, with_spares
 
 _Budgets: TypeAlias = dict[str, list[DisruptionBudget]]  # By namespace.
 
@@ -88,16 +88,26 @@ class Occupants:
     def _spot_members(
         self, gang: Gang, budgets: _Budgets, leaving: Container[str]
     ) -> Iterator[Victim]:
-        """Each could go alone. How many can go together, their `surplus` says."""
-        quorum, surplus = surplus_of(gang, self._gangs.status(gang), leaving)
-        if surplus and self._may_lose_members(gang):
-            for pod in _newest_first(gang, leaving):
-                most = {
-                    (gang.key, path): surplus.get(path, 0) for path in tally([quorum.path(pod)])
-                }
-                for victim in self._victim([self._charge(pod)], pod.queue, budgets):
-                    if min(most.values()) > 0:
-                        yield structs.replace(victim, spot=True, surplus=most)
+        """Each pod or sub-group could go alone. How many can go together, their `surplus` says."""
+        quorum, counts = with_spares(gang, self._gangs.status(gang), leaving)
+        if not (counts and self._may_lose_members(gang)):
+            return
+        surplus, spare_groups = quorum.surplus(counts), quorum.spare_groups(counts)
+        pieces: dict[Path | str, list[Pod]] = {}
+        for pod in _newest_first(gang, leaving):
+            pieces[pod.uid] = [pod]
+            for group in quorum.optional_groups(pod):
+                pieces.setdefault(group, []).append(pod)
+        for piece, pods in pieces.items():
+            path = quorum.path(pods[0]) if isinstance(piece, str) else piece[:-1]
+            most: dict[Hashable, int] = {(gang.key, at): surplus[at] for at in tally([path])}
+            is_needed, siblings = min(most.values()) < len(pods), dict[Hashable, int]()
+            if isinstance(piece, tuple) and not quorum.root.at(piece).missing(counts, piece):
+                siblings = {(gang.key, path): spare_groups[path]}
+                is_needed |= spare_groups[path] < 1
+            charges = [] if is_needed else [self._charge(pod) for pod in reversed(pods)]
+            for victim in self._victim(charges, pods[0].queue, budgets):
+                yield structs.replace(victim, spot=True, surplus=most, spare_groups=siblings)
 
     def _whole(
         self, gangs: Collection[Gang], queue: str, budgets: _Budgets, leaving: Container[str]

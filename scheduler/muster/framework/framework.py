@@ -227,8 +227,9 @@ class Framework(Hooks):
         """One for each pod placed on the draft that a plan is made of."""
         self._draft = draft
         contexts = tuple(BindContext(pod, draft.row(at).node.name) for pod, at in draft.placed)
+        to_bind = tuple([each for each in contexts if not each.pod.expected])
         for name, handler in self._bind_handlers.items():
-            self.stopwatch.call(name, self._extend, handler, contexts)
+            self.stopwatch.call(name, self._extend, handler, to_bind)
         return contexts
 
     def pre_bind(self, context: BindContext, catalog: Catalog) -> Cause | None:

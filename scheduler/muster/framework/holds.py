@@ -33,7 +33,7 @@ class HoldKind(IntEnum):
     BINDING = auto()  # For a pod of a committed plan. No other gang can displace this kind.
     PARTIAL = auto()  # For a member that waits for room for the rest of its quorum.
     REPLACEMENT = auto()  # For the pod that is expected in place of a lost member.
-    PLACEHOLDER = auto()  # For members that `minResources` announces.
+    PLACEHOLDER = auto()  # For members that `minResources` announces, or of a later stage.
     RESERVATION = auto()  # For a member that waits for the pods in its place to end.
     MOVE = auto()  # For the pod that is expected in place of one that `consolidate` has moved.
 

@@ -134,6 +134,7 @@ class State:
             assumed,
             self._surges,
             emit,
+            framework.max_hold_seconds,
         )
         self._attempts = Attempts(holds, quota, gangs, displacement, framework.max_hold_seconds)
         hints = RoomHints(nodes, holds, quota, displacement)

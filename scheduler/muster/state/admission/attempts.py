@@ -1,5 +1,7 @@
 """Hands an admitted gang group to a cycle, with all that the cycle may use. Nothing is changed."""
 
+import math
+
 from msgspec import Struct
 
 from muster.framework import BindContext, Hold, HoldKind, SchedulingContext, Snapshot
@@ -87,6 +89,9 @@ class Attempts:
             stalls=wait.stalls,
             move_after=wait.move_after,
         )
+        if not any(gang.members.pending for gang in gangs):  # It only wants its holds back.
+            context.evict_after = context.reserve_after = context.move_after = math.inf
+            context.holds_partial = False
         if reservations := self._holds.reservations:
             yielding = keys | self._displacement.outranked(workload, others)
             of_others = [

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import product
+from itertools import chain, product
 
 from msgspec import Struct, structs
 
@@ -26,7 +26,7 @@ class Admitted(Struct, frozen=True):
     status: GangStatus
     workload: Workload
     demand: Demand
-    left_out: list[Pod]  # Members above the quorum for which the queue has no room.
+    left_out: list[Pod]  # Members above the quorum that lack quota, or the rest of a sub-group.
     left_out_cause: Cause | None
     surge: int = 0  # As in `Placement`.
 
@@ -43,7 +43,7 @@ def admit(
     """`behind_others` is the workload's unit with others' quota counted. `ask` runs the filters."""
     unit, costs, lead = workload.unit, quota.costs, gang.members.lead
     assert lead is not None
-    quorum, spot, why = request.quorum, request.spot, None
+    quorum, steps, why = request.quorum, request.spot, None
     over, card_gb = list[Ceiling](), (0.0, math.inf)
     borrows = unit.preemptible
     if ceilings := quota.ceilings(unit.tenant, may_borrow=borrows, credits=unit.credits):
@@ -52,15 +52,15 @@ def admit(
         if any(each.excess(cost) for each in ceilings):
             card_gb = _affordable_cards(quorum, unit.resources, ceilings)
         ceilings = quota.ceilings(unit.tenant, may_borrow=borrows, credits=behind_others.credits)
-        for count, pod in enumerate(spot):
-            cost = total([cost, costs.most_for(pod)])
+        for count, step in enumerate(steps):
+            cost = total([cost, *map(costs.most_for, step)])
             if ceiling := next((each for each in ceilings if each.excess(cost)), None):
-                spot, why = spot[:count], ceiling.cause(cost)
+                steps, why = steps[:count], ceiling.cause(cost)
                 break
-    if spot:
+    if spot := [*chain(*steps)]:
         above = structs.replace(behind_others, spot_resources=costs.least_for(spot))
         if why_not := ask(above.spot_unit()).as_cause():
-            spot, why = [], why_not
+            steps, spot, why = (), [], why_not
     spec, group = status.spec, status.pod_group
 
     def as_planned(pod: Pod) -> Pod:
@@ -70,7 +70,7 @@ def admit(
             queue=unit.tenant,
             priority=unit.priority,
             protected=not unit.preemptible,
-            ends=None if runtime is None else quota.now + runtime,
+            ends=None if runtime is None or pod.expected else quota.now + runtime,
             shape=pod.shape if spec.nodes is None else narrowed(pod.shape, spec.nodes),
         )
 
@@ -78,9 +78,9 @@ def admit(
     demand = Demand(
         gang.key,
         pods,
-        status.needed,
+        request.to_place.root.missing({}),
         pods[0] if quorum and quorum[0] is lead else as_planned(lead),
-        status.to_place,
+        request.to_place,
         request.min_resources,
         started=gang.started or bool(gang.members.bound),
         cost=unit.resources,
@@ -94,7 +94,8 @@ def admit(
         bound_to=tuple(pod.node for pod in gang.members.bound.values()),
         bound=tuple(gang.members.bound.values()),
     )
-    return Admitted(status, workload, demand, request.spot[len(spot) :], why)
+    left_out = [*chain(*request.spot[len(steps) :]), *request.incomplete]
+    return Admitted(status, workload, demand, left_out, why or request.incomplete_cause)
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,6 @@
 """Describes a gang, a suspended Job or a PodGroup as a unit, which is what the coordinator sees."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, structs
 
@@ -10,11 +10,15 @@ from muster.model.causes import Cause, Reason
 from muster.model.errors import quoted
 from muster.model.gangs import GangSpec, PodGroup
 from muster.model.pods import Pod
+from muster.model.quorum import Quorum
 from muster.model.quotas import PRIORITY_SCOPE, Footprint, scopes_of, usage_of
+from muster.model.ranks import rank_of
 from muster.model.resources import PODS, Resources, excess, times, total
+from muster.state.admission import stages
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.members import Stage, stage_of
-from muster.state.gangs.status import GangStatus
+from muster.state.gangs.readiness import why_short
+from muster.state.gangs.status import GangStatus, count_members
 from muster.state.quota.costs import Costs
 
 
@@ -22,20 +26,32 @@ class Request(Struct, frozen=True):
     """What a gang asks for."""
 
     unit: QueueUnit
-    quorum: list[Pod]
-    spot: list[Pod]  # Its other pending members.
+    quorum: list[Pod]  # With the stand-ins for later stages, if their room is to be found too.
+    to_place: Quorum
     min_resources: Resources
+    spot: Sequence[list[Pod]] = ()  # Its other pending members, in the steps by which it can grow.
+    incomplete: Sequence[Pod] = ()  # Those whose sub-groups lack members.
+    incomplete_cause: Cause | None = None
 
 
 def of_gang(gang: Gang, status: GangStatus, costs: Costs, now: float) -> Request:
-    lead = gang.members.lead
+    lead, to_place = gang.members.lead, status.to_place
     assert lead is not None, f"gang {gang.key} has no live member"
-    quorum, spot = list(gang.members.pending.values()), list[Pod]()
+    quorum, rest, spot = list(gang.members.pending.values()), list[Pod](), list[list[Pod]]()
     if len(quorum) > 1:
-        quorum.sort(key=lambda pod: (not pod.leads, pod.created, pod.name))
-        quorum, spot = status.to_place.split(quorum)
-        if not quorum:  # A gang that has its quorum grows one member at a time.
-            quorum, spot = spot[:1], spot[1:]
+        quorum.sort(key=_by_rank if to_place.by_subgroup else _by_age)
+        quorum, rest = to_place.split(quorum)
+        spot = to_place.increments(quorum, rest)
+        if spot and not quorum:  # A gang that has its quorum grows one step at a time.
+            quorum = spot.pop(0)
+    incomplete, cause = list[Pod](), None
+    if rest and to_place.by_subgroup:
+        whole = {pod.uid for step in (quorum, *spot) for pod in step}
+        if incomplete := [pod for pod in rest if pod.uid not in whole]:
+            counts = count_members(gang, to_place, Stage.PENDING)
+            cause = why_short(gang, to_place, counts, to_place.path(incomplete[0]))
+    if stand_ins := status.expected and stages.to_plan(gang, status):
+        quorum, to_place = [*quorum, *stand_ins], status.with_expected
     cost, announced = costs.least_for(quorum), unclaimed_min_resources(gang, status, now)
     if announced:
         cost = total([cost, costs.least(excess(announced, total(p.requests for p in quorum)))])
@@ -49,7 +65,15 @@ def of_gang(gang: Gang, status: GangStatus, costs: Costs, now: float) -> Request
         preemptible=status.preemptible,
         may_evict=not lead.never_evicts,
     )
-    return Request(unit, quorum, spot, announced)
+    return Request(unit, quorum, to_place, announced, spot, incomplete, cause)
+
+
+def _by_age(pod: Pod) -> tuple[object, ...]:
+    return not pod.leads, pod.created, pod.name
+
+
+def _by_rank(pod: Pod) -> tuple[object, ...]:
+    return not pod.leads, rank_of(pod) or (), pod.created, pod.name
 
 
 def unclaimed_min_resources(gang: Gang, status: GangStatus, now: float) -> Resources:

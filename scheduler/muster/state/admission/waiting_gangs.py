@@ -10,7 +10,7 @@ from muster.framework.guard import PluginError
 from muster.framework.holds import Rank
 from muster.model.causes import Cause
 from muster.model.gangs import GangKey
-from muster.state.admission import demands, units
+from muster.state.admission import demands, stages, units
 from muster.state.admission.assumed import AssumedUsages
 from muster.state.admission.demands import Admitted
 from muster.state.admission.pipeline import Pipeline
@@ -52,6 +52,7 @@ class WaitingGangs:
         assumed: AssumedUsages,
         surges: Surges,
         emit: Emit,
+        max_hold_seconds: float,
     ) -> None:
         self._pods = pods
         self._holds = holds
@@ -64,6 +65,7 @@ class WaitingGangs:
         self._assumed = assumed
         self._surges = surges
         self._emit = emit
+        self._max_hold_seconds = max_hold_seconds
 
     def review(self, gang: Gang, now: float) -> None:
         """Queue a gang that has changed and may be tried, or say why it may not."""
@@ -113,9 +115,11 @@ class WaitingGangs:
             if isinstance(group, Cause):
                 return group
             return [each for each in group if each.members.pending or each.members.lead]
-        bound = gang.members.bound
-        unheld = bound and units.unclaimed_min_resources(gang, self._gangs.status(gang), now)
-        return [gang] if unheld else None
+        if not gang.members.bound:
+            return None
+        status, since = self._gangs.status(gang), now - self._max_hold_seconds
+        unheld = status.expected and stages.lacks_holds(gang, status, self._holds, since)
+        return [gang] if unheld or units.unclaimed_min_resources(gang, status, now) else None
 
     def _is_busy(self, group: list[Gang]) -> bool:
         """A gang cannot be planned beside a plan of its own, or count on members about to go."""
@@ -177,7 +181,7 @@ class WaitingGangs:
 
     def _admit(self, popped: Popped, group: list[Gang], now: float) -> AdmittedGroup | None:
         first, keys = popped.workload, {gang.key for gang in group}
-        own = [hold for gang in group for hold in self._holds.of(gang.key, *WAITING)]
+        own = [hold for gang in group for hold in self._usable_holds(gang)]
         others = self._displacement.displaceable_by(first, keys)
         credits, admitted = self._quota.credits_for([*own, *others]), {}
         for gang in group:
@@ -207,6 +211,10 @@ class WaitingGangs:
         for key in keys:
             self._pipeline.withdraw("Gang", key)
         return AdmittedGroup(popped, admitted, own, others)
+
+    def _usable_holds(self, gang: Gang) -> list[Hold]:
+        holds = self._holds.of(gang.key, *WAITING)
+        return holds and stages.usable_holds(gang, self._gangs.status(gang), holds)
 
     def _turn_away(
         self,
@@ -251,4 +259,6 @@ def _urgency(gang: Gang, status: GangStatus) -> Urgency:
     pending = gang.members.pending.values()
     if gang.has_lost_members(status.counted) or not pending or any(p.nominated for p in pending):
         return Urgency.REPAIR
-    return Urgency.NORMAL
+    # The earlier stages of a gang sit idle until the later ones run.
+    staged = gang.members.bound and status.pod_group and status.pod_group.later_stages
+    return Urgency.REPAIR if staged and status.needed else Urgency.NORMAL

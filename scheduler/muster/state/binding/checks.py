@@ -25,6 +25,7 @@ class OverLimitError(Exception):
 
 def check_members(attempt: Attempt, plan: Plan) -> None:
     pending = {uid for gang in attempt.gangs for uid in gang.members.pending}
+    pending.update(pod.uid for each in attempt.gangs.values() for pod in each.status.expected)
     placed: dict[GangKey, list[Pod]] = defaultdict(list)
     for context in plan.placements:
         pod = context.pod

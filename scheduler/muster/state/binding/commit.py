@@ -2,7 +2,9 @@
 
 import math
 
-from muster.framework import Framework, Hold, HoldKind, Plan, QueuedGang, Refusal
+from msgspec import structs
+
+from muster.framework import BindContext, Framework, Hold, HoldKind, Plan, QueuedGang, Refusal
 from muster.framework.accounts import Credit
 from muster.framework.guard import PluginError
 from muster.framework.holds import Rank
@@ -45,8 +47,7 @@ class Committer:
         """Turn a cycle's outcome into holds. Returns it, or the refusal that overruled it."""
         try:
             if isinstance(outcome, Plan):
-                self._hold(attempt, outcome, now)
-                return outcome
+                return self._hold(attempt, outcome, now)
         except checks.ConflictError as conflict:
             cause = Cause(Reason.ERROR, f"The plan was refused at commit: {conflict}.", "conflict")
             outcome = Refusal(cause, retry=True)
@@ -76,8 +77,12 @@ class Committer:
                 return ceiling.cause(cost)
         return None
 
-    def _hold(self, attempt: Attempt, plan: Plan, now: float) -> None:
+    def _hold(self, attempt: Attempt, plan: Plan, now: float) -> Plan:
+        """Returns the plan without the places of later stages, which are held but never bound."""
         checks.check_members(attempt, plan)
+        if later := [each for each in plan.placements if each.pod.expected and plan.complete]:
+            members = tuple(each for each in plan.placements if not each.pod.expected)
+            plan = structs.replace(plan, placements=members)
         old, longest = attempt.own_holds, self._framework.max_hold_seconds
         if not plan.complete:
             old = [hold for hold in old if hold.kind is not HoldKind.PLACEHOLDER]
@@ -88,14 +93,14 @@ class Committer:
         else:
             partial = [hold for hold in old if hold.kind is HoldKind.PARTIAL]
             if len(plan.placements) <= len(partial):
-                return  # Holds that only moved about could wake rival gangs for ever.
+                return plan  # Holds that only moved about could wake rival gangs for ever.
             wait = min(each.status.wait_seconds for each in attempt.gangs.values())
             seconds = min(max(wait, SHORTEST_PAUSE_SECONDS), longest)
             kind, expires = HoldKind.PARTIAL, partial[0].expires if partial else now + seconds
         rank = attempt.workload.rank
         holds = [Hold(c.pod.gang_key, kind, c.pod, c.node, expires, rank) for c in plan.placements]
-        if plan.complete and plan.placeholders:
-            holds += self._placeholders(attempt, plan, now)
+        if later or (plan.complete and plan.placeholders):
+            holds += self._placeholders(attempt, plan, later, now)
         holds += holds_for(plan, longest, now)
 
         checks.check_victims(self._pods, plan)
@@ -108,13 +113,15 @@ class Committer:
             if plan.reservation:
                 gang.lose_reservation(now, SHORTEST_PAUSE_SECONDS)
             self._gangs.activate(gang)
+        return plan
 
-    def _placeholders(self, attempt: Attempt, plan: Plan, now: float) -> list[Hold]:
-        holds = []
+    def _placeholders(
+        self, attempt: Attempt, plan: Plan, later: list[BindContext], now: float
+    ) -> list[Hold]:
+        holds, longest = list[Hold](), self._framework.max_hold_seconds
         for gang, admitted in attempt.gangs.items():
-            lead, seconds = admitted.demand.lead, admitted.status.wait_seconds
+            lead, seconds = admitted.demand.lead, min(admitted.status.wait_seconds, longest)
             since = min(gang.record.at, now) if gang.record else now
-            expires = since + min(seconds, self._framework.max_hold_seconds)
             # A gang that runs counts as older than any that does not.
             oldest = QueuedGang(gang.key, lead.priority, -math.inf, lead.labels)
             order = (
@@ -123,9 +130,17 @@ class Committer:
                 (-math.inf,),
             )
             rank = Rank(Urgency.NORMAL, order, gang.arrival)
-            holds += [
-                Hold(gang.key, HoldKind.PLACEHOLDER, each.stand_in(lead), each.node, expires, rank)
+            places = [
+                (each.stand_in(lead), each.node, since + seconds)
                 for each in plan.placeholders
-                if each.gang == gang.key and expires > now
+                if each.gang == gang.key
+            ]
+            places += [
+                (e.pod, e.node, since + longest) for e in later if e.pod.gang_key == gang.key
+            ]
+            holds += [
+                Hold(gang.key, HoldKind.PLACEHOLDER, pod, node, expires, rank)
+                for pod, node, expires in places
+                if expires > now
             ]
         return holds

@@ -218,7 +218,8 @@ class Moves:
         gang = self._gangs[members[0].gang_key]
         unmet = excess(dict(spec.min_resources or ()), total(pod.requests for pod in members))
         everyone = len(members) == len(gang.members.bound) and not gang.members.pending
-        return everyone and not unmet and self._gangs.status(gang).quorate
+        status = self._gangs.status(gang)
+        return everyone and status.quorate and not (unmet or status.expected)
 
     def _is_replaced(self, pod: Pod, victim: Victim) -> bool:
         """Other kinds of owner may fail for good, and a move must not spend a Job's failures."""

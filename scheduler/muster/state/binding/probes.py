@@ -83,7 +83,9 @@ class Probes:
         waiting, now = self._waiting[plan_id], self._quota.now
         attempt, waiting.not_before = waiting.attempt, now + _PAUSE_SECONDS
         keys = {gang.key for gang in attempt.gangs}
-        own = [hold for key in keys for hold in self._holds.of(key, *HoldKind)]
+        planned = {pod.uid for demand in attempt.context.demands for pod in demand.pods}
+        held = (hold for key in keys for hold in self._holds.of(key, *HoldKind))
+        own = [hold for hold in held if not hold.pod.expected or hold.pod.uid in planned]
         others = self._displacement.displaceable_by(attempt.workload, keys)
         credits = self._quota.credits_for([*own, *others])
 

@@ -42,7 +42,7 @@ def write(attempt: Attempt, plan: Plan, plan_id: str, epoch: int) -> dict[str, P
         pod.uid
         for gang, admitted in attempt.gangs.items()
         if not (gang.is_plain_pod or gang.started)
-        for pod in admitted.demand.quorum.split(members[gang.key])[0]
+        for pod in admitted.status.to_place.split(members[gang.key])[0]
     ]
     prints, places = [*map(fingerprint, ring)] * 2, dict(zip(ring, count()))
     records = {}

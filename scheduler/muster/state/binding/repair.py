@@ -143,7 +143,12 @@ class Repairs:
         """Release the holds that are overdue or pointless. Returns when to look at them again."""
         holds = self._holds.of(gang.key, *WAITING)
         if holds:
-            self._holds.release([h for h in holds if h.expires <= now or self._is_moot(h, gang)])
+            # A stage that has begun keeps its places until its pods no longer need any.
+            expected = {pod.uid for pod in status.expected}
+            spent = (h for h in holds if h.pod.expected and h.pod.uid not in expected)
+            ended = {hold.pod.uid for hold in spent if not status.needed}
+            ended.update(h.pod.uid for h in holds if h.expires <= now or self._is_moot(h, gang))
+            self._holds.release([hold for hold in holds if hold.pod.uid in ended])
         if any(hold.kind is HoldKind.PARTIAL and hold.expires <= now for hold in holds):
             # The gang holds nothing for as long again, or it would just take the same places back.
             pause = doubled(SHORTEST_PAUSE_SECONDS, gang.wait.expired_holds, _LONGEST_PAUSE_SECONDS)

@@ -6,10 +6,11 @@ from muster.model import limits
 from muster.model.causes import Cause, Reason
 from muster.model.errors import quoted
 from muster.model.gangs import Dialect
-from muster.model.quorum import LEADERS
+from muster.model.quorum import LEADERS, Path, Quorum, Tally
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.members import Stage
 from muster.state.gangs.status import GangStatus, count_members
+from muster.state.gangs.subgroups import UNNAMED
 
 
 def why_unready(
@@ -56,16 +57,36 @@ def _why_incomplete(gang: Gang, status: GangStatus, minimum: int) -> Cause | Non
         if gated := members.count(Stage.GATED):
             message += f"; scheduling gates hold back {gated} more"
         return Cause(Reason.WAITING_FOR_MEMBERS, f"{message}.", topic="members")
-    unmet = quorum.root.groups and quorum.root.unmet(count_members(gang, quorum, Stage.PENDING))
-    if not unmet:
+    if not quorum.root.groups:
         return None
-    (name, *below), short = unmet
-    if below == [LEADERS]:
+    counts = count_members(gang, quorum, Stage.PENDING)
+    if unmet := quorum.root.unmet(counts):
+        return _lacks(gang, quorum, *unmet)
+    if quorum.by_subgroup and members.pending and not status.needed:
+        paths = dict.fromkeys(map(quorum.path, members.pending.values()))
+        causes = [why_short(gang, quorum, counts, path) for path in paths]
+        return causes[0] if all(causes) else None
+    return None
+
+
+def why_short(gang: Gang, quorum: Quorum, counts: Tally, path: Path) -> Cause | None:
+    """Why the pending members of one sub-group cannot join the gang, given all that are pending."""
+    for at in (path[:depth] for depth in range(len(path), 0, -1)):
+        if missing := quorum.root.at(at).missing(counts, at):
+            return _lacks(gang, quorum, at, missing)
+    return None
+
+
+def _lacks(gang: Gang, quorum: Quorum, path: Path, short: int) -> Cause:
+    if path[-1] == LEADERS and len(path) > (not quorum.by_subgroup):
         message = f"Gang {gang.key} cannot start while scheduling gates hold back its leader."
+    elif path[-1].startswith(UNNAMED):
+        message = f"Gang {gang.key} needs another sub-group, none of whose {short} members exist."
     else:
-        where = "from the Job" if quorum.by_owner else "in the role"
-        message = f"Gang {gang.key} needs {short} more {where} {quoted(name)}."
-    return Cause(Reason.WAITING_FOR_MEMBERS, message, topic=f"role {unmet[0]}")
+        kind = "in the sub-group" if quorum.by_subgroup else "in the role"
+        where = "from the Job" if quorum.by_owner else kind
+        message = f"Gang {gang.key} needs {short} more {where} {quoted('/'.join(path))}."
+    return Cause(Reason.WAITING_FOR_MEMBERS, message, topic=f"role {path}")
 
 
 def _why_unsized(gang: Gang, status: GangStatus) -> Cause:

@@ -37,6 +37,7 @@ class GangStatus(Struct, frozen=True):
     to_place: Quorum = _NO_POD  # What a plan must satisfy with pending members.
     # Stand-ins for the later stages that have no pod yet. `quorum` does not count on them.
     expected: Sequence[Pod] = ()
+    with_expected: Quorum = _NO_POD  # Like `to_place`, for pending members and stand-ins together.
 
     @property
     def minimum(self) -> int | None:
@@ -95,6 +96,7 @@ def resolve(
     if subgroups.has_subgroups(spec):
         quorum, problem = _with_subgroups(gang, spec, quorum, successes, expected)
         spec = structs.replace(spec, problem=spec.problem or problem)
+    whole = quorum
     if expected:
         quorum = quorum.remaining(tally(map(quorum.path, expected)))
     counts = count_members(gang, quorum, Stage.BOUND)
@@ -105,12 +107,21 @@ def resolve(
     else:
         run = gang.record.run if gang.record else next((each.run for each in successes), "")
     quorate = not quorum.root.missing(counts)
-    to_place = quorum.remaining({**counts, (): _matching(gang, spec, quorum, counts[()])})
-    if to_place.root.missing({}):
-        to_place = to_place.with_leaders(members.leaders(Stage.PENDING, Stage.GATED))
+    matching = {**counts, (): _matching(gang, spec, quorum, counts[()])}
     unrecorded = () if by_jobs and not quorum.by_subgroup else tuple(successes)
     return GangStatus(
-        spec, priority, group, jobs, quorum, run, counts, unrecorded, quorate, to_place, expected
+        spec,
+        priority,
+        group,
+        jobs,
+        quorum,
+        run,
+        counts,
+        unrecorded,
+        quorate,
+        _to_place(gang, quorum, matching),
+        expected,
+        _to_place(gang, whole, matching) if expected else _NO_POD,
     )
 
 
@@ -155,6 +166,13 @@ def with_spares(gang: Gang, status: GangStatus, leaving: Container[str]) -> tupl
     gone = (pod for uid, pod in gang.members.bound.items() if uid in leaving)
     counts.subtract(tally(map(quorum.path, gone)))
     return quorum, counts
+
+
+def _to_place(gang: Gang, quorum: Quorum, counts: Tally) -> Quorum:
+    rest = quorum.remaining(counts)
+    if not rest.root.missing({}):
+        return rest
+    return rest.with_leaders(gang.members.leaders(Stage.PENDING, Stage.GATED))
 
 
 def _expected(gang: Gang, group: PodGroup, successes: Iterable[Success]) -> list[Pod]:

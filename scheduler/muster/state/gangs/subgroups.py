@@ -16,6 +16,7 @@ from muster.model.quorum import Group, Quorum
 from muster.model.ranks import rank_of
 from muster.model.subgroups import Path, SubGroup
 
+UNNAMED = "#"  # Begins the name of a group that is needed, but has no pod to name it yet.
 _BLOCK = "ranks "
 _UNRANKED = f"{_BLOCK}unknown"
 
@@ -154,8 +155,7 @@ def _block(pod: Pod, size: int) -> str:
 
 
 def _padded(names: list[str], least: int) -> list[str]:
-    """With a name for each further group that is needed, but has no pod yet."""
-    return [*names, *(f"#{number + 1}" for number in range(len(names), least))]
+    return [*names, *(f"{UNNAMED}{number + 1}" for number in range(len(names), least))]
 
 
 def _natural(path: Path) -> list[tuple[str, int, str]]:

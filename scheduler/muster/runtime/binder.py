@@ -66,8 +66,8 @@ class Binder:
         except Exception as error:
             log.exception("cannot send a Binding", pod=str(pod))
             result = BindFailed(effect.plan_id, pod.uid, repr(error))
-        self._inbox.put(result)
         failure = result.error if isinstance(result, BindFailed) else None
+        (self._inbox.defer if failure is None else self._inbox.put)(result)
         self._recorder.bind_ended(effect, start_ns, failure)
         if isinstance(result, BindSucceeded) and result.node == effect.node:
             message = f"Successfully assigned {pod} to {effect.node}"

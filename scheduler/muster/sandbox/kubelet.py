@@ -6,6 +6,7 @@ cannot undo what another client has written since.
 
 import time
 from functools import partial
+from typing import Any
 
 import anyio
 import msgspec
@@ -16,6 +17,7 @@ from muster.kube.client import STRATEGIC_PATCH, Client
 from muster.kube.credentials import Credentials
 from muster.kube.dialects.settings import SIMULATED_RUNTIME
 from muster.kube.watch import Change, Removed, Watch
+from muster.kube.wire.probes import startup_seconds
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError
 from muster.model.wire import timestamp
@@ -38,10 +40,16 @@ class _Metadata(msgspec.Struct, rename="camel"):
 
 class _Spec(msgspec.Struct, rename="camel"):
     node_name: str = ""
+    containers: list[Any] = []
 
 
 class _Status(msgspec.Struct):
     phase: str = "Pending"
+    conditions: list[dict[str, Any]] = []
+
+    @property
+    def ready(self) -> bool:
+        return any((each["type"], each["status"]) == ("Ready", "True") for each in self.conditions)
 
 
 class _Pod(msgspec.Struct):
@@ -88,17 +96,25 @@ class _Kubelet:
     async def _sync(self, pod: _Pod) -> None:
         if not self._is_latest(pod):
             return
+        delay = startup_seconds(pod.spec.containers)
         if pod.metadata.deletion_grace_period_seconds:
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
             async with self._writers:
                 await self._client.request("DELETE", pod.path, options)
         elif pod.status.phase == "Pending":
-            await self._report(pod, ready=True, phase="Running", startTime=timestamp(time.time()))
+            await self._report(
+                pod, ready=not delay, phase="Running", startTime=timestamp(time.time())
+            )
+        elif pod.status.phase == "Running" and delay and not pod.status.ready:
+            await self._report_after(delay, pod, ready=True, phase="Running")
         elif pod.status.phase == "Running" and (runtime := _runtime_seconds(pod)) is not None:
-            since = self._running_since.setdefault(pod.metadata.uid, anyio.current_time())
-            await anyio.sleep_until(since + runtime)
-            if self._is_latest(pod):
-                await self._report(pod, ready=False, phase="Succeeded")
+            await self._report_after(runtime, pod, ready=False, phase="Succeeded")
+
+    async def _report_after(self, seconds: float, pod: _Pod, *, ready: bool, phase: str) -> None:
+        since = self._running_since.setdefault(pod.metadata.uid, anyio.current_time())
+        await anyio.sleep_until(since + seconds)
+        if self._is_latest(pod):
+            await self._report(pod, ready=ready, phase=phase)
 
     async def _report(self, pod: _Pod, *, ready: bool, **status: str) -> None:
         patch = {

@@ -1,4 +1,4 @@
-"""Retries the API writes of the pretend kubelet and the pretend agent."""
+"""Retries the API writes of the pretend kubelet, agent and operators."""
 
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
@@ -11,7 +11,7 @@ from muster.kube.client import ApiError, KubeError
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 0.5
-_OUTDATED = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+OUTDATED = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
 
 async def retry(write: Callable[[], Awaitable[object]], warning: str, **fields: str) -> None:
@@ -21,7 +21,7 @@ async def retry(write: Callable[[], Awaitable[object]], warning: str, **fields: 
             await write()
             return
         except KubeError as error:
-            if isinstance(error, ApiError) and error.status in _OUTDATED:
+            if isinstance(error, ApiError) and error.status in OUTDATED:
                 return
             log.warning(warning, **fields, error=str(error))
         await anyio.sleep(_RETRY_SECONDS)

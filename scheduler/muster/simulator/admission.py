@@ -1,7 +1,8 @@
 """What the API server and the controllers would do to manifests before a scheduler sees them."""
 
+import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import msgspec
 
@@ -9,12 +10,16 @@ from muster.framework import Framework
 from muster.framework.config import Config
 from muster.framework.guard import PluginError
 from muster.kube import kinds
+from muster.kube.wire.probes import startup_seconds
 from muster.model.catalog import PriorityClass
 from muster.model.errors import InputError, quoted
 from muster.model.wire import Metadata
+from muster.simulator.controllers.base import OwnerSpec
 from muster.simulator.controllers.manager import Controllers
+from muster.simulator.controllers.operators.base import CLUSTER_SCOPED
+from muster.simulator.controllers.operators.manager import CUSTOM, OPERATORS
 from muster.simulator.manifests import Manifest
-from muster.simulator.owners import APPS, read_owner
+from muster.simulator.owners import APPS, read_operated, read_owner
 from muster.state.events import EntryUpdated, Event
 
 _SYSTEM_PRIORITIES = {
@@ -50,42 +55,83 @@ def admit(
             _store(objects, manifest, number, namespaced=kind.namespaced)
         elif version == "apps/v1" and manifest.kind in APPS:
             _store(objects, manifest, number, namespaced=True)
+        elif _is_operated(manifest):
+            _store(objects, manifest, number, namespaced=manifest.kind not in CLUSTER_SCOPED)
         else:
             ignored[f"{manifest.kind} ({version})"] += 1
 
     _assign_uids(objects)
     _assign_times(list(objects.values()))
     priorities = _priorities([*surroundings, *manifests])
-    claims: list[Event] = []
-
-    def absent(made: Iterable[Manifest]) -> list[Event]:
-        return [
-            _event(kind, each, priorities)
-            for each in made
-            if (kind := known.get((each.body["apiVersion"], each.kind)))
-            and _key(each) not in objects
-        ]
-
-    def admit_pod(pod: Manifest, its_claims: list[Manifest]) -> list[Event]:
-        event, lasting = _event(kinds.POD, pod, priorities), absent(its_claims)
-        claims.extend(lasting)
-        return [*lasting, *absent(_created_for(pod, framework)), event]
-
+    api = _ApiServer(framework, known, objects, priorities)
     watched = ((known.get(key[:2]), each) for key, each in objects.items())
     events = [_event(kind, each, priorities) for kind, each in watched if kind]
     deployments = {f"{key[2]}/{key[3]}" for key in objects if key[:2] == ("apps/v1", "Deployment")}
     for key, manifest in objects.items():
         if key[:2] == ("v1", "Pod"):
-            events += absent(_created_for(manifest, framework))
-        elif key[:2] in _OWNERS and (spec := read_owner(manifest, deployments, admit_pod)):
+            events += api.absent(_created_for(manifest, framework))
+        elif spec := api.owner_spec(manifest, deployments):
             events.append(EntryUpdated(spec))
     events += Controllers(events).first_pods()
     existing = {each.metadata["name"] for each in surroundings if each.kind == "Namespace"}
     for namespace in sorted({key[2] for key in objects} - {"", *existing}):
         header = {"apiVersion": "v1", "kind": "Namespace"}
-        events += absent([Manifest("", header | {"metadata": {"name": namespace}})])
+        events += api.absent([Manifest("", header | {"metadata": {"name": namespace}})])
     built_in = (EntryUpdated(PriorityClass(*each)) for each in _SYSTEM_PRIORITIES.items())
-    return Admitted([*built_in, *events], ignored, list(claims))
+    return Admitted([*built_in, *events], ignored, list(api.claims))
+
+
+class _ApiServer:
+    """Admits what controllers and operators create, at the start and during a run."""
+
+    def __init__(
+        self,
+        framework: Framework,
+        known: dict[tuple[str, str], kinds.Kind],
+        given: _Objects,
+        priorities: dict[str, object],
+    ) -> None:
+        self.claims: list[Event] = []
+        self.startup_seconds: dict[str, float] = {}
+        self._framework, self._known = framework, known
+        self._given, self._priorities = given, priorities
+        self._numbers = itertools.count()
+
+    def absent(self, made: Iterable[Manifest]) -> list[Event]:
+        return [
+            event for each in made if _key(each) not in self._given for event in self.update(each)
+        ]
+
+    def owner_spec(self, manifest: Manifest, deployments: Container[str] = ()) -> OwnerSpec | None:
+        if _key(manifest)[:2] in _OWNERS:
+            return read_owner(manifest, deployments, self._admit_pod)
+        return read_operated(manifest, self) if _is_operated(manifest) else None
+
+    def create(self, manifest: Manifest) -> list[Event]:
+        manifest.metadata["uid"] = "/".join([*_key(manifest), str(next(self._numbers))])
+        if manifest.kind == "Pod":
+            return self._admit_pod(manifest, [])
+        spec = self.owner_spec(manifest)
+        return [*self.update(manifest), *([EntryUpdated(spec)] if spec else [])]
+
+    def update(self, manifest: Manifest) -> list[Event]:
+        kind = self._known.get(_key(manifest)[:2])
+        return [_event(kind, manifest, self._priorities)] if kind else []
+
+    def delete(self, manifest: Manifest) -> list[Event]:
+        kind = self._known.get((key := _key(manifest))[:2])
+        return [kind.removed(key[2], key[3], manifest.metadata["uid"])] if kind else []
+
+    def _admit_pod(self, pod: Manifest, claims: list[Manifest]) -> list[Event]:
+        event, lasting = _event(kinds.POD, pod, self._priorities), self.absent(claims)
+        self.claims += lasting
+        if seconds := startup_seconds(pod.body["spec"].get("containers")):
+            self.startup_seconds[pod.metadata["uid"]] = seconds
+        return [*lasting, *self.absent(_created_for(pod, self._framework)), event]
+
+
+def _is_operated(manifest: Manifest) -> bool:
+    return bool(CUSTOM.get(manifest.kind) == manifest.body["apiVersion"])
 
 
 def _key(manifest: Manifest) -> tuple[str, str, str, str]:
@@ -116,7 +162,7 @@ def _assign_uids(objects: _Objects) -> None:
 
 def _assign_times(manifests: list[Manifest]) -> None:
     """What has no creationTimestamp is created with the first pod, or else the first PodGroup."""
-    for wanted in (("Pod", "Job", *APPS), ("PodGroup",)):
+    for wanted in (("Pod", "Job", *APPS, *OPERATORS), ("PodGroup",)):
         dated = [each for each in manifests if each.kind in wanted and _CREATED in each.metadata]
         if dated:
             start = min(dated, key=_created).metadata[_CREATED]

@@ -1,4 +1,4 @@
-"""Reads the manifests that own pods: Jobs, Deployments, ReplicaSets and StatefulSets."""
+"""Reads the manifests that own pods: Jobs, Deployments, StatefulSets and operators' kinds."""
 
 import copy
 from collections.abc import Callable, Container
@@ -11,6 +11,7 @@ from muster.kube.wire.jobs import read_job
 from muster.model.wire import Metadata, Wire
 from muster.simulator.controllers.base import NewPod, OwnerSpec
 from muster.simulator.controllers.job_specs import read_job_spec
+from muster.simulator.controllers.operated import ApiServer, OperatedSpec
 from muster.simulator.controllers.replica_sets import ReplicaSetFields, ReplicaSetSpec
 from muster.simulator.controllers.stateful_sets import StatefulSetFields, StatefulSetSpec
 from muster.simulator.manifests import Manifest
@@ -25,6 +26,10 @@ F = TypeVar("F")
 class _Object(Wire, Generic[F], frozen=True):
     metadata: Metadata
     spec: F
+
+
+class _Operated(_Object[dict[str, Any]], frozen=True):
+    status: dict[str, Any] = {}
 
 
 class _TemplateMetadata(Wire, frozen=True):
@@ -67,7 +72,23 @@ def read_owner(
         return None
     if at_once > _MOST_PODS_AT_ONCE:
         raise manifest.error(f"it runs more than {_MOST_PODS_AT_ONCE:,} pods at once")
-    return structs.replace(spec, template=lambda new: admit_pod(*_pod(manifest, new)))
+
+    def template(new: NewPod) -> list[Event]:
+        pod, claims = _pod(manifest, new)
+        stored = new.webhook(pod.body) if new.webhook else pod.body
+        return admit_pod(Manifest(pod.source, stored), claims) if stored else []
+
+    return structs.replace(spec, template=template, manifest=manifest)
+
+
+def read_operated(manifest: Manifest, api: ApiServer) -> OperatedSpec:
+    """Its operator checks the rest."""
+    try:
+        metadata = msgspec.convert(manifest.body, _Operated).metadata
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise manifest.error(error) from error
+    common = metadata.key, manifest.kind, metadata.uid, metadata.created
+    return OperatedSpec(*common, manifest=manifest, api=api)
 
 
 def _spec(manifest: Manifest, metadata: Metadata) -> tuple[OwnerSpec, int]:

@@ -17,8 +17,9 @@ from muster.model.pods import Pod
 from muster.model.queues import GPU_PARTS
 from muster.model.resources import GPU
 from muster.model.steps import LockPodGroup
-from muster.simulator.controllers.base import Delete, Wake
+from muster.simulator.controllers.base import Apply, Delete, Wake
 from muster.simulator.controllers.manager import Controllers, OwnerKey, is_owner_spec
+from muster.simulator.controllers.operated import OperatedSpec
 from muster.simulator.steps import SimulatedSteps, settled_again, settled_at_start
 from muster.state import effects, events
 from muster.state.state import PERIODIC_RETRY_SECONDS, State
@@ -67,7 +68,9 @@ class Simulation:
 
     def run(self, objects: list[events.Event]) -> list[Fate]:
         pods = [event.pod for event in objects if isinstance(event, events.PodUpdated)]
-        self._start = self._now = min((pod.created for pod in pods), default=0.0)
+        entries = (event.entry for event in objects if isinstance(event, events.EntryUpdated))
+        times = [each.created for each in entries if isinstance(each, OperatedSpec) and each.runs]
+        self._start = self._now = min((*times, *(pod.created for pod in pods)), default=0.0)
         self._controllers = Controllers(objects)
         for event in (*objects, *settled_at_start(self.state.framework, objects)):
             self._introduce(event)
@@ -183,6 +186,10 @@ class Simulation:
             match action:
                 case Wake(at):
                     self._schedule(at, owner)
+                case Apply(event, not_before) if not_before > self._now:
+                    self._schedule(not_before, event)
+                case Apply(event):
+                    self._apply(event)
                 case Delete(uid, reason):
                     self._delete(self.state.views.pods.get(uid, self._pods[uid]), reason)
                 case events.PodUpdated(pod):

@@ -3,17 +3,20 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, Generic, TypeAlias, TypeVar
+from typing import Annotated, Any, Generic, TypeAlias, TypeVar
 
 from msgspec import Meta, Struct, structs
 
 from muster.model.catalog import Entry
 from muster.model.placements import CARDS, PLACEMENT
 from muster.model.pods import Owner, Pod
+from muster.simulator.manifests import Manifest
 from muster.state.events import Event, PodUpdated
 
 Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**31)]
 Names: TypeAlias = set[tuple[str, str]]  # The namespace and name of every pod so far.
+# Gives a pod's manifest as it is stored, or None to refuse the pod.
+Webhook: TypeAlias = Callable[[dict[str, Any]], dict[str, Any] | None]
 
 
 class NewPod(Struct, frozen=True):
@@ -23,6 +26,7 @@ class NewPod(Struct, frozen=True):
     uid: str
     owner: Owner
     labels: Mapping[str, str]
+    webhook: Webhook | None
 
 
 class OwnerSpec(Entry, frozen=True):
@@ -33,6 +37,14 @@ class OwnerSpec(Entry, frozen=True):
     created: float = 0.0
     # Gives a pod, after the objects that are made for it. Without it, new pods copy an old one.
     template: Callable[[NewPod], list[Event]] | None = None
+    manifest: Manifest | None = None
+
+
+class Apply(Struct, frozen=True):
+    """An object other than a pod has changed, or a pod that has ended is gone."""
+
+    event: Event
+    not_before: float = 0.0
 
 
 class Delete(Struct, frozen=True):
@@ -56,6 +68,8 @@ class Controller(ABC, Generic[S]):
         self.spec = spec
         self.namespace, _, self.name = spec.key.partition("/")
         self.pods: list[Pod] = []  # All that it has had, oldest first, as they first were.
+        self.webhook: Webhook | None = None
+        self._refused = False  # The webhook has refused its latest pod.
         self._names = names
         self._numbers = itertools.count()
         self._owner = Owner(spec.kind, self.name, spec.uid, controller=True)
@@ -87,13 +101,17 @@ class Controller(ABC, Generic[S]):
     def _make(
         self, name: str, labels: Mapping[str, str], now: float, like: Pod | None = None
     ) -> list[Event]:
-        """The pod comes last, and is `self.pods[-1]` afterwards."""
-        new = NewPod(name, f"{self.spec.uid}/{len(self.pods)}", self._owner, labels)
-        *others, last = (
+        """The pod comes last, and is `self.pods[-1]` afterwards. Empty if it is refused."""
+        new = NewPod(name, f"{self.spec.uid}/{len(self.pods)}", self._owner, labels, self.webhook)
+        made = (
             self.spec.template(new)
             if self.spec.template
             else [PodUpdated(_copy(like or self.pods[-1], new))]
         )
+        self._refused = not made
+        if self._refused:
+            return []
+        *others, last = made
         assert isinstance(last, PodUpdated)
         self._names.add((self.namespace, name))
         self.pods.append(structs.replace(last.pod, created=now))

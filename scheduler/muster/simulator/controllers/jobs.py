@@ -109,6 +109,10 @@ class JobController(Controller[JobSpec]):
         self._why_suspended = f"{why} Its Job went back into its queue."
         return True
 
+    def set_suspended(self, *, suspended: bool) -> None:
+        """As the operator that owns it does."""
+        self._set(suspended=suspended)
+
     def resume(self, now: float) -> None:
         assert self.job.workload is not None
         workload = structs.replace(self.job.workload, waits=False, admitted_at=now)
@@ -139,6 +143,7 @@ class JobController(Controller[JobSpec]):
             # A live Job that is short of pods is held back by something, such as a ResourceQuota.
             wanted = min(wanted, self._given)
         for _ in range(wanted - len(self._active) - len(self._leaving)):
+            index = None
             if not self._fields.indexed:
                 yield from self._make(self._free_name(), self._labels, now)
             elif (index := self._next_index()) is not None:
@@ -147,6 +152,10 @@ class JobController(Controller[JobSpec]):
                 like = self._by_index.get(index)
                 yield from self._make(name, self._labels | {_INDEX: str(index)}, now, like)
             else:
+                return
+            if self._refused:
+                if index is not None:
+                    heapq.heappush(self._again, index)
                 return
             self._add(self.pods[-1])
 

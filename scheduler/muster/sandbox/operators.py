@@ -1,0 +1,219 @@
+"""Runs stand-ins for job operators against the API server: their CRDs, watches and pod webhook."""
+
+import base64
+import ssl
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any, Protocol, TypeAlias
+
+import anyio
+import msgspec
+import structlog
+from aiohttp import web
+from anyio.abc import TaskStatus
+
+from muster.kube.client import MERGE_PATCH, ApiError, Client, KubeError
+from muster.kube.credentials import load_credentials
+from muster.kube.discovery import api_path, served
+from muster.kube.watch import Change, Removed, Watch
+from muster.sandbox.control_plane import ControlPlane
+from muster.sandbox.definitions import minimal_definition, plural
+from muster.sandbox.retry import OUTDATED, retry
+from muster.sandbox.workspace import LOOPBACK, free_ports
+
+log = structlog.get_logger()
+
+Body: TypeAlias = dict[str, Any]
+
+_DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+_PODS = "/api/v1/namespaces/default/pods"
+_NAME = "operators.sandbox.muster.dev"
+_POLL_SECONDS = 0.05
+
+
+class Operators(Protocol):
+    """The stand-ins, which do no I/O. The simulator has them."""
+
+    @property
+    def api_versions(self) -> Mapping[str, str]:
+        """Of each kind that they read."""
+
+    @property
+    def cluster_scoped(self) -> Collection[str]: ...
+
+    @property
+    def webhook_labels(self) -> Collection[str]: ...
+
+    def put(self, body: Body) -> None: ...
+
+    def remove(self, uid: str) -> None: ...
+
+    def sync(self) -> Iterable[tuple[str, Body, Body | None, str]]:
+        """Writes, each with a method, an object, a merge patch and a reason."""
+
+    def admit(self, pod: Body) -> Body | None: ...
+
+
+def report_malformed(body: Body, cause: str) -> None:
+    name = body["metadata"].get("name")
+    log.warning("the pretend operator skips an object", kind=body["kind"], name=name, cause=cause)
+
+
+def object_path(operators: Operators, body: Body) -> str:
+    """The collection that an object is created in."""
+    kind, namespace = body["kind"], body["metadata"].get("namespace", "default")
+    scope = "" if kind in operators.cluster_scoped else f"/namespaces/{namespace}"
+    return f"{api_path(body['apiVersion'])}{scope}/{plural(kind)}"
+
+
+async def define_kinds(client: Client, operators: Operators) -> None:
+    """Returns once all are served. A definition that exists is left as it is."""
+    custom = {kind: api for kind, api in operators.api_versions.items() if "." in api}
+    for kind, api in custom.items():
+        body = minimal_definition(api, kind, namespaced=kind not in operators.cluster_scoped)
+        await retry(partial(client.request, "POST", _DEFINITIONS, body), "cannot define", kind=kind)
+    for kind, api in custom.items():
+        while await served(client, api, plural(kind), before=False) is None:  # noqa: ASYNC110
+            await anyio.sleep(_POLL_SECONDS)
+
+
+async def run_operators(
+    plane: ControlPlane,
+    operators: Operators,
+    *,
+    task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED,
+) -> None:
+    """Run until cancelled. Their Jobs and StatefulSets need the real controllers."""
+    credentials = await load_credentials(plane.kubeconfig)
+    async with Client(credentials, connections=len(operators.api_versions) + 4) as client:
+        await define_kinds(client, operators)
+        driver = _Driver(client, operators)
+        async with _webhook(client, plane, operators), anyio.create_task_group() as tasks:
+            watches = [
+                Watch(client, f"{api_path(api)}/{plural(kind)}", partial(driver.observe, api, kind))
+                for kind, api in operators.api_versions.items()
+            ]
+            for watch in watches:
+                tasks.start_soon(watch.run)
+            for watch in watches:
+                await watch.synced.wait()
+            task_status.started()
+            await driver.run()
+
+
+class _Driver:
+    def __init__(self, client: Client, operators: Operators) -> None:
+        self._client, self._operators = client, operators
+        self._changed = anyio.Event()
+
+    async def observe(self, api_version: str, kind: str, changes: list[Change]) -> None:
+        header = {"apiVersion": api_version, "kind": kind}  # The items of a list lack it.
+        for change in changes:
+            if isinstance(change, Removed):
+                self._operators.remove(change.uid)
+            else:
+                self._operators.put(msgspec.json.decode(change.raw) | header)
+        self._changed.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._changed.wait()
+            self._changed = anyio.Event()
+            for method, target, patch, _ in self._operators.sync():
+                await retry(partial(self._write, method, target, patch), "an operator will retry")
+
+    async def _write(self, method: str, target: Body, patch: Body | None) -> None:
+        """A change names the version that was seen, so an operator that lags does no harm."""
+        collection, metadata = object_path(self._operators, target), target["metadata"]
+        path = f"{collection}/{metadata['name']}"
+        try:
+            if method == "POST":
+                await self._client.request(method, collection, target)
+            elif patch:
+                own = patch.get("metadata", {}) | {"resourceVersion": metadata["resourceVersion"]}
+                path += "/status" if "status" in patch else ""
+                body = patch | {"metadata": own}
+                await self._client.request(method, path, body, content_type=MERGE_PATCH)
+            else:
+                options = {"preconditions": {"uid": metadata["uid"]}}
+                await self._client.request(
+                    method, path, options | {"propagationPolicy": "Background"}
+                )
+        except ApiError as error:
+            if error.status in OUTDATED or not error.lasting:
+                raise
+            report_malformed(target, str(error))  # To retry it would hold up every other owner.
+
+
+@asynccontextmanager
+async def _webhook(
+    client: Client, plane: ControlPlane, operators: Operators
+) -> AsyncIterator[None]:
+    """Serves with the API server's own certificate, which is valid for loopback."""
+    called = anyio.Event()
+
+    async def review(request: web.Request) -> web.Response:
+        asked = (await request.json())["request"]
+        answer = {"uid": asked["uid"], "allowed": True}
+        if asked["dryRun"]:
+            called.set()
+        else:
+            answer |= _verdict(operators.admit(asked["object"]))
+        header = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+        return web.json_response(header | {"response": answer})
+
+    app = web.Application()
+    app.router.add_post("/", review)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(plane.certificate, plane.certificate.with_suffix(".key"))
+    runner, (port,) = web.AppRunner(app, access_log=None, shutdown_timeout=0), free_ports(1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, LOOPBACK, port, ssl_context=tls).start()
+        address = {"url": f"https://{LOOPBACK}:{port}/", "caBundle": plane.certificate.read_bytes()}
+        await client.request("POST", _WEBHOOKS, _configuration(address, operators.webhook_labels))
+        while not called.is_set():  # The API server takes a moment to use a new webhook.
+            metadata = {"name": "probe", "labels": dict.fromkeys(operators.webhook_labels, "")}
+            pod = {"metadata": metadata, "spec": {"containers": [{"name": "a", "image": "a"}]}}
+            await client.request("POST", _PODS, pod, params={"dryRun": "All"})
+            await anyio.sleep(_POLL_SECONDS)
+        yield
+    finally:
+        with anyio.move_on_after(5, shield=True), suppress(KubeError):
+            await runner.cleanup()
+            await client.request("DELETE", f"{_WEBHOOKS}/{_NAME}")
+
+
+def _verdict(pod: Body | None) -> Body:
+    if pod is None:
+        return {"allowed": False, "status": {"message": "its leader is not bound yet"}}
+    patch = [
+        {"op": "replace", "path": f"/{part}", "value": pod[part]} for part in ("metadata", "spec")
+    ]
+    return {
+        "patchType": "JSONPatch",
+        "patch": base64.b64encode(msgspec.json.encode(patch)).decode(),
+    }
+
+
+def _configuration(address: Body, labels: Iterable[str]) -> Body:
+    rule = {
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "resources": ["pods"],
+        "operations": ["CREATE"],
+    }
+    webhooks = [
+        {
+            "name": f"{number}.{_NAME}",
+            "clientConfig": address,
+            "rules": [rule],
+            "objectSelector": {"matchExpressions": [{"key": label, "operator": "Exists"}]},
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        for number, label in enumerate(labels)
+    ]
+    return {"metadata": {"name": _NAME}, "webhooks": webhooks}

@@ -98,6 +98,23 @@ spec:
                     Whether the action consolidate may restart work within the guarantee of this
                     queue, or of one below it, on other nodes for another queue's sake.
                   type: boolean
+                provisioning:
+                  description: >-
+                    Ask an autoscaler for all the nodes of a waiting gang at once, with a
+                    ProvisioningRequest. Queues below this one inherit it.
+                  type: object
+                  required: [className]
+                  properties:
+                    className:
+                      description: Such as best-effort-atomic-scale-up.autoscaling.x-k8s.io.
+                      type: string
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    parameters:
+                      description: Passed on to the class.
+                      type: object
+                      maxProperties: 100
+                      additionalProperties: {type: string, maxLength: 255}
                 namespaces:
                   description: >-
                     The namespaces that may use it, and whose pods go to it if they name no queue.

@@ -12,6 +12,9 @@ schedulerNames: [muster]
 # keys keep their defaults. The default actions are "allocate, reclaim, preempt, reserve".
 config: {}
 
+# Lets Muster create ProvisioningRequests and PodTemplates, for the Queues that set `provisioning`.
+provisioningRequests: false
+
 # Which definitions to create. Helm never deletes one.
 crds:
   queues: true  # Muster's own, queues.muster.dev, which is upgraded with the chart.

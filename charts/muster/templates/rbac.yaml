@@ -51,6 +51,14 @@ rules:
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [list, watch]
+  {{- if .Values.provisioningRequests }}
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [create, delete]
+  {{- end }}
   # Every dialect, whatever `crds` says: another project may install its CRD at any time.
   - apiGroups: &dialects
       - scheduling.godel.kubewharf.io

@@ -14,12 +14,14 @@ from muster.kube.wire.jobs import read_job
 from muster.kube.wire.nesting import at_any_depth
 from muster.kube.wire.nodes import read_node
 from muster.kube.wire.pods import read_pod
+from muster.kube.wire.provisioning import read_provisioning_request
 from muster.kube.wire.queues import QUEUE_API, read_disruption_budget, read_queue
 from muster.kube.wire.quotas import read_resource_quota
 from muster.model.catalog import DisruptionBudget, Entry, Job, Namespace, PriorityClass
 from muster.model.errors import InputError
 from muster.model.gangs import GangKey
 from muster.model.pods import Pod
+from muster.model.provisioning import PROVISIONING_API, ProvisioningApi, ProvisioningRequest
 from muster.model.queues import Queue
 from muster.model.quotas import ResourceQuota
 from muster.model.wire import Raw, object_key
@@ -41,6 +43,8 @@ class Kind(msgspec.Struct, frozen=True, eq=False):
     custom: bool = False  # The kind is served only where discovery says so.
     optional: bool = False  # Muster goes on without the kind if RBAC forbids it.
     needed_by: Callable[[Pod], bool] | None = None  # See `WatchedKind`.
+    # From whether RBAC lets Muster follow the kind, or None once it is no longer served.
+    access: Callable[[bool | None], events.Event] | None = None
 
     @property
     def group(self) -> str:
@@ -133,6 +137,19 @@ QUEUE = _catalog(
     QUEUE_API, "Queue", "queues", Queue, read_queue, rights=("patch status",), custom=True
 )
 CUSTOM = (QUEUE, *POD_GROUPS.values())
+# Only the service follows these, since no plan depends on them.
+PROVISIONING_REQUEST = _catalog(
+    PROVISIONING_API,
+    "ProvisioningRequest",
+    "provisioningrequests",
+    ProvisioningRequest,
+    read_provisioning_request,
+    namespaced=True,
+    rights=("create", "delete"),
+    custom=True,
+    optional=True,
+    access=lambda allowed: events.EntryUpdated(ProvisioningApi("", allowed)),
+)
 
 
 def watched(framework: Framework) -> tuple[Kind, ...]:

@@ -70,8 +70,13 @@ class Watch:
         *,
         silence_seconds: float = 60,
         optional: bool = False,
+        note_access: Callable[[bool], Awaitable[None]] | None = None,
     ) -> None:
-        """An `optional` collection that RBAC forbids counts as synced, and is still retried."""
+        """An `optional` collection that RBAC forbids counts as synced, and is still retried.
+
+        `note_access` hears False when RBAC forbids it, and True after each list or watch.
+        """
+        self._note_access = note_access
         self._optional = optional
         self.synced = anyio.Event()
         self._client = client
@@ -124,6 +129,8 @@ class Watch:
             await self._watch(self._version or await self._list())
         except ApiError as error:
             retry_after = error.retry_after_seconds or 0.0
+            if error.status == HTTPStatus.FORBIDDEN and self._note_access:
+                await self._note_access(False)
             self._note_refusal(error)
         except KubeError as error:
             log.warning("watch interrupted", path=self._path, error=str(error))
@@ -169,6 +176,8 @@ class Watch:
     async def _end_list(self, changes: list[Change], version: str | None) -> None:
         # Removals go first, so that they free capacity before the page's objects take it.
         await self._deliver_any(self._inventory.end_list() + changes)
+        if version and self._note_access:
+            await self._note_access(True)
         self._version, self._heard_at = version, time.monotonic()
         self._listed.set()
         self.synced.set()
@@ -188,6 +197,8 @@ class Watch:
         async with self._client.stream(
             self._path, params=params, silence_seconds=self._silence_seconds
         ) as chunks:
+            if self._note_access:
+                await self._note_access(True)
             async for chunk in chunks:
                 async with self._delivering:
                     await self._consume(buffer.feed(chunk))

@@ -112,7 +112,7 @@ async def mark_waiting(client: Client, pod: Pod, cause: Cause, now: float) -> No
     await _put_condition(client, pod, condition, {"resourceVersion": pod.resource_version}, also)
 
 
-async def annotate(client: Client, pod: Pod, annotations: Mapping[str, str]) -> None:
+async def annotate(client: Client, pod: Pod, annotations: Mapping[str, str | None]) -> None:
     """Through the status subresource, so that Muster needs no right to patch a pod's spec."""
     patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
     await merge(client, f"{_pod_path(pod)}/status", patch)

@@ -8,6 +8,7 @@ from muster.model.costs import capacity_of, with_models
 from muster.model.errors import quoted
 from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
+from muster.model.provisioning import ProvisioningApi
 from muster.model.queues import (
     GPU_MEMORY,
     Queue,
@@ -22,7 +23,9 @@ from muster.model.resources import CPU, GPU, MEMORY, PODS, Resources, total
 _KNOWN = (CPU, MEMORY, PODS, "ephemeral-storage", GPU, GPU_MEMORY)
 
 
-def queue_warnings(tree: QueueTree, nodes: Iterable[Node]) -> dict[str, list[str]]:
+def queue_warnings(
+    tree: QueueTree, nodes: Iterable[Node], api: ProvisioningApi
+) -> dict[str, list[str]]:
     """By queue. Guarantees that add up to too much are reported on each queue that has a part."""
     capacity = total(
         with_models(capacity_of(node), [m for m in tree.models if counts_product(m, node.product)])
@@ -34,6 +37,8 @@ def queue_warnings(tree: QueueTree, nodes: Iterable[Node]) -> dict[str, list[str
         for resource in sorted({*queue.guarantee, *queue.limit}):
             if not (resource in _KNOWN or takes_cards(resource) or capacity.get(resource)):
                 warnings[name].append(_unknown(resource, capacity))
+        if queue.provisioning and api.problem:
+            warnings[name].append(api.problem)
         if tree.path(name):
             children[queue.parent].append(name)
     for parent, names in children.items():

@@ -9,6 +9,7 @@ from muster.model.catalog import Entry
 from muster.model.errors import quoted
 from muster.model.limits import QUEUE_DEPTH
 from muster.model.profiles import memory_of, requested_profiles
+from muster.model.provisioning import ProvisioningClass
 from muster.model.resources import GPU, Resources, format_amount, largest, total
 
 DEFAULT_QUEUE = "default"
@@ -27,6 +28,7 @@ class Queue(Entry, frozen=True):
     problem: str = ""  # What is wrong with its spec.
     takes_fair_share: bool = False  # `reclaim: FairShare`.
     movable: bool = False  # Work within its guarantee may be moved for other queues.
+    provisioning: ProvisioningClass | None = None
 
 
 class QueueTree:
@@ -69,6 +71,10 @@ class QueueTree:
     def guarantee(self, name: str) -> Resources:
         """A queue is guaranteed at least what its children are."""
         return self._guarantees.get(name, {})
+
+    def provisioning(self, name: str) -> ProvisioningClass | None:
+        """How a queue's gangs ask for nodes: as it says, or else its nearest ancestor."""
+        return next((each.provisioning for each in self.path(name) if each.provisioning), None)
 
     def assigned(self, namespace: str) -> str:
         """Where pods that name no queue go: the deepest one that lists their namespace."""

@@ -17,6 +17,7 @@ from muster.runtime import clock
 from muster.runtime.binder import Binder
 from muster.runtime.evictor import Evictor
 from muster.runtime.inbox import Inbox
+from muster.runtime.provisioner import Provisioner
 from muster.runtime.recorder import Recorder
 from muster.runtime.status_writer import StatusWriter
 from muster.runtime.wakeup import Wakeup
@@ -36,6 +37,7 @@ class Actor:
         binder: Binder,
         evictor: Evictor,
         status: StatusWriter,
+        provisioner: Provisioner,
     ) -> None:
         self.state = state
         self.work_arrived = Wakeup()
@@ -44,6 +46,7 @@ class Actor:
         self._binder = binder
         self._evictor = evictor
         self._status = status
+        self._provisioner = provisioner
         self._writing = anyio.Lock(fast_acquire=True)
         self._wakes_at = math.inf
 
@@ -94,6 +97,7 @@ class Actor:
                 self._binder.lane.clear()
                 self._evictor.clear()
                 self._status.clear()
+                self._provisioner.lane.clear()
                 self._recorder.leadership_lost()
 
     def _settle(self) -> None:
@@ -131,6 +135,8 @@ class Actor:
                 | effects.MarkJob()
             ):
                 self._status.put(effect)
+            case effects.RequestNodes() | effects.CancelRequest():
+                self._provisioner.put(effect)
             case effects.ReportJob(job, reason, message):
                 event = KubeEvent.on_job(job, "Normal", reason, message, clock.now())
                 self._status.post_event(event)

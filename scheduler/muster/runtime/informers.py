@@ -4,6 +4,7 @@ Only discovery may say that a kind is gone, and only a custom one.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 import anyio
 import msgspec
@@ -87,6 +88,7 @@ class Informers:
         if answer is None:
             del self.served[kind]
             await self._watches.pop(kind).withdraw()
+            await self._note_access(kind, None)
         else:
             self.served[kind] = answer
             if kind not in self._watches:
@@ -102,7 +104,12 @@ class Informers:
             await self._submit([event for each in changes if (event := _translate(kind, each))])
 
         path = f"{api_path(kind.api_version)}/{kind.plural}"
-        return Watch(self._client, path, deliver, optional=kind.optional)
+        access = partial(self._note_access, kind)
+        return Watch(self._client, path, deliver, optional=kind.optional, note_access=access)
+
+    async def _note_access(self, kind: kinds.Kind, allowed: bool | None) -> None:
+        if kind.access:
+            await self._submit([kind.access(allowed)])
 
     def _note_queues(self, changes: list[Change]) -> None:
         for change in changes:

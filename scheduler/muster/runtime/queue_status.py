@@ -14,6 +14,7 @@ from muster.kube import kinds
 from muster.kube.client import ApiError, Client, KubeError
 from muster.kube.reading import EVERYWHERE, collection_path
 from muster.kube.wire.queues import QueueStatus, ShownQueue, write_quota
+from muster.model.provisioning import ProvisioningApi
 from muster.model.queue_warnings import queue_warnings
 from muster.model.resources import excess
 from muster.state.state import State
@@ -43,7 +44,7 @@ class QueueStatusWriter:
         # each other for ever.
         self._written: dict[str, QueueStatus | None] = {}
         self._warnings: dict[str, list[str]] = {}
-        self._warned_of: object = None  # The tree and the nodes that gave those warnings.
+        self._warned_of: object = None  # All that gave those warnings.
 
     async def run(self) -> None:
         accounts = self._state.views.accounts
@@ -65,7 +66,8 @@ class QueueStatusWriter:
         known, waiting = views.accounts.tree.queues, Counter(each.queue for each in views.waiters())
         queues = [each for name, each in list(self._queues.items()) if name in known]
         self._written = {each.uid: self._written.get(each.uid, each.status) for each in queues}
-        inputs = views.accounts.tree, [row.node for row in views.rows]
+        api = ProvisioningApi.among(views.catalog.of(ProvisioningApi))
+        inputs = views.accounts.tree, [row.node for row in views.rows], api
         if inputs != self._warned_of:
             self._warned_of, self._warnings = inputs, queue_warnings(*inputs)
         wanted = ((each, self._status(each.queue.key, waiting)) for each in queues)

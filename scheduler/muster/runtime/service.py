@@ -23,7 +23,7 @@ from muster.kube.lease import Lease
 from muster.kube.wire.publication import VERSION, Publication
 from muster.logs import configure_logging
 from muster.model.errors import InputError
-from muster.runtime import binder, evictor, garbage, informers, status_writer
+from muster.runtime import binder, evictor, garbage, informers, provisioner, status_writer
 from muster.runtime.actor import Actor
 from muster.runtime.config_warnings import log_config_warnings
 from muster.runtime.election import Election
@@ -87,13 +87,17 @@ class _Service:
         self._settings = settings
         self._server = credentials.server
         # Each part has connections of its own, so that none queues behind another's calls.
-        off_loop, watched = credentials.copy(), kinds.watched(framework)
+        off_loop, watched = (
+            credentials.copy(),
+            (*kinds.watched(framework), kinds.PROVISIONING_REQUEST),
+        )
         self._watch_client = Client(off_loop, connections=informers.connections(watched))
         self._lease_client = Client(off_loop, connections=2)
-        sizes = (*map(connections, (binder.WIDTH, evictor.WIDTH, status_writer.WIDTH)), 3)
+        widths = binder.WIDTH, evictor.WIDTH, status_writer.WIDTH, provisioner.WIDTH
+        sizes = (*map(connections, widths), 3)
         self._write_clients = [Client(credentials, connections=size) for size in sizes]
         # The last is for Queue status, the usage history and the published config.
-        bind_client, evict_client, status_client, client = self._write_clients
+        bind_client, evict_client, status_client, request_client, client = self._write_clients
 
         self._state = state = State(framework, settings.scheduler_names)
         self._main, inbox = MainLoop(), Inbox()
@@ -108,8 +112,9 @@ class _Service:
             state, inbox, bind_client, binds, steps, recorder, status.post_event
         )
         evicting = evictor.Evictor(state, inbox, evict_client, status.post_event)
-        self._binds, self._lanes = binds, (binds, evicting.lane, status.lane)
-        self._actor = Actor(state, inbox, recorder, binding, evicting, status)
+        requests = provisioner.Provisioner(state, inbox, request_client)
+        self._binds, self._lanes = binds, (binds, evicting.lane, status.lane, requests.lane)
+        self._actor = Actor(state, inbox, recorder, binding, evicting, status, requests)
         self._planner = Planner(self._actor, binds, recorder)
         self._queue_status = QueueStatusWriter(
             state, client, self._informers.queues, client.may_write

@@ -19,7 +19,7 @@ from muster.kube.writes import KubeEvent
 from muster.model.gangs import PodGroup, Progress
 from muster.runtime import clock
 from muster.runtime.lane import Lane, Priority, back_off_seconds
-from muster.state.effects import AnnotatePod, MarkJob, ReportPod, ReportProgress
+from muster.state.effects import AnnotatePod, CiteRequest, MarkJob, ReportPod, ReportProgress
 from muster.state.state import State
 
 log = structlog.get_logger()
@@ -31,6 +31,7 @@ WIDTH = 4
 # Each kind's priority, and how long it waits for a newer update to replace it.
 _TIMING: dict[type[Update], tuple[Priority, float]] = {
     AnnotatePod: (Priority.HIGH, 0),
+    CiteRequest: (Priority.LOW, 0),
     MarkJob: (Priority.HIGH, 0),
     ReportProgress: (Priority.NORMAL, 0.1),
     # Most gangs that wait for members are complete within this time, and cost no write.

@@ -10,6 +10,7 @@ from muster.model.catalog import Job
 from muster.model.causes import Cause
 from muster.model.gangs import GangKey, PodGroup, Progress
 from muster.model.pods import Pod
+from muster.model.provisioning import PodSet, ProvisioningClass, ProvisioningRequest, Purpose
 from muster.model.steps import Step
 
 
@@ -91,7 +92,26 @@ class AnnotatePod(Struct, frozen=True):
     """Store on a gang's member what must outlive a restart."""
 
     pod: Pod
-    annotations: Mapping[str, str]
+    annotations: Mapping[str, str | None]  # None removes one.
+
+
+class CiteRequest(AnnotatePod, frozen=True):
+    """Have a pod name its gang's ProvisioningRequest, or stop naming one."""
+
+
+class RequestNodes(Struct, frozen=True):
+    """Create a ProvisioningRequest. If that fails, answer with `RequestFailed`."""
+
+    purpose: Purpose
+    provisioning: ProvisioningClass
+    pod_sets: tuple[PodSet, ...]
+    owners: tuple[Pod, ...]
+
+
+class CancelRequest(Struct, frozen=True):
+    """Delete a ProvisioningRequest and its PodTemplates."""
+
+    request: ProvisioningRequest
 
 
 class ReportProgress(Struct, frozen=True):
@@ -147,6 +167,8 @@ Effect: TypeAlias = (
     | SuspendJob
     | ReportPod
     | AnnotatePod
+    | RequestNodes
+    | CancelRequest
     | ReportProgress
     | MarkJob
     | ReportJob

@@ -10,6 +10,7 @@ from muster.model.catalog import Entry
 from muster.model.gangs import GangKey, PodGroup
 from muster.model.nodes import Node
 from muster.model.pods import Pod
+from muster.model.provisioning import Purpose
 
 
 class PodUpdated(Struct, frozen=True):
@@ -76,6 +77,14 @@ class SuspensionRefused(Struct, frozen=True):
     job_uid: str
 
 
+class RequestFailed(Struct, frozen=True):
+    """A ProvisioningRequest could not be created."""
+
+    purpose: Purpose
+    error: str
+    forbidden: bool  # The same call would be refused again.
+
+
 class RetryDue(Struct, frozen=True):
     """The driver has time to try a parked gang that no hint has woken."""
 
@@ -115,6 +124,7 @@ Event: TypeAlias = (
     | StepFinished
     | DeletionRefused
     | SuspensionRefused
+    | RequestFailed
     | RetryDue
     | HistoryLoaded
     | ReportsLost

@@ -17,6 +17,7 @@ from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
 from muster.model.placements import PLACEMENT
 from muster.model.pods import Pod
+from muster.model.provisioning import ProvisioningApi, ProvisioningRequest, Purpose
 from muster.model.queues import Queue
 from muster.model.quotas import ResourceQuota
 from muster.state import events
@@ -48,6 +49,7 @@ from muster.state.gangs.members import Stage, stage_of
 from muster.state.gangs.reports import Reports
 from muster.state.gangs.subgroups import has_subgroups
 from muster.state.gangs.victims import Occupants
+from muster.state.provisioning.requests import Provisioning
 from muster.state.queue.aging import Aging
 from muster.state.queue.displacement import Displacement
 from muster.state.queue.hints import RoomHints
@@ -139,6 +141,7 @@ class State:
         self._attempts = Attempts(holds, quota, gangs, displacement, framework.max_hold_seconds)
         hints = RoomHints(nodes, holds, quota, displacement)
         self._parking = Parking(holds, quota, gangs, groups, queue, displacement, hints)
+        self._provisioning = Provisioning(catalog, quota, gangs, emit)
 
         self._committer = Committer(framework, pods, nodes, holds, quota, gangs)
         self._evictions = Evictions(catalog, pods, holds, emit)
@@ -152,7 +155,17 @@ class State:
         )
         self._late = LateBinds(pods, nodes, holds, quota, gangs, self._health, plans)
         self.views = Views(
-            catalog, pods, nodes, holds, quota, gangs, self._reports, queue, self._suspended, plans
+            catalog,
+            pods,
+            nodes,
+            holds,
+            quota,
+            gangs,
+            self._reports,
+            queue,
+            self._suspended,
+            plans,
+            self._provisioning,
         )
 
     @property
@@ -206,6 +219,8 @@ class State:
             case events.SuspensionRefused(uid):
                 self._evictions.give_up(uid, now)
                 self._plans.note_change()
+            case events.RequestFailed(purpose, error, forbidden):
+                self._provisioning.note_failure(purpose, error, forbidden=forbidden)
             case events.NodeUpdated(node):
                 self._put_node(node.name, node, now)
             case events.NodeDeleted(name):
@@ -296,6 +311,9 @@ class State:
             self._emit(RecordRetry(attempt.gang, succeeded=binds and not early))
         self._wake()  # Before the gangs are parked, or what they did would wake them.
         self._parking.park(attempt, outcome, now)
+        if not binds:
+            for gang, admitted in attempt.gangs.items():
+                self._provisioning.note_refusal(gang, admitted.demand)
         return outcome
 
     # A driver asks these just before a write, since the effect may be outdated by then.
@@ -311,6 +329,9 @@ class State:
 
     def wants_suspension(self, job: Job) -> bool:
         return job.mark_outdated or self._evictions.is_suspending(job.uid)
+
+    def wants_request(self, purpose: Purpose) -> bool:
+        return self._provisioning.wants(purpose)
 
     def wants_mark(self, job: Job) -> bool:
         """Whether a Job is as it was when it was admitted, and still is admitted."""
@@ -422,7 +443,7 @@ class State:
         self._catalog.put(kind, key, entry)
         self._changes |= _CHANGES.get(kind) or self.framework.change_for(kind)
         self._plans.note_change()
-        self._rules_changed |= kind in (Queue, PriorityClass)
+        self._rules_changed |= kind in (Queue, PriorityClass, ProvisioningApi)
         if kind is Job:
             job = self._catalog.of(Job).get(key)
             earlier = old if isinstance(old, Job) else None
@@ -432,6 +453,8 @@ class State:
             if self.leading:
                 self._evictions.note_job(earlier, job, now)
                 self._suspended.put_job(key, job)
+        elif kind is ProvisioningRequest and self.leading:
+            self._provisioning.note_request(key, old)
         elif kind is ResourceQuota and _bounds(old) != _bounds(entry):
             self._suspended.retry_inadmissible(key.partition("/")[0])
 
@@ -481,6 +504,7 @@ class State:
             return
         self._late.recall(epoch, now)
         self._repairs.recall()
+        self._provisioning.recall()
         for row in self._nodes.rows:
             self._warn_about(row.node)
         for job in self._catalog.of(Job).values():
@@ -549,6 +573,8 @@ class State:
         self._waiting.review(gang, now)
         self._parking.review(gang)
         self._assumed.note_gang(gang)
+        if not gang.is_plain_pod:
+            review_at = min(review_at, self._provisioning.review(gang, now))
         if not gang.is_plain_pod and (group := self._gangs.status(gang).pod_group):
             self._report(gang, group, now)
             if group.needs_lock and group.deadline is not None and now < group.deadline:

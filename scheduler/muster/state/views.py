@@ -27,6 +27,7 @@ from muster.state.gangs.members import Members, Stage
 from muster.state.gangs.reports import Reports
 from muster.state.gangs.status import GangStatus
 from muster.state.gangs.summary import GangSummary, summarise
+from muster.state.provisioning.requests import Provisioning
 from muster.state.queue.scheduling_queue import SchedulingQueue
 from muster.state.quota.ledger import QuotaLedger
 
@@ -64,6 +65,7 @@ class Views:
         queue: SchedulingQueue,
         suspended: SuspendedWorkloads,
         plans: BindingPlans,
+        provisioning: Provisioning,
     ) -> None:
         self.catalog: Catalog = catalog
         self.accounts: Accounts = quota
@@ -80,6 +82,7 @@ class Views:
         self._queue = queue
         self._suspended = suspended
         self._plans = plans
+        self._provisioning = provisioning
 
     @property
     def rows(self) -> list[NodeRow]:
@@ -113,7 +116,7 @@ class Views:
         """A pending pod of ours and why it waits, unless it is about to be bound."""
         pod = self.pods.get(uid)
         gang = self._gangs.get(pod.gang_key) if pod else None
-        cause = self._plans.cause_of(gang, uid) if gang and uid in gang.members.pending else None
+        cause = self._cause_of(gang, uid) if gang and uid in gang.members.pending else None
         return (pod, cause) if pod and cause else None
 
     def waiters(self) -> Iterator[Waiter]:
@@ -122,11 +125,14 @@ class Views:
             pods, plan = gang.members.pending, self._plans.of(gang)
             if pods and not (plan and plan.permitted):
                 first, kind = next(iter(pods.values())), "Pod" if gang.is_plain_pod else "Gang"
-                cause = self._plans.cause_of(gang, first.uid)
+                cause = self._cause_of(gang, first.uid)
                 yield Waiter(kind, gang.key, self._queue_of(gang), len(pods), first.created, cause)
         for key, each in list(self.suspended.items()):
             unit = each.workload.unit
             yield Waiter(unit.kind, key, unit.tenant, 0, each.source.created, each.cause)
+
+    def _cause_of(self, gang: Gang, uid: str) -> Cause | None:
+        return self._provisioning.shown(gang, self._plans.cause_of(gang, uid))
 
     def _queue_of(self, gang: Gang) -> str:
         """The tenant plugin is asked only once a gang has its members. Until then, the default."""

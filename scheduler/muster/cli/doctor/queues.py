@@ -10,6 +10,7 @@ from muster.kube.schedulers import Schedulers
 from muster.kube.wire.queues import read_queue
 from muster.model.errors import InputError
 from muster.model.pods import Pod
+from muster.model.provisioning import ProvisioningApi
 from muster.model.queue_warnings import queue_warnings
 from muster.model.queues import ANY_NAMESPACE, DEFAULT_QUEUE, QueueTree
 from muster.model.resources import is_gpu
@@ -30,7 +31,9 @@ async def check_queues(
     for finding in findings:
         yield finding
     by_text: dict[str, list[str]] = defaultdict(list)
-    for name, warnings in sorted(queue_warnings(tree, await reader.nodes()).items()):
+    # Whether Muster may use that API is for the check of its rights to say.
+    api = ProvisioningApi("", await reader.serves(kinds.PROVISIONING_REQUEST) or None)
+    for name, warnings in sorted(queue_warnings(tree, await reader.nodes(), api).items()):
         for text in warnings:
             by_text[text].append(name)
     for text, names in by_text.items():

@@ -13,6 +13,7 @@ from muster.kube import kinds
 from muster.kube.reading import ForbiddenError, Reader
 from muster.kube.schedulers import Schedulers
 from muster.kube.wire.publication import CONFIG_MAP
+from muster.kube.wire.queues import read_queue
 from muster.model.errors import InputError
 from muster.model.wire import Metadata, Wire
 from muster.simulator.advice.levers import listed
@@ -94,6 +95,12 @@ async def check_rights(
         if missing := await _refused(reader, account, wanted):
             message = f"{account.user} may not {listed(missing)}, so a plugin goes without that."
             yield Finding(Status.WARNING, message, missing)
+        if missing := await _refused(reader, account, await _to_ask_for_nodes(reader)):
+            message = (
+                f"{account.user} may not {listed(missing)}, which a Queue's spec.provisioning "
+                "needs. Set the Helm value provisioningRequests."
+            )
+            yield Finding(Status.WARNING, message, missing)
 
 
 async def _accounts(reader: Reader, schedulers: Schedulers, home: str | None) -> list[_Account]:
@@ -122,6 +129,14 @@ def _to_use(watched: Iterable[kinds.Kind]) -> Iterator[Right]:
         for right in ("list", "watch", *kind.rights):
             verb, *subresource = right.split()
             yield Right(verb, kind.group, "/".join((kind.plural, *subresource)))
+
+
+async def _to_ask_for_nodes(reader: Reader) -> list[Right]:
+    with suppress(ForbiddenError):
+        if any(each.provisioning for each in await reader.objects(kinds.QUEUE, read_queue)):
+            templates = (Right(verb, "", "podtemplates") for verb in ("create", "delete"))
+            return [*_to_use([kinds.PROVISIONING_REQUEST]), *templates]
+    return []
 
 
 def _to_run(account: _Account) -> Iterator[Right]:

@@ -7,6 +7,7 @@ import msgspec
 from muster.model import limits
 from muster.model.catalog import DisruptionBudget
 from muster.model.errors import InputError
+from muster.model.provisioning import ProvisioningClass
 from muster.model.queues import GPU_PARTS, Queue, format_quota, is_in_gpu_parts
 from muster.model.resources import LARGEST_AMOUNT, Resources, from_milli
 from muster.model.wire import Metadata, Quantities, Raw, Selector, Wire, read_milli
@@ -28,6 +29,7 @@ class _QueueSpec(Wire, frozen=True):
     namespaces: tuple[str, ...] = ()
     reclaim: Literal["Guarantee", "FairShare"] = "Guarantee"
     movable: bool = False
+    provisioning: ProvisioningClass | None = None
 
 
 class QueueStatus(Wire, frozen=True):
@@ -79,6 +81,7 @@ def read_queue(raw: Raw) -> Queue:
         spec.namespaces,
         takes_fair_share=spec.reclaim == "FairShare",
         movable=spec.movable,
+        provisioning=spec.provisioning,
     )
 
 

@@ -9,6 +9,7 @@ from muster.framework import Catalog
 from muster.model.catalog import Job, PriorityClass
 from muster.model.gangs import Dialect, GangKey, PodGroup
 from muster.model.pods import Pod
+from muster.model.provisioning import without_citation
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.jobs import JobIndex
 from muster.state.gangs.members import Stage, stage_of
@@ -217,7 +218,8 @@ def _asks(pod: Pod) -> tuple[object, ...]:
     stage = stage_of(pod)
     if stage is not Stage.PENDING:
         return stage, pod.membership
-    return stage, pod.membership, pod.shape, pod.labels, pod.annotations, pod.owners
+    annotations = without_citation(pod.annotations)
+    return stage, pod.membership, pod.shape, pod.labels, annotations, pod.owners
 
 
 def _terms(group: PodGroup | None) -> tuple[object, ...] | None:

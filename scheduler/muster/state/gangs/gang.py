@@ -177,6 +177,10 @@ class Gang:
                 self.unreported |= uids
             self._update_wait(left_out=uids, left_out_cause=cause)
 
+    def report_again(self) -> None:
+        """What the pending members are shown beside their cause has changed."""
+        self.unreported = set(self.members.pending)
+
     def take_unreported(self) -> list[str]:
         if not (self.unreported and self.wait.cause):
             return []

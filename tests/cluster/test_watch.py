@@ -294,8 +294,8 @@ async def test_a_watch_outlasts_a_404_and_ends_only_when_it_is_withdrawn(cluster
 @pytest.mark.parametrize(
     ("group_version", "plural", "expected"),
     [
-        ("v1", "pods", Served(has_status=True)),
-        ("coordination.k8s.io/v1", "leases", Served(has_status=False)),
+        ("v1", "pods", Served(has_status=True, api_version="v1")),
+        ("coordination.k8s.io/v1", "leases", Served(False, "coordination.k8s.io/v1")),
         ("batch/v1", "widgets", None),
         ("absent.example.com/v1", "widgets", None),
     ],

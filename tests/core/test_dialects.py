@@ -44,6 +44,8 @@ def spec_of(prefix, keys):
         ("labels", SIG, "koordinator", True),
         ("labels", "scheduling.x-k8s.io/pod-group", "scheduler-plugins", True),
         ("annotations", "scheduling.k8s.io/group-name", "volcano", True),
+        ("annotations", "pod-group-name", "kai", True),
+        ("labels", "kueue.x-k8s.io/pod-group-name", "kueue", False),
     ],
 )
 def test_each_key_names_a_gang(table, key, dialect, needs_pod_group):
@@ -123,8 +125,7 @@ def test_a_role_annotation_beats_the_label():
         ("labels", "muster.dev/queue", "a b", Reason.INVALID),
         ("labels", "muster.dev/required-topology", "rack", Reason.INVALID),
         ("annotations", "muster.dev/preferred-topology", "a b", Reason.INVALID),
-        ("annotations", "kueue.x-k8s.io/podset-slice-required-topology", "r", Reason.UNSUPPORTED),
-        ("annotations", "pod-group-name", "g", Reason.UNSUPPORTED),
+        ("annotations", "kueue.x-k8s.io/podset-slice-required-topology", "r", Reason.INVALID),
         ("annotations", "scheduling.volcano.sh/group-min-member", "2", Reason.UNSUPPORTED),
         ("annotations", "scheduling.volcano.sh/queue-name", "a b", Reason.INVALID),
     ],
@@ -261,8 +262,8 @@ def test_a_stated_wait_time_beats_the_dialects_default(on_pod, timeout, on_group
             "podGroupAntiAffinity",
         ),
         ("koordinator", 2, {"minResources": {"cpu": "lots"}}, Reason.INVALID, "lots"),
-        ("volcano", 2, {"networkTopology": {"mode": "hard"}}, Reason.UNSUPPORTED, "network"),
-        ("volcano", 2, {"subGroupPolicy": [{"name": "a"}]}, Reason.UNSUPPORTED, "subGroup"),
+        ("volcano", 2, {"networkTopology": {"mode": "firm"}}, Reason.INVALID, "networkTopology"),
+        ("volcano", 2, {"subGroupPolicy": [{"subGroupSize": 0}]}, Reason.INVALID, "subGroupSize"),
     ],
 )
 def test_a_bad_pod_group_says_what_is_wrong(dialect, min_member, fields, reason, words):

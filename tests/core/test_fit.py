@@ -125,7 +125,7 @@ def test_pods_without_gpus_stay_off_gpu_nodes_while_they_can():
     ("manifest", "words"),
     [
         (pod("p", resourceClaims=[{"name": "gpu"}]), "dynamic resource allocation"),
-        (pod("p", schedulingGroup={"podGroupName": "g"}), "spec.schedulingGroup"),
+        (pod("p", workloadRef={"name": "w", "podGroup": "g"}), "spec.workloadRef"),
         (pod("p", annotations={"muster.dev/min-members": "2"}), "muster.dev/min-members"),
     ],
 )

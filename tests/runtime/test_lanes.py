@@ -12,6 +12,7 @@ import pytest
 from muster.framework import Cause, Reason, Refusal
 from muster.kube import kinds
 from muster.kube.client import ApiError
+from muster.kube.discovery import Served
 from muster.kube.writes import KubeEvent
 from muster.runtime import lane as lanes
 from muster.runtime import planner
@@ -25,7 +26,7 @@ from muster.runtime.traces.tracer import Tracer
 from muster.state.effects import AnnotatePod, RecordRetry, ReportPod, ReportProgress, RunStep
 from muster.state.events import BindFailed, RetryDue, StepFinished
 from tests.support.core import Core
-from tests.support.manifests import member_of, nodes, pod, pod_group
+from tests.support.manifests import APIS, member_of, nodes, pod, pod_group
 from tests.support.waiting import eventually
 
 
@@ -57,7 +58,7 @@ class FakeClient:
 
 
 def status_writer(core, client):
-    served = {kinds.POD_GROUPS["volcano"]: SimpleNamespace(has_status=True)}
+    served = {kinds.POD_GROUPS["volcano"]: Served(True, APIS["volcano"])}
     return StatusWriter(core.state, client, served, Lane(1))
 
 

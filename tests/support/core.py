@@ -42,7 +42,7 @@ class Core:
     def restart(self):
         """A new leader, which knows only what the objects say."""
         self.framework = Framework(Config.parse(self._config))
-        self._kinds = {(k.api_version, k.name): k for k in kinds.watched(self.framework)}
+        self._kinds = kinds.by_type(kinds.watched(self.framework))
         self.state = State(self.framework, self._scheduler_names)
         self.unanswered = []
         for manifest in self.objects.values():

@@ -70,6 +70,10 @@ rules:
   - apiGroups: *dialects
     resources: [podgroups/status]
     verbs: [patch]
+  - {apiGroups: [scheduling.k8s.io, scheduling.run.ai], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io, scheduling.run.ai], resources: [podgroups/status], verbs: [patch]}
+  - {apiGroups: [kai.scheduler], resources: [topologies], verbs: [list, watch]}
+  - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -140,8 +144,12 @@ rules:
       - scheduling.sigs.k8s.io
       - scheduling.volcano.sh
       - scheduling.x-k8s.io
+      - scheduling.k8s.io
+      - scheduling.run.ai
     resources: [podgroups]
     verbs: [list]
+  - {apiGroups: [kai.scheduler], resources: [topologies], verbs: [list]}
+  - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-schedulers], verbs: [list]}
   - apiGroups: [""]
     resources: [configmaps]

@@ -1,5 +1,6 @@
 """Asks the API server whether it serves a kind, such as one PodGroup dialect."""
 
+from collections.abc import Sequence
 from http import HTTPStatus
 
 import msgspec
@@ -11,6 +12,7 @@ class Served(msgspec.Struct, frozen=True):
     """How a kind is served. Without a status subresource, status is written with the object."""
 
     has_status: bool
+    api_version: str
 
 
 class _Resource(msgspec.Struct):
@@ -58,7 +60,18 @@ async def served(
         # A CRD is listed before it is established, which it may never be.
         return await served(client, group_version, plural, before=False)
     names = {each.name for each in msgspec.json.decode(body, type=_ResourceList).resources or ()}
-    return Served(has_status=f"{plural}/status" in names) if plural in names else None
+    return Served(f"{plural}/status" in names, group_version) if plural in names else None
+
+
+async def first_served(
+    client: Client, versions: Sequence[str], plural: str, *, before: str | None = None
+) -> Served | None:
+    """`before` is the version that was served when last asked, or empty if none was."""
+    for version in versions:
+        was_served = None if before is None else version == before
+        if answer := await served(client, version, plural, before=was_served):
+            return answer
+    return None
 
 
 async def _is_listed(client: Client, group_version: str) -> bool:

@@ -1,6 +1,7 @@
 """Every kind that Muster or one of its plugins watches, and how a change becomes an event."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -17,6 +18,7 @@ from muster.kube.wire.pods import read_pod
 from muster.kube.wire.provisioning import read_provisioning_request
 from muster.kube.wire.queues import QUEUE_API, read_disruption_budget, read_queue
 from muster.kube.wire.quotas import read_resource_quota
+from muster.kube.wire.topologies import read_hyper_node, read_topology
 from muster.model.catalog import DisruptionBudget, Entry, Job, Namespace, PriorityClass
 from muster.model.errors import InputError
 from muster.model.gangs import GangKey
@@ -24,6 +26,7 @@ from muster.model.pods import Pod
 from muster.model.provisioning import PROVISIONING_API, ProvisioningApi, ProvisioningRequest
 from muster.model.queues import Queue
 from muster.model.quotas import ResourceQuota
+from muster.model.topologies import HyperNode, Topology
 from muster.model.wire import Raw, object_key
 from muster.state import events
 
@@ -45,6 +48,11 @@ class Kind(msgspec.Struct, frozen=True, eq=False):
     needed_by: Callable[[Pod], bool] | None = None  # See `WatchedKind`.
     # From whether RBAC lets Muster follow the kind, or None once it is no longer served.
     access: Callable[[bool | None], events.Event] | None = None
+    other_versions: tuple[str, ...] = ()  # If `api_version` is not served, the first that is.
+
+    @property
+    def api_versions(self) -> tuple[str, ...]:
+        return self.api_version, *self.other_versions
 
     @property
     def group(self) -> str:
@@ -86,8 +94,10 @@ def _pod_groups(adapter: Adapter) -> Kind:
         lambda namespace, name, _: events.PodGroupDeleted(
             GangKey(namespace, name, adapter.dialect)
         ),
-        rights=("patch status", "patch"),
+        rights=adapter.rights,
         custom=True,
+        optional=adapter.optional,
+        other_versions=adapter.other_versions,
     )
 
 
@@ -136,7 +146,6 @@ POD_GROUPS = {dialect: _pod_groups(adapter) for dialect, adapter in ADAPTERS.ite
 QUEUE = _catalog(
     QUEUE_API, "Queue", "queues", Queue, read_queue, rights=("patch status",), custom=True
 )
-CUSTOM = (QUEUE, *POD_GROUPS.values())
 # Only the service follows these, since no plan depends on them.
 PROVISIONING_REQUEST = _catalog(
     PROVISIONING_API,
@@ -150,6 +159,17 @@ PROVISIONING_REQUEST = _catalog(
     optional=True,
     access=lambda allowed: events.EntryUpdated(ProvisioningApi("", allowed)),
 )
+_topology = partial(_catalog, custom=True, optional=True)
+TOPOLOGY = _topology("kai.scheduler/v1alpha1", "Topology", "topologies", Topology, read_topology)
+HYPER_NODE = _topology(
+    "topology.volcano.sh/v1alpha1", "HyperNode", "hypernodes", HyperNode, read_hyper_node
+)
+CUSTOM = (QUEUE, *POD_GROUPS.values(), TOPOLOGY, HYPER_NODE)
+
+
+def by_type(kinds: Iterable[Kind]) -> dict[tuple[str, str], Kind]:
+    """By the `apiVersion` and `kind` of a manifest."""
+    return {(version, kind.name): kind for kind in kinds for version in kind.api_versions}
 
 
 def watched(framework: Framework) -> tuple[Kind, ...]:

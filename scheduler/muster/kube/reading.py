@@ -15,7 +15,7 @@ import msgspec
 from muster.kube import kinds
 from muster.kube.client import ApiError, Client, KubeError
 from muster.kube.credentials import load_credentials
-from muster.kube.discovery import api_path, served
+from muster.kube.discovery import api_path, first_served
 from muster.kube.wire.nesting import at_any_depth
 from muster.model.errors import InputError, quoted
 from muster.model.nodes import Node
@@ -77,7 +77,7 @@ class Reader:
 
     async def serves(self, kind: kinds.Kind) -> bool:
         try:
-            return await served(self._client, kind.api_version, kind.plural) is not None
+            return await first_served(self._client, kind.api_versions, kind.plural) is not None
         except (KubeError, msgspec.DecodeError) as error:
             raise InputError(f"cannot ask for {kind}: {error}") from error
 
@@ -91,8 +91,11 @@ class Reader:
         what = _describe(kind, namespace)
         try:
             # Asked first, since RBAC refuses a list even of a kind that does not exist.
-            if not kind.custom or await served(self._client, kind.api_version, kind.plural):
+            if not kind.custom:
                 return await self._list(kind, read, namespace)
+            if answer := await first_served(self._client, kind.api_versions, kind.plural):
+                as_served = msgspec.structs.replace(kind, api_version=answer.api_version)
+                return await self._list(as_served, read, namespace)
         except KubeError as error:
             if isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN:
                 raise ForbiddenError(f"you may not list {what}") from error

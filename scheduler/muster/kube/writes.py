@@ -10,6 +10,7 @@ import msgspec
 from muster.kube.client import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client
 from muster.kube.dialects.adapter import Report
 from muster.kube.dialects.membership import ADAPTERS
+from muster.kube.discovery import Served
 from muster.kube.wire.nesting import shallow
 from muster.kube.wire.pods import read_pod
 from muster.model.catalog import Job
@@ -169,7 +170,7 @@ async def post_event(client: Client, event: KubeEvent) -> None:
     await client.request("POST", f"/api/v1/namespaces/{event.namespace or 'default'}/events", body)
 
 
-async def report(client: Client, group: PodGroup, wanted: Report, *, has_status: bool) -> bool:
+async def report(client: Client, group: PodGroup, wanted: Report, served: Served) -> bool:
     """Write what differs, if the PodGroup is still as it was seen. Returns whether anything did."""
     changes = {
         field: value or None
@@ -178,13 +179,13 @@ async def report(client: Client, group: PodGroup, wanted: Report, *, has_status:
     }
     if not changes:
         return False
-    path, version = group_path(group.key), group.resource_version
+    path, version = group_path(group.key, served.api_version), group.resource_version
     if wanted.annotations:
         metadata = {"resourceVersion": version, "annotations": wanted.annotations}
         written = await merge(client, path, {"metadata": metadata})
         version = msgspec.json.decode(shallow(written), type=_Written).metadata.resource_version
     patch = {"metadata": {"resourceVersion": version}, "status": changes}
-    await merge(client, f"{path}/status" if has_status else path, patch)
+    await merge(client, f"{path}/status" if served.has_status else path, patch)
     return True
 
 
@@ -215,6 +216,6 @@ def _pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
 
 
-def group_path(key: GangKey) -> str:
-    api_version = ADAPTERS[key.dialect].api_version
+def group_path(key: GangKey, api_version: str = "") -> str:
+    api_version = api_version or ADAPTERS[key.dialect].api_version
     return f"/apis/{api_version}/namespaces/{key.namespace}/podgroups/{key.name}"

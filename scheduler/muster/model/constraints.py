@@ -52,6 +52,14 @@ class ClaimReference(Struct, frozen=True):
     ephemeral: bool = False  # Made for this pod, which must own it.
 
 
+class GpuShare(Struct, frozen=True):
+    """Part of a card, asked for by one of KAI's annotations. With no amount, that is malformed."""
+
+    annotation: str
+    fraction: float = 0
+    mib: int = 0
+
+
 class Shape(Struct, frozen=True, cache_hash=True):
     """A pod's requests and scheduling constraints. Pods from one template share one Shape."""
 
@@ -67,6 +75,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
     spread: tuple[SpreadConstraint, ...] = ()
     claims: tuple[ClaimReference, ...] = ()
     unsupported: tuple[str, ...] = ()  # What Muster cannot honour, each named for the user.
+    gpu_share: GpuShare | None = None  # Unless the pod also requests a card or a slice.
     # `requests` has only the slices of the containers that need the most memory at one time. Where
     # containers of other sizes run before or after those, these two fields tell the rest.
     all_slices: tuple[tuple[str, int], ...] = ()  # The most of each size at any one time.

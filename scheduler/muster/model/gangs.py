@@ -25,6 +25,9 @@ class Dialect(StrEnum):
     KOORDINATOR = "koordinator"
     SCHEDULER_PLUGINS = "scheduler-plugins"
     VOLCANO = "volcano"
+    KAI = "kai"
+    KUBERNETES = "kubernetes"
+    KUEUE = "kueue"
     OWNER = "owner"  # The pod names none, and its gang comes from the job that owns it.
 
 
@@ -64,15 +67,20 @@ class GangSpec(Struct, frozen=True, cache_hash=True):
     repair_seconds: float | None = None
     gang_group: tuple[str, ...] | None = None  # Each as "namespace/name".
     priority_class: str | None = None
+    priority: int | None = None  # Where `priority_class` names no class that exists.
+    never_evicts: bool | None = None
     queue: str | None = None
+    optional_queue: str | None = None  # Another system's queue, which counts if Muster has it too.
     max_runtime: float | None = None
     preemptible: bool | None = None
     required_topology: tuple[str, ...] | None = None  # Node labels, the widest first.
     preferred_topology: tuple[str, ...] | None = None
     subgroups: SubGroup | None = None  # The root, which stands for the gang as a whole.
     subgroup_rules: tuple[SubGroupRule, ...] | None = None  # The first that matches a pod decides.
+    subgroup_label: str | None = None  # In place of rules: the label that names a pod's sub-group.
     subgroup_size: int | None = None
     subgroup_topology: tuple[str, ...] | None = None
+    preferred_subgroup_topology: tuple[str, ...] | None = None
     evicted_whole: bool | None = None  # No member is spare, even above the quorum.
     nodes: tuple[NodeTerm, ...] | None = None  # Any one term will do.
     size_problem: Cause | None = None  # Matters only if nothing else gives the size.
@@ -102,6 +110,14 @@ class Membership(Struct, frozen=True):
         return (*self.subgroup, self.block) if self.block else self.subgroup
 
 
+class SchedulingGroup(Struct, frozen=True):
+    """The two things that `spec.schedulingGroup` may mean, as only the PodGroup can tell which."""
+
+    gang: Membership
+    if_basic: Membership | None  # What the pod's labels and annotations say.
+    settings_if_basic: GangSpec
+
+
 class PodGroup(Struct, frozen=True):
     key: GangKey
     uid: str
@@ -111,6 +127,7 @@ class PodGroup(Struct, frozen=True):
     status: Mapping[str, Any] = {}  # As stored; only the dialect reads it.
     usual_schedulers: tuple[str, ...] = ()
     names_muster: bool = False
+    basic: bool = False  # It is Kubernetes' own, and makes no gang of its pods.
     # Volcano's alone can hold its pods back, which it does until it is admitted.
     admitted: bool = True
     admitted_at: float | None = None  # If that was before it had pods, and for `minResources`.

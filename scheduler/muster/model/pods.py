@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from muster.model.causes import Cause
 from muster.model.constraints import Shape
-from muster.model.gangs import Dialect, GangKey, GangSpec, Membership
+from muster.model.gangs import Dialect, GangKey, GangSpec, Membership, SchedulingGroup
 from muster.model.gpus import Cards
 from muster.model.placements import Placement
 from muster.model.resources import Resources
@@ -41,6 +41,7 @@ class Pod(Struct, frozen=True):
     node: str = ""
     cards: Cards = ()  # On a sliced node.
     settings: GangSpec = GangSpec()  # What its own keys state, in a gang or not.
+    scheduling_group: SchedulingGroup | None = None
     leads: bool = False  # A driver, head, master or rank 0, without which its gang is lost.
     expected: bool = False  # It only stands in for a member of a later stage, and is never bound.
     immune: bool = False  # A DaemonSet, mirror or system pod, which is never evicted.

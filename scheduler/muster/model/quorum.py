@@ -19,7 +19,7 @@ __all__ = ["LEADERS", "Group", "Path", "Quorum", "Tally", "tally"]
 Tally: TypeAlias = Mapping[Path, int]
 
 # The group, within a role or a sub-group, of the members without which that is lost.
-LEADERS = "leaders"
+LEADERS = "its leaders"  # With a space, which no stated name has.
 
 
 def tally(paths: Iterable[Path]) -> Counter[Path]:

@@ -13,7 +13,7 @@ from anyio.abc import TaskGroup
 
 from muster.kube import kinds
 from muster.kube.client import Client, KubeError
-from muster.kube.discovery import Served, api_path, served
+from muster.kube.discovery import Served, api_path, first_served
 from muster.kube.watch import Change, Removed, Watch
 from muster.kube.wire.nesting import at_any_depth
 from muster.kube.wire.queues import ShownQueue, read_shown_queue
@@ -70,9 +70,12 @@ class Informers:
     async def _follow_definition(self, kind: kinds.Kind, tasks: TaskGroup) -> None:
         discovered = self._discovered[kind]
         while True:
-            before = kind in self.served if discovered.is_set() else None
+            known = self.served[kind].api_version if kind in self.served else ""
+            before = known if discovered.is_set() else None
             try:
-                answer = await served(self._client, kind.api_version, kind.plural, before=before)
+                answer = await first_served(
+                    self._client, kind.api_versions, kind.plural, before=before
+                )
             except (KubeError, msgspec.DecodeError) as error:
                 log.warning("discovery failed", api=kind.api_version, error=str(error))
             else:
@@ -83,13 +86,13 @@ class Informers:
     async def _note_definition(
         self, kind: kinds.Kind, answer: Served | None, tasks: TaskGroup
     ) -> None:
-        if answer == self.served.get(kind):
+        if answer == (old := self.served.get(kind)):
             return
-        if answer is None:
+        if old and (answer is None or answer.api_version != old.api_version):
             del self.served[kind]
             await self._watches.pop(kind).withdraw()
             await self._note_access(kind, None)
-        else:
+        if answer:
             self.served[kind] = answer
             if kind not in self._watches:
                 self._watches[kind] = self._watch(kind)
@@ -103,7 +106,8 @@ class Informers:
                 self._note_queues(changes)
             await self._submit([event for each in changes if (event := _translate(kind, each))])
 
-        path = f"{api_path(kind.api_version)}/{kind.plural}"
+        version = self.served[kind].api_version if kind.custom else kind.api_version
+        path = f"{api_path(version)}/{kind.plural}"
         access = partial(self._note_access, kind)
         return Watch(self._client, path, deliver, optional=kind.optional, note_access=access)
 

@@ -163,7 +163,8 @@ class StatusWriter:
 
     async def _report_group(self, group: PodGroup, progress: Progress) -> None:
         if served := self._served.get(kinds.POD_GROUPS[group.key.dialect]):
-            report = ADAPTERS[group.key.dialect].report(group, progress, clock.now())
-            if await writes.report(self._client, group, report, has_status=served.has_status):
+            adapter = ADAPTERS[group.key.dialect].at(served.api_version)
+            report = adapter.report(group, progress, clock.now())
+            if await writes.report(self._client, group, report, served):
                 for reason, message in report.events:
                     self.post_event(KubeEvent.on_group(group, reason, message, clock.now()))

@@ -46,7 +46,7 @@ def admit(
 ) -> Admitted:
     """`surroundings` are the Namespaces and PriorityClasses that exist already."""
     framework = framework or Framework(Config())
-    known = {(kind.api_version, kind.name): kind for kind in kinds.watched(framework)}
+    known = kinds.by_type(kinds.watched(framework))
     objects: _Objects = {}
     ignored: Counter[str] = Counter()
     for number, manifest in enumerate(manifests):

@@ -20,6 +20,7 @@ from muster.model.pods import Pod
 from muster.model.provisioning import ProvisioningApi, ProvisioningRequest, Purpose
 from muster.model.queues import Queue
 from muster.model.quotas import ResourceQuota
+from muster.model.topologies import HyperNode, Topology
 from muster.state import events
 from muster.state.admission.assumed import AccountsWithAssumed, AssumedUsages, key_of_job
 from muster.state.admission.attempts import Attempt, Attempts
@@ -47,6 +48,7 @@ from muster.state.gangs.groups import GangGroups
 from muster.state.gangs.health import Health
 from muster.state.gangs.members import Stage, stage_of
 from muster.state.gangs.reports import Reports
+from muster.state.gangs.scheduling_groups import SchedulingGroups
 from muster.state.gangs.subgroups import has_subgroups
 from muster.state.gangs.victims import Occupants
 from muster.state.provisioning.requests import Provisioning
@@ -88,6 +90,7 @@ class State:
         self._holds = HoldCache(self._nodes)
         self._catalog = CatalogCache(self._nodes)
         self._gangs = GangCache(self._catalog, frozenset(scheduler_names))
+        self._scheduling_groups = SchedulingGroups()
         checks = "quota" in config.pre_filter_plugins
         self._records = RecordReader(self._catalog, self._quota, self._gangs, checks=checks)
         self._surges = Surges(self._pods, self._holds, self._quota)
@@ -346,6 +349,8 @@ class State:
         old, hold = self._pods.get(uid), self._holds.get(uid)
         plan = self._plans.of(self._gangs.get(hold.owner)) if hold else None
         written = plan.records.get(uid) if plan else None
+        if (pod and pod.scheduling_group) or (old and old.scheduling_group):
+            pod = self._scheduling_groups.put_pod(old, pod)
         if pod and (pod.membership or not pod.finished):
             pod = self._pods.with_known_node(pod)
             if self._gangs.is_ours(pod):
@@ -424,6 +429,9 @@ class State:
             self._rules_changed = True
 
     def _put_pod_group(self, key: GangKey, group: PodGroup | None, now: float) -> None:
+        reread = self._scheduling_groups.put_pod_group(key, group)
+        self._read_again(list(filter(None, map(self._pods.get, reread))), now)
+        group = None if group and group.basic else group
         old = self._gangs[key].pod_group
         if old and (group is None or group.uid != old.uid):
             self._suspended.forget(key)
@@ -455,6 +463,8 @@ class State:
                 self._suspended.put_job(key, job)
         elif kind is ProvisioningRequest and self.leading:
             self._provisioning.note_request(key, old)
+        elif kind in (Topology, HyperNode):
+            self._gangs.note_topologies_changed()
         elif kind is ResourceQuota and _bounds(old) != _bounds(entry):
             self._suspended.retry_inadmissible(key.partition("/")[0])
 

@@ -1,5 +1,6 @@
 """What a dialect must supply, and the parts of a PodGroup that all dialects share."""
 
+import copy
 from abc import ABC, abstractmethod
 from typing import Any, TypeAlias
 
@@ -69,7 +70,16 @@ class _PodGroup(Wire, frozen=True):
 class Adapter(ABC):
     dialect: Dialect
     api_version: str
+    other_versions: tuple[str, ...] = ()  # As in `Kind`, like the next two.
+    rights: tuple[str, ...] = ("patch status", "patch")
+    optional = False
     usual_schedulers: tuple[str, ...]
+
+    def at(self, api_version: str) -> "Adapter":
+        """The adapter for a cluster that serves this version."""
+        adapter = copy.copy(self)
+        adapter.api_version = api_version
+        return adapter
 
     @abstractmethod
     def membership(self, pod: Metadata) -> Membership | None:

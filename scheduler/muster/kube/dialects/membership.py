@@ -2,9 +2,12 @@
 
 from msgspec import structs
 
+from muster.kube.dialects import kueue
 from muster.kube.dialects.adapter import Adapter
 from muster.kube.dialects.godel import Godel
+from muster.kube.dialects.kai import Kai
 from muster.kube.dialects.koordinator import Koordinator
+from muster.kube.dialects.kubernetes import Kubernetes
 from muster.kube.dialects.scheduler_plugins import SchedulerPlugins
 from muster.kube.dialects.settings import POD_GROUP, gang_name, invalid, read_settings
 from muster.kube.dialects.volcano import Volcano, role_of
@@ -16,9 +19,11 @@ from muster.model.wire import Metadata
 
 # In order of precedence, for a pod that has the keys of several.
 ADAPTERS: dict[Dialect, Adapter] = {
-    adapter.dialect: adapter for adapter in (Godel(), Volcano(), SchedulerPlugins(), Koordinator())
+    adapter.dialect: adapter
+    for adapter in (Godel(), Volcano(), SchedulerPlugins(), Koordinator(), Kai(), Kubernetes())
 }
 
+_READERS = (*(adapter.membership for adapter in ADAPTERS.values()), kueue.membership)
 _BY_SCHEDULER = {name: each for each in ADAPTERS.values() for name in each.usual_schedulers}
 _NOTHING_STATED = GangSpec()
 
@@ -54,4 +59,4 @@ def _named(pod: Metadata, scheduler_name: str) -> Membership | None:
     name = pod.annotations.get(POD_GROUP, pod.labels.get(POD_GROUP))
     if name is not None:
         return Membership(Dialect.MUSTER, gang_name(name))
-    return next(filter(None, (each.membership(pod) for each in ADAPTERS.values())), None)
+    return next(filter(None, (read(pod) for read in _READERS)), None)

@@ -1,10 +1,11 @@
-"""The `muster.dev/` keys, which work on the pods and PodGroups of every dialect."""
+"""The `muster.dev/` keys, and other systems' keys for the same. They work in every dialect."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -14,6 +15,7 @@ from muster.model.durations import parse_duration
 from muster.model.errors import InputError, quoted
 from muster.model.gangs import GangSpec, Mode
 from muster.model.placements import CARDS, PLACEMENT, TRACE_ID
+from muster.model.topologies import level_key
 from muster.model.wire import Metadata, seconds_of, timestamp
 
 PREFIX = "muster.dev/"
@@ -21,34 +23,54 @@ POD_GROUP = "muster.dev/pod-group"
 QUEUE = "muster.dev/queue"
 ADMITTED = "muster.dev/admitted"
 SIMULATED_RUNTIME = "muster.dev/simulated-runtime"
+PODSET = "kueue.x-k8s.io/podset-"
 
 _NOT_SETTINGS = frozenset({POD_GROUP, ADMITTED, SIMULATED_RUNTIME, CARDS, PLACEMENT, TRACE_ID})
 # Other systems' gang keys. A pod with one stays pending, since Muster cannot honour them.
 _UNSUPPORTED_KEYS = frozenset(
     {
         "gang.scheduling.koordinator.sh/network-topology-spec",
-        "kueue.x-k8s.io/podset-slice-required-topology",
-        "kueue.x-k8s.io/podset-slice-required-topology-constraints",
-        "pod-group-name",
         "scheduling.volcano.sh/group-min-member",
     }
 )
 _VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
-_KUEUE_REQUIRED = "kueue.x-k8s.io/podset-required-topology"
-_KUEUE_PREFERRED = "kueue.x-k8s.io/podset-preferred-topology"
+_KUEUE_REQUIRED = f"{PODSET}required-topology"
+_KUEUE_PREFERRED = f"{PODSET}preferred-topology"
+_SLICE_SIZE = f"{PODSET}slice-size"
+_SLICE_REQUIRED = f"{PODSET}slice-required-topology"
+_SLICE_LAYERS = f"{_SLICE_REQUIRED}-constraints"
+_KAI_QUEUE = "kai.scheduler/queue"
+_KAI_TOPOLOGY = "kai.scheduler/topology"
+_SEGMENT_SIZE = "kai.scheduler/segment-size"
+_SEGMENT_REQUIRED = "kai.scheduler/segment-topology-required-placement"
+_SEGMENT_PREFERRED = "kai.scheduler/segment-topology-preferred-placement"
+_NEEDS_SIZE = {_SLICE_REQUIRED: _SLICE_SIZE, _SEGMENT_REQUIRED: _SEGMENT_SIZE}
 _LABEL = re.compile(r"([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,251}[A-Za-z0-9])?")
+
+
+class _Context(NamedTuple):
+    """What the meaning of one key may depend on."""
+
+    namespace: str
+    topology: str  # The name of KAI's Topology.
+
+
+class _SliceLayer(msgspec.Struct):
+    topology: str
+    size: int
 
 
 def read_settings(metadata: Metadata) -> GangSpec:
     stated = tuple(
         (key, value)
         for key, value in metadata.annotations.items()
-        if (_is_setting(key) or key in _UNSUPPORTED_KEYS or key in _READERS)
-        and (key, value) != (_VOLCANO_QUEUE, "default")
+        if (_is_setting(key) or key in _OTHERS_KEYS) and (key, value) != (_VOLCANO_QUEUE, "default")
     )
     if QUEUE in metadata.labels and QUEUE not in metadata.annotations:
         stated += ((QUEUE, metadata.labels[QUEUE]),)
+    if _KAI_QUEUE in metadata.labels:
+        stated += ((_KAI_QUEUE, metadata.labels[_KAI_QUEUE]),)
     for key, text in stated:  # Checked here, since `_read` would cache an oversized text.
         if len(text) > limits.ANNOTATION_LENGTH.most:
             return GangSpec(problem=invalid(key, f"it has {limits.ANNOTATION_LENGTH.complaint}"))
@@ -92,6 +114,20 @@ def label_key(text: str) -> str:
     return text
 
 
+def kai_level(level: str, topology: str) -> tuple[str, ...]:
+    """The topology key for a level of KAI's Topology, which is a node label or an alias."""
+    return (level_key(topology and gang_name(topology), label_key(level)),)
+
+
+def podset_levels(annotations: Mapping[str, str]) -> set[str]:
+    """The node labels that Kueue's annotations name."""
+    keys = annotations.keys() & {_KUEUE_REQUIRED, _KUEUE_PREFERRED, _SLICE_REQUIRED}
+    levels = {annotations[key] for key in keys}
+    with suppress(InputError):
+        levels.update(each.topology for each in _slice_layers(annotations.get(_SLICE_LAYERS, "[]")))
+    return levels
+
+
 def whole_number(text: str, least: int = 1) -> int:
     if not re.fullmatch(r"\+?[0-9]{1,10}", text.strip()) or not least <= int(text) < 2**31:
         raise InputError(f"{quoted(text)} is not a whole number of at least {least}")
@@ -131,20 +167,42 @@ def _levels(text: str) -> tuple[str, ...]:
     return keys
 
 
+def _slice_layers(text: str) -> list[_SliceLayer]:
+    limits.ANNOTATION_LENGTH.check(len(text))
+    try:
+        return msgspec.json.decode(text, type=list[_SliceLayer])
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        raise InputError(f"{quoted(text)} is not a JSON array of topologies and sizes") from error
+
+
+def _slices(text: str) -> dict[str, Any]:
+    layers = _slice_layers(text)
+    if len(layers) != 1:
+        return {"problem": unsupported(f"{len(layers)} layers in the annotation {_SLICE_LAYERS}")}
+    size, level = whole_number(str(layers[0].size)), label_key(layers[0].topology)
+    return {"subgroup_size": size, "subgroup_topology": (level,)}
+
+
+def _kai_level(text: str, context: _Context) -> tuple[str, ...]:
+    return kai_level(text, context.topology)
+
+
 def _is_setting(key: str) -> bool:
     """Keys that Muster does not know count too, since one may be a misspelt gang key."""
     return key.startswith(PREFIX) and key not in _NOT_SETTINGS
 
 
-def _gang_ids(text: str, namespace: str) -> tuple[str, ...]:
+def _gang_ids(text: str, context: _Context) -> tuple[str, ...]:
     """Each name in a JSON array, or between commas, as "namespace/name"."""
     names = json_names(text) if text.lstrip().startswith("[") else text.split(",")
     limits.GANG_GROUP_SIZE.check(len(set(names)))
     parts = (name.strip().split("/", 1) for name in names)
-    return tuple(sorted({"/".join(map(gang_name, [namespace, *each][-2:])) for each in parts}))
+    return tuple(
+        sorted({"/".join(map(gang_name, [context.namespace, *each][-2:])) for each in parts})
+    )
 
 
-_READERS: dict[str, tuple[str, Callable[[str, str], Any]]] = {
+_READERS: dict[str, tuple[str, Callable[[str, _Context], Any]]] = {
     f"{PREFIX}min-member": ("min_member", lambda text, _: whole_number(text)),
     f"{PREFIX}mode": ("mode", lambda text, _: mode(text)),
     f"{PREFIX}wait-time": ("wait_seconds", lambda text, _: positive_seconds(text)),
@@ -159,8 +217,17 @@ _READERS: dict[str, tuple[str, Callable[[str, str], Any]]] = {
     f"{PREFIX}subgroup-topology": ("subgroup_topology", lambda text, _: _levels(text)),
     _KUEUE_REQUIRED: ("required_topology", lambda text, _: (label_key(text),)),
     _KUEUE_PREFERRED: ("preferred_topology", lambda text, _: (label_key(text),)),
+    _SLICE_SIZE: ("subgroup_size", lambda text, _: whole_number(text)),
+    _SLICE_REQUIRED: ("subgroup_topology", lambda text, _: (label_key(text),)),
+    _KAI_QUEUE: ("optional_queue", lambda text, _: text or None),
+    f"{_KAI_TOPOLOGY}-required-placement": ("required_topology", _kai_level),
+    f"{_KAI_TOPOLOGY}-preferred-placement": ("preferred_topology", _kai_level),
+    _SEGMENT_SIZE: ("subgroup_size", lambda text, _: whole_number(text)),
+    _SEGMENT_REQUIRED: ("subgroup_topology", _kai_level),
+    _SEGMENT_PREFERRED: ("preferred_subgroup_topology", _kai_level),
     f"{PREFIX}gang-group": ("gang_group", _gang_ids),
 }
+_OTHERS_KEYS = frozenset({*_READERS, *_UNSUPPORTED_KEYS, _SLICE_LAYERS, _KAI_TOPOLOGY})
 
 
 @lru_cache(maxsize=1024)
@@ -173,13 +240,22 @@ def _read(
             fields["problem"] = unsupported(f"the label {key}")
         elif key not in dict(stated):
             fields["problem"] = invalid(key, "it must be an annotation, not a label")
-    for key, text in sorted(stated, key=lambda each: _is_setting(each[0])):  # Our own keys win.
-        if key not in _READERS:
-            fields["problem"] = unsupported(f"the annotation {key} (here {quoted(text)})")
-            continue
-        name, read = _READERS[key]
+    texts = dict(stated)
+    context = _Context(namespace, texts.pop(_KAI_TOPOLOGY, ""))
+    for key in sorted(texts, key=_is_setting):  # Our own keys win.
         try:
-            fields[name] = read(text, namespace)
+            fields |= _fields(key, texts[key], context)
         except InputError as error:
             fields["problem"] = invalid(key, error)
+    for key in texts.keys() & _NEEDS_SIZE.keys() if "subgroup_size" not in fields else ():
+        fields.setdefault("problem", invalid(key, f"it needs {_NEEDS_SIZE[key]}"))
     return GangSpec(**fields)
+
+
+def _fields(key: str, text: str, context: _Context) -> dict[str, Any]:
+    if key == _SLICE_LAYERS:
+        return _slices(text)
+    if key not in _READERS:
+        return {"problem": unsupported(f"the annotation {key} (here {quoted(text)})")}
+    name, read = _READERS[key]
+    return {name: read(text, context)}

@@ -6,7 +6,6 @@ PodGroup is `Inqueue` before it has any pods, and never returns to `Pending`.
 
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
 
 import msgspec
 
@@ -20,14 +19,20 @@ from muster.kube.dialects.adapter import (
     pods_in,
     put_condition,
 )
-from muster.kube.dialects.settings import admission_mark, read_admission, unsupported
-from muster.model.causes import Cause, Reason
+from muster.kube.dialects.settings import admission_mark, read_admission
+from muster.kube.dialects.volcano_subgroups import (
+    ROLE,
+    NetworkTopology,
+    Policy,
+    read_policies,
+    topology_keys,
+)
+from muster.model.causes import Reason
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangSpec, Membership, PodGroup, Progress
 from muster.model.wire import Metadata, timestamp
 
 _GROUP_NAME = "scheduling.k8s.io/group-name"
-_ROLE = "volcano.sh/task-spec"
 _NOT_ADMITTED = (None, "", "Pending")
 _CLOCK_SKEW_SECONDS = 60
 
@@ -35,8 +40,8 @@ _CLOCK_SKEW_SECONDS = 60
 class _Spec(CommonSpec, frozen=True):
     min_task_member: dict[str, int] = {}
     queue: str = ""
-    network_topology: Any = None
-    sub_group_policy: Any = None
+    network_topology: NetworkTopology | None = None
+    sub_group_policy: tuple[Policy, ...] = ()
 
 
 class Volcano(Adapter):
@@ -53,14 +58,19 @@ class Volcano(Adapter):
         roles = {role: least for role, least in wire.min_task_member.items() if role and least > 0}
         # Volcano ignores role minimums that add up to more than the quorum.
         applies = roles and sum(roles.values()) <= wire.quorum
-        return GangSpec(
+        required, preferred = topology_keys(wire.network_topology)
+        stated = GangSpec(
             min_member=wire.quorum,
             role_minimums=tuple(sorted(roles.items())) if applies else None,
             min_resources=wire.resources,
             priority_class=wire.priority_class_name or None,
             queue=None if wire.queue in ("", "default") else wire.queue,
-            problem=_problem(wire),
+            required_topology=required or None,
+            preferred_topology=preferred or None,
         )
+        if not wire.sub_group_policy:
+            return stated
+        return stated.over(read_policies(wire.sub_group_policy, roles if applies else {}))
 
     def finish(self, group: PodGroup, metadata: Metadata, spec: object) -> PodGroup:
         at = read_admission(metadata)
@@ -93,13 +103,7 @@ class Volcano(Adapter):
 
 
 def role_of(pod: Metadata) -> str:
-    return pod.annotations.get(_ROLE) or pod.labels.get(_ROLE, "")
-
-
-def _problem(spec: _Spec) -> Cause | None:
-    if spec.network_topology:
-        return unsupported("spec.networkTopology of a PodGroup")
-    return unsupported("spec.subGroupPolicy of a PodGroup") if spec.sub_group_policy else None
+    return pod.annotations.get(ROLE) or pod.labels.get(ROLE, "")
 
 
 def _phase(group: PodGroup, progress: Progress) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from muster.kube.dialects import kueue
 from muster.kube.dialects.settings import POD_GROUP, QUEUE, gang_name, invalid, read_admission
 from muster.kube.wire.pods import read_pod
 from muster.kube.wire.requests import Container, Requirements, effective_limits
@@ -18,7 +19,6 @@ from muster.model.wire import Metadata, Quantities, Raw, Wire
 EVICTED = "muster.dev/evicted"
 
 _OWN_CONTROLLER = "kubernetes.io/job-controller"
-_KUEUE_KEYS = {"kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/workload"}
 _SUCCESSES = {"Complete", "SuccessCriteriaMet"}
 _ENDINGS = {*_SUCCESSES, "Failed", "FailureTarget"}
 
@@ -106,13 +106,17 @@ def read_job(raw: Raw) -> Job:
     endings = _ENDINGS & {each.type for each in status.conditions if each.status == "True"}
     finished = bool(endings) or metadata.deletion_timestamp is not None
     keys, scheduler_name = _head_of(spec.template)
-    edits = _edits_since_eviction(metadata) if spec.suspend and not finished else None
+    # Only Kueue may resume its Jobs, whatever keys of Muster's they have too.
+    of_kueue = kueue.has_kueue_key(metadata.labels, metadata.annotations)
+    of_kueue |= (spec.managed_by or "").startswith(kueue.PREFIX)
+    edits = _edits_since_eviction(metadata) if spec.suspend and not (finished or of_kueue) else None
     evicted = edits in (0, 1)  # To resume a Job and suspend it again takes two.
-    queued = QUEUE in metadata.labels or evicted or read_admission(metadata)
+    queued = not of_kueue and (QUEUE in metadata.labels or evicted or read_admission(metadata))
     managed = (
         any(owner.controller for owner in metadata.owner_references)
         or spec.managed_by not in (None, _OWN_CONTROLLER)
-        or not _KUEUE_KEYS.isdisjoint([*metadata.labels, *metadata.annotations, *keys])
+        or of_kueue
+        or kueue.has_kueue_key(keys)
     )
     return Job(
         metadata.key,

@@ -7,6 +7,9 @@ from typing import Any
 
 import msgspec
 
+from muster.kube.dialects.kai import read_gpu_share
+from muster.kube.dialects.kubernetes import read_scheduling_group
+from muster.kube.dialects.kueue import unless_pinned
 from muster.kube.dialects.membership import read_membership
 from muster.kube.wire.affinity import Affinity, Spread
 from muster.kube.wire.requests import (
@@ -20,6 +23,7 @@ from muster.kube.wire.requests import (
 from muster.model.causes import Cause, Reason
 from muster.model.constraints import ANY_ADDRESS, ClaimReference, HostPort, Shape, Toleration
 from muster.model.errors import InputError
+from muster.model.gpus import takes_cards
 from muster.model.limits import LimitError, check_shape
 from muster.model.placements import CARDS, PLACEMENT, Placement
 from muster.model.pods import Pod
@@ -71,6 +75,14 @@ class _ClaimSource(Wire, frozen=True):
     claim_name: str
 
 
+class _Gate(Wire, frozen=True):
+    name: str = ""
+
+
+class _SchedulingGroup(Wire, frozen=True):
+    pod_group_name: str | None = None
+
+
 class _Spec(Wire, frozen=True):
     containers: tuple[Container, ...]
     init_containers: tuple[Container, ...] = ()
@@ -88,10 +100,10 @@ class _Spec(Wire, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
     volumes: tuple[dict[str, msgspec.Raw], ...] = ()
-    scheduling_gates: tuple[Any, ...] = ()
+    scheduling_gates: tuple[_Gate, ...] = ()
     resource_claims: tuple[Any, ...] = ()
     workload_ref: Any = None
-    scheduling_group: Any = None
+    scheduling_group: _SchedulingGroup | None = None
 
 
 class _Condition(Wire, frozen=True):
@@ -126,7 +138,13 @@ def read_pod(raw: Raw) -> Pod:
     metadata, spec, status = wire.metadata, wire.spec, wire.status
     annotations = metadata.annotations
     annotations.pop(_LAST_APPLIED, None)  # Often larger than all the rest of the pod.
-    membership, settings = read_membership(metadata, spec.scheduler_name)
+    keys, group = metadata, None
+    if spec.node_selector or spec.scheduling_gates:
+        keys = unless_pinned(keys, spec.node_selector, (e.name for e in spec.scheduling_gates))
+    membership, settings = read_membership(keys, spec.scheduler_name)
+    if name := spec.scheduling_group and spec.scheduling_group.pod_group_name:
+        group = read_scheduling_group(keys, name, membership, settings)
+        membership, settings = group.gang, group.gang.spec
     problem = None if membership else settings.problem
     requests: Resources = {PODS: 1}
     stages: list[Geometry] = []
@@ -160,6 +178,7 @@ def read_pod(raw: Raw) -> Pod:
         gated=bool(spec.scheduling_gates),
         membership=membership,
         settings=settings,
+        scheduling_group=group,
         leads=membership is not None and leads(metadata.labels, annotations),
         immune=spec.priority >= _SYSTEM_PRIORITY
         or _MIRROR in annotations
@@ -239,6 +258,7 @@ def _check_slices(spec: _Spec, requests: Resources) -> None:
 
 def _shape(metadata: Metadata, spec: _Spec, requests: Resources) -> Shape:
     affinity = spec.affinity
+    share = read_gpu_share(metadata.annotations) if metadata.annotations else None
     return Shape(
         tuple(sorted(requests.items())),
         LabelSelector(equalities(spec.node_selector)),
@@ -252,6 +272,7 @@ def _shape(metadata: Metadata, spec: _Spec, requests: Resources) -> Shape:
         spread=tuple(each.read(metadata) for each in spec.topology_spread_constraints),
         claims=tuple(dict.fromkeys(_claims(metadata, spec))),
         unsupported=tuple(_unsupported(spec)),
+        gpu_share=None if share is None or any(map(takes_cards, requests)) else share,
     )
 
 
@@ -287,7 +308,9 @@ def _claims(metadata: Metadata, spec: _Spec) -> Iterator[ClaimReference]:
 def _unsupported(spec: _Spec) -> Iterator[str]:
     if spec.resource_claims:
         yield "dynamic resource allocation (spec.resourceClaims)"
-    if spec.workload_ref or spec.scheduling_group:
-        yield "Kubernetes' own pod groups (spec.workloadRef, spec.schedulingGroup)"
+    if spec.workload_ref:
+        yield "the pod groups of Kubernetes 1.35 (spec.workloadRef)"
+    if spec.scheduling_group and not spec.scheduling_group.pod_group_name:
+        yield "spec.schedulingGroup without a podGroupName"
     for disk in sorted(_INLINE_DISKS.intersection(key for each in spec.volumes for key in each)):
         yield f"inline {disk} volumes"

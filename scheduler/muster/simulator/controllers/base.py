@@ -134,6 +134,7 @@ def _copy(pod: Pod, new: NewPod) -> Pod:
         priority=pod.priority,
         membership=pod.membership,
         settings=pod.settings,
+        scheduling_group=pod.scheduling_group,
         leads=pod.leads and new.labels.items() <= pod.labels.items(),  # Not at another index.
         immune=pod.immune,
         never_evicts=pod.never_evicts,

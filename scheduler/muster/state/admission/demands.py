@@ -70,6 +70,7 @@ def admit(
             queue=unit.tenant,
             priority=unit.priority,
             protected=not unit.preemptible,
+            never_evicts=pod.never_evicts or bool(spec.never_evicts),
             ends=None if runtime is None or pod.expected else quota.now + runtime,
             shape=pod.shape if spec.nodes is None else narrowed(pod.shape, spec.nodes),
         )

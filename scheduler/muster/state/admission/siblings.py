@@ -46,7 +46,8 @@ class SiblingJobs:
         member, gang = template.pod.membership, self._gang_of(job)
         spec = member.spec if member else template.pod.settings
         group = self._gangs.pod_group_of(gang) if gang else None
-        return group.spec.over(spec) if group else spec
+        spec = group.spec.over(spec) if group else spec
+        return spec if job.queue else structs.replace(spec, queue=self._gangs.queue_of(None, spec))
 
     def needed_by(self, job: Job, may_join: Callable[[Job], bool]) -> list[Job]:
         """The oldest other waiting Jobs that would complete the quorum of a Job's gang."""

@@ -63,7 +63,7 @@ def of_gang(gang: Gang, status: GangStatus, costs: Costs, now: float) -> Request
         cost,
         queue=status.spec.queue,
         preemptible=status.preemptible,
-        may_evict=not lead.never_evicts,
+        may_evict=not (lead.never_evicts or status.spec.never_evicts),
     )
     return Request(unit, quorum, to_place, announced, spot, incomplete, cause)
 

@@ -129,7 +129,7 @@ class RecordReader:
         return structs.replace(
             pod,
             placement=None,
-            queue=self._queue(pod, spec.queue or self._gangs.jobs.queue_of(pod)),
+            queue=self._queue(pod, self._gangs.queue_of(pod, spec)),
             ends=None if runtime is None else (pod.started_at or pod.created) + runtime,
             protected=protected,
         )

@@ -7,14 +7,16 @@ from msgspec import structs
 
 from muster.framework import Catalog
 from muster.model.catalog import Job, PriorityClass
-from muster.model.gangs import Dialect, GangKey, PodGroup
+from muster.model.gangs import Dialect, GangKey, GangSpec, PodGroup
 from muster.model.pods import Pod
 from muster.model.provisioning import without_citation
+from muster.model.queues import Queue
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.jobs import JobIndex
 from muster.state.gangs.members import Stage, stage_of
 from muster.state.gangs.status import GangStatus, of_plain_pod, resolve
 from muster.state.gangs.subgroups import in_its_subgroup
+from muster.state.gangs.topologies import TopologyKeys
 
 _DIALECT_ORDER = {dialect: at for at, dialect in enumerate(Dialect)}
 
@@ -31,6 +33,8 @@ class GangCache:
         self._statuses: dict[Gang, GangStatus] = {}
         self._dirty: dict[Gang, None] = {}
         self._activated: set[Gang] = set()
+        self._topology_keys = TopologyKeys(catalog)
+        self._naming_topologies: dict[Gang, None] = {}
 
     def __iter__(self) -> Iterator[Gang]:
         return iter(self._gangs.values())
@@ -77,15 +81,40 @@ class GangCache:
     def status(self, gang: Gang) -> GangStatus:
         status = self._statuses.get(gang)
         if status is None:
+            lead = gang.members.lead
             if gang.is_plain_pod:
-                status = of_plain_pod(gang)
+                spec = lead.settings if lead else GangSpec()
+                has_keys = spec.required_topology or spec.preferred_topology
+                status = of_plain_pod(lead, self._with_topology(gang, spec) if has_keys else spec)
             else:
-                classes = self._catalog.of(PriorityClass)
-                status = resolve(gang, self.pod_group_of(gang.key), self.jobs.of(gang), classes)
-            if status.spec.queue is None and (queue := self.jobs.queue_of(gang.members.lead)):
+                group, classes = self.pod_group_of(gang.key), self._catalog.of(PriorityClass)
+                spec = group.spec.over(gang.members.spec) if group else gang.members.spec
+                spec = self._with_topology(gang, spec)
+                status = resolve(gang, spec, group, self.jobs.of(gang), classes)
+            if spec.queue is None and (queue := self.queue_of(lead, spec)):
                 status = structs.replace(status, spec=structs.replace(status.spec, queue=queue))
             self._statuses[gang] = status
         return status
+
+    def queue_of(self, pod: Pod | None, spec: GangSpec) -> str | None:
+        """The queue that a pod names: by its gang's settings, its Job's label, or KAI's keys."""
+        named = spec.queue or self.jobs.queue_of(pod)
+        if named or spec.optional_queue is None:
+            return named
+        return spec.optional_queue if spec.optional_queue in self._catalog.of(Queue) else None
+
+    def _with_topology(self, gang: Gang, spec: GangSpec) -> GangSpec:
+        resolved = self._topology_keys.resolved(spec)
+        if resolved is not None:
+            self._naming_topologies[gang] = None
+        return resolved or spec
+
+    def note_topologies_changed(self) -> None:
+        """A Topology or a HyperNode has changed."""
+        self._topology_keys = TopologyKeys(self._catalog)
+        gangs, self._naming_topologies = self._naming_topologies, {}
+        for gang in gangs:
+            self.activate(gang)
 
     def stated_priority(self, gang: Gang) -> int:
         """The highest that a gang's PodGroup or members state, whatever their records say."""
@@ -94,7 +123,7 @@ class GangCache:
             self._catalog.of(PriorityClass).get(group.spec.priority_class or "") if group else None
         )
         own = (pod.priority for pod in pods if not pod.placement or pod.placement.priority is None)
-        return named.value if named else max(own, default=0)
+        return named.value if named else (group and group.spec.priority) or max(own, default=0)
 
     def of_pod(self, pod: Pod | None) -> Gang | None:
         """A plain pod has a gang only while it waits for us."""
@@ -201,6 +230,7 @@ class GangCache:
         self._statuses.pop(gang, None)
         self._dirty.pop(gang, None)
         self._activated.discard(gang)
+        self._naming_topologies.pop(gang, None)
         del self._gangs[gang.key]
         if not gang.is_plain_pod:
             name = gang.key.namespace, gang.key.name

@@ -19,7 +19,8 @@ K = TypeVar("K", bound=Hashable)
 
 _NOTHING_STATED = GangSpec()
 _MIXED_BLOCKS = Cause(
-    Reason.INVALID, "its pods state different values of muster.dev/subgroup-size."
+    Reason.INVALID,
+    "its pods state different values of muster.dev/subgroup-size or subgroup-topology.",
 )
 _FOR_ITS_GANG = attrgetter(
     *("node", "phase", "terminating", "membership", "labels", "owners", "placement"),
@@ -101,7 +102,7 @@ class Members:
             if len(specs) > 1 and spec.required_topology:
                 lists = sorted({each.required_topology or () for each in specs})
                 spec = structs.replace(spec, required_topology=tuple(dict.fromkeys(chain(*lists))))
-            if len({each.subgroup_size for each in specs} - {None}) > 1:
+            if len({(e.subgroup_size, e.subgroup_topology) for e in specs if e.subgroup_size}) > 1:
                 spec = structs.replace(spec, problem=spec.problem or _MIXED_BLOCKS)
             if any(each.preemptible is False for each in specs):
                 spec = structs.replace(spec, preemptible=False)

@@ -73,19 +73,20 @@ class GangStatus(Struct, frozen=True):
         return structs.replace(self, to_place=_NO_POD)
 
 
-def of_plain_pod(gang: Gang) -> GangStatus:
-    pod = gang.members.lead
-    spec, priority = (pod.settings, pod.priority) if pod else (GangSpec(), 0)
-    return GangStatus(spec, priority, quorum=_ONE_POD, to_place=_ONE_POD)
+def of_plain_pod(pod: Pod | None, spec: GangSpec) -> GangStatus:
+    return GangStatus(spec, pod.priority if pod else 0, quorum=_ONE_POD, to_place=_ONE_POD)
 
 
 def resolve(
-    gang: Gang, group: PodGroup | None, jobs: list[Job], classes: Mapping[str, PriorityClass]
+    gang: Gang,
+    spec: GangSpec,
+    group: PodGroup | None,
+    jobs: list[Job],
+    classes: Mapping[str, PriorityClass],
 ) -> GangStatus:
     members = gang.members
-    spec = group.spec.over(members.spec) if group else members.spec
     named, lead = classes.get(spec.priority_class or ""), members.lead
-    priority = named.value if named else lead.priority if lead else 0
+    priority = named.value if named else spec.priority or (lead.priority if lead else 0)
     by_jobs = group is None and spec.min_member is None and gang.key.dialect is Dialect.MUSTER
     quorum = _of_jobs(jobs) if by_jobs else _as_stated(spec, jobs)
     if quorum is None or (group is None and members.needing_pod_group):

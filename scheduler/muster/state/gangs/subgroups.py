@@ -36,13 +36,17 @@ def in_its_subgroup(pod: Pod, group: GangSpec | None) -> Pod:
     if old is None or not (old.path or old.spec.subgroup_size or (group and has_subgroups(group))):
         return pod
     spec = group.over(old.spec) if group else old.spec
+    of_role: Path = (old.role,) if old.role in dict(spec.role_minimums or ()) else ()
     if spec.subgroup_rules is not None:
         paths = (rule.path_for(pod.labels) for rule in spec.subgroup_rules)
-        path = next((each for each in paths if each is not None), ())
+        path = next((each for each in paths if each is not None), of_role)
+    elif spec.subgroups and spec.subgroup_label:
+        name = pod.labels.get(spec.subgroup_label, "")
+        path = _paths_by_name(spec.subgroups).get(name, (name,))
     elif spec.subgroups:
         path = old.subgroup  # Its owner has said.
     else:
-        path = (old.role,) if old.role in dict(spec.role_minimums or ()) else ()
+        path = of_role
     size, stated = spec.subgroup_size, _find(_stated_tree(spec), path)
     is_alone = path and stated and stated.min_pods == 1  # Such as a driver, which has no ranks.
     new = structs.replace(
@@ -64,7 +68,11 @@ class _Builder:
     def __init__(self, spec: GangSpec, members: Mapping[Path, int], leaders: list[Path]) -> None:
         self.problem: Cause | None = None
         self._size = spec.subgroup_size or 0
-        self._block = Group(self._size, required_topology=spec.subgroup_topology or ())
+        self._block = Group(
+            self._size,
+            required_topology=spec.subgroup_topology or (),
+            preferred_topology=spec.preferred_subgroup_topology or (),
+        )
         self._members = members
         self._leaders = set(leaders)
         self._built = 0
@@ -139,6 +147,11 @@ def _of_roles(minimums: tuple[tuple[str, int], ...]) -> SubGroup:
 @lru_cache(maxsize=1024)
 def _children(group: SubGroup) -> dict[str, SubGroup]:
     return {each.name: each for each in group.groups}
+
+
+@lru_cache(maxsize=256)
+def _paths_by_name(root: SubGroup) -> dict[str, Path]:
+    return {group.name: path for path, group in root.walk()}
 
 
 def _find(group: SubGroup | None, path: Path) -> SubGroup | None:

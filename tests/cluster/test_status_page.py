@@ -31,13 +31,16 @@ async def test_it_shows_queues_causes_cards_and_cycles_and_follows_the_cluster(c
         await cluster.create(definition)
     red, blue = ({"muster.dev/queue": name} for name in ("red", "blue"))
     traced = red | {"traceparent": f"00-{SUBMITTER}-00f067aa0ba902b7-01"}
+    one_block = {"subgroup-size": "3", "subgroup-topology": "kubernetes.io/hostname"}
     on_whole = {"kubernetes.io/hostname": "whole"}
     await cluster.create_all([queue("red", guarantee=2, limit=4), queue("blue", guarantee=1)])
     await cluster.create_all(
         [
             node("whole", gpus=4),
             sliced_node("shared", 1, gb=16),
-            *gang("train", [1, 1, 1], annotations=traced, nodeSelector=on_whole),
+            *gang(
+                "train", [1, 1, 1], settings=one_block, annotations=traced, nodeSelector=on_whole
+            ),
             pod("chat", requests=slice_of(4), annotations=blue),
         ]
     )
@@ -89,6 +92,10 @@ async def test_it_shows_queues_causes_cards_and_cycles_and_follows_the_cluster(c
     await expect(cycle).to_contain_text(re.compile("bound3 pods.*place.*commit.*train-2 on whole"))
     starts = [(await bar.bounding_box())["x"] for bar in await cycle.locator(".axis i").all()]
     assert starts == sorted(starts) != starts[::-1]
+
+    await expect(page.locator("#outline li").last).to_have_text(
+        "ranks 0-2 of train: needs 3 pods; 3 bound, in kubernetes.io/hostname whole"
+    )
 
     await hostile.get_by_role("link").click()
     await expect(page.locator("#cycles .message").first).to_contain_text(MARKUP)

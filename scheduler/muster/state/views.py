@@ -24,6 +24,7 @@ from muster.state.cache.pods import PodCache
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.members import Members, Stage
+from muster.state.gangs.outline import Branch, LaterStage, Outline, outline
 from muster.state.gangs.reports import Reports
 from muster.state.gangs.status import GangStatus
 from muster.state.gangs.summary import GangSummary, summarise
@@ -31,7 +32,18 @@ from muster.state.provisioning.requests import Provisioning
 from muster.state.queue.scheduling_queue import SchedulingQueue
 from muster.state.quota.ledger import QuotaLedger
 
-__all__ = ["Gang", "GangStatus", "Members", "Stage", "Views", "Waiter", "key_of_job"]
+__all__ = [
+    "Branch",
+    "Gang",
+    "GangStatus",
+    "LaterStage",
+    "Members",
+    "Outline",
+    "Stage",
+    "Views",
+    "Waiter",
+    "key_of_job",
+]
 
 
 IN_LINE = "InLine"  # In place of a reason, for what has not had its turn yet.
@@ -109,8 +121,15 @@ class Views:
     def gang(self, key: GangKey) -> Gang | None:
         return self._gangs.get(key)
 
+    def gang_named(self, gang_id: str) -> Gang | None:
+        return self._gangs.named(gang_id)
+
     def status(self, gang: Gang) -> GangStatus:
         return self._gangs.status(gang)
+
+    def outline(self, gang: Gang, *, with_holds: bool) -> Outline:
+        """A standby knows of no holds."""
+        return outline(gang, self.status(gang), self.catalog, self._holds if with_holds else None)
 
     def waiting(self, uid: str) -> tuple[Pod, Cause] | None:
         """A pending pod of ours and why it waits, unless it is about to be bound."""

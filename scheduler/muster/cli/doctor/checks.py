@@ -19,11 +19,10 @@ from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, checked_name
 from muster.kube.schedulers import Schedulers, find_schedulers
 from muster.kube.wire.inventory import INVENTORY
 from muster.kube.wire.nodes import read_node
-from muster.model.errors import InputError, quoted
+from muster.model.errors import InputError, counted, listed, quoted
 from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.wire import Metadata, Raw, Wire
-from muster.simulator.advice.levers import counted, listed
 from muster.simulator.cluster_copy import is_unbound
 
 # A running scheduler has bound a pod, or given it a condition, within this time.

@@ -8,13 +8,12 @@ from muster.kube import kinds
 from muster.kube.reading import Reader
 from muster.kube.schedulers import Schedulers
 from muster.kube.wire.queues import read_queue
-from muster.model.errors import InputError
+from muster.model.errors import InputError, counted, listed
 from muster.model.pods import Pod
 from muster.model.provisioning import ProvisioningApi
 from muster.model.queue_warnings import queue_warnings
 from muster.model.queues import ANY_NAMESPACE, DEFAULT_QUEUE, QueueTree
 from muster.model.resources import is_gpu
-from muster.simulator.advice.levers import counted, listed
 
 
 async def check_queues(

@@ -14,9 +14,8 @@ from muster.kube.reading import ForbiddenError, Reader
 from muster.kube.schedulers import Schedulers
 from muster.kube.wire.publication import CONFIG_MAP
 from muster.kube.wire.queues import read_queue
-from muster.model.errors import InputError
+from muster.model.errors import InputError, listed
 from muster.model.wire import Metadata, Wire
-from muster.simulator.advice.levers import listed
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 _CHART = "app.kubernetes.io/name=muster,app.kubernetes.io/component=scheduler"

@@ -19,10 +19,9 @@ from muster.framework import Framework
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader
 from muster.kube.schedulers import Scheduler, Schedulers, find_schedulers
 from muster.model.catalog import Job, Template
-from muster.model.errors import InputError, quoted
+from muster.model.errors import InputError, counted, listed, quoted
 from muster.model.gangs import PodGroup
 from muster.model.pods import Pod
-from muster.simulator.advice.levers import counted, listed
 from muster.simulator.cluster_copy import is_unbound
 
 

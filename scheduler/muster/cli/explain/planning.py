@@ -5,9 +5,10 @@ from msgspec import structs
 from muster.cli.explain.report import Explanation, Start
 from muster.cli.explain.target import Target
 from muster.model.catalog import Job
+from muster.model.errors import listed
 from muster.model.pods import Pod
 from muster.model.wire import timestamp
-from muster.simulator.advice.levers import Change, listed
+from muster.simulator.advice.levers import Change
 from muster.simulator.advice.position import place_of
 from muster.simulator.advice.search import Suggestion, suggest
 from muster.simulator.cluster_copy import ClusterCopy, Goal, is_unbound

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from muster.cli.explain.target import Kind, ReportedCause
 from muster.cli.terminal import print_labelled, short_duration
-from muster.simulator.advice.levers import counted, listed
+from muster.model.errors import counted, listed
 from muster.simulator.advice.position import Place
 from muster.simulator.advice.search import Suggestion
 from muster.simulator.rehearsal import Eviction

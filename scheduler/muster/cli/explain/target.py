@@ -13,11 +13,10 @@ from muster.kube import kinds
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, collection_path, kind_named
 from muster.kube.wire.pods import read_pod
 from muster.model.catalog import Job
-from muster.model.errors import InputError, quoted
+from muster.model.errors import InputError, listed, quoted
 from muster.model.gangs import PodGroup
 from muster.model.pods import Pod
 from muster.model.wire import Wire
-from muster.simulator.advice.levers import listed
 from muster.simulator.cluster_copy import is_unbound
 from muster.state.events import EntryUpdated, Event, PodGroupUpdated
 

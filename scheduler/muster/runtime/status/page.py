@@ -56,6 +56,7 @@ class Page:
             "/status/waiting": self._waiting,
             "/status/map": self._map,
             "/status/node": self._node,
+            "/status/gang": self._gang,
             "/status/cycles": self._cycles,
         }
 
@@ -81,6 +82,9 @@ class Page:
         if row := self._state.views.row(name):
             return json_answer(views.node(row))
         return complaint(f"There is no node {quoted(name)}.", HTTPStatus.NOT_FOUND)
+
+    async def _gang(self, request: web.Request) -> web.Response:
+        return json_answer(views.gang(self._state.views, request.query.get("name", "")))
 
     async def _cycles(self, request: web.Request) -> web.Response:
         records = self._tracer.recent(request.query.get("name", ""))

@@ -15,7 +15,7 @@ from muster.runtime.status.cards import is_card
 from muster.runtime.status.gauges import resources_of
 from muster.runtime.status.overview import Overview, QueueUse
 from muster.runtime.traces.record import CycleRecord, clipped
-from muster.state.views import Views, Waiter
+from muster.state.views import Outline, Views, Waiter
 
 View: TypeAlias = dict[str, Any]
 
@@ -84,6 +84,15 @@ def node(row: NodeRow) -> View:
             for name in resources
         ],
         "pods": [_pod(pod, [index[k] for k in pod.cards if k in index]) for pod in by_weight],
+    }
+
+
+def gang(views: Views, gang_id: str) -> View:
+    found = views.gang_named(gang_id)
+    outline = views.outline(found, with_holds=True) if found else Outline()
+    return {
+        "stages": [clipped(each) for each in outline.stage_lines()],
+        "subgroups": [(depth, clipped(text)) for depth, text in outline.tree_lines()],
     }
 
 

@@ -6,13 +6,14 @@ from collections.abc import Hashable, Iterator
 from msgspec import structs
 
 from muster.framework import NodeRow
+from muster.model.errors import counted, listed
 from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.profiles import requested_profiles
 from muster.model.resources import GPU, PODS, Resources, excess, format_amount, largest, total
 from muster.simulator.advice.constraints import is_open_to
-from muster.simulator.advice.levers import Case, Change, Lever, Move, counted, listed
+from muster.simulator.advice.levers import Case, Change, Lever, Move
 from muster.state.events import Event, NodeUpdated
 
 _HOSTNAME = "kubernetes.io/hostname"

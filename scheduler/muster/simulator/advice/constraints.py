@@ -7,11 +7,12 @@ from typing import Any
 from msgspec import structs
 
 from muster.model.constraints import Shape, Toleration
+from muster.model.errors import listed
 from muster.model.gangs import GangSpec
 from muster.model.nodes import Node, Taint
 from muster.model.pods import Pod
 from muster.model.selectors import LabelSelector
-from muster.simulator.advice.levers import Case, Change, Edit, Lever, Move, listed, switch
+from muster.simulator.advice.levers import Case, Change, Edit, Lever, Move, switch
 from muster.state.events import Event, NodeUpdated
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")

@@ -16,8 +16,6 @@ E = TypeVar("E", bound=Entry)
 
 Edit: TypeAlias = Callable[[list[Event]], list[Event]]
 
-_NAMES_SHOWN = 3
-
 
 class Change(Struct, frozen=True):
     """One thing to do, as it is shown."""
@@ -116,12 +114,3 @@ def edit_entry(kind: type[E], key: str, change: Callable[[E], E]) -> Edit:
         else each
         for each in objects
     ]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
-def listed(names: list[str] | tuple[str, ...]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

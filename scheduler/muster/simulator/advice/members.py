@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from muster.model.catalog import PriorityClass
+from muster.model.errors import counted
 from muster.model.gangs import GangSpec, PodGroup
 from muster.model.pods import Pod
-from muster.simulator.advice.levers import Case, Change, Lever, Move, counted, switch
+from muster.simulator.advice.levers import Case, Change, Lever, Move, switch
 from muster.state.events import Event, PodGroupUpdated, PodUpdated
 from muster.state.views import GangStatus
 

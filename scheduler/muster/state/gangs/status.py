@@ -38,6 +38,7 @@ class GangStatus(Struct, frozen=True):
     # Stand-ins for the later stages that have no pod yet. `quorum` does not count on them.
     expected: Sequence[Pod] = ()
     with_expected: Quorum = _NO_POD  # Like `to_place`, for pending members and stand-ins together.
+    whole: Quorum | None = None  # Like `quorum`, but counting on the stand-ins.
 
     @property
     def minimum(self) -> int | None:
@@ -123,6 +124,7 @@ def resolve(
         _to_place(gang, quorum, matching),
         expected,
         _to_place(gang, whole, matching) if expected else _NO_POD,
+        whole,
     )
 
 

@@ -2,6 +2,7 @@
 
 import { addressWith, byId, chosen, fill, h } from "./dom.js";
 import { showMap, showNode } from "./map.js";
+import { showOutline } from "./outline.js";
 import { showFigures, showQueues } from "./queues.js";
 import { showCycles } from "./waterfall.js";
 import { showReasons, showWaiting } from "./waiting.js";
@@ -32,9 +33,10 @@ async function refresh() {
   const filters = { text: byId("waiting-filter").value.trim(), queue: chosen("queue"), reason: chosen("reason") };
   try {
     const overview = await get("overview");
-    const [nodes, waiting, cycles, detail] = await Promise.all([
+    const [nodes, waiting, outline, cycles, detail] = await Promise.all([
       overview.at === shown.overview?.at ? shown.nodes : get("map"),
       get("waiting", { ...filters, limit: chosen("all") ? ROWS.all : ROWS.few }),
+      gang ? get("gang", { name: gang }) : {},
       gang ? get("cycles", { name: gang }) : [],
       node && get("node", { name: node }),
     ]);
@@ -49,6 +51,7 @@ async function refresh() {
     showWaiting(waiting, Object.values(filters).some(Boolean));
     showMap(nodes);
     showNode(node, detail);
+    showOutline(outline);
     showCycles(gang, cycles);
     fill(byId("freshness"), `As of ${new Date(1000 * overview.at).toLocaleTimeString("sv")}`);
   } catch (error) {

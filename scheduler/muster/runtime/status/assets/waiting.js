@@ -6,7 +6,7 @@ const FAULTS = ["InvalidSpec", "Unsupported", "Refused", "SchedulerError", "Time
 
 function tone(reason) {
   if (FAULTS.includes(reason)) return "bad";
-  return reason === "Unschedulable" ? "warn" : "calm";
+  return ["Unschedulable", "WaitingForAutoscaler"].includes(reason) ? "warn" : "calm";
 }
 
 export function showReasons(reasons) {

@@ -370,6 +370,10 @@ async def test_the_service_account_may_do_what_muster_needs_and_nothing_else(clu
         *rights(["storage.k8s.io"], storage, "list watch"),
         *rights(DIALECTS, "podgroups", "list watch patch"),
         *rights(DIALECTS, "podgroups/status", "patch"),
+        *rights(["scheduling.k8s.io", "scheduling.run.ai"], "podgroups", "list watch"),
+        *rights(["scheduling.k8s.io", "scheduling.run.ai"], "podgroups/status", "patch"),
+        *rights(["kai.scheduler"], "topologies", "list watch"),
+        *rights(["topology.volcano.sh"], "hypernodes", "list watch"),
     }
     at_home = {
         *rights(["coordination.k8s.io"], "leases", "create"),

@@ -281,6 +281,6 @@ def test_a_pipe_is_not_read_to_its_end(monkeypatch):
 
 def test_the_manual_states_every_limit():
     manual = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
-    stated = set(re.findall(r"\| ([0-9,]+ [a-z ]+?) (?:\(.*\) )?\|", manual))
+    stated = set(re.findall(r"\| ([0-9,]+ [-a-z ]+?) (?:\(.*\) )?\|", manual))
     enforced = (each for each in vars(limits).values() if isinstance(each, limits.Limit))
     assert stated == {f"{each.most:,} {each.what}" for each in enforced}

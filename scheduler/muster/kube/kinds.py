@@ -1,7 +1,6 @@
 """Every kind that Muster or one of its plugins watches, and how a change becomes an event."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,7 +18,14 @@ from muster.kube.wire.provisioning import read_provisioning_request
 from muster.kube.wire.queues import QUEUE_API, read_disruption_budget, read_queue
 from muster.kube.wire.quotas import read_resource_quota
 from muster.kube.wire.topologies import read_hyper_node, read_topology
-from muster.model.catalog import DisruptionBudget, Entry, Job, Namespace, PriorityClass
+from muster.model.catalog import (
+    DisruptionBudget,
+    Entry,
+    ForbiddenKind,
+    Job,
+    Namespace,
+    PriorityClass,
+)
 from muster.model.errors import InputError
 from muster.model.gangs import GangKey
 from muster.model.pods import Pod
@@ -84,8 +90,23 @@ def _catalog(
     )
 
 
+def _optional(kind: Kind, key: str) -> Kind:
+    """The kind, with a `ForbiddenKind` under this key for as long as RBAC forbids it."""
+
+    def access(allowed: bool | None) -> events.Event:
+        if allowed is False:
+            return events.EntryUpdated(ForbiddenKind(key, str(kind)))
+        return events.EntryDeleted(ForbiddenKind, key)
+
+    return msgspec.structs.replace(kind, custom=True, optional=True, access=access)
+
+
+def _topology(api_version: str, plural: str, entry: type[E], read: Callable[[Raw], E]) -> Kind:
+    return _optional(_catalog(api_version, entry.__name__, plural, entry, read), entry.__name__)
+
+
 def _pod_groups(adapter: Adapter) -> Kind:
-    return Kind(
+    kind = Kind(
         adapter.api_version,
         "PodGroup",
         "podgroups",
@@ -96,9 +117,9 @@ def _pod_groups(adapter: Adapter) -> Kind:
         ),
         rights=adapter.rights,
         custom=True,
-        optional=adapter.optional,
         other_versions=adapter.other_versions,
     )
+    return _optional(kind, adapter.dialect) if adapter.optional else kind
 
 
 POD = Kind(
@@ -159,11 +180,8 @@ PROVISIONING_REQUEST = _catalog(
     optional=True,
     access=lambda allowed: events.EntryUpdated(ProvisioningApi("", allowed)),
 )
-_topology = partial(_catalog, custom=True, optional=True)
-TOPOLOGY = _topology("kai.scheduler/v1alpha1", "Topology", "topologies", Topology, read_topology)
-HYPER_NODE = _topology(
-    "topology.volcano.sh/v1alpha1", "HyperNode", "hypernodes", HyperNode, read_hyper_node
-)
+TOPOLOGY = _topology("kai.scheduler/v1alpha1", "topologies", Topology, read_topology)
+HYPER_NODE = _topology("topology.volcano.sh/v1alpha1", "hypernodes", HyperNode, read_hyper_node)
 CUSTOM = (QUEUE, *POD_GROUPS.values(), TOPOLOGY, HYPER_NODE)
 
 

@@ -33,6 +33,19 @@ class DisruptionBudget(Entry, frozen=True):
     disrupted: frozenset[str]  # The names of pods that `allowed` accounts for already.
 
 
+class ForbiddenKind(Entry, frozen=True):
+    """Exists while RBAC keeps Muster from a dialect's PodGroups, or from Topologies or HyperNodes.
+
+    The key is the dialect, or else the name of the kind.
+    """
+
+    resource: str  # As kubectl takes it.
+
+    @property
+    def complaint(self) -> str:
+        return f"Muster may not list and watch {self.resource}, which its current chart allows"
+
+
 class Template(Struct, frozen=True):
     pod: "Pod"
     limits: Resources

@@ -11,7 +11,14 @@ from collections.abc import Iterable
 from typing import assert_never
 
 from muster.framework import Change, Framework, Holdings, HoldKind, Plan, Refusal
-from muster.model.catalog import DisruptionBudget, Entry, Job, Namespace, PriorityClass
+from muster.model.catalog import (
+    DisruptionBudget,
+    Entry,
+    ForbiddenKind,
+    Job,
+    Namespace,
+    PriorityClass,
+)
 from muster.model.gangs import GangKey, PodGroup
 from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
@@ -451,7 +458,7 @@ class State:
         self._catalog.put(kind, key, entry)
         self._changes |= _CHANGES.get(kind) or self.framework.change_for(kind)
         self._plans.note_change()
-        self._rules_changed |= kind in (Queue, PriorityClass, ProvisioningApi)
+        self._rules_changed |= kind in (Queue, PriorityClass, ProvisioningApi, ForbiddenKind)
         if kind is Job:
             job = self._catalog.of(Job).get(key)
             earlier = old if isinstance(old, Job) else None
@@ -463,7 +470,7 @@ class State:
                 self._suspended.put_job(key, job)
         elif kind is ProvisioningRequest and self.leading:
             self._provisioning.note_request(key, old)
-        elif kind in (Topology, HyperNode):
+        elif kind in (Topology, HyperNode, ForbiddenKind):
             self._gangs.note_topologies_changed()
         elif kind is ResourceQuota and _bounds(old) != _bounds(entry):
             self._suspended.retry_inadmissible(key.partition("/")[0])

@@ -9,6 +9,7 @@ import msgspec
 from muster.cli.doctor.findings import Check, Finding, Report, Status
 from muster.cli.doctor.queues import check_queues
 from muster.cli.doctor.rights import check_rights
+from muster.cli.doctor.topologies import check_topologies
 from muster.cli.fragile_work import fragile_work
 from muster.cli.scheduler_name import OTHER, scheduler_name_problem, seen_by_scheduler
 from muster.framework import Framework
@@ -43,6 +44,7 @@ async def examine(reader: Reader, namespace: str | None, home: str | None) -> Re
         "leader": _leaders(schedulers),
         "config": _configs(reader, schedulers),
         "crds": _definitions(reader, pods if isinstance(pods, list) else []),
+        "topology": check_topologies(reader),
         "rbac": check_rights(reader, schedulers, home),
         "agents": _agents(reader),
         "queues": check_queues(reader, pods, schedulers),

@@ -92,7 +92,7 @@ async def check_rights(
             yield Finding(Status.OK, f"{account.user} has every right that Muster needs.")
         wanted = list(_to_use(kind for kind in served if kind.optional))
         if missing := await _refused(reader, account, wanted):
-            message = f"{account.user} may not {listed(missing)}, so a plugin goes without that."
+            message = f"{account.user} may not {listed(missing)}, so Muster goes without that."
             yield Finding(Status.WARNING, message, missing)
         if missing := await _refused(reader, account, await _to_ask_for_nodes(reader)):
             message = (

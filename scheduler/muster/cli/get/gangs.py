@@ -66,7 +66,7 @@ async def list_gangs(reader: Reader, namespace: str | None, *, all_namespaces: b
         state.apply(event, now=0.0)
     views = state.views
     gangs = sorted(
-        (gang for gang in views.gangs() if not _sizes_another(views, gang)),
+        (gang for gang in views.gangs() if not (gang.is_plain_pod or _sizes_another(views, gang))),
         key=lambda g: g.key,
     )
     return GangReport(scope or None, [_entry(gang, views.status(gang)) for gang in gangs])

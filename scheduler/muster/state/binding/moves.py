@@ -209,7 +209,7 @@ class Moves:
     def _keeps_its_terms(self, pod: Pod, spec: GangSpec) -> bool:
         """A bound pod keeps the queue that it was placed in, but a new one is judged afresh."""
         tree = self._quota.tree
-        queue = tree.queue_for(spec.queue or self._gangs.jobs.queue_of(pod), pod.namespace)
+        queue = tree.queue_for(self._gangs.queue_of(pod, spec), pod.namespace)
         usable = not spec.problem and not tree.problem(queue, pod.namespace)
         return usable and queue == pod.queue and spec.preemptible is not False
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from muster.framework import Catalog
-from muster.model.catalog import Job, PriorityClass
+from muster.model.catalog import ForbiddenKind, Job, PriorityClass
+from muster.model.causes import Cause, Reason
 from muster.model.gangs import Dialect, GangKey, GangSpec, PodGroup
 from muster.model.pods import Pod
 from muster.model.provisioning import without_citation
@@ -90,6 +91,11 @@ class GangCache:
                 group, classes = self.pod_group_of(gang.key), self._catalog.of(PriorityClass)
                 spec = group.spec.over(gang.members.spec) if group else gang.members.spec
                 spec = self._with_topology(gang, spec)
+                if group is None and (
+                    kind := self._catalog.of(ForbiddenKind).get(gang.key.dialect)
+                ):
+                    cause = Cause(Reason.WAITING_FOR_POD_GROUP, f"{kind.complaint}.")
+                    spec = structs.replace(spec, problem=cause)
                 status = resolve(gang, spec, group, self.jobs.of(gang), classes)
             if spec.queue is None and (queue := self.queue_of(lead, spec)):
                 status = structs.replace(status, spec=structs.replace(status.spec, queue=queue))
@@ -110,7 +116,7 @@ class GangCache:
         return resolved or spec
 
     def note_topologies_changed(self) -> None:
-        """A Topology or a HyperNode has changed."""
+        """A Topology or a HyperNode has changed, or the right to read them."""
         self._topology_keys = TopologyKeys(self._catalog)
         gangs, self._naming_topologies = self._naming_topologies, {}
         for gang in gangs:

@@ -6,6 +6,7 @@ from functools import cached_property
 from msgspec import structs
 
 from muster.framework import Catalog
+from muster.model.catalog import Entry, ForbiddenKind
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError, quoted
 from muster.model.gangs import GangSpec
@@ -27,9 +28,7 @@ _PREFERRED_TIERS = 8  # The lowest ones, since each costs a cycle as much as a n
 
 
 class _MissingError(InputError):
-    def __init__(self, kind: type[Topology | HyperNode], problem: str) -> None:
-        super().__init__(problem)
-        self.kind = kind
+    """A key names an object that may yet be created, or become readable."""
 
 
 def _names_objects(spec: GangSpec) -> bool:
@@ -108,7 +107,7 @@ class TopologyKeys:
         else:
             return (key,)
         if not tiers:
-            raise _MissingError(HyperNode, f"it needs a HyperNode{which}, and there is none")
+            raise self._missing(HyperNode, f"it needs a HyperNode{which}, and there is none")
         return (f"{TIER}{max(tiers)}",)
 
     def _preferred(self, key: str, required_tiers: list[int]) -> Keys:
@@ -127,7 +126,7 @@ class TopologyKeys:
             paths = {each.path_to(level) for each in topologies.values()} - {()}
             return paths.pop() if len(paths) == 1 else (level,)
         if (topology := topologies.get(name)) is None:
-            raise _MissingError(Topology, f"its Topology {quoted(name)} does not exist")
+            raise self._missing(Topology, f"its Topology {quoted(name)} does not exist")
         if topology.problem:
             problem = f"is invalid: {topology.problem}"
         elif path := topology.path_to(level):
@@ -135,6 +134,10 @@ class TopologyKeys:
         else:
             problem = f"has no level {quoted(level)}"
         raise InputError(f"its Topology {quoted(name)} {problem}")
+
+    def _missing(self, kind: type[Entry], problem: str) -> _MissingError:
+        forbidden = self._catalog.of(ForbiddenKind).get(kind.__name__)
+        return _MissingError(forbidden.complaint if forbidden else problem)
 
     @cached_property
     def _named_tiers(self) -> dict[str, list[int]]:

@@ -55,6 +55,10 @@ class PodEvaluator:
         self.signature: Hashable = pod.uid if opaque else tuple(self._predicates)
         self._combined = self._combined_column()
 
+    @property
+    def caches_feasible_scores(self) -> bool:
+        return self._combined is not None
+
     def for_replica(self, pod: Pod) -> "PodEvaluator":
         replica = object.__new__(PodEvaluator)
         replica.__dict__ = self.__dict__ | {"pod": pod}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -13,10 +14,12 @@ from muster.framework.accounts import Accounts, Tenant
 from muster.framework.columns import Column, Recent
 from muster.framework.config import Config
 from muster.framework.coordinator import Coordinator
+from muster.framework.domains import Domains, subsets_for_gang
 from muster.framework.evaluator import PodEvaluator
 from muster.framework.guard import PluginError, Stopwatch
 from muster.framework.hints import Change
 from muster.framework.hooks import (
+    DomainFn,
     Hooks,
     NodeSubsetFn,
     PreBindFn,
@@ -42,7 +45,7 @@ from muster.framework.plugin import (
 )
 from muster.framework.policies import ALLOCATE, EVICTING_ACTIONS, FAIR_SHARE, VICTIMS
 from muster.framework.results import check_bind_context, check_cause, check_outcome
-from muster.framework.snapshot import Catalog, Snapshot
+from muster.framework.snapshot import Catalog, Groups, Nodes, Snapshot
 from muster.framework.steps import checked_objects
 from muster.framework.subsets import Room, Subset
 from muster.framework.victims import Price, Victim
@@ -82,6 +85,7 @@ class Framework(Hooks):
         self._context: SchedulingContext | None = None
         self._draft: Snapshot | None = None
         self._results = Recent(Column, _CACHED_RESULTS)
+        self._domain_fn: tuple[str, DomainFn] | None = None
 
         for option in config.plugins:
             with _starting(f"plugin {option.name}"):
@@ -190,6 +194,26 @@ class Framework(Hooks):
             tier, amount = tier + price.tier, amount + price.amount
         return Price(tier, amount)
 
+    def add_domain_fn(self, fn: DomainFn) -> None:
+        """`fn` groups nodes by their domain for one topology key, which is None if they have none.
+
+        Gangs and sub-groups are then kept in those domains. Only one plugin may add this.
+        """
+        if self._domain_fn:
+            raise ValueError(f"the plugin {self._domain_fn[0]} defines the domains already")
+        if self._adding.enable_predicate:
+            self._domain_fn = self._adding.name, fn
+            self.add_node_subset_fn(self._subsets_by_topology)
+
+    def domains(self) -> Domains:
+        """All the nodes as one domain, for this cycle to divide by topology keys."""
+        if "domains" not in self.action_state:
+            nodes = self.context.snapshot.nodes
+            source = self._domain_fn and partial(self._group_by, *self._domain_fn, nodes)
+            self.action_state["domains"] = Domains(len(nodes), source)
+        domains: Domains = self.action_state["domains"]
+        return domains
+
     def subsets(
         self, demand: Demand, room: Room, outer: Subset | None = None, first: int = 0
     ) -> Iterator[Subset | None]:
@@ -257,6 +281,14 @@ class Framework(Hooks):
         call, fns = self.stopwatch.call, self._simulated_start_fns
         return [each for name, fn in fns for each in call(name, _objects, fn, objects)]
 
+    def _subsets_by_topology(self, demand: Demand, room: Room) -> Iterator[Subset] | None:
+        wanted = (demand.required_topology or demand.preferred_topology) and len(room.nodes)
+        return subsets_for_gang(self.domains(), demand, room) if wanted else None
+
+    def _group_by(self, name: str, fn: DomainFn, nodes: Nodes, key: str) -> Groups:
+        self.subset_fns.add(name)
+        return self.stopwatch.call(name, _groups, fn, nodes, key)
+
     def _notify(self, fn: Callable[["Framework"], None]) -> None:
         fn(self)
         if self.context.outcome is not None:
@@ -320,6 +352,13 @@ def _sort_key(fn: Callable[..., tuple[float, ...]], *arguments: object) -> tuple
 def _price(fn: VictimPriceFn, victim: Victim, accounts: Accounts) -> Price:
     tier, amount = fn(victim, accounts)
     return Price(tuple(map(float, tier)), float(amount))
+
+
+def _groups(fn: DomainFn, nodes: Nodes, key: str) -> Groups:
+    groups = fn(nodes, key)
+    if groups.among([None]).shape != nodes.rows.shape:
+        raise TypeError("domains must have one code for each node")
+    return groups
 
 
 def _offers(fn: NodeSubsetFn, demand: Demand, room: Room) -> Iterator[Subset] | None:

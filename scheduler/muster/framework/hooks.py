@@ -16,7 +16,7 @@ from muster.framework.hints import Change, Depends, Scope
 from muster.framework.kinds import WatchedKind
 from muster.framework.plans import BindContext, Demand, QueuedGang
 from muster.framework.rows import NodeRow
-from muster.framework.snapshot import Catalog, Nodes
+from muster.framework.snapshot import Catalog, Groups, Nodes
 from muster.framework.steps import Patch, StepRegistry, StepType
 from muster.framework.subsets import Room, Subset
 from muster.framework.victims import Price, Victim
@@ -37,6 +37,7 @@ GangOrderFn: TypeAlias = Callable[[QueuedGang], tuple[float, ...]]
 TenantOrderFn: TypeAlias = Callable[[Tenant, int, Accounts], tuple[float, ...]]
 VictimPriceFn: TypeAlias = Callable[[Victim, Accounts], Price]
 NodeSubsetFn: TypeAlias = Callable[[Demand, Room], Iterable[Subset] | None]
+DomainFn: TypeAlias = Callable[[Nodes, str], Groups]
 PrePredicateFn: TypeAlias = Callable[[Pod], Cause | None]
 PredicateFn: TypeAlias = Callable[[Pod, NodeRow], str | None]
 BatchPredicateFn: TypeAlias = Callable[[Pod, Nodes], Mapping[str, Mask]]

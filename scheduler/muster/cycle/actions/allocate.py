@@ -6,9 +6,11 @@ from typing import Annotated
 from msgspec import Meta, structs
 
 from muster.cycle.explain.refusal import NO_ROOM, explain, wake_hints
+from muster.cycle.placement import nested
 from muster.cycle.placement.greedy import fill, fill_if_hopeless
 from muster.cycle.placement.placeholders import place_placeholders
 from muster.cycle.placement.problem import Layout, PlacementProblem
+from muster.cycle.placement.ranks import final_draft
 from muster.cycle.placement.search import Failure, search
 from muster.cycle.placement.subsets import choices
 from muster.cycle.work import Resumable
@@ -125,6 +127,8 @@ class Allocate(Action):
     ) -> Resumable[tuple[Layout, Failure | None]]:
         with framework.stopwatch.stage("place"):
             start = problem.start(snapshot)
+            if problem.tree:
+                return (yield from self._place_tree(problem, start))
             if layout := (yield from fill_if_hopeless(problem, start)):
                 return layout, Failure.NO_ROOM
             layout = yield from fill(problem, start, problem.sizes)
@@ -136,6 +140,18 @@ class Allocate(Action):
         if problem.subsets:
             problem.widen_subsets()
             layout = yield from fill(problem, layout, problem.sizes)
+        return layout, None
+
+    def _place_tree(
+        self, problem: PlacementProblem, start: Layout
+    ) -> Resumable[tuple[Layout, Failure | None]]:
+        found = yield from nested.place_quorum(problem, start, self._search_budget)
+        if isinstance(found, Failure):
+            return start, found
+        layout = yield from nested.grow(problem, found)
+        if problem.subsets or any(each.preferred for each in layout.places):
+            problem.widen_subsets()
+            layout = yield from nested.grow(problem, nested.widened(layout))
         return layout, None
 
     def _search(
@@ -161,13 +177,16 @@ def _complete(
         rest = yield from explain(framework, problem, snapshot, layout)
         if not layout.draft.placed and not has_min_resources:
             return rest
+    draft = layout.draft
+    if problem.tree or problem.subsets:
+        draft = yield from final_draft(framework, problem, layout)
     if not has_min_resources:
-        return Plan(framework.bind_contexts(layout.draft), rest=rest)
+        return Plan(framework.bind_contexts(draft), rest=rest)
     with framework.stopwatch.stage("reserve"):
-        placeholders = yield from place_placeholders(framework, problem, layout.draft)
+        placeholders = yield from place_placeholders(framework, problem, draft)
     if isinstance(placeholders, Cause):
         return Refusal(placeholders, _MORE_ROOM | (yield from wake_hints(framework, problem)))
-    return Plan(framework.bind_contexts(layout.draft), placeholders, rest)
+    return Plan(framework.bind_contexts(draft), placeholders, rest)
 
 
 def _extent(plan: Plan) -> tuple[int, int]:
@@ -180,7 +199,10 @@ def _partial_plan(
     """Hold what there is of the quorum, if only room keeps it from being complete."""
     if not problem.meets_quorum(problem.sizes):
         return refusal
-    layout = yield from fill(problem, problem.start(snapshot), problem.easiest_quorum())
+    if problem.tree:
+        layout, _ = yield from nested.nearest(problem, problem.start(snapshot))
+    else:
+        layout = yield from fill(problem, problem.start(snapshot), problem.easiest_quorum())
     draft = layout.draft
     places = tuple(BindContext(pod, draft.row(row).node.name) for pod, row in draft.placed)
     return Plan(places, rest=refusal, complete=False) if places else refusal

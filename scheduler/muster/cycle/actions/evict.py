@@ -231,7 +231,8 @@ def _search(
     problem.among = way.nodes
     search = VictimSearch(problem, context.snapshot.without(context.displaceable), allowance)
     yield from search.consider((victim, framework.price(victim)) for victim in victims)
-    extra = way.most_extra if len(problem.pod_sets) == 1 and not way.debt.debts else 0
+    alike = len(problem.pod_sets) == 1 and not problem.tree
+    extra = way.most_extra if alike and not way.debt.debts else 0
     eviction = yield from search.cheapest(framework, way.debt, extra)
     return (yield from _plan(framework, problem, eviction)) if eviction else None
 

@@ -189,7 +189,8 @@ def _soonest(
     ranked = ranked[pool[ranked]]
     own = {pod_set.demand.gang for pod_set in problem.pod_sets}
     few = 2 * sum(problem.easiest_quorum()) + 8
-    shortlists = few < len(ranked) and not (yield from has_subsets(framework, problem))
+    shortlists = few < len(ranked) and not (problem.tree and problem.tree.needs_domains)
+    shortlists = shortlists and not (yield from has_subsets(framework, problem))
     # Pods that are only waited for are protected by no budget and no guarantee.
     allowance = EvictionAllowance(framework.context.accounts, None)
     for rows in [ranked[:few], ranked] if shortlists else [ranked]:
@@ -213,13 +214,13 @@ def _waited_for(pod: Pod, node: Node, now: float) -> tuple[Victim, Price]:
 
 def _pool(problem: PlacementProblem, snapshot: Snapshot) -> Resumable[Mask | None]:
     """The nodes that are big enough for some member. None if, drained, they hold no quorum."""
-    nodes, pool, most = snapshot.nodes, np.zeros(len(snapshot), np.bool_), []
-    for pod_set in problem.pod_sets:
+    nodes, pool, places = snapshot.nodes, np.zeros(len(snapshot), np.bool_), {}
+    for template, pod_set in problem.templates.items():
         usable = pod_set.evaluator.feasible(snapshot, Scope.NODE)
         pool |= usable & (pod_set.copies(nodes, NodeRow.capacity) > 0)
-        places = int(pod_set.copies(nodes, _free_once_drained)[usable].sum())
-        most.append(min(places, len(pod_set.members)))
+        places[template] = int(pod_set.copies(nodes, _free_once_drained)[usable].sum())
         yield from problem.work.spend(1)
+    most = [min(places[each.template], len(each.members)) for each in problem.pod_sets]
     drained = Nodes(snapshot, pool.nonzero()[0])
     fits = problem.meets_quorum(most) and not problem.exceeds(drained, _free_once_drained)
     return pool if fits else None

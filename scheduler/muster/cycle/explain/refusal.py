@@ -5,7 +5,9 @@ from collections.abc import Hashable
 
 from msgspec import structs
 
-from muster.cycle.explain.shortage import NEVER, diagnose, lacks_resources
+from muster.cycle.explain.shortage import NEVER, diagnose, is_short_of_resources, lacks_resources
+from muster.cycle.explain.subgroups import LACKS_MEMBERS, shortfall, subsets_at, too_small_domains
+from muster.cycle.placement.nested import Miss, nearest
 from muster.cycle.placement.problem import Layout, PlacementProblem, Shortfall
 from muster.cycle.work import Resumable
 from muster.framework import Change, Framework, Refusal, Scope, Snapshot, Subset
@@ -33,35 +35,51 @@ def explain(
     ):  # No amount of room would make up for the rejected members.
         return structs.replace(framework.refusal(problem.rejected[0][1]), unfit=True)
 
-    # A lack of leaders is worth naming only if the gang has enough members otherwise.
-    short = min(problem.shortfalls(layout.counts), key=_lacks_leaders, default=None)
-    candidates = (*(short.pod_sets if short else ()), *range(len(problem.sizes)))
-    blocked = next(at for at in candidates if layout.counts[at] < problem.sizes[at])
+    subsets, miss = problem.subsets, None
+    if problem.tree:
+        found = sum(layout.counts)
+        layout, miss = yield from nearest(problem, layout)
+        if miss is None:
+            cause = problem.rejected[0][1] if problem.rejected else LACKS_MEMBERS
+            return structs.replace(framework.refusal(cause), unfit=True, found=found)
+        blocked, short = miss.blocked, shortfall(problem, layout, miss)
+        problem.subsets = subsets_at(problem, miss)
+    else:
+        # A lack of leaders is worth naming only if the gang has enough members otherwise.
+        short = min(problem.shortfalls(layout.counts), key=_lacks_leaders, default=None)
+        candidates = (*(short.pod_sets if short else ()), *range(len(problem.sizes)))
+        blocked = next(at for at in candidates if layout.counts[at] < problem.sizes[at])
     member = problem.next_member(layout, blocked)
     reasons, plugins = _refusals(problem, member, layout.draft)
     framework.predicate_failed_fns |= plugins
 
     message, topic = _nodes_message(len(layout.draft), reasons), sorted(reasons)
     if short and short.demand.gang.dialect is not Dialect.NONE:
-        need = _gang_message(short, problem.subsets.get(short.demand.gang), gave_up)
+        need = _gang_message(short, problem.subsets.get(short.demand.gang), gave_up, miss)
         message = f"{need} For the next, {member.pod.name}: {message}"
         topic += ["gave up" if gave_up else "quorum", "/".join(short.path)]
-    if not gave_up and (shortage := (yield from diagnose(problem, layout, blocked, short))):
+    shortage = None if gave_up else (yield from diagnose(problem, layout, blocked, short))
+    # With no nodes at all, no other gang would fare better.
+    may_pass = gave_up or not len(snapshot) or lacks_resources(problem, layout, blocked, short)
+    if miss and not (shortage and shortage.topic == NEVER):
+        is_full = is_short_of_resources(problem, layout, blocked, short)
+        never = too_small_domains(problem, snapshot, miss)
+        shortage, may_pass = never or shortage, may_pass or is_full
+    problem.subsets = subsets
+    if shortage:
         message = f"{message} {shortage.message}"
         topic.append(shortage.topic)
     cause = Cause(Reason.UNSCHEDULABLE, message, topic=f"nodes: {', '.join(topic)}")
     # Elsewhere, or with other places for the other members, other plugins may be in the way.
-    alone = len(problem.pod_sets) == 1 and problem.scope <= Scope.ROW and not problem.subsets
+    alone = len(problem.pod_sets) == 1 and problem.scope <= Scope.ROW and not (subsets or miss)
     wake_on = yield from wake_hints(framework, problem, snapshot, any_load=not alone)
     refusal = framework.refusal(cause)
-    # With no nodes at all, no other gang would fare better.
-    may_pass = gave_up or not len(snapshot) or lacks_resources(problem, layout, blocked, short)
     return structs.replace(
         refusal,
         wake_on=wake_on,
         found=sum(layout.counts),
         unfit=NEVER in topic or not may_pass,
-        lacks=problem.lacks(snapshot) if problem.scope > Scope.ROW else 0,
+        lacks=problem.lacks(snapshot) if miss or problem.scope > Scope.ROW else 0,
         back_off=refusal.back_off or gave_up,
         signature=_signature(framework, problem),
     )
@@ -79,7 +97,7 @@ def wake_hints(
     With `any_load`, that covers each predicate that other pods on the nodes could make refuse.
     While `snapshot` lacks the resources for a quorum, it does not matter where those pods are.
     """
-    for pod_set in problem.pod_sets:
+    for pod_set in problem.templates.values():
         evaluator = pod_set.evaluator
         framework.predicate_failed_fns |= evaluator.node_refusers(framework.context.snapshot)
         if any_load:
@@ -92,7 +110,7 @@ def wake_hints(
 
 
 def _lacks_leaders(short: Shortfall) -> bool:
-    return short.path[1:] == (LEADERS,)
+    return short.path[-1:] == (LEADERS,)
 
 
 def _refusals(
@@ -115,22 +133,33 @@ def _nodes_message(node_count: int, reasons: Counter[str]) -> str:
     return f"0/{node_count} nodes are available: {', '.join(counted)}."
 
 
-def _gang_message(short: Shortfall, subset: Subset | None, gave_up: bool) -> str:
-    more = "more " if short.demand.started else ""
-    kind = "leading member" if _lacks_leaders(short) else "member"
+def _gang_message(short: Shortfall, subset: Subset | None, gave_up: bool, miss: Miss | None) -> str:
+    path = short.path[: -1 if _lacks_leaders(short) else None]
+    nested = bool(miss and path and short.demand.quorum.by_subgroup)
+    started = len(miss.group.bound) > 0 if miss and nested else short.demand.started
+    more, kind = "more " * started, "leading member" if _lacks_leaders(short) else "member"
     plural = "" if short.minimum == 1 else "s"
-    role = f" in the role {short.path[0]}" if short.path and short.path[0] else ""
-    need = f"Gang {short.demand.gang} needs {short.minimum} {more}{kind}{plural}{role}"
-    placed, where = short.placed, ""
+    need = f"Gang {short.demand.gang} needs {short.minimum} {more}{kind}{plural}"
+    if nested:
+        need += f" of the sub-group {quoted('/'.join(path))}"
+    elif path and path[0]:
+        need += f" in the role {path[0]}"
+    placed, where, others = short.placed, "", ""
     if subset and subset.rule:
         need += f" in one {subset.rule}"
         where = f" in {quoted(subset.name)}" if subset.name else ""
+    if miss and nested and miss.group.footprint.home is not None:
+        where += ", where its other members are"
+    if miss and nested and miss.siblings[1] > 1:
+        others = " There is room for {} of the {} sub-groups that are needed.".format(
+            *miss.siblings
+        )
     if gave_up:
         return (
             f"{need}, and the search for places ran out of budget; they may fit in some way "
             f"that it did not reach. The first try placed {placed}."
         )
-    return f"{need}, and room was found for {placed}{where}."
+    return f"{need}, and room was found for {placed}{where}.{others}"
 
 
 def _signature(framework: Framework, problem: PlacementProblem) -> Hashable:
@@ -142,6 +171,8 @@ def _signature(framework: Framework, problem: PlacementProblem) -> Hashable:
     # Topology compares domains by their free resources. Any other plugin might read anything.
     by_topology = len(framework.subset_fns) == 1 and all(any(each[:2]) for each in places)
     if places and not (by_topology and framework.by_template and problem.scope <= Scope.ROOM):
+        return None
+    if problem.tree and problem.scope > Scope.ROOM:
         return None
     pod_sets = tuple((each.evaluator.signature, len(each.members)) for each in problem.pod_sets)
     return pod_sets, places, problem.quorum_signature()

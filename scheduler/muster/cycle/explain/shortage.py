@@ -32,7 +32,7 @@ def diagnose(
         return never
     if pod_set.copies(nodes, _free_but_for_holds).sum() >= missing:
         return _held(pod_set, nodes)
-    split = _split_over_domains(pod_set, layout, problem, blocked, missing)
+    split = _split_over_domains(problem, layout, blocked, short, missing)
     return split or _fragmented(pod_set, nodes, missing)
 
 
@@ -44,6 +44,13 @@ def lacks_resources(
     if pod_set.copies(nodes).sum() >= missing:
         return False
     return bool(pod_set.copies(nodes, NodeRow.capacity).sum() >= layout.counts[blocked] + missing)
+
+
+def is_short_of_resources(
+    problem: PlacementProblem, layout: Layout, blocked: int, short: Shortfall | None
+) -> bool:
+    nodes, missing = _wanted(problem, layout, blocked, short)
+    return bool(problem.pod_sets[blocked].copies(nodes).sum() < missing)
 
 
 def _wanted(
@@ -99,20 +106,22 @@ def _name(holder: Pod, reader: Pod) -> str:
 
 
 def _split_over_domains(
-    pod_set: PodSet, layout: Layout, problem: PlacementProblem, blocked: int, missing: int
+    problem: PlacementProblem, layout: Layout, blocked: int, short: Shortfall | None, missing: int
 ) -> Shortage | None:
+    pod_set = problem.pod_sets[blocked]
     subset = problem.subsets.get(pod_set.demand.gang)
     if subset is None or not subset.rule or not subset.name or pod_set.demand.bound_to:
         return None
-    elsewhere, placed = (
-        pod_set.room(layout.draft, pod_set.evaluator.feasible(layout.draft)),
-        layout.counts,
-    )
+    elsewhere = pod_set.room(layout.draft, pod_set.evaluator.feasible(layout.draft))
     if elsewhere < missing:
         return None
+    alike = short.pod_sets if short and problem.tree else [blocked]
+    placed = sum(
+        layout.counts[at] for at in alike if problem.pod_sets[at].template == pod_set.template
+    )
     message = (
-        f"The room is fragmented: {placed[blocked] + elsewhere} such pods would fit in all, but "
-        f"at most {placed[blocked]} in one {subset.rule}."
+        f"The room is fragmented: {placed + elsewhere} such pods would fit in all, but "
+        f"at most {placed} in one {subset.rule}."
     )
     return Shortage("fragmented domains", message)
 

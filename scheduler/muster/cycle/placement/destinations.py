@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from muster.cycle.placement.greedy import fill
+from muster.cycle.placement.nested import place_quorum
 from muster.cycle.placement.problem import Layout, PlacementProblem
 from muster.cycle.placement.search import Failure, search
 from muster.cycle.placement.subsets import choices
@@ -42,6 +43,9 @@ def place_replacements(
 
 
 def _place(problem: PlacementProblem, start: Layout) -> Resumable[Layout | None]:
+    if problem.tree:
+        found = yield from place_quorum(problem, start, _SEARCH_BUDGET)
+        return None if isinstance(found, Failure) else found
     layout = yield from fill(problem, start, problem.sizes)
     if layout.counts == problem.sizes:
         return layout

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from muster.cycle.placement.problem import Layout, PlacementProblem, PodSet
 from muster.cycle.work import Resumable, Work
-from muster.framework import Nodes, Scope, Snapshot
+from muster.framework import Mask, Nodes, Scope, Snapshot
 
 # Below this size, placing a gang is as cheap as estimating it.
 _FEW_MEMBERS = 12
@@ -29,6 +29,20 @@ def fill(problem: PlacementProblem, layout: Layout, limits: Sequence[int]) -> Re
         # A member that fitted nowhere may fit now that those it must be near are placed.
         if layout is before or not may_open:
             return layout
+
+
+def fill_within(
+    problem: PlacementProblem, layout: Layout, pod_set: int, limit: int, nodes: Mask
+) -> Resumable[Layout]:
+    """`fill` for one pod set, on some of the nodes."""
+    rows = problem.narrowed(problem.pod_sets[pod_set].evaluator.pod, nodes).nonzero()[0]
+    while layout.counts[pod_set] < limit:
+        yield from problem.work.spend(1)
+        member = problem.next_member(layout, pod_set)
+        if (best := problem.best_row(member, layout.draft, rows)) is None:
+            break
+        layout = problem.place(layout, pod_set, best, member.cards(layout.draft.row(best))[0])
+    return layout
 
 
 def fill_if_hopeless(problem: PlacementProblem, start: Layout) -> Resumable[Layout | None]:

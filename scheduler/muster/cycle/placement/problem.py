@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from copy import copy
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct, structs
 
+from muster.cycle.placement.tree import Members, Subtree, TreeBuilder
 from muster.cycle.work import Resumable, Work
 from muster.framework import (
     Demand,
@@ -39,12 +41,13 @@ class PodSet(Struct, frozen=True, eq=False):
     """Members of one gang that ask for the same, pass the same predicates and count alike.
 
     A pod set is always placed from the front. Every quorum needs its leaders, so those that are
-    otherwise like the rest stand in front, and need no pod set of their own.
+    otherwise like the rest stand in front. Only among sub-groups do they have their own pod sets.
     """
 
     demand: Demand
     requests: Resources
     members: list[PodEvaluator]
+    template: int  # Equal for one gang's pod sets that differ only in the group that they are in.
 
     @property
     def evaluator(self) -> PodEvaluator:
@@ -89,6 +92,7 @@ class Layout(Struct, frozen=True):
 
     draft: Snapshot
     counts: tuple[int, ...]
+    places: Mapping[Subtree, Subset] = {}  # The nodes that each sub-group has been given.
 
 
 class PlacementProblem:
@@ -102,6 +106,8 @@ class PlacementProblem:
         self.scope = Scope.NODE  # How far the members' predicates look.
         self.reach = Scope.NODE  # The same, without those that only keep a sum within a bound.
         self.rejected: list[tuple[Pod, Cause]] = []  # Members that may go on no node.
+        self.tree: Subtree | None = None  # Only if a gang has sub-groups.
+        self._confined: Mapping[str, Mask] = {}  # By UID.
         self._framework = framework
         self._context = context
         # The gangs are the top level of one quorum tree.
@@ -127,16 +133,19 @@ class PlacementProblem:
     def sort_members(self) -> Resumable[None]:
         """Run the pre-predicates, and form pod sets: the hardest to place come first."""
         gangs: dict[PodSet, str] = {}
+        nested = any(demand.quorum.by_subgroup for demand in self._context.demands)
         for name, demand in self._demands.items():
-            for members in (yield from self._interchangeable(demand)):
-                gangs[PodSet(demand, members[0].pod.requests, members)] = name
+            for alike in (yield from self._interchangeable(demand, leaders_apart=nested)):
+                template = len(gangs)
+                for members in alike:
+                    gangs[PodSet(demand, members[0].pod.requests, members, template)] = name
         self.pod_sets = list(gangs)
         if len(gangs) > 1:
             difficulty = {}
-            for pod_set in gangs:
-                difficulty[pod_set] = self._difficulty(pod_set)
+            for template, pod_set in self.templates.items():
+                difficulty[template] = self._difficulty(pod_set)
                 yield from self.work.spend(1)
-            self.pod_sets.sort(key=difficulty.__getitem__)
+            self.pod_sets.sort(key=lambda each: difficulty[each.template])
         self.sizes = tuple([len(each.members) for each in self.pod_sets])
         for at, pod_set in enumerate(self.pod_sets):
             self.scope = max(self.scope, pod_set.evaluator.scope)
@@ -145,9 +154,26 @@ class PlacementProblem:
                 path = gangs[pod_set], *within_gang
                 for depth in range(len(path)):
                     self._spans.setdefault(path[: depth + 1], []).append(span)
+        if nested:
+            self.tree = yield from self._tree_builder(gangs).build(self._quorum)
+
+    def confined(self, quorum: Group, nodes: Mapping[int, Mask]) -> "PlacementProblem":
+        """The same with another quorum, and only these pod sets, each on its own nodes."""
+        other = copy(self)
+        other.sizes = tuple([size * (at in nodes) for at, size in enumerate(self.sizes)])
+        other._quorum = quorum
+        other._confined = {
+            each.pod.uid: mask for at, mask in nodes.items() for each in self.pod_sets[at].members
+        }
+        return other
 
     def start(self, snapshot: Snapshot) -> Layout:
         return Layout(snapshot, (0,) * len(self.pod_sets))
+
+    @property
+    def templates(self) -> dict[int, PodSet]:
+        """One pod set of each template."""
+        return {each.template: each for each in self.pod_sets}
 
     @property
     def fewest(self) -> int:
@@ -156,13 +182,15 @@ class PlacementProblem:
 
     @property
     def greedy_is_optimal(self) -> bool:
-        return len(self.pod_sets) == 1 and self.reach <= Scope.ROW
+        return len(self.pod_sets) == 1 and self.reach <= Scope.ROW and not self.tree
 
     def lacks(self, snapshot: Snapshot) -> int:
         """For how many members of a quorum the nodes that suit them have no resources left."""
-        rooms = [
-            e.room(snapshot, e.evaluator.feasible(snapshot, Scope.NODE)) for e in self.pod_sets
-        ]
+        room = {
+            template: each.room(snapshot, each.evaluator.feasible(snapshot, Scope.NODE))
+            for template, each in self.templates.items()
+        }
+        rooms = [room[each.template] for each in self.pod_sets]
         return self._quorum.missing(self._tally([*map(min, rooms, self.sizes)]))
 
     def kind(self, at: int) -> Hashable:
@@ -216,16 +244,23 @@ class PlacementProblem:
 
     def quorum_signature(self) -> Hashable:
         """Equal for attempts whose pod sets, in order, have the same minimums to meet."""
+        if self.tree:
+            return tuple([each.signature(self._context.snapshot) for each in self.tree.walk()])
         minimums = self._quorum.minimums({})
         return tuple([(least, *self._spans.get(path, ())) for path, least in minimums if least])
 
     def feasible(
         self, evaluator: PodEvaluator, draft: Snapshot, within: Scope = Scope.CLUSTER
     ) -> Mask:
-        mask = evaluator.feasible(draft, within)
-        if self.subsets and (subset := self.subsets.get(evaluator.pod.gang_key)):
-            mask &= subset.nodes
-        return mask if self.among is None else mask & self.among
+        return self.narrowed(evaluator.pod, evaluator.feasible(draft, within))
+
+    def narrowed(self, pod: Pod, nodes: Mask) -> Mask:
+        """Those of these nodes that a member may use just now."""
+        if self.subsets and (subset := self.subsets.get(pod.gang_key)):
+            nodes = nodes & subset.nodes
+        if self._confined and pod.uid in self._confined:
+            nodes = nodes & self._confined[pod.uid]
+        return nodes if self.among is None else nodes & self.among
 
     def widen_subsets(self) -> None:
         """Let each gang use all the nodes that it is allowed, and not only those it prefers."""
@@ -235,13 +270,21 @@ class PlacementProblem:
     def next_member(self, layout: Layout, pod_set: int) -> PodEvaluator:
         return self.pod_sets[pod_set].members[layout.counts[pod_set]]
 
-    def best_row(self, evaluator: PodEvaluator, draft: Snapshot) -> int | None:
-        if self.subsets or self.among is not None or self._excluded_rows or not len(draft):
-            rows = self.feasible(evaluator, draft).nonzero()[0]
-            return int(rows[self.scores(evaluator, draft, rows).argmax()]) if rows.size else None
-        scores = evaluator.feasible_scores(draft)
-        best = int(scores.argmax())
-        return best if scores[best] > -np.inf else None
+    def best_row(
+        self, evaluator: PodEvaluator, draft: Snapshot, rows: Rows | None = None
+    ) -> int | None:
+        """`rows` must be `narrowed` already."""
+        if rows is None:
+            if not (self.subsets or self._excluded_rows) and self.among is None and len(draft):
+                scores = evaluator.feasible_scores(draft)
+                best = int(scores.argmax())
+                return best if scores[best] > -np.inf else None
+            rows = self.narrowed(evaluator.pod, np.ones(len(draft), np.bool_)).nonzero()[0]
+        if rows.size and evaluator.caches_feasible_scores and not self._excluded_rows:
+            scores = evaluator.feasible_scores(draft)[rows]
+            return int(rows[best]) if scores[best := int(scores.argmax())] > -np.inf else None
+        rows = rows[evaluator.feasible(draft)[rows]]
+        return int(rows[self.scores(evaluator, draft, rows).argmax()]) if rows.size else None
 
     def scores(self, evaluator: PodEvaluator, draft: Snapshot, rows: Rows) -> Scores:
         scores = evaluator.scores(draft, rows)
@@ -254,8 +297,10 @@ class PlacementProblem:
         draft = layout.draft.with_pod(structs.replace(pod, cards=cards) if cards else pod, row)
         return Layout(draft, (*counts[:pod_set], counts[pod_set] + 1, *counts[pod_set + 1 :]))
 
-    def _interchangeable(self, demand: Demand) -> Resumable[list[list[PodEvaluator]]]:
-        """The members of each of a gang's pod sets."""
+    def _interchangeable(
+        self, demand: Demand, *, leaders_apart: bool
+    ) -> Resumable[list[list[list[PodEvaluator]]]]:
+        """For each of a gang's templates, the members of each pod set."""
         framework, quorum = self._framework, demand.quorum
         # By what they ask for, and then by their group in the quorum. Leaders are under None.
         kinds: dict[Hashable, dict[Path | None, list[PodEvaluator]]] = {}
@@ -270,13 +315,25 @@ class PlacementProblem:
             else:
                 last = framework.judge(pod)
                 groups = kinds.setdefault((pod.shape.requests, last.signature), defaultdict(list))
-            groups[None if pod.uid in quorum.leaders else quorum.path(pod)].append(last)
-        result: list[list[PodEvaluator]] = []
+            in_front = pod.uid in quorum.leaders and not leaders_apart
+            groups[None if in_front else quorum.path(pod)].append(last)
+        result = []
         for groups in kinds.values():
             leaders = groups.pop(None, [])
             first, *others = groups.values() or [[]]
-            result += [leaders + first, *others]
+            result.append([leaders + first, *others])
         return result
+
+    def _tree_builder(self, gangs: Mapping[PodSet, str]) -> TreeBuilder:
+        kinds, templates, pod_sets = dict[Hashable, int](), dict[int, int](), []
+        for at, each in enumerate(self.pod_sets):
+            pod, gang = each.evaluator.pod, gangs[each]
+            kind = kinds.setdefault((gang, pod.shape.requests), at)
+            template = templates.setdefault(each.template, at)
+            members = Members(len(each.members), kind, template, each.evaluator.relaxes)
+            pod_sets.append(((gang, *each.demand.quorum.path(pod)), members))
+        snapshot, domains = self._context.snapshot, self._framework.domains()
+        return TreeBuilder(self.work, self._demands, pod_sets, snapshot, domains)
 
     def _tally(self, counts: Sequence[int]) -> Tally:
         self.work.charge(len(self._spans) / 30)

@@ -61,17 +61,21 @@ def _offers(
 ) -> Resumable[Iterator[Subset | None]]:
     # A plugin's call cannot yield, so the room that a topology will surely read is counted first.
     counted = []
-    uncounted = (_room_for(each, draft) for each in pod_sets)
+    alike: dict[int, list[PodSet]] = {}
+    for pod_set in pod_sets:
+        alike.setdefault(pod_set.template, []).append(pod_set)
+    uncounted = (_room_for(each, draft) for each in alike.values())
     for each in uncounted if demand.required_topology or demand.preferred_topology else ():
         counted.append(each)
         yield from problem.work.spend(1, load=len(draft) / 200)
     return framework.subsets(demand, Room(draft.nodes, lambda: [*counted, *uncounted]))
 
 
-def _room_for(pod_set: PodSet, draft: Snapshot) -> tuple[Counts, int]:
+def _room_for(alike: list[PodSet], draft: Snapshot) -> tuple[Counts, int]:
+    pod_set = alike[0]
     # A member may yet open nodes for the next, so such predicates cannot be asked now.
     scope = Scope.ROOM if pod_set.evaluator.relaxes else Scope.CLUSTER
     rows = pod_set.evaluator.feasible(draft, scope).nonzero()[0]
     fits = np.zeros(len(draft), np.int64)
     fits[rows] = pod_set.copies(Nodes(draft, rows))
-    return fits, len(pod_set.members)
+    return fits, sum(len(each.members) for each in alike)

@@ -6,6 +6,7 @@ on other nodes that a predicate objects to, and sets that are lawful only in som
 
 from collections.abc import Iterable, Sequence
 
+from muster.cycle.placement import nested
 from muster.cycle.placement.greedy import fill
 from muster.cycle.placement.problem import Layout, PlacementProblem
 from muster.cycle.placement.search import Failure, search
@@ -118,6 +119,11 @@ class VictimSets:
         if self._debt.after(charges_of(victims).values()).owed:
             return None
         start = problem.start((yield from cleared(problem, self._snapshot, victims)))
+        if problem.tree:
+            found = yield from nested.place_quorum(problem, start, _SEARCH_BUDGET)
+            if not (isinstance(found, Failure) or any(found.counts)):
+                found = yield from nested.grow(problem, found, 1)
+            return None if isinstance(found, Failure) or not any(found.counts) else found
         wanted = (members,) if members else problem.easiest_quorum(at_least=1)
         layout = yield from fill(problem, start, wanted)
         if layout.counts != wanted and not (members or problem.greedy_is_optimal):

@@ -34,12 +34,20 @@ class Reprieve:
         self._snapshot = snapshot
         self._gone = gone
         self._counts = layout.counts
+        self._templates = problem.templates.values()
         self._evaluators = {
             each.pod.uid: each for pod_set in problem.pod_sets for each in pod_set.members
         }
         self._members: dict[int, list[Pod]] = defaultdict(list)
         for pod, at in layout.draft.placed:
             self._members[at].append(pod)
+        # A member moves only within the narrowest domain that its sub-groups name.
+        self._domains = {
+            member.pod.uid: group.nearest.codes
+            for group in (problem.tree.walk() if problem.tree else ())
+            for at in group.own
+            for member in problem.pod_sets[at].members
+        }
         self._roomy: dict[int, None] = {}  # The cleared rows that could take another member.
 
     def offer(self, cleared: Iterable[int]) -> Resumable[None]:
@@ -86,6 +94,8 @@ class Reprieve:
             return False
         evaluator = self._evaluators[pod.uid]
         usable = self._problem.feasible(evaluator, self._snapshot, Scope.NODE)
+        if (codes := self._domains.get(pod.uid)) is not None:
+            usable &= codes == codes[source]
         for at in self._roomy:
             if at != source and usable[at]:
                 members = trial.get(at, self._members[at])
@@ -108,8 +118,8 @@ class Reprieve:
 
     def _has_room(self, at: int) -> bool:
         row = self._row(at, self._members[at])
-        self._problem.work.charge(len(self._problem.pod_sets) / 100)
-        return any(row.has_room(pod_set.requests) for pod_set in self._problem.pod_sets)
+        self._problem.work.charge(len(self._templates) / 100)
+        return any(row.has_room(pod_set.requests) for pod_set in self._templates)
 
     def _row(self, at: int, members: list[Pod]) -> NodeRow:
         row = self._snapshot.row(at)

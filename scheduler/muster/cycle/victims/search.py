@@ -11,16 +11,18 @@ from functools import cache
 from itertools import groupby
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from muster.cycle.placement.problem import Layout, PlacementProblem, Subsets
+from muster.cycle.placement.ranks import final_draft
 from muster.cycle.placement.subsets import choices, has_subsets
 from muster.cycle.victims.allowances import EvictionAllowance, QuotaDebt, Standing
 from muster.cycle.victims.exhaustive import VictimSets, charges_of, cleared
 from muster.cycle.victims.order import Candidates, Offer, Offers, givers_of, standing_of
 from muster.cycle.victims.reprieve import Reprieve, fits
+from muster.cycle.victims.subgroups import Clearing, DomainClearing
 from muster.cycle.work import Resumable
-from muster.framework import Framework, Scope, Snapshot
+from muster.framework import Framework, Mask, Scope, Snapshot
 from muster.framework.accounts import Charge
 from muster.framework.evaluator import PodEvaluator
 from muster.framework.victims import Price, Victim
@@ -51,6 +53,7 @@ class VictimSearch:
         self._prices: dict[Victim, Price] = {}
         self._cheapest_first: list[Victim] = []
         self._on_row: dict[int, dict[Victim, list[str]]] = defaultdict(dict)
+        self._emptied = snapshot  # Without any victim, if the gang has domains to choose.
         self._was_refused = False  # Whether the allowance has ruled out any victim.
         self._reset()
 
@@ -74,12 +77,22 @@ class VictimSearch:
         Up to `extra` members of each pod set above the quorum get places too.
         """
         problem = self._problem
-        if not (yield from has_subsets(framework, problem)):
-            return (yield from self._run(debt, extra))
+        in_subsets = yield from has_subsets(framework, problem)
+        if in_subsets or problem.tree:
+            self._emptied = yield from cleared(problem, self._snapshot, self._cheapest_first)
+        search = self._in_subsets(framework, debt, extra) if in_subsets else self._run(debt, extra)
+        if (eviction := (yield from search)) is None:
+            return None
+        draft = yield from final_draft(framework, problem, eviction.layout)
+        return structs.replace(eviction, layout=Layout(draft, eviction.layout.counts))
+
+    def _in_subsets(
+        self, framework: Framework, debt: QuotaDebt, extra: int
+    ) -> Resumable[Eviction | None]:
+        problem = self._problem
         best: tuple[int, Eviction, Subsets] | None = None
-        emptied = yield from cleared(problem, self._snapshot, self._cheapest_first)
         last_step = problem.work.steps + _STEPS_FOR_A_CHEAPER_CHOICE
-        for choice in choices(framework, problem, emptied):
+        for choice in choices(framework, problem, self._emptied):
             if choice is None:
                 yield
                 continue
@@ -164,7 +177,7 @@ class VictimSearch:
         """The victims whose eviction could change anything for the gang, the cheapest first."""
         problem = self._problem
         usable = np.full(len(self._snapshot), problem.scope > Scope.ROW)
-        for pod_set in problem.pod_sets:
+        for pod_set in problem.templates.values():
             usable |= problem.feasible(pod_set.evaluator, self._snapshot, Scope.NODE)
             yield from problem.work.spend(1)
         here = {each for at in usable.nonzero()[0].tolist() for each in self._on_row.get(at, ())}
@@ -174,6 +187,8 @@ class VictimSearch:
 
     def _member_by_member(self, extra: int) -> Resumable[bool]:
         problem = self._problem
+        if problem.tree:
+            return (yield from self._group_by_group())
         wanted = zip(problem.easiest_quorum(at_least=1), problem.sizes, strict=True)
         counts = {at: min(n + extra, size) for at, (n, size) in enumerate(wanted) if n + extra}
         # The gangs of a group often have identical members, which can share their candidates.
@@ -183,11 +198,42 @@ class VictimSearch:
             yield from self._clear_for(limits, _STEPS_FOR_CANDIDATES // len(kinds))
         return any(self._layout.counts) and problem.meets_quorum(self._layout.counts)
 
-    def _clear_for(self, limits: dict[int, int], steps: int) -> Resumable[None]:
+    def _group_by_group(self) -> Resumable[bool]:
+        draft, counts = self._layout.draft, self._layout.counts
+        start = Clearing(draft, counts, allowance=self._allowance, emptied=self._emptied)
+        search = DomainClearing(self._problem, self._emptied, self._clear_within, self._price)
+        if found := (yield from search.run(start)):
+            self._resume(found)
+        return found is not None
+
+    def _clear_within(
+        self, start: Clearing, pod_set: int, limit: int, nodes: Mask
+    ) -> Resumable[Clearing]:
+        self._resume(start)
+        steps = _STEPS_FOR_CANDIDATES // len(self._problem.pod_sets)
+        yield from self._clear_for({pod_set: limit}, steps, nodes)
+        return structs.replace(
+            start,
+            draft=self._layout.draft,
+            counts=self._layout.counts,
+            allowance=self._allowance,
+            taken=tuple(self._taken),
+            standings=self._standings,
+            gone=self._gone,
+        )
+
+    def _resume(self, clearing: Clearing) -> None:
+        self._layout, self._allowance = Layout(clearing.draft, clearing.counts), clearing.allowance
+        self._taken, self._gone = list(clearing.taken), dict(clearing.gone)
+        self._standings = dict(clearing.standings)
+
+    def _clear_for(
+        self, limits: dict[int, int], steps: int, nodes: Mask | bool = True
+    ) -> Resumable[None]:
         """Place the members of pod sets of one kind, up to a limit for each pod set."""
         problem = self._problem
         evaluator = problem.pod_sets[next(iter(limits))].evaluator
-        usable = problem.feasible(evaluator, self._snapshot, Scope.NODE)
+        usable = problem.feasible(evaluator, self._snapshot, Scope.NODE) & nodes
         offers, compares = Offers(), self._initial_allowance.rights
         members, last_step = sum(limits.values()), problem.work.steps + steps
         # Each kind looks on from where the last stopped, and not at the nodes that are used up.

@@ -123,7 +123,9 @@ class Parking:
             usable = context.snapshot.without(places)
             rows = (usable.row(usable.table.index[name]) for name in {name for _, name in places})
             more = sum(copies(row, demand.pods[0].shape.requests) for row in rows)
-            members = (demand.needed - refusal.found if is_local else refusal.lacks) - more
+            # One more place may be all that a whole sub-group lacks.
+            counted = is_local and not demand.quorum.by_subgroup
+            members = (demand.needed - refusal.found if counted else refusal.lacks) - more
         if not is_local and (members < 1 or (places and not alike)):
             return None
         span = _runtime_span(attempt)

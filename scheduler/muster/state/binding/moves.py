@@ -6,7 +6,7 @@ quota only once the moved pod does not, so a queue pays for the two of them once
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ from muster.model.catalog import Job
 from muster.model.gangs import GangKey, GangSpec
 from muster.model.nodes import Node
 from muster.model.pods import Pod
-from muster.model.quorum import Group, Quorum
+from muster.model.quorum import Group, Quorum, tally
 from muster.model.resources import Resources, excess, total
 from muster.state.admission.demands import narrowed
 from muster.state.binding.evictions import victims_due
@@ -114,7 +114,7 @@ class Moves:
                     pods,
                     len(pods),
                     pods[0],
-                    Quorum(Group(len(pods))),
+                    self._quorum_of(pods),
                     required_topology=spec.required_topology or (),
                     preferred_topology=spec.preferred_topology or (),
                 )
@@ -205,6 +205,16 @@ class Moves:
     def _spec_of(self, pod: Pod) -> GangSpec:
         gang = self._gangs.get(pod.gang_key) if pod.membership else None
         return self._gangs.status(gang).spec if gang else pod.settings
+
+    def _quorum_of(self, pods: Sequence[Pod]) -> Quorum:
+        """All of a gang's pods, in the sub-groups that they are in now."""
+        gang = self._gangs.get(pods[0].gang_key) if pods[0].membership else None
+        status = self._gangs.status(gang) if gang else None
+        if not (status and status.quorum and status.quorum.by_subgroup):
+            return Quorum(Group(len(pods)))
+        quorum = status.quorum
+        quorum = quorum.remaining(Counter(status.counts) - tally(map(quorum.path, pods)))
+        return structs.replace(quorum, root=structs.replace(quorum.root, min_pods=len(pods)))
 
     def _keeps_its_terms(self, pod: Pod, spec: GangSpec) -> bool:
         """A bound pod keeps the queue that it was placed in, but a new one is judged afresh."""

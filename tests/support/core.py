@@ -23,7 +23,9 @@ _MOST_CYCLES_AT_ONCE = 3_000
 class Core:
     """Objects are known by kind and name. Outside `default`, a name is "namespace/name"."""
 
-    def __init__(self, *manifests, config=None, scheduler_names=("muster",)):
+    def __init__(
+        self, *manifests, config=None, scheduler_names=("muster",), gangs_from_owners=False
+    ):
         self.now = 1_700_000_000.0
         self.objects = {}
         self.effects = []
@@ -33,7 +35,8 @@ class Core:
         self.answers = True  # If not, binds and steps pile up in `unanswered`.
         self.unanswered = []
         self.agents_run = self.kubelets_run = self.job_controller_runs = True
-        self._config = config or {}
+        self._config = Config.parse(config or {})
+        self.gangs_from_owners = gangs_from_owners  # Takes effect at a restart.
         self._scheduler_names = scheduler_names
         self._serial = itertools.count(1)
         self.restart()
@@ -41,7 +44,10 @@ class Core:
 
     def restart(self):
         """A new leader, which knows only what the objects say."""
-        self.framework = Framework(Config.parse(self._config))
+        config = self._config
+        self.framework = Framework(
+            config.with_gangs_from_owners() if self.gangs_from_owners else config
+        )
         self._kinds = kinds.by_type(kinds.watched(self.framework))
         self.state = State(self.framework, self._scheduler_names)
         self.unanswered = []

@@ -23,6 +23,12 @@ class Output(StrEnum):
 ConfigOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Actions and plugins, in Volcano's form.")
 ]
+GangsFromOwnersOption = Annotated[
+    bool,
+    typer.Option(
+        "--gangs-from-owners", help="Start the pods of JobSets, RayClusters and such as gangs."
+    ),
+]
 OutputOption = Annotated[Output, typer.Option("--output", "-o", help="The form of the output.")]
 NamespaceOption = Annotated[
     str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Look in this namespace.")
@@ -47,12 +53,12 @@ TimeoutOption = Annotated[
 DEFAULT_TIMEOUT_SECONDS = 30.0
 
 
-def load_framework(path: Path | None) -> "Framework":
-    return load_config(path)[1]
+def load_framework(path: Path | None, *, gangs_from_owners: bool = False) -> "Framework":
+    return load_config(path, gangs_from_owners=gangs_from_owners)[1]
 
 
 def load_config(
-    path: Path | None, clock: Callable[[], int] = lambda: 0
+    path: Path | None, clock: Callable[[], int] = lambda: 0, *, gangs_from_owners: bool = False
 ) -> tuple["Config", "Framework"]:
     """The config and its framework. Building the framework validates the plugins' arguments."""
     from muster.framework import Framework
@@ -64,6 +70,7 @@ def load_config(
         if len(documents) > 1:
             raise InputError(f"a config is one document, and this file has {len(documents)}")
         config = Config.parse(documents[0] if documents else {})
+        config = config.with_gangs_from_owners() if gangs_from_owners else config
         return config, Framework(config, clock)
     except InputError as error:
         raise InputError(f"{path or 'the default config'}: {error}") from error

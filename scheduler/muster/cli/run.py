@@ -8,6 +8,7 @@ import typer
 
 from muster.cli.options import (
     ConfigOption,
+    GangsFromOwnersOption,
     KubeconfigOption,
     checked_scheduler_names,
     load_config,
@@ -32,6 +33,7 @@ def run(
     no_leader_elect: Annotated[
         bool, typer.Option("--no-leader-elect", help="Schedule at once, without a Lease.")
     ] = False,
+    gangs_from_owners: GangsFromOwnersOption = False,
 ) -> None:
     """Run the scheduler."""
     gc.disable()  # Imports make many objects and no garbage. The service enables gc again.
@@ -45,7 +47,7 @@ def run(
         Address(*_address("--probe-listen", probe_listen)) if probe_listen else None,
         leader_elect=not no_leader_elect,
     )
-    service.run(settings, *load_config(config, clock.now_ns))
+    service.run(settings, *load_config(config, clock.now_ns, gangs_from_owners=gangs_from_owners))
 
 
 def _address(flag: str, text: str) -> tuple[str, int]:

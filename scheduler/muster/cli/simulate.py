@@ -12,6 +12,7 @@ from muster.cli.options import (
     DEFAULT_TIMEOUT_SECONDS,
     ConfigOption,
     ContextOption,
+    GangsFromOwnersOption,
     KubeconfigOption,
     Output,
     OutputOption,
@@ -47,6 +48,7 @@ def simulate(
             help="A schedulerName to answer to. [default: muster, and each dialect's usual name]",
         ),
     ] = None,
+    gangs_from_owners: GangsFromOwnersOption = False,
     output: OutputOption = Output.TABLE,
     from_cluster: Annotated[
         bool,
@@ -67,24 +69,31 @@ def simulate(
         from muster.cli.query import run_query
         from muster.cli.what_if import WhatIfOptions, simulate_on_copy
 
-        options = WhatIfOptions(paths, namespace, config, names, scheduler_namespace, timeout)
+        options = WhatIfOptions(
+            paths, namespace, config, names, scheduler_namespace, timeout, gangs_from_owners
+        )
         run_query(lambda reader: simulate_on_copy(reader, options), output, kubeconfig, context)
     elif namespace or context or kubeconfig or scheduler_namespace:
         flags = "--namespace, --context, --kubeconfig and --scheduler-namespace"
         raise InputError(f"{flags} need --from-cluster")
     else:
-        _simulate_offline(paths, config, names, output)
+        _simulate_offline(paths, config, names, output, gangs_from_owners=gangs_from_owners)
 
 
 def _simulate_offline(
-    paths: list[Path], config: Path | None, names: list[str], output: Output
+    paths: list[Path],
+    config: Path | None,
+    names: list[str],
+    output: Output,
+    *,
+    gangs_from_owners: bool,
 ) -> None:
     from muster.kube.dialects.membership import ADAPTERS
     from muster.simulator.simulation import MOST_LATER_PODS, Simulation
 
     usual = ["muster", *(name for each in ADAPTERS.values() for name in each.usual_schedulers)]
     with redirect_stdout(sys.stderr):  # What a plugin prints or logs must not spoil the output.
-        framework = load_framework(config)
+        framework = load_framework(config, gangs_from_owners=gangs_from_owners)
         simulation = Simulation(framework, names or usual)
         events = admitted(read_files(paths), framework).events
         warn_about_config(framework, events)

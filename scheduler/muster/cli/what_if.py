@@ -36,6 +36,7 @@ class WhatIfOptions(Struct, frozen=True):
     scheduler_names: list[str]
     scheduler_namespace: str | None
     timeout_seconds: float
+    gangs_from_owners: bool = False
 
 
 class WhatIfReport(Struct, frozen=True):
@@ -74,6 +75,8 @@ async def simulate_on_copy(reader: Reader, options: WhatIfOptions) -> WhatIfRepo
         config = published_config(scheduler)
     else:
         config = load_config(options.config)[0]
+    if options.gangs_from_owners or (scheduler and scheduler.gangs_from_owners):
+        config = config.with_gangs_from_owners()
     names = options.scheduler_names or (scheduler and scheduler.published.scheduler_names)
     # The pods have picked the scheduler, whose plugins may read more of the manifests.
     framework = Framework(config)

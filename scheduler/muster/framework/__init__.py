@@ -7,7 +7,7 @@ from muster.framework.drafts import DraftState
 from muster.framework.framework import Framework
 from muster.framework.hints import Change, Depends, Scope
 from muster.framework.holds import Hold, HoldKind
-from muster.framework.kinds import WatchedKind
+from muster.framework.kinds import OwnerKind, WatchedKind
 from muster.framework.plans import (
     BindContext,
     Demand,
@@ -37,8 +37,11 @@ from muster.framework.subsets import Room, Subset
 from muster.framework.victims import Price, Victim
 from muster.model.catalog import Entry
 from muster.model.causes import Cause, Reason
+from muster.model.gangs import GangSpec
+from muster.model.owners import Layout, Member, OwnedGang, Role
 from muster.model.pods import Pod
 from muster.model.steps import Step
+from muster.model.subgroups import SubGroup
 
 __all__ = [
     "Accounts",
@@ -58,14 +61,19 @@ __all__ = [
     "DraftState",
     "Entry",
     "Framework",
+    "GangSpec",
     "Groups",
     "Hold",
     "HoldKind",
     "Holdings",
+    "Layout",
     "Mask",
+    "Member",
     "NodeRow",
     "Nodes",
     "Options",
+    "OwnedGang",
+    "OwnerKind",
     "Patch",
     "Plan",
     "Plugin",
@@ -76,6 +84,7 @@ __all__ = [
     "QueuedGang",
     "Reason",
     "Refusal",
+    "Role",
     "Room",
     "SchedulingContext",
     "Scope",
@@ -83,6 +92,7 @@ __all__ = [
     "Snapshot",
     "Status",
     "Step",
+    "SubGroup",
     "Subset",
     "Tenant",
     "Victim",

@@ -28,6 +28,7 @@ CONSTRAINT_PLUGINS = (
     "podaffinity",
     "topology",
 )
+_OWNERS = "owners"  # The plugin that `--gangs-from-owners` adds.
 _AFTER_CONSOLIDATE = ("reclaim", "preempt", "reserve")
 
 
@@ -145,6 +146,13 @@ class Config(Options, frozen=True):
         for names in self.coordinator.stages.values():
             options |= {name: PluginOption(name) for name in names if name not in options}
         return list(options.values())
+
+    @property
+    def gangs_from_owners(self) -> bool:
+        return any(option.name == _OWNERS for option in self.plugins)
+
+    def with_gangs_from_owners(self) -> "Config":
+        return self._with(_OWNERS, _Override())
 
     def _with(self, name: str, override: _Override) -> "Config":
         tiers = self.tiers

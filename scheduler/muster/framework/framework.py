@@ -92,6 +92,9 @@ class Framework(Hooks):
                 self._adding = option
                 self.plugins[option.name] = get_plugin_builder(option.name)(option.arguments)
                 self.plugins[option.name].on_plugin_init(self)
+        self.gangs_from_owners = config.gangs_from_owners
+        if not self.gangs_from_owners:
+            self.owner_kinds.clear()
         self.coordinator = Coordinator(config.coordinator, self.plugins, self.stopwatch)
         arguments = {each.name: each.arguments for each in config.configurations}
         for name in config.action_names:

@@ -13,7 +13,7 @@ from muster.framework.columns import Mask, Scores
 from muster.framework.config import PluginOption
 from muster.framework.guard import Stopwatch
 from muster.framework.hints import Change, Depends, Scope
-from muster.framework.kinds import WatchedKind
+from muster.framework.kinds import OwnerKind, WatchedKind
 from muster.framework.plans import BindContext, Demand, QueuedGang
 from muster.framework.rows import NodeRow
 from muster.framework.snapshot import Catalog, Groups, Nodes
@@ -25,6 +25,7 @@ from muster.model.causes import Cause
 from muster.model.constraints import Shape
 from muster.model.gpus import GPU
 from muster.model.nodes import Node
+from muster.model.owners import Layout
 from muster.model.pods import Pod
 from muster.model.profiles import requested_profiles
 from muster.model.queues import Queue
@@ -86,6 +87,7 @@ class Hooks:
     def __init__(self, stopwatch: Stopwatch) -> None:
         self.stopwatch = stopwatch
         self.kinds: dict[WatchedKind, str] = {}  # With the name of the plugin behind each.
+        self.owner_kinds: dict[OwnerKind, str] = {}  # Likewise.
         self.steps = StepRegistry(stopwatch)
         self.tenant_order_is_local = True  # Every tenant order function promised `own_branch`.
         self._adding = PluginOption("")
@@ -229,6 +231,17 @@ class Hooks:
             if other != kind and other.entry is kind.entry:
                 raise ValueError(f"{plugin} keeps {other.name} in {kind.entry.__name__} already")
         self.kinds.setdefault(kind, self._adding.name)
+
+    def add_owner_kind(self, kind: OwnerKind) -> None:
+        """Have the objects of a kind make gangs of their pods, under `--gangs-from-owners`."""
+        if (kind.through or not kind.plural) and not kind.label:
+            raise TypeError(f"{kind.name} needs the label by which its pods name it")
+        if not (kind.plural or isinstance(kind.read(b"{}"), Layout)):
+            raise TypeError(f"the reader of {kind.name} must return a Layout")
+        for other, plugin in self.owner_kinds.items():
+            if other.name == kind.name:
+                raise ValueError(f"{plugin} has added the owner kind {kind.name} already")
+        self.owner_kinds[kind] = self._adding.name
 
     def add_step(
         self,

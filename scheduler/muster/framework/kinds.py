@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from muster.framework.hints import Change
 from muster.model.catalog import Entry
+from muster.model.owners import Layout
 from muster.model.pods import Pod
 
 
@@ -23,3 +24,23 @@ class WatchedKind(Struct, frozen=True):
     optional: bool = False  # If the kind is not served or is forbidden, Muster goes on without it.
     # A copy of the cluster includes the kind only if a waiting pod passes this test.
     needed_by: Callable[[Pod], bool] | None = None
+
+
+class OwnerKind(Struct, frozen=True):
+    """A kind whose objects make gangs of their pods, under `--gangs-from-owners`."""
+
+    api_version: str
+    name: str
+    plural: str  # Empty if there is no object: `label` names the job, and `read` is given `{}`.
+    read: Callable[[bytes], Layout]  # From one object's JSON.
+    # Where pods belong to the object through a controller of another kind: that kind, and the
+    # label of theirs that has the object's name.
+    through: str = ""
+    label: str = ""
+    suspend: tuple[str, ...] = ()  # The path of the field that suspends an object.
+    makes_gangs: bool = True  # If not, it only passes its settings on to the objects that it owns.
+
+    @property
+    def resource(self) -> str:
+        """As kubectl and RBAC take it."""
+        return f"{self.plural}.{self.api_version.rpartition('/')[0]}".rstrip(".")

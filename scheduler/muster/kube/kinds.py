@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from muster.framework import Framework, WatchedKind
+from muster.framework import Framework, Layout, OwnerKind, WatchedKind
 from muster.framework.guard import PluginError, Stopwatch
 from muster.kube.dialects.adapter import Adapter
 from muster.kube.dialects.membership import ADAPTERS
@@ -13,6 +13,7 @@ from muster.kube.wire.catalog import read_namespace, read_priority_class
 from muster.kube.wire.jobs import read_job
 from muster.kube.wire.nesting import at_any_depth
 from muster.kube.wire.nodes import read_node
+from muster.kube.wire.owners import read_owner
 from muster.kube.wire.pods import read_pod
 from muster.kube.wire.provisioning import read_provisioning_request
 from muster.kube.wire.queues import QUEUE_API, read_disruption_budget, read_queue
@@ -28,6 +29,7 @@ from muster.model.catalog import (
 )
 from muster.model.errors import InputError
 from muster.model.gangs import GangKey
+from muster.model.owners import KindAccess, OwnerObject, owner_key
 from muster.model.pods import Pod
 from muster.model.provisioning import PROVISIONING_API, ProvisioningApi, ProvisioningRequest
 from muster.model.queues import Queue
@@ -54,6 +56,7 @@ class Kind(msgspec.Struct, frozen=True, eq=False):
     needed_by: Callable[[Pod], bool] | None = None  # See `WatchedKind`.
     # From whether RBAC lets Muster follow the kind, or None once it is no longer served.
     access: Callable[[bool | None], events.Event] | None = None
+    owns_pods: bool = False  # It is an `OwnerKind`, so only its pods wait if it cannot be read.
     other_versions: tuple[str, ...] = ()  # If `api_version` is not served, the first that is.
 
     @property
@@ -193,27 +196,65 @@ def by_type(kinds: Iterable[Kind]) -> dict[tuple[str, str], Kind]:
 def watched(framework: Framework) -> tuple[Kind, ...]:
     """Muster's own kinds, and those that the configured plugins have added."""
     found = {(kind.api_version, kind.name): kind for kind in (*BUILT_IN, *CUSTOM)}
-    for kind, plugin in framework.kinds.items():
+    added = [(_of_plugin(kind, plugin), plugin) for kind, plugin in framework.kinds.items()]
+    added += (
+        (_of_owner(k, plugin), plugin) for k, plugin in framework.owner_kinds.items() if k.plural
+    )
+    for kind, plugin in added:
         if (kind.api_version, kind.name) in found:
             raise InputError(f"cannot start plugin {plugin}: {kind.name} is watched already")
-        found[kind.api_version, kind.name] = _of_plugin(kind, plugin)
+        found[kind.api_version, kind.name] = kind
     return tuple(found.values())
 
 
-def _of_plugin(kind: WatchedKind, plugin: str) -> Kind:
+def _guarded(plugin: str, fn: Callable[[T], R]) -> Callable[[T], R]:
     stopwatch = Stopwatch(lambda: 0)  # Not the cycle's, since the watches have their own thread.
 
-    def guarded(fn: Callable[[T], R]) -> Callable[[T], R]:
-        def call(argument: T) -> R:
-            try:
-                return stopwatch.call(plugin, fn, argument)
-            except PluginError as error:
-                # A decoder's complaint about its input is no fault of the plugin.
-                complaint = isinstance(error.__cause__, msgspec.DecodeError | InputError)
-                raise InputError(str(error.__cause__ if complaint else error)) from error
+    def call(argument: T) -> R:
+        try:
+            return stopwatch.call(plugin, fn, argument)
+        except PluginError as error:
+            # A decoder's complaint about its input is no fault of the plugin.
+            complaint = isinstance(error.__cause__, msgspec.DecodeError | InputError)
+            raise InputError(str(error.__cause__ if complaint else error)) from error
 
-        return call
+    return call
 
+
+def _of_owner(kind: OwnerKind, plugin: str) -> Kind:
+    def decode(raw: Raw) -> Layout:
+        layout = at_any_depth(lambda json: kind.read(bytes(json)), raw)
+        if not isinstance(layout, Layout):
+            raise TypeError(f"expected a Layout, not {layout!r}")
+        for role in layout.roles:
+            msgspec.convert(msgspec.structs.astuple(role), tuple[str, bytes, int, int, bool])
+        msgspec.convert(layout.min_member, int | None)
+        return layout
+
+    def access(allowed: bool | None) -> events.Event:
+        if allowed:
+            return events.EntryDeleted(KindAccess, kind.name)
+        return events.EntryUpdated(KindAccess(kind.name, served=allowed is not None))
+
+    read = _guarded(plugin, decode)
+    return Kind(
+        kind.api_version,
+        kind.name,
+        kind.plural,
+        True,
+        lambda raw: events.EntryUpdated(read_owner(kind, read, raw)),
+        lambda namespace, name, _: events.EntryDeleted(
+            OwnerObject, owner_key(namespace, kind.name, name)
+        ),
+        rights=("patch",) if kind.suspend else (),
+        custom=True,
+        optional=True,
+        access=access,
+        owns_pods=True,
+    )
+
+
+def _of_plugin(kind: WatchedKind, plugin: str) -> Kind:
     def decode(raw: Raw) -> Entry:
         entry = at_any_depth(lambda json: kind.decode(bytes(json)), raw)
         if type(entry) is not kind.entry or not isinstance(entry.key, str):
@@ -226,10 +267,10 @@ def _of_plugin(kind: WatchedKind, plugin: str) -> Kind:
         kind.name,
         kind.plural,
         kind.entry,
-        guarded(decode),
+        _guarded(plugin, decode),
         namespaced=kind.namespaced,
         rights=kind.rights,
         custom=kind.optional,
         optional=kind.optional,
-        needed_by=guarded(lambda pod: bool(needed_by(pod))) if needed_by else None,
+        needed_by=_guarded(plugin, lambda pod: bool(needed_by(pod))) if needed_by else None,
     )

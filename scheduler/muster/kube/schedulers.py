@@ -6,6 +6,7 @@ from datetime import datetime
 import anyio
 from msgspec import Struct
 
+from muster.framework.config import Config
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, checked_namespace
 from muster.kube.wire.publication import (
     CONFIG_MAP,
@@ -49,6 +50,13 @@ class Scheduler(Struct, frozen=True):
     published: Publication
     running: bool | None  # None if the caller may not read the Lease.
     evidence: str  # Why `running` has its value, as a clause for a message.
+
+    @property
+    def gangs_from_owners(self) -> bool:
+        try:
+            return Config.parse(self.published.config).gangs_from_owners
+        except InputError:
+            return False
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

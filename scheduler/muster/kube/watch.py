@@ -71,13 +71,16 @@ class Watch:
         silence_seconds: float = 60,
         optional: bool = False,
         note_access: Callable[[bool], Awaitable[None]] | None = None,
+        dispensable: bool = False,
     ) -> None:
         """An `optional` collection that RBAC forbids counts as synced, and is still retried.
 
         `note_access` hears False when RBAC forbids it, and True after each list or watch.
+        A `dispensable` one counts as synced after any refusal, as when its webhook is down.
         """
         self._note_access = note_access
         self._optional = optional
+        self._dispensable = dispensable
         self.synced = anyio.Event()
         self._client = client
         self._path = path
@@ -132,6 +135,8 @@ class Watch:
             if error.status == HTTPStatus.FORBIDDEN and self._note_access:
                 await self._note_access(False)
             self._note_refusal(error)
+            if self._dispensable:
+                self.synced.set()
         except KubeError as error:
             log.warning("watch interrupted", path=self._path, error=str(error))
         except _GarbledError as error:

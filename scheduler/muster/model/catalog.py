@@ -10,7 +10,7 @@ from muster.model.resources import Resources
 from muster.model.selectors import LabelSelector
 
 if TYPE_CHECKING:
-    from muster.model.pods import Pod
+    from muster.model.pods import Owner, Pod
 
 
 class Entry(Struct, frozen=True):
@@ -84,6 +84,8 @@ class Job(Entry, frozen=True):
     mark_outdated: bool = False  # Its spec has been edited since that.
     spare_failures: float = 0  # How many of its pods may be deleted before it fails.
     draining: bool = False  # It has no `completions` and a success, so it starts no more pods.
+    parent: "Owner | None" = None  # Its controller.
+    labels: Mapping[str, str] = {}  # Only if it has a parent.
 
     @property
     def waits(self) -> bool:

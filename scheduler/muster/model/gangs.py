@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from muster.model.pods import Pod
 
 DEFAULT_WAIT_SECONDS = 600.0
+NO_GANG = "no gang"  # The topic of the problem of a pod that has gang settings, but names no gang.
 
 
 class Dialect(StrEnum):
@@ -90,6 +91,11 @@ class GangSpec(Struct, frozen=True, cache_hash=True):
         """These settings, with `base` supplying the ones that are not stated."""
         pairs = zip(structs.astuple(self), structs.astuple(base), strict=True)
         return GangSpec(*(theirs if ours is None else ours for ours, theirs in pairs))
+
+
+def lacks_gang(settings: GangSpec) -> bool:
+    """Whether all that is wrong with a pod's settings is that they need a gang."""
+    return settings.problem is not None and settings.problem.topic == NO_GANG
 
 
 class Membership(Struct, frozen=True):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from muster.model.causes import Cause
 from muster.model.constraints import Shape
@@ -21,6 +21,7 @@ class Owner(Struct, frozen=True):
     name: str
     uid: str = ""
     controller: bool = False
+    api_version: str = field(default="", name="apiVersion")
 
 
 class Pod(Struct, frozen=True):

@@ -80,6 +80,8 @@ class Informers:
                 log.warning("discovery failed", api=kind.api_version, error=str(error))
             else:
                 await self._note_definition(kind, answer, tasks)
+                if kind.owns_pods and not (answer or discovered.is_set()):
+                    await self._note_access(kind, None)
                 discovered.set()
             await anyio.sleep(_DISCOVERY_SECONDS)
 
@@ -109,7 +111,14 @@ class Informers:
         version = self.served[kind].api_version if kind.custom else kind.api_version
         path = f"{api_path(version)}/{kind.plural}"
         access = partial(self._note_access, kind)
-        return Watch(self._client, path, deliver, optional=kind.optional, note_access=access)
+        return Watch(
+            self._client,
+            path,
+            deliver,
+            optional=kind.optional,
+            note_access=access,
+            dispensable=kind.owns_pods,
+        )
 
     async def _note_access(self, kind: kinds.Kind, allowed: bool | None) -> None:
         if kind.access:

@@ -22,6 +22,7 @@ from muster.model.catalog import (
 from muster.model.gangs import GangKey, PodGroup
 from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
+from muster.model.owners import KindAccess, OwnerObject
 from muster.model.placements import PLACEMENT
 from muster.model.pods import Pod
 from muster.model.provisioning import ProvisioningApi, ProvisioningRequest, Purpose
@@ -54,6 +55,7 @@ from muster.state.gangs.gang import Gang
 from muster.state.gangs.groups import GangGroups
 from muster.state.gangs.health import Health
 from muster.state.gangs.members import Stage, stage_of
+from muster.state.gangs.owners import OwnerIndex
 from muster.state.gangs.reports import Reports
 from muster.state.gangs.scheduling_groups import SchedulingGroups
 from muster.state.gangs.subgroups import has_subgroups
@@ -98,6 +100,7 @@ class State:
         self._catalog = CatalogCache(self._nodes)
         self._gangs = GangCache(self._catalog, frozenset(scheduler_names))
         self._scheduling_groups = SchedulingGroups()
+        self._owners = OwnerIndex(framework, self._catalog, self._gangs)
         checks = "quota" in config.pre_filter_plugins
         self._records = RecordReader(self._catalog, self._quota, self._gangs, checks=checks)
         self._surges = Surges(self._pods, self._holds, self._quota)
@@ -255,6 +258,8 @@ class State:
                 self._change_leadership(None, now)
             case _:
                 assert_never(event)
+        if self._owners.enabled:
+            self._follow_owners(now)
 
     def settle(self, now: float) -> list[Effect]:
         """Draw the consequences of all that has happened, and hand over the effects."""
@@ -358,8 +363,10 @@ class State:
         written = plan.records.get(uid) if plan else None
         if (pod and pod.scheduling_group) or (old and old.scheduling_group):
             pod = self._scheduling_groups.put_pod(old, pod)
+        pod = pod and self._pods.with_known_node(pod)
+        if self._owners.enabled and (pod is None or self._gangs.is_ours(pod)):
+            pod = self._owners.put(uid, pod)
         if pod and (pod.membership or not pod.finished):
-            pod = self._pods.with_known_node(pod)
             if self._gangs.is_ours(pod):
                 pod = self._gangs.as_member(pod, old) if pod.membership else pod
                 pod = self._records.read(pod, old, written) if pod.node else pod
@@ -463,6 +470,12 @@ class State:
             job = self._catalog.of(Job).get(key)
             earlier = old if isinstance(old, Job) else None
             self._read_again(self._gangs.put_job(earlier, job), now)
+            if (
+                self._owners.enabled
+                and (pods := self._owners.put_job(key, earlier, job)) is not None
+            ):
+                own = self._pods.of_job(job.uid) if job else ()
+                self._read_again({pod.uid: pod for pod in (*own, *pods)}.values(), now)
             if job and job.queue != (earlier.queue if earlier else ""):
                 self._note_job_queue(job, now)
             if self.leading:
@@ -474,6 +487,18 @@ class State:
             self._gangs.note_topologies_changed()
         elif kind is ResourceQuota and _bounds(old) != _bounds(entry):
             self._suspended.retry_inadmissible(key.partition("/")[0])
+        elif kind is OwnerObject:
+            pods = self._owners.put_object(key, old, entry)
+            self._follow_owners(now)
+            self._read_again(pods, now)
+        elif kind is KindAccess:
+            self._read_again(self._owners.pods_without_owner(), now)
+
+    def _follow_owners(self, now: float) -> None:
+        self._read_again(self._owners.take_followers(), now)
+        for group in self._owners.take_outdated():
+            for gang in self._gangs.put_pod_group(group.key, group):
+                self._plans.note_gang_changed(gang, now)
 
     def _note_job_queue(self, job: Job, now: float) -> None:
         for pod in list(self._pods.of_job(job.uid)):
@@ -592,7 +617,9 @@ class State:
         self._assumed.note_gang(gang)
         if not gang.is_plain_pod:
             review_at = min(review_at, self._provisioning.review(gang, now))
-        if not gang.is_plain_pod and (group := self._gangs.status(gang).pod_group):
+        if not (gang.is_plain_pod or gang.is_owned) and (
+            group := self._gangs.status(gang).pod_group
+        ):
             self._report(gang, group, now)
             if group.needs_lock and group.deadline is not None and now < group.deadline:
                 review_at = min(review_at, group.deadline)

@@ -14,7 +14,7 @@ from muster.kube.dialects.volcano import Volcano, role_of
 from muster.model import limits
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError
-from muster.model.gangs import Dialect, GangSpec, Membership
+from muster.model.gangs import NO_GANG, Dialect, GangSpec, Membership
 from muster.model.wire import Metadata
 
 # In order of precedence, for a pod that has the keys of several.
@@ -48,8 +48,10 @@ def read_membership(pod: Metadata, scheduler_name: str) -> tuple[Membership | No
     if settings.problem or not any((*gang_only, settings.gang_group, settings.subgroup_size)):
         return None, settings
     # Most likely the key is misspelt, and to bind the pod alone would split its gang.
-    problem = Cause(Reason.INVALID, f"Pod {pod.key} has gang settings, but no {POD_GROUP}.")
-    return None, GangSpec(problem=problem)
+    problem = Cause(
+        Reason.INVALID, f"Pod {pod.key} has gang settings, but no {POD_GROUP}.", NO_GANG
+    )
+    return None, structs.replace(settings, problem=problem)
 
 
 def _named(pod: Metadata, scheduler_name: str) -> Membership | None:

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from muster.kube.dialects import kueue
 from muster.kube.dialects.settings import POD_GROUP, QUEUE, gang_name, invalid, read_admission
@@ -13,6 +14,7 @@ from muster.kube.wire.requests import Container, Requirements, effective_limits
 from muster.model.catalog import Job, JobWorkload, Template
 from muster.model.causes import Cause
 from muster.model.errors import InputError
+from muster.model.gangs import lacks_gang
 from muster.model.quotas import scopes_of
 from muster.model.wire import Metadata, Quantities, Raw, Wire
 
@@ -112,8 +114,9 @@ def read_job(raw: Raw) -> Job:
     edits = _edits_since_eviction(metadata) if spec.suspend and not (finished or of_kueue) else None
     evicted = edits in (0, 1)  # To resume a Job and suspend it again takes two.
     queued = not of_kueue and (QUEUE in metadata.labels or evicted or read_admission(metadata))
+    parent = next((owner for owner in metadata.owner_references if owner.controller), None)
     managed = (
-        any(owner.controller for owner in metadata.owner_references)
+        parent is not None
         or spec.managed_by not in (None, _OWN_CONTROLLER)
         or of_kueue
         or kueue.has_kueue_key(keys)
@@ -139,6 +142,8 @@ def read_job(raw: Raw) -> Job:
         mark_outdated=edits == 1,
         spare_failures=_spare_failures(spec, status),
         draining=spec.completions is None and status.succeeded > 0,
+        parent=parent,
+        labels=metadata.labels if parent else {},
     )
 
 
@@ -212,9 +217,14 @@ def _template(wire: _Job) -> Template | Cause:
             gang_name(wire.metadata.labels[QUEUE])
     except InputError as error:
         return invalid(QUEUE, error)
+    return read_template(wire.spec.template, wire.metadata)
+
+
+def read_template(raw: Raw, owner: Metadata, *, owned: bool = False) -> Template | Cause:
+    """If `owned`, the template need not name a gang, since its owner makes one."""
     try:
-        template = msgspec.json.decode(wire.spec.template, type=_Template)
-        identity = {"name": wire.metadata.name, "namespace": wire.metadata.namespace}
+        template = msgspec.json.decode(raw, type=_Template)
+        identity = {"name": owner.name, "namespace": owner.namespace}
         manifest = {"metadata": template.metadata | identity, "spec": template.spec}
         pod, spec = (
             read_pod(msgspec.json.encode(manifest)),
@@ -225,6 +235,9 @@ def _template(wire: _Job) -> Template | Cause:
         )
     except (msgspec.ValidationError, InputError) as error:
         return invalid("Its pod template", error)
+    if owned and lacks_gang(pod.settings):
+        own = None if pod.problem == pod.settings.problem else pod.problem
+        pod = replace(pod, problem=own, settings=replace(pod.settings, problem=None))
     if problem := pod.problem or pod.settings.problem:
         return problem
     scopes = scopes_of(

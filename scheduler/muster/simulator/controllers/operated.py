@@ -237,7 +237,9 @@ def _body_of(pod: Pod, *, ready: bool) -> Body:
         "uid": pod.uid,
         "labels": pod.labels,
         "annotations": pod.annotations,
-        "ownerReferences": [structs.asdict(each) | {"controller": True} for each in pod.owners[:1]],
+        "ownerReferences": [
+            msgspec.to_builtins(each) | {"controller": True} for each in pod.owners[:1]
+        ],
     }
     return {
         "kind": "Pod",

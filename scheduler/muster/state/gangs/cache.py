@@ -73,8 +73,10 @@ class GangCache:
 
     def pod_group_of(self, key: GangKey) -> PodGroup | None:
         """Pods that use Muster's own key take a PodGroup of that name in any dialect."""
+        if key.dialect is Dialect.OWNER:
+            return gang.pod_group if (gang := self.get(key)) else None
         for each in self.with_same_name(key.namespace, key.name):
-            shared = key.dialect is Dialect.MUSTER and not each.foreign
+            shared = key.dialect is Dialect.MUSTER and not (each.foreign or each.is_owned)
             if each.pod_group and (each.key.dialect is key.dialect or shared):
                 return each.pod_group
         return None
@@ -174,6 +176,7 @@ class GangCache:
         old, owner.pod_group = owner.pod_group, group
         same_name = self.with_same_name(key.namespace, key.name)
         users = [each for each in same_name if each.key.dialect in (key.dialect, Dialect.MUSTER)]
+        users = [owner] if owner.is_owned else users
         for gang in users:
             self.touch(gang)
             if old and (group is None or group.uid != old.uid):
@@ -189,7 +192,7 @@ class GangCache:
         for gang in gangs:
             self.activate(gang)
         run = self.jobs.run_of(new.uid) if new else 0
-        strays = (gang.members.all.values() for gang in gangs if new and gang.key.run != run)
+        strays = (g.members.all.values() for g in gangs if g.key.run != run and not g.is_owned)
         return [pod for pods in strays for pod in pods if new and pod.owner_uid == new.uid]
 
     def take_superseded(self) -> list[Pod]:
@@ -259,4 +262,6 @@ def _asks(pod: Pod) -> tuple[object, ...]:
 
 
 def _terms(group: PodGroup | None) -> tuple[object, ...] | None:
-    return (group.uid, group.spec, group.deadline, group.timed_out) if group else None
+    if group is None:
+        return None
+    return group.uid, group.spec, group.deadline, group.timed_out, group.later_stages

@@ -46,6 +46,11 @@ class Gang:
         self.is_plain_pod = self.key.dialect is Dialect.NONE
 
     @property
+    def is_owned(self) -> bool:
+        """Whether it comes from its pods' owner, so that its PodGroup is no object."""
+        return self.key.dialect is Dialect.OWNER
+
+    @property
     def empty(self) -> bool:
         return not (self.members.all or self.foreign or self.pod_group or self.plan)
 

@@ -37,9 +37,10 @@ class JobIndex:
 
     def in_its_run(self, pod: Pod, old: Pod | None) -> Pod:
         """A member, with the number of its Job's run. It keeps that once the Job has gone."""
-        if pod.membership is None:
+        if pod.membership is None or pod.membership.dialect is Dialect.OWNER:
             return pod
-        run = self._runs.get(pod.owner_uid, old.gang_key.run if old else 0)
+        named = old and old.membership and old.membership.dialect is not Dialect.OWNER
+        run = self._runs.get(pod.owner_uid, old.gang_key.run if old and named else 0)
         if run == pod.membership.run:
             return pod
         return structs.replace(pod, membership=structs.replace(pod.membership, run=run))
@@ -56,7 +57,7 @@ class JobIndex:
         return list((jobs | self._active.get(gang.key, {})).values()) if jobs else []
 
     def may_supersede(self, gang: Gang) -> bool:
-        return len(self._members) > 1 and len(gang.members.all) > 1
+        return len(self._members) > 1 and len(gang.members.all) > 1 and not gang.is_owned
 
     def supersede(self, gang: Gang, *, sized: bool) -> list[Pod]:
         """Returns the members that must leave a gang, as their Jobs are not of its present run."""

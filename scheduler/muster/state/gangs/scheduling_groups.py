@@ -25,7 +25,7 @@ class SchedulingGroups:
 
     def put_pod(self, old: Pod | None, pod: Pod | None) -> Pod | None:
         """The pod as its PodGroup's policy makes it. A bound pod stays out of a gang for good."""
-        if old and old.scheduling_group:
+        if old and old.scheduling_group and old.uid in self._pods.get(_key(old), ()):
             del self._pods[_key(old)][old.uid]
             if not self._pods[_key(old)]:
                 del self._pods[_key(old)]

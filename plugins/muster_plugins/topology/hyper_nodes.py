@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from muster.framework import Catalog, Groups, Nodes
 from muster.model.nodes import Node
-from muster.model.patterns import Patterns
+from muster.model.patterns import searcher
 from muster.model.selectors import LabelSelector
 from muster.model.topologies import HyperNode, HyperNodeMembers
 
@@ -40,11 +40,11 @@ class _Selectors:
                 for label in [(needed.key, v) for v in needed.values] if needed else [None]:
                     self._by_label[label].append((selector, holder))
         self._by_pattern = [holder for holder, each in members.items() for _ in each.patterns]
-        self._patterns = Patterns([p for each in members.values() for p in each.patterns])
+        self._search = searcher(tuple(p for each in members.values() for p in each.patterns))
 
     def holders(self, name: str, labels: Mapping[str, str]) -> Iterator[str]:
         yield from self._by_name.get(name, ())
-        yield from (self._by_pattern[at] for at in self._patterns.found_in(name))
+        yield from (self._by_pattern[at] for at in self._search(name))
         for label in (None, *labels.items()) if self._by_label else ():
             candidates = self._by_label.get(label, ())
             yield from (holder for selector, holder in candidates if selector.matches(labels))

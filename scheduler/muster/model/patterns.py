@@ -1,12 +1,14 @@
 """Regular expressions from API objects. RE2 reads them as Go does, and never backtracks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from muster.model import limits
 from muster.model.errors import InputError, quoted
 
 _PER_AUTOMATON = 100
+_MOST_KNOWN_NAMES = 32_768
 _AUTOMATON_BYTES = 32 * 2**20
 
 
@@ -22,19 +24,19 @@ def check_pattern(pattern: str) -> str:
     return pattern
 
 
-class Patterns:
-    """Checked patterns, which are searched for many at a time."""
+@lru_cache(maxsize=2)
+def searcher(patterns: tuple[str, ...]) -> Callable[[str], list[int]]:
+    """A function from a name to the positions of the checked patterns that match any part of it."""
+    automata = {
+        first: _automaton(patterns[first : first + _PER_AUTOMATON])
+        for first in range(0, len(patterns), _PER_AUTOMATON)
+    }
 
-    def __init__(self, patterns: Sequence[str]) -> None:
-        self._automata = {
-            first: _automaton(patterns[first : first + _PER_AUTOMATON])
-            for first in range(0, len(patterns), _PER_AUTOMATON)
-        }
+    @lru_cache(maxsize=_MOST_KNOWN_NAMES)
+    def search(name: str) -> list[int]:
+        return [first + at for first, each in automata.items() for at in each.Match(name) or ()]
 
-    def found_in(self, text: str) -> list[int]:
-        """The positions of the patterns that match any part of the text."""
-        automata = self._automata.items()
-        return [first + at for first, each in automata for at in each.Match(text) or ()]
+    return search
 
 
 def _automaton(patterns: Sequence[str]) -> Any:

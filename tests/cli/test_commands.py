@@ -71,6 +71,7 @@ def test_with_no_control_plane_the_demo_says_so_and_uses_the_simulator(tmp_path)
     assert (len(cards), {cards["chat"], cards["tune"]}) == (4, {"0", "1"})
     assert len(re.findall(r"serve-\d +gpu-4 +60s", result.stdout)) == 2
     assert len(re.findall(r"sweep-\d +gpu-4 +0s +Preempted", result.stdout)) == 2
+    assert re.search(r"llm-launcher-0-0 +gpu-5 +2s", result.stdout)
 
 
 def test_a_wheel_works_outside_the_checkout(tmp_path):

@@ -5,6 +5,9 @@ from typing import Any
 
 import yaml
 
+# The API server asks for this in groups under k8s.io, such as Spark's.
+_UNAPPROVED = {"api-approved.kubernetes.io": "unapproved, for a local sandbox only"}
+
 
 def queue_definition() -> dict[str, Any]:
     """In a checkout, queues.yaml is a symlink to the chart's file. A wheel has a copy."""
@@ -25,7 +28,7 @@ def minimal_definition(api_version: str, kind: str, *, namespaced: bool) -> dict
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural(kind)}.{group}"},
+        "metadata": {"name": f"{plural(kind)}.{group}", "annotations": _UNAPPROVED},
         "spec": {
             "group": group,
             "scope": "Namespaced" if namespaced else "Cluster",

@@ -73,7 +73,8 @@ async def define_kinds(client: Client, operators: Operators) -> None:
     custom = {kind: api for kind, api in operators.api_versions.items() if "." in api}
     for kind, api in custom.items():
         body = minimal_definition(api, kind, namespaced=kind not in operators.cluster_scoped)
-        await retry(partial(client.request, "POST", _DEFINITIONS, body), "cannot define", kind=kind)
+        if await served(client, api, plural(kind), before=False) is None:
+            await client.request("POST", _DEFINITIONS, body)
     for kind, api in custom.items():
         while await served(client, api, plural(kind), before=False) is None:  # noqa: ASYNC110
             await anyio.sleep(_POLL_SECONDS)

@@ -12,6 +12,7 @@ from muster.framework import Framework
 from muster.kube.dialects.settings import SIMULATED_RUNTIME, invalid, positive_seconds
 from muster.model.catalog import Job
 from muster.model.errors import InputError
+from muster.model.owners import OwnerObject
 from muster.model.placements import CARDS, PLACEMENT, Placement
 from muster.model.pods import Pod
 from muster.model.queues import GPU_PARTS
@@ -115,6 +116,8 @@ class Simulation:
                 controller = self._controllers.job(job.key)
                 has_run = controller and any(pod.node for pod in controller.pods)
                 self._schedule(self._start if has_run else max(job.created, self._start), event)
+            case events.EntryUpdated(OwnerObject(suspended=True) as owner):
+                self._schedule(max(owner.created, self._start), event)
             case events.PodGroupUpdated(group):
                 self._schedule(max(group.created, self._start), event)
             case _:

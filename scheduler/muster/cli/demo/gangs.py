@@ -8,14 +8,13 @@ from muster.cli.demo.scenario import (
     Scenario,
     console,
     has_started,
+    is_unschedulable,
     pod_manifest,
+    print_pods,
     say,
 )
-from muster.cli.terminal import plain, print_table
 from muster.cli.trace import fetch_cycles
 from muster.cli.waterfall import waterfall
-from muster.model.causes import Reason
-from muster.model.pods import Pod
 from muster.sandbox.nodes import node_manifest
 
 
@@ -25,24 +24,12 @@ def _member(gang: str, index: int) -> Body:
 
 
 async def _show(cluster: DemoCluster) -> None:
-    _print_pods(await cluster.wait_for_pods(lambda pod: has_started(pod) or _is_unschedulable(pod)))
+    print_pods(await cluster.wait_for_pods(lambda pod: has_started(pod) or is_unschedulable(pod)))
     say("One gang has every GPU, and the other holds none. When the first ends:")
-    _print_pods(await cluster.wait_for_pods(has_started))
+    print_pods(await cluster.wait_for_pods(has_started))
     say("Each cycle left a trace. This is `muster trace beta`:")
     cycles = await anyio.to_thread.run_sync(fetch_cycles, cluster.url, "default", "beta")
     console.print(waterfall(cycles))
-
-
-def _is_unschedulable(pod: Pod) -> bool:
-    return pod.unscheduled is not None and pod.unscheduled[0] == Reason.UNSCHEDULABLE
-
-
-def _print_pods(pods: list[Pod]) -> None:
-    waits = {pod.gang_key: pod.unscheduled for pod in pods if pod.unscheduled}
-    rows = [(pod.name, pod.phase, pod.node or "-") for pod in pods]
-    print_table(("POD", "PHASE", "NODE"), rows)
-    for gang, (reason, message, _) in waits.items():
-        console.print(plain(f"The pods of {gang.name} say why they wait. {reason}: {message}"))
 
 
 SCENARIO = Scenario(

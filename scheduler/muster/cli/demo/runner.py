@@ -8,7 +8,7 @@ from functools import partial
 import aiohttp
 import anyio
 
-from muster.cli.demo import gangs, queues, slices
+from muster.cli.demo import gangs, queues, slices, stages
 from muster.cli.demo.scenario import Body, DemoCluster, say
 from muster.cli.options import load_framework
 from muster.cli.simulate import print_fates
@@ -23,13 +23,15 @@ from muster.sandbox.binaries import BinariesUnavailableError, find_binary
 from muster.sandbox.control_plane import ControlPlane, ControlPlaneError, control_plane
 from muster.sandbox.definitions import queue_definition
 from muster.sandbox.kubelet import run_kubelet
+from muster.sandbox.operators import define_kinds, object_path, report_malformed, run_operators
 from muster.sandbox.workspace import LOOPBACK, free_ports
 from muster.simulator.admission import admit
+from muster.simulator.controllers.operators.manager import Operators
 from muster.simulator.manifests import Manifest
 from muster.simulator.simulation import Simulation
 
-_SCENARIOS = (gangs.SCENARIO, slices.SCENARIO, queues.SCENARIO)
-_KINDS = {kind.name: kind for kind in (*kinds.BUILT_IN, kinds.QUEUE)}
+_SCENARIOS = (gangs.SCENARIO, slices.SCENARIO, queues.SCENARIO, stages.SCENARIO)
+_CONTROLLERS = ("job", "statefulset", "garbagecollector")
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _MUSTER = (sys.executable, "-m", "muster")
 _NAMESPACE = "default"
@@ -57,7 +59,8 @@ def _run_simulated() -> None:
     for scenario in _SCENARIOS:
         say(scenario.description)
         manifests = [*_created_at(scenario.objects, 0), *_created_at(scenario.later, 60)]
-        fates = Simulation(load_framework(None), ["muster"]).run(admit(manifests).events)
+        framework = load_framework(None, gangs_from_owners=True)
+        fates = Simulation(framework, ["muster"]).run(admit(manifests, (), framework).events)
         print_fates(sorted(fates, key=lambda fate: fate.name))
 
 
@@ -69,17 +72,23 @@ def _created_at(objects: list[Body], second: int) -> list[Manifest]:
 async def _run_live(plane: ControlPlane, *, keep: bool) -> None:
     url = f"http://{LOOPBACK}:{free_ports(1)[0]}"
     flags = ["--kubeconfig", str(plane.kubeconfig), "--listen", url.removeprefix("http://")]
+    flags.append("--gangs-from-owners")
+    operators = Operators(report_malformed)
     credentials = await load_credentials(plane.kubeconfig)
     async with Client(credentials, connections=2) as client:
         await client.request("POST", _DEFINITIONS, queue_definition())
+        await define_kinds(client, operators)
+        plane.start_controllers(_CONTROLLERS)
         service = plane.workspace.start("muster", [*_MUSTER, "run", *flags])
-        cluster = DemoCluster(Reader(client, _NAMESPACE), service, url, partial(_create, client))
+        create = partial(_create, client, operators)
+        cluster = DemoCluster(Reader(client, _NAMESPACE), service, url, create)
         await cluster.wait_until(partial(_serves_queues, client))
         await cluster.wait_until(partial(_is_ready, url))
         say("Muster is running.")
         failure = None
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(run_kubelet, credentials)
+            await tasks.start(run_operators, plane, operators)
             try:
                 for scenario in _SCENARIOS:
                     say(scenario.description)
@@ -94,14 +103,15 @@ async def _run_live(plane: ControlPlane, *, keep: bool) -> None:
             raise failure
 
 
-async def _create(client: Client, objects: list[Body]) -> None:
+async def _create(client: Client, operators: Operators, objects: list[Body]) -> None:
     for body in objects:
-        await client.request("POST", collection_path(_KINDS[body["kind"]], _NAMESPACE), body)
+        is_queue = body["kind"] == kinds.QUEUE.name
+        path = collection_path(kinds.QUEUE, "") if is_queue else object_path(operators, body)
+        await client.request("POST", path, body)
 
 
 async def _keep_running(plane: ControlPlane, url: str) -> None:
     kubectl = await anyio.to_thread.run_sync(find_binary, "kubectl")
-    plane.start_controllers(["job", "garbagecollector"])  # So that the user's Jobs get pods.
     say(f"The status page is at {url}/")
     say("The cluster stays up until you press Ctrl-C. In another terminal:")
     print(f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")

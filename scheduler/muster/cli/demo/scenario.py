@@ -7,8 +7,9 @@ import anyio
 from msgspec import Struct
 from rich.console import Console
 
-from muster.cli.terminal import plain
+from muster.cli.terminal import plain, print_table
 from muster.kube.reading import Reader
+from muster.model.causes import Reason
 from muster.model.errors import InputError
 from muster.model.pods import Pod
 from muster.sandbox.workspace import Program
@@ -70,6 +71,18 @@ def pod_manifest(name: str, limits: Mapping[str, str], settings: Mapping[str, st
 
 def has_started(pod: Pod) -> bool:
     return pod.phase != "Pending"
+
+
+def is_unschedulable(pod: Pod) -> bool:
+    return pod.unscheduled is not None and pod.unscheduled[0] == Reason.UNSCHEDULABLE
+
+
+def print_pods(pods: list[Pod]) -> None:
+    waits = {pod.gang_key: pod.unscheduled for pod in pods if pod.unscheduled}
+    rows = [(pod.name, pod.phase, pod.node or "-") for pod in pods]
+    print_table(("POD", "PHASE", "NODE"), rows)
+    for gang, (reason, message, _) in waits.items():
+        console.print(plain(f"The pods of {gang.name} say why they wait. {reason}: {message}"))
 
 
 def say(text: str) -> None:

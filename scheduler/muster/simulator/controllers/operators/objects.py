@@ -28,7 +28,7 @@ class Object:
         self.body = body
         self.kind: str = body["kind"]
         self.namespace: str = metadata.get("namespace", "")
-        self.name: str = metadata["name"]
+        self.name: str = metadata.get("name", "")  # A webhook sees a pod before it is named.
         self.uid: str = metadata.get("uid", "")
         self.key: Key = self.kind, self.namespace, self.name
         self.labels: dict[str, str] = metadata.get("labels", {})

@@ -9,6 +9,8 @@ from tests.support.core import Core
 from tests.support.dialects import custom, racked, racks_of
 from tests.support.gangs import priority_class
 from tests.support.manifests import gang, nodes, pod
+from tests.support.operators import job_set, role
+from tests.support.owned import cluster, jobs_of, only
 
 IN_G = {"schedulingGroup": {"podGroupName": "g"}}
 
@@ -61,6 +63,27 @@ def test_unbound_pods_follow_a_basic_pod_group_that_is_replaced():
     assert [*core.bound] == ["g-0"]
     core.add(nodes(3, 1)[2])
     assert len(core.bound) == 3
+
+
+@pytest.mark.parametrize("in_template", [True, False])
+def test_an_owner_makes_the_gang_of_pods_with_a_basic_pod_group(in_template):
+    owner = job_set("j", role("w", 4, pod("", 1, **(IN_G if in_template else {}))))
+    made = jobs_of(owner)
+    for each in only("Pod", made):  # As the Job controller does it.
+        each["spec"] |= IN_G
+    core = cluster(*nodes(1, 3), owner, *made)
+    core.add(group())
+    assert (core.bound, core.cause("j-w-0-0").reason) == ({}, Reason.UNSCHEDULABLE)
+    core.add(nodes(2, 1)[1])
+    assert len(core.bound) == 4
+
+
+def test_an_owners_gang_does_not_wait_for_a_role_that_is_a_gang_of_its_own():
+    owner = job_set("j", role("a", 2), role("b", 2, pod("", 1, **IN_G)))
+    core = cluster(*nodes(1, 3), owner, *jobs_of(owner))
+    assert core.bound == {}
+    core.add(group(4))
+    assert sorted(core.bound) == ["j-a-0-0", "j-a-0-1"]
 
 
 def test_a_gang_policy_beats_the_gang_that_annotations_name():

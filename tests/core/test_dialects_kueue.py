@@ -12,6 +12,8 @@ from muster.state.effects import MarkJob, SuspendJob
 from tests.support.core import Core
 from tests.support.dialects import KUEUE, kueue_pods, pinned_to, racked, racks_of
 from tests.support.manifests import gang, nodes, owned_by, pod, queue, queued_job
+from tests.support.operators import IN_ORDER, job_set, lws, role
+from tests.support.owned import cluster, group_of, jobs_of
 
 LAYERS = f"{KUEUE}/podset-slice-required-topology-constraints"
 SLICES = {f"{KUEUE}/podset-slice-required-topology": "rack", f"{KUEUE}/podset-slice-size": "2"}
@@ -106,6 +108,36 @@ def test_a_job_of_kueues_is_never_resumed_or_marked(patch, evicted):
     core.restart()
     core.patch("Job", "j", {"spec": {"suspend": False}})
     assert core.emitted(MarkJob) + core.emitted(SuspendJob) == []
+
+
+def test_a_leader_worker_set_is_a_gang_whose_later_stage_is_left_to_kueue():
+    owner = lws("s", 1, 3, startupPolicy="LeaderReady")
+    owner["metadata"]["labels"] = {f"{KUEUE}/queue-name": "main"}
+    template = owner["spec"]["leaderWorkerTemplate"]["workerTemplate"]
+    template["metadata"]["annotations"] |= layers(2, 1)
+    leader, *workers = group_of(owner, annotations={f"{KUEUE}/pod-group-total-count": "3"})
+    for each in (leader, *workers):
+        each["metadata"]["labels"][f"{KUEUE}/pod-group-name"] = "s-0-group"
+        each["spec"]["schedulingGates"] = [{"name": f"{KUEUE}/topology"}]
+    core = cluster(*racked(a1=4), owner, leader)
+    core.patch("Pod", "s-0", pinned_to("a1-3"))
+    assert (core.bound, [*core.state.views.holds()]) == ({"s-0": "a1-3"}, [])
+    core.add(*workers)
+    core.patch("Pod", "s-0-1", pinned_to("a1-0"))
+    assert len(core.bound) == 1
+    core.patch("Pod", "s-0-2", pinned_to("a1-2"))
+    assert core.bound == {"s-0": "a1-3", "s-0-1": "a1-0", "s-0-2": "a1-2"}
+
+
+def test_a_job_set_holds_no_room_that_kueue_may_pin_another_pod_to():
+    owner = job_set("j", role("first", 2), role("second", 2), **IN_ORDER)
+    owner["metadata"]["labels"] = {f"{KUEUE}/queue-name": "main"}
+    core = cluster(*nodes(1, 4), owner, *jobs_of(owner, "first"))
+    core.restart()
+    assert (len(core.bound), [*core.state.views.holds()]) == (2, [])
+    core.add(pod("other", 1))
+    core.add(*jobs_of(owner, "second"))
+    assert len(core.bound) == 3
 
 
 def documented_config():

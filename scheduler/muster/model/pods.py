@@ -115,3 +115,9 @@ class Pod(Struct, frozen=True):
             return GangKey(self.namespace, self.name, Dialect.NONE)
         membership = self.membership
         return GangKey(self.namespace, membership.name, membership.dialect, membership.run)
+
+    @property
+    def scheduling_key(self) -> GangKey:
+        """The key of the PodGroup in its `spec.schedulingGroup`, which it must have."""
+        assert self.scheduling_group is not None
+        return GangKey(self.namespace, self.scheduling_group.gang.name, Dialect.KUBERNETES)

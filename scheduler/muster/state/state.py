@@ -19,7 +19,7 @@ from muster.model.catalog import (
     Namespace,
     PriorityClass,
 )
-from muster.model.gangs import GangKey, PodGroup
+from muster.model.gangs import Dialect, GangKey, PodGroup
 from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
 from muster.model.owners import KindAccess, OwnerObject
@@ -450,6 +450,8 @@ class State:
         if old and (group is None or group.uid != old.uid):
             self._suspended.forget(key)
         changed = self._gangs.put_pod_group(key, group)
+        if key.dialect is Dialect.KUBERNETES and (old is None) != (group is None):
+            self._owners.note_scheduling_group(key)
         cut = any(has_subgroups(each.spec) for each in (old, group) if each)
         if changed:
             self._suspended.note_terms_changed(key)

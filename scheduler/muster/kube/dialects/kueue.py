@@ -11,6 +11,7 @@ from muster.model.gangs import Dialect, GangSpec, Membership
 from muster.model.wire import Metadata
 
 PREFIX = "kueue.x-k8s.io/"
+GATED = {"schedulingGates": [{"name": f"{PREFIX}admission"}]}  # Part of a pod's spec.
 
 _OWNING_KEYS = frozenset(
     f"{PREFIX}{name}" for name in ("queue-name", "workload", "prebuilt-workload-name")

@@ -16,6 +16,7 @@ from muster.model.causes import Cause
 from muster.model.errors import InputError
 from muster.model.gangs import lacks_gang
 from muster.model.quotas import scopes_of
+from muster.model.scheduling_groups import under_policy
 from muster.model.wire import Metadata, Quantities, Raw, Wire
 
 EVICTED = "muster.dev/evicted"
@@ -226,6 +227,8 @@ def read_template(raw: Raw, owner: Metadata, *, owned: bool = False) -> Template
         template = msgspec.json.decode(raw, type=_Template)
         identity = {"name": owner.name, "namespace": owner.namespace}
         manifest = {"metadata": template.metadata | identity, "spec": template.spec}
+        if owned and kueue.has_kueue_key(owner.labels, owner.annotations):
+            manifest["spec"] = template.spec | kueue.GATED  # Kueue may pin the pods anywhere.
         pod, spec = (
             read_pod(msgspec.json.encode(manifest)),
             msgspec.convert(template.spec, _PodSpec),
@@ -235,6 +238,8 @@ def read_template(raw: Raw, owner: Metadata, *, owned: bool = False) -> Template
         )
     except (msgspec.ValidationError, InputError) as error:
         return invalid("Its pod template", error)
+    if owned and pod.scheduling_group:  # Only under that policy can the owner make their gang.
+        pod = under_policy(pod, basic=True)
     if owned and lacks_gang(pod.settings):
         own = None if pod.problem == pod.settings.problem else pod.problem
         pod = replace(pod, problem=own, settings=replace(pod.settings, problem=None))

@@ -15,7 +15,7 @@ from muster.state.gangs.status import GangStatus
 
 def to_plan(gang: Gang, status: GangStatus) -> list[Pod]:
     """The stand-ins to place in a gang's next cycle."""
-    if _is_between_stages(gang):
+    if _is_between_stages(gang) or _is_gated(status):
         return []
     return [_without_claims(pod) if pod.shape.claims else pod for pod in status.expected]
 
@@ -29,12 +29,19 @@ def usable_holds(gang: Gang, status: GangStatus, holds: list[Hold]) -> list[Hold
 def lacks_holds(gang: Gang, status: GangStatus, holds: HoldCache, bound_after: float) -> bool:
     """Whether a gang that began after some time has lost holds, to a restart or to a rival."""
     recent = gang.record is not None and gang.record.at > bound_after
-    return recent and not all(holds.get(pod.uid) for pod in status.expected)
+    return (
+        recent and not _is_gated(status) and not all(holds.get(pod.uid) for pod in status.expected)
+    )
 
 
 def _is_between_stages(gang: Gang) -> bool:
     """The members of a gang that runs must not wait until its later stages fit as well."""
     return bool(gang.members.bound and gang.members.pending)
+
+
+def _is_gated(status: GangStatus) -> bool:
+    """Whoever lifts a pod's gate may pin it elsewhere, and Kueue has counted its room already."""
+    return any(pod.gated for pod in status.expected)
 
 
 def _without_claims(pod: Pod) -> Pod:

@@ -4,7 +4,7 @@ A kind is plugin code that reads what a tenant wrote, so each answer is checked 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from itertools import islice
 from typing import TypeVar
@@ -21,6 +21,7 @@ from muster.model.errors import InputError, quoted
 from muster.model.gangs import Dialect, GangKey, GangSpec, Membership, PodGroup
 from muster.model.owners import Member, OwnerObject
 from muster.model.pods import Pod
+from muster.state.gangs.cache import GangCache
 from muster.state.gangs.owner_chains import Chain
 from muster.state.gangs.subgroups import in_its_subgroup
 
@@ -31,7 +32,7 @@ TOO_MANY_STAND_INS = Cause(
 )
 
 
-def member_of(owner: OwnerObject, pod: Pod, schedulers: Container[str]) -> Member | Cause | None:
+def member_of(owner: OwnerObject, pod: Pod, gangs: GangCache) -> Member | Cause | None:
     """None for a pod that stands alone."""
 
     def ask() -> Member | None:
@@ -43,23 +44,30 @@ def member_of(owner: OwnerObject, pod: Pod, schedulers: Container[str]) -> Membe
             limits.NAME_LENGTH.check(str.__len__(text))
         if owner.pod_sets and member.role not in owner.pod_sets:
             raise InputError(f"it has no role {quoted(member.role)}, which pod {pod.name} is in")
-        return member if joins(owner, member.role, schedulers) else None
+        return member if joins(owner, member.role, gangs) else None
 
     return _guarded(owner, ask)
 
 
-def joins(owner: OwnerObject, role: str, schedulers: Container[str]) -> bool:
+def joins(owner: OwnerObject, role: str, gangs: GangCache) -> bool:
     """Whether the pods of a role will be members. No gang may wait for any others."""
     template = _template(owner, role)
     if template is None:
         return True
     if template.membership or template.settings.min_member == 1:
         return False
-    if template.scheduler_name in schedulers:
+    if template.scheduling_group and gangs.pod_group_of(template.scheduling_key):
+        return False
+    if template.scheduler_name in gangs.scheduler_names:
         return True
     # If no template names us, then a webhook or the operator does it for every pod.
     templates = (_template(owner, each) for each in owner.pod_sets)
-    return not any(each and each.scheduler_name in schedulers for each in templates)
+    return not any(each and each.scheduler_name in gangs.scheduler_names for each in templates)
+
+
+def names_pod_group(owner: OwnerObject, key: GangKey) -> bool:
+    templates = filter(None, (_template(owner, role) for role in owner.pod_sets))
+    return any(each.scheduling_group and each.scheduling_key == key for each in templates)
 
 
 def membership(key: GangKey, member: Member, settings: GangSpec) -> Membership:
@@ -74,12 +82,12 @@ def pod_group(
     chain: Chain,
     pod: Pod,
     jobs: Collection[Job],
-    schedulers: Container[str],
+    gangs: GangCache,
     most_stand_ins: int,
 ) -> PodGroup:
     """`group` with the settings and the later stages of the gang that `pod` is in."""
     owner, settings = chain.owners[0], chain.settings
-    roles = {r.name: r for r in owner.layout.roles if joins(owner, r.name, schedulers)}
+    roles = {r.name: r for r in owner.layout.roles if joins(owner, r.name, gangs)}
 
     def ask() -> PodGroup:
         spec, members = owner.layout.gang(pod, roles, jobs)

@@ -108,6 +108,14 @@ class OwnerIndex:
         """Those whose owners might be missing only because their kind cannot be read."""
         return [each.stated for each in self._known.values() if not (each.run and each.run.sample)]
 
+    def note_scheduling_group(self, key: GangKey) -> None:
+        """One of Kubernetes' own gangs has come or gone, which takes a role out of its owner's."""
+        for run in self._runs.values():
+            at_home = run.sample if run.group.key.namespace == key.namespace else None
+            chain = self.chains.of_pod(at_home) if at_home else None
+            if chain and chain.owners and owned_gangs.names_pod_group(chain.owners[0], key):
+                self.outdated[run] = None
+
     def take_followers(self) -> list[Pod]:
         """The pods that came before their leader, and must be read again."""
         followers, self._followers = self._followers, []
@@ -126,7 +134,7 @@ class OwnerIndex:
         if pod.membership or alone:
             return _without_gang(pod, chain, alone=alone)
         if owners and not cause:
-            answer = owned_gangs.member_of(owners[0], pod, self._gangs.scheduler_names)
+            answer = owned_gangs.member_of(owners[0], pod, self._gangs)
             cause, member = (answer, None) if isinstance(answer, Cause) else (None, answer)
         record, run = _record_of(pod), None
         if member:
@@ -164,8 +172,7 @@ class OwnerIndex:
         return given, _Known(pod, settings, keys, run)
 
     def _sees_all_of(self, owner: OwnerObject) -> bool:
-        names = self._gangs.scheduler_names
-        return all(owned_gangs.joins(owner, role, names) for role in owner.pod_sets)
+        return all(owned_gangs.joins(owner, role, self._gangs) for role in owner.pod_sets)
 
     def _attempt(self, pod: Pod, leader_name: str, key: str, old: _Known | None) -> str:
         """Stands for the pod that was this one's leader when it was created. Empty if unknown."""
@@ -211,7 +218,7 @@ class OwnerIndex:
             chain,
             run.sample,
             self._jobs.get(owner.key, {}).values(),
-            self._gangs.scheduler_names,
+            self._gangs,
             limits.STAND_INS.most - self._stand_ins[namespace] + run.stand_ins,
         )
         self._count_stand_ins(run, sum(map(len, run.group.later_stages.values())))

@@ -3,11 +3,9 @@
 A `basic` PodGroup is no gang, so its pods go by their labels, annotations and owners alone.
 """
 
-from msgspec import structs
-
 from muster.model.gangs import GangKey, PodGroup
 from muster.model.pods import Pod
-from muster.model.ranks import leads
+from muster.model.scheduling_groups import under_policy
 
 
 class SchedulingGroups:
@@ -25,33 +23,19 @@ class SchedulingGroups:
 
     def put_pod(self, old: Pod | None, pod: Pod | None) -> Pod | None:
         """The pod as its PodGroup's policy makes it. A bound pod stays out of a gang for good."""
-        if old and old.scheduling_group and old.uid in self._pods.get(_key(old), ()):
-            del self._pods[_key(old)][old.uid]
-            if not self._pods[_key(old)]:
-                del self._pods[_key(old)]
-        if pod is None or (stated := pod.scheduling_group) is None:
+        if old and old.scheduling_group and old.uid in self._pods.get(old.scheduling_key, ()):
+            del self._pods[old.scheduling_key][old.uid]
+            if not self._pods[old.scheduling_key]:
+                del self._pods[old.scheduling_key]
+        if pod is None or pod.scheduling_group is None:
             return pod
-        basic = _key(pod) in self._basic or bool(old and old.node and not _is_member(old))
+        basic = pod.scheduling_key in self._basic or bool(old and old.node and not _is_member(old))
         if basic == _is_member(pod):
-            membership = stated.if_basic if basic else stated.gang
-            settings = stated.settings_if_basic if basic else stated.gang.spec
-            problem = None if pod.problem is pod.settings.problem else pod.problem
-            pod = structs.replace(
-                pod,
-                membership=membership,
-                settings=settings,
-                leads=membership is not None and leads(pod.labels, pod.annotations),
-                problem=problem or (None if membership else settings.problem),
-            )
+            pod = under_policy(pod, basic=basic)
         if pod.membership or not pod.finished:  # The state keeps no others.
-            self._pods.setdefault(_key(pod), {})[pod.uid] = None
+            self._pods.setdefault(pod.scheduling_key, {})[pod.uid] = None
         return pod
 
 
-def _key(pod: Pod) -> GangKey:
-    assert pod.scheduling_group is not None
-    return GangKey(pod.namespace, pod.scheduling_group.gang.name, pod.scheduling_group.gang.dialect)
-
-
 def _is_member(pod: Pod) -> bool:
-    return pod.gang_key.dialect is _key(pod).dialect
+    return pod.gang_key.dialect is pod.scheduling_key.dialect

@@ -12,6 +12,10 @@ schedulerNames: [muster]
 # keys keep their defaults. The default actions are "allocate, reclaim, preempt, reserve".
 config: {}
 
+# Starts the pods of JobSets, TrainJobs, LeaderWorkerSets, and Kubeflow, Ray and Spark jobs as gangs,
+# with no annotations. Muster may then read those objects, and patch them to resume them.
+gangsFromOwners: false
+
 # Lets Muster create ProvisioningRequests and PodTemplates, for the Queues that set `provisioning`.
 provisioningRequests: false
 

@@ -17,12 +17,12 @@ class Backlog(Struct, frozen=True):
 
     async def create(self, client, scheduler_name):
         await self.create_nodes(client)
-        await _create_all(client, PODS_PATH, self.pod_manifests(scheduler_name))
+        await create_all(client, PODS_PATH, self.pod_manifests(scheduler_name))
 
     async def create_nodes(self, client):
         names = (f"gpu-{index:05}" for index in range(self.nodes))
         nodes = (node_manifest(name, gpus=GPUS_PER_NODE) for name in names)
-        await _create_all(client, "/api/v1/nodes", nodes)
+        await create_all(client, "/api/v1/nodes", nodes)
 
     def pod_manifests(self, scheduler_name):
         return (self._pod(index, scheduler_name) for index in range(self.pods))
@@ -47,7 +47,7 @@ class Backlog(Struct, frozen=True):
         }
 
 
-async def _create_all(client, path, manifests):
+async def create_all(client, path, manifests):
     async def create_some():
         for manifest in manifests:
             await client.request("POST", path, manifest)

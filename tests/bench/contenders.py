@@ -17,11 +17,11 @@ MUSTER_NAME, KUBE_SCHEDULER, BIND_ONLY = "muster", "kube-scheduler", "bind-only"
 
 
 @contextmanager
-def run_muster(plane):
+def run_muster(plane, *flags):
     (port,) = free_ports(1)
     command = [MUSTER, "run", "--kubeconfig", plane.kubeconfig, "--listen", f"{LOOPBACK}:{port}"]
     with http_sink() as sink:
-        program = plane.workspace.start(MUSTER_NAME, command, env=sink.env)
+        program = plane.workspace.start(MUSTER_NAME, [*command, *flags], env=sink.env)
         yield program
         program.process.terminate()  # which flushes its traces
         program.process.wait(timeout=60)

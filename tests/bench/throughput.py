@@ -20,7 +20,8 @@ from rich.table import Table
 from muster.sandbox.binaries import BinariesUnavailableError
 from muster.sandbox.control_plane import ControlPlaneError, control_plane
 from tests.bench.backlog import Backlog
-from tests.bench.contenders import BIND_ONLY, CONTENDERS, KUBE_SCHEDULER, MUSTER_NAME
+from tests.bench.contenders import BIND_ONLY, CONTENDERS, KUBE_SCHEDULER, MUSTER_NAME, run_muster
+from tests.bench.job_sets import JobSets
 from tests.bench.race import RaceError, race
 from tests.bench.scaling import simulate
 from tests.bench.steady import trickle
@@ -89,6 +90,25 @@ def duel(title, measure, backlog, rival, rows, fields):
     return Workload(title, entrants, rows, [Target(*names, each, most=1.5) for each in fields])
 
 
+def owners(nodes, pods):
+    """The same JobSets twice: their pods name their gangs, or Muster reads their owners."""
+
+    def run_once(*flags):
+        backlog = JobSets(nodes, pods, gang_size=8, annotated=not flags)
+        with control_plane() as plane:
+            return uvloop.run(
+                race(plane, backlog, MUSTER_NAME, lambda _: run_muster(plane, *flags))
+            )
+
+    by_owner, by_annotation = "gangs from owners", "gangs by annotation"
+    return Workload(
+        f"{pods:,} pods in JobSets of 8 onto {nodes:,} nodes",
+        {by_owner: partial(run_once, "--gangs-from-owners"), by_annotation: run_once},
+        DRAIN_ROWS,
+        [Target(by_owner, by_annotation, "cpu_ms_per_pod", most=1.1)],
+    )
+
+
 def scaling():
     sizes = {"500 nodes, 15,000 pods": (500, 15_000), "5,000 nodes, 150,000 pods": (5_000, 150_000)}
     small, large = sizes
@@ -122,6 +142,7 @@ WORKLOADS = {
         STEADY_ROWS,
         STEADY_ROWS,
     ),
+    "owners": owners(1_000, 5_000),
     "simulate": scaling(),
 }
 

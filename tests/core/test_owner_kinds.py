@@ -256,6 +256,25 @@ def test_the_first_pod_of_an_exclusive_job_goes_where_the_whole_job_fits():
     assert (racks_of(core, *core.bound), len(core.bound)) == ({"r1"}, 4)
 
 
+def test_later_exclusive_jobs_each_need_a_domain_of_their_own():
+    roles = role("a"), role("b", 2, replicas=2)
+    made = job_set("j", *roles, annotations={EXCLUSIVE_JOBS: "rack"}, **IN_ORDER)
+    job, first = jobs_of(made, "a")
+    first["metadata"]["labels"]["jobset.sigs.k8s.io/job-key"] = "a"
+    core = cluster(*racks(4, 4), made, job, first)
+    assert core.bound == {}
+    core.add(node("r2-0", gpus=1, labels={"rack": "r2"}))
+    assert (core.bound, len(held(core))) == ({"j-a-0-0": "r2-0"}, 4)
+
+
+def test_room_is_held_on_gpu_nodes_that_only_an_added_toleration_opens():
+    tainted = node("gpu", gpus=1)
+    tainted["spec"] = {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}
+    objects = of_job_set(role("a", 1, pod("")), role("b"), first="a", **IN_ORDER)
+    core = cluster(node("cpu"), tainted, *objects)
+    assert (core.bound, held(core)) == ({"j-a-0-0": "cpu"}, ["gpu"])
+
+
 def test_a_node_selector_takes_the_place_of_exclusive_stages():
     keys = {EXCLUSIVE_JOBS: "rack", "alpha.jobset.sigs.k8s.io/node-selector": "true"}
     made = job_set("j", role("w", 2), annotations=keys)

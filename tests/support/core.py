@@ -52,7 +52,8 @@ class Core:
         self.state = State(self.framework, self._scheduler_names)
         self.unanswered = []
         for manifest in self.objects.values():
-            self._announce(manifest)
+            if (manifest["apiVersion"], manifest["kind"]) in self._kinds:  # Owners need the flag.
+                self._announce(manifest)
         self.state.apply(events.LeadershipGained(next(self._serial)), self.now)
         self.run()
 

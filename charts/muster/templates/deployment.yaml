@@ -35,6 +35,9 @@ spec:
             {{- range .Values.schedulerNames }}
             - --scheduler-name={{ . }}
             {{- end }}
+            {{- if .Values.gangsFromOwners }}
+            - --gangs-from-owners
+            {{- end }}
             {{- if .Values.config }}
             - --config=/etc/muster/config.yaml
             {{- end }}

@@ -51,6 +51,16 @@ rules:
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [list, watch]
+  {{- if .Values.gangsFromOwners }}
+  # Muster patches a suspended owner to resume it on admission.
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch, patch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch, patch]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [list, watch, patch]}
+  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs], verbs: [list, watch, patch]}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [list, watch, patch]}
+  - {apiGroups: [ray.io], resources: [rayservices], verbs: [list, watch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+  {{- end }}
   {{- if .Values.provisioningRequests }}
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
@@ -150,6 +160,15 @@ rules:
     verbs: [list]
   - {apiGroups: [kai.scheduler], resources: [topologies], verbs: [list]}
   - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list]}
+  {{- if .Values.gangsFromOwners }}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [list]}
+  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs], verbs: [list]}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [list]}
+  - {apiGroups: [ray.io], resources: [rayservices], verbs: [list]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}
+  {{- end }}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-schedulers], verbs: [list]}
   - apiGroups: [""]
     resources: [configmaps]

@@ -7,17 +7,20 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from muster.framework import GangSpec, Layout, Member, OwnedGang, OwnerKind, Pod, Role, SubGroup
 from muster.model import limits
 from muster.model.catalog import Job
+from muster.model.constraints import PodTerm
 from muster.model.errors import InputError, quoted
+from muster.model.selectors import LabelSelector, Requirement
 from muster.model.wire import Wire
 from muster_plugins.owners.wire import NO_TEMPLATE, Condition, Count, Object, holds, number, value
 
 _PREFIX = "jobset.sigs.k8s.io/"
 _ROLE, _JOB_INDEX = f"{_PREFIX}replicatedjob-name", f"{_PREFIX}job-index"
-_ATTEMPT = f"{_PREFIX}restart-attempt"
+_ATTEMPT, _JOB_KEY = f"{_PREFIX}restart-attempt", f"{_PREFIX}job-key"
 _POD_INDEX = "batch.kubernetes.io/job-completion-index"
 _EXCLUSIVE, _BY_SELECTOR = f"alpha.{_PREFIX}exclusive-topology", f"alpha.{_PREFIX}node-selector"
 
@@ -115,6 +118,16 @@ class _JobSet(Layout, frozen=True):
             evicted_whole=any(job.complete for job in jobs) or None,
         )
         return OwnedGang(spec, (each for r in own for each in self._later(r, sizes[r.name])))
+
+    def stand_in(self, member: Member, template: Pod) -> Pod:
+        """The first pod of an exclusive Job keeps out of the domain of every other Job."""
+        if member.stage or not (label := self.jobs[member.role].exclusive):
+            return template
+        key = "/".join((template.namespace, template.name, *member.subgroup))
+        others = Requirement(_JOB_KEY, "Exists", ()), Requirement(_JOB_KEY, "NotIn", (key,))
+        term = PodTerm(label, LabelSelector(others), frozenset(), LabelSelector())
+        shape = replace(template.shape, anti_affinity=(*template.shape.anti_affinity, term))
+        return replace(template, labels={**template.labels, _JOB_KEY: key}, shape=shape)
 
     def _member(self, role: str, job: int, index: int | None, attempt: str = "") -> Member:
         jobs = self.jobs[role]

@@ -7,6 +7,7 @@ import msgspec
 from muster.framework import GangSpec, Layout, Member, OwnedGang, OwnerKind, Pod, Role, SubGroup
 from muster.model.catalog import Job
 from muster.model.errors import InputError, quoted
+from muster.model.owners import record_of
 from muster.model.wire import Wire
 from muster_plugins.owners.wire import NO_TEMPLATE, Count, Object, value
 
@@ -63,9 +64,9 @@ class _Cluster(Layout, frozen=True):
         minimums = {name: role.needed for name, role in roles.items()}
         size = sum(minimums.values())
         # A cluster that has been scaled up since it started needs no more than it started with.
-        if pod.placement and pod.placement.run and pod.placement.quorum < size:
+        if (record := record_of(pod)) and record.quorum < size:
             minimums = {name: self.least[name] for name in roles}
-            size = max(pod.placement.quorum, sum(minimums.values()))
+            size = max(record.quorum, sum(minimums.values()))
         groups = tuple(self._group(name, least) for name, least in minimums.items())
         tree = SubGroup(groups=groups) if self.hosts else None
         return OwnedGang(GangSpec(size, role_minimums=tuple(minimums.items()), subgroups=tree))

@@ -1,6 +1,7 @@
 """Every kind that Muster or one of its plugins watches, and how a change becomes an event."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -108,6 +109,10 @@ def _topology(api_version: str, plural: str, entry: type[E], read: Callable[[Raw
     return _optional(_catalog(api_version, entry.__name__, plural, entry, read), entry.__name__)
 
 
+def _jobs(read: Callable[[Raw], Job]) -> Kind:
+    return _catalog("batch/v1", "Job", "jobs", Job, read, namespaced=True)
+
+
 def _pod_groups(adapter: Adapter) -> Kind:
     kind = Kind(
         adapter.api_version,
@@ -146,7 +151,7 @@ BUILT_IN = (
     NODE,
     POD,
     NAMESPACE,
-    _catalog("batch/v1", "Job", "jobs", Job, read_job, namespaced=True),
+    _jobs(read_job),
     _catalog(
         "scheduling.k8s.io/v1",
         "PriorityClass",
@@ -196,6 +201,8 @@ def by_type(kinds: Iterable[Kind]) -> dict[tuple[str, str], Kind]:
 def watched(framework: Framework) -> tuple[Kind, ...]:
     """Muster's own kinds, and those that the configured plugins have added."""
     found = {(kind.api_version, kind.name): kind for kind in (*BUILT_IN, *CUSTOM)}
+    if framework.gangs_from_owners:
+        found["batch/v1", "Job"] = _jobs(partial(read_job, gangs_of_one=True))
     added = [(_of_plugin(kind, plugin), plugin) for kind, plugin in framework.kinds.items()]
     added += (
         (_of_owner(k, plugin), plugin) for k, plugin in framework.owner_kinds.items() if k.plural

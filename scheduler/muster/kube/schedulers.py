@@ -85,7 +85,10 @@ class Schedulers(Struct, frozen=True):
         return [each for each in named if each.running is not False] or named
 
 
-async def find_schedulers(reader: Reader, namespace: str | None) -> Schedulers:
+async def find_schedulers(
+    reader: Reader, namespace: str | None, *, asks_leases: bool = True
+) -> Schedulers:
+    """To ask a Lease that looks old takes some seconds."""
     scope = f"/namespaces/{checked_namespace(namespace)}" if namespace else EVERYWHERE
     what = f"list the ConfigMap {CONFIG_MAP} in {namespace or 'all namespaces'}"
     try:
@@ -105,7 +108,9 @@ async def find_schedulers(reader: Reader, namespace: str | None) -> Schedulers:
         except InputError as error:
             unreadable.append(f"what {namespace}/{name} has published cannot be read: {error}")
         else:
-            liveness = await _liveness(reader, namespace, name, published)
+            liveness: tuple[bool | None, str] = None, "its Lease was not read"
+            if asks_leases or not published.leader_elect:
+                liveness = await _liveness(reader, namespace, name, published)
             found.append(Scheduler(namespace, name, published, *liveness))
 
     async with anyio.create_task_group() as tasks:

@@ -8,8 +8,11 @@ from msgspec import Struct
 from muster.model.catalog import Entry, Job, Template
 from muster.model.causes import Cause
 from muster.model.gangs import GangSpec
+from muster.model.placements import Placement
 from muster.model.pods import Owner, Pod
 from muster.model.subgroups import Path
+
+OWNED_RUN = "owner/"  # How the name of the run of a gang from an owner begins.
 
 
 class Role(Struct, frozen=True):
@@ -63,6 +66,10 @@ class Layout(Struct, frozen=True, kw_only=True):
         later = (role for role in roles.values() if role.later)
         return OwnedGang(spec, (Member(r.name, rank) for r in later for rank in range(r.needed)))
 
+    def stand_in(self, member: Member, template: Pod) -> Pod:
+        """A later member's pod, with what the operator will add that decides where it can run."""
+        return template
+
 
 class PodSet(NamedTuple):
     """A role, with its template read."""
@@ -107,3 +114,9 @@ class KindAccess(Entry, frozen=True):
 
 def owner_key(namespace: str, kind: str, name: str) -> str:
     return f"{namespace}/{kind}/{name}"
+
+
+def record_of(pod: Pod) -> Placement | None:
+    """A pod's placement record, if it was bound as a member of a gang from an owner."""
+    record = pod.placement
+    return record if record and record.run.startswith(OWNED_RUN) else None

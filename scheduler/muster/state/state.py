@@ -174,6 +174,7 @@ class State:
             holds,
             quota,
             gangs,
+            self._owners,
             self._reports,
             queue,
             self._suspended,

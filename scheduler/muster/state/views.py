@@ -10,6 +10,7 @@ from msgspec import Struct
 from muster.framework import Accounts, Catalog, Hold, NodeRow, QueueUnit, Tenant
 from muster.model.causes import Cause
 from muster.model.gangs import GangKey
+from muster.model.owners import OwnerObject
 from muster.model.pods import Pod
 from muster.model.quotas import ResourceQuota
 from muster.model.resources import Resources
@@ -25,6 +26,7 @@ from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.members import Members, Stage
 from muster.state.gangs.outline import Branch, LaterStage, Outline, outline
+from muster.state.gangs.owners import OwnerIndex
 from muster.state.gangs.reports import Reports
 from muster.state.gangs.status import GangStatus
 from muster.state.gangs.summary import GangSummary, summarise
@@ -73,6 +75,7 @@ class Views:
         holds: HoldCache,
         quota: QuotaLedger,
         gangs: GangCache,
+        owners: OwnerIndex,
         reports: Reports,
         queue: SchedulingQueue,
         suspended: SuspendedWorkloads,
@@ -90,6 +93,7 @@ class Views:
         self._holds = holds
         self._quota = quota
         self._gangs = gangs
+        self._owners = owners
         self._reports = reports
         self._queue = queue
         self._suspended = suspended
@@ -123,6 +127,11 @@ class Views:
 
     def gang_named(self, gang_id: str) -> Gang | None:
         return self._gangs.named(gang_id)
+
+    def owners_of(self, pod: Pod) -> tuple[OwnerObject, ...]:
+        """The objects of owner kinds above a pod, the nearest first."""
+        chain = self._owners.chains.of_pod(pod)
+        return chain.owners if chain else ()
 
     def status(self, gang: Gang) -> GangStatus:
         return self._gangs.status(gang)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 import msgspec
 
 from muster.cli.doctor.findings import Check, Finding, Report, Status
+from muster.cli.doctor.owners import check_owners
 from muster.cli.doctor.queues import check_queues
 from muster.cli.doctor.rights import check_rights
 from muster.cli.doctor.topologies import check_topologies
@@ -44,6 +45,7 @@ async def examine(reader: Reader, namespace: str | None, home: str | None) -> Re
         "leader": _leaders(schedulers),
         "config": _configs(reader, schedulers),
         "crds": _definitions(reader, pods if isinstance(pods, list) else []),
+        "owners": check_owners(pods if isinstance(pods, list) else [], schedulers),
         "topology": check_topologies(reader),
         "rbac": check_rights(reader, schedulers, home),
         "agents": _agents(reader),

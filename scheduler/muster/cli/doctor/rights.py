@@ -90,10 +90,17 @@ async def check_rights(
             yield Finding(Status.FAILED, f"{account.user} may not {listed(missing)}.", missing)
         else:
             yield Finding(Status.OK, f"{account.user} has every right that Muster needs.")
-        wanted = list(_to_use(kind for kind in served if kind.optional))
+        wanted = list(_to_use(kind for kind in served if kind.optional and not kind.owns_pods))
         if missing := await _refused(reader, account, wanted):
             message = f"{account.user} may not {listed(missing)}, so Muster goes without that."
             yield Finding(Status.WARNING, message, missing)
+        wanted = list(_to_use(kind for kind in served if kind.owns_pods))
+        if missing := await _refused(reader, account, wanted):
+            message = (
+                f"{account.user} may not {listed(missing)}, so jobs of those kinds wait. The Helm "
+                "value gangsFromOwners grants the rights for the built-in kinds."
+            )
+            yield Finding(Status.FAILED, message, missing)
         if missing := await _refused(reader, account, await _to_ask_for_nodes(reader)):
             message = (
                 f"{account.user} may not {listed(missing)}, which a Queue's spec.provisioning "

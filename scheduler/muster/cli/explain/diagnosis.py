@@ -8,6 +8,7 @@ from muster.cli.explain.planning import plan
 from muster.cli.explain.report import Explanation, Phase
 from muster.cli.explain.target import Target, find_target, reported_cause
 from muster.cli.fragile_work import fragile_work
+from muster.cli.owned_gangs import with_members
 from muster.cli.scheduler_name import (
     NOT_RUNNING,
     NameProblem,
@@ -20,7 +21,7 @@ from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader
 from muster.kube.schedulers import Scheduler, Schedulers, find_schedulers
 from muster.model.catalog import Job, Template
 from muster.model.errors import InputError, counted, listed, quoted
-from muster.model.gangs import PodGroup
+from muster.model.gangs import Dialect, PodGroup
 from muster.model.pods import Pod
 from muster.simulator.cluster_copy import is_unbound
 
@@ -32,7 +33,7 @@ async def diagnose(
     scheduler_namespace: str | None,
     timeout_seconds: float,
 ) -> Explanation:
-    target, namespace_pods = await find_target(reader, name, namespace)
+    target, namespace_pods = await find_target(reader, name, namespace, scheduler_namespace)
     gang = next((pod.membership.name for pod in target.pods if pod.membership), None)
     answer = Explanation(target.kind, target.namespace, target.name, Phase.WAITING, gang)
     if not target.waits:
@@ -50,7 +51,10 @@ async def diagnose(
     try:
         scheduler = _scheduler_to_copy(schedulers, rename or asked, problem, answer)
         config, names = published_config(scheduler), scheduler.published.scheduler_names
+        if reader.gaps and any(_lacks_owner(pod) for pod in target.unbound):
+            raise InputError("its owner cannot be read")
         objects = await read_objects(reader, scheduler, Framework(config))
+        objects = with_members(objects, config, names)
     except InputError as error:
         answer.notes.append(f"No plan was made: {error}.")
     else:
@@ -146,6 +150,10 @@ def _state_when_not_waiting(target: Target) -> tuple[Phase, str]:
                 "muster.dev/queue. If not, it has ended, or its Events say why no pod was created."
             )
     return Phase.EMPTY, "It is admitted, but has no pods. Its Events say why none was created."
+
+
+def _lacks_owner(pod: Pod) -> bool:
+    return pod.gang_key.dialect is Dialect.OWNER and pod.gang_key.run < 0
 
 
 def _is_alive(pod: Pod) -> bool:

@@ -60,7 +60,8 @@ def _goal(target: Target, copy: ClusterCopy) -> tuple[Goal, Pod | None]:
         ours = (pod for pod in unbound if pod.scheduler_name in copy.scheduler_names)
         pods = [pod for pod in ours if pod.owner_uid == source.uid]
     else:
-        asked = target.unbound[0].gang_key
+        first = target.unbound[0]
+        asked = next((pod for pod in unbound if pod.uid == first.uid), first).gang_key
         uids = {pod.uid for pod in target.unbound}
         # Until a gang has started, each member waits for what the whole does.
         started = any(p.node and not p.finished and p.gang_key == asked for p in copy.pods)

@@ -9,6 +9,7 @@ from enum import StrEnum
 import msgspec
 from msgspec import Struct
 
+from muster.cli.owned_gangs import read_owners
 from muster.kube import kinds
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, collection_path, kind_named
 from muster.kube.wire.pods import read_pod
@@ -72,7 +73,9 @@ class _Events(Wire, frozen=True):
     items: list[_Event]
 
 
-async def find_target(reader: Reader, text: str, namespace: str | None) -> tuple[Target, list[Pod]]:
+async def find_target(
+    reader: Reader, text: str, namespace: str | None, home: str | None
+) -> tuple[Target, list[Pod]]:
     """The named object and its namespace's pods. If several have the name, a waiting one wins."""
     prefix, _, name = text.rpartition("/")
     kind = _KINDS.get(prefix.lower())
@@ -81,9 +84,9 @@ async def find_target(reader: Reader, text: str, namespace: str | None) -> tuple
     if prefix and not kind:
         namespace = prefix
     elif namespace == EVERYWHERE:
-        namespace = await _namespace_of(reader, name)
+        namespace = await _namespace_of(reader, name, home)
     namespace = namespace or reader.namespace
-    pods = await _pods(reader, namespace, name)
+    pods = await _as_members(reader, await _pods(reader, namespace, name), namespace, home)
     found = [each for each in _of_pods(namespace, name, pods) if kind in (None, each.kind)]
     if not any(each.waits for each in found) and kind is not Kind.POD:
         others = await reader.permitted_events(_OTHER_KINDS, namespace)
@@ -123,10 +126,14 @@ async def reported_cause(reader: Reader, target: Target) -> ReportedCause | None
     return None
 
 
-async def _namespace_of(reader: Reader, name: str) -> str:
-    namespaces = {
-        pod.namespace for pod in await reader.pods() if name in (pod.name, pod.gang_key.name)
-    }
+async def _as_members(reader: Reader, pods: list[Pod], scope: str, home: str | None) -> list[Pod]:
+    owners = await read_owners(reader, pods, scope, home)
+    return owners.as_members(pods) if owners else pods
+
+
+async def _namespace_of(reader: Reader, name: str, home: str | None) -> str:
+    pods = await _as_members(reader, await reader.pods(), EVERYWHERE, home)
+    namespaces = {pod.namespace for pod in pods if name in (pod.name, pod.gang_key.name)}
     for event in () if namespaces else await reader.permitted_events(_OTHER_KINDS):
         match event:
             case EntryUpdated(Job(key)) if key.endswith(f"/{name}"):

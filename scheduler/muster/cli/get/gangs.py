@@ -6,6 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from muster.cli.options import load_framework
+from muster.cli.owned_gangs import read_owners
 from muster.cli.terminal import print_table, warn
 from muster.kube import kinds
 from muster.kube.reading import EVERYWHERE, Reader, kind_named
@@ -58,18 +59,20 @@ class GangReport(Struct, frozen=True):
 
 async def list_gangs(reader: Reader, namespace: str | None, *, all_namespaces: bool) -> GangReport:
     scope = EVERYWHERE if all_namespaces else namespace or reader.namespace
-    members = [pod for pod in await reader.pods(scope) if pod.membership]
+    pods = await reader.pods(scope)
+    members = [pod for pod in pods if pod.membership]
     sizes = await reader.permitted_events([*kinds.POD_GROUPS.values(), _JOB], scope)
     # No object says which names the service answers to, so every scheduler's gangs count.
     state = State(load_framework(None), {pod.scheduler_name for pod in members})
     for event in (*sizes, *map(PodUpdated, members)):
         state.apply(event, now=0.0)
     views = state.views
-    gangs = sorted(
-        (gang for gang in views.gangs() if not (gang.is_plain_pod or _sizes_another(views, gang))),
-        key=lambda g: g.key,
-    )
-    return GangReport(scope or None, [_entry(gang, views.status(gang)) for gang in gangs])
+    gangs = [(g, views) for g in views.gangs() if not (g.is_plain_pod or _sizes_another(views, g))]
+    if owners := await read_owners(reader, pods, scope):
+        views = owners.views(pods)
+        gangs += ((gang, views) for gang in views.gangs() if gang.is_owned and gang.members.all)
+    gangs.sort(key=lambda each: each[0].key)
+    return GangReport(scope or None, [_entry(gang, views.status(gang)) for gang, views in gangs])
 
 
 def _sizes_another(views: Views, gang: Gang) -> bool:

@@ -6,17 +6,18 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from muster.cli.owned_gangs import read_owners
 from muster.cli.terminal import print_table, warn
 from muster.framework import Framework
 from muster.framework.config import Config
 from muster.kube import kinds
-from muster.kube.reading import ForbiddenError, Reader, kind_named
+from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, kind_named
 from muster.kube.schedulers import find_schedulers
 from muster.kube.wire.queues import QueueStatus, ShownQueue, read_shown_queue, write_quota
 from muster.model.queues import DEFAULT_QUEUE, GPU_MEMORY, QueueTree
 from muster.model.resources import GPU
 from muster.runtime.queue_status import status_of
-from muster.state.events import LeadershipGained
+from muster.state.events import LeadershipGained, PodUpdated
 from muster.state.state import State
 
 _HEADINGS = ("NAME", "WEIGHT", "GUARANTEE", "LIMIT", "USED", "BORROWED", "WAITING", "PROBLEM")
@@ -91,7 +92,11 @@ async def _status_of_default(reader: Reader) -> QueueStatus | None:
     except ForbiddenError:
         return None
     names = (await find_schedulers(reader, None)).names or {"muster"}
-    state, now = State(Framework(Config()), names), time.time()
+    pods = [event.pod for event in objects if isinstance(event, PodUpdated)]
+    config = Config()
+    if owners := await read_owners(reader, pods, EVERYWHERE):
+        config, objects = owners.config, [*owners.objects, *objects]
+    state, now = State(Framework(config), names), time.time()
     for event in (*objects, LeadershipGained(epoch=0)):
         state.apply(event, now)
     state.settle(now)

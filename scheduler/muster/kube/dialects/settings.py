@@ -20,6 +20,7 @@ from muster.model.wire import Metadata, seconds_of, timestamp
 
 PREFIX = "muster.dev/"
 POD_GROUP = "muster.dev/pod-group"
+MIN_MEMBER = "muster.dev/min-member"
 QUEUE = "muster.dev/queue"
 ADMITTED = "muster.dev/admitted"
 SIMULATED_RUNTIME = "muster.dev/simulated-runtime"
@@ -203,7 +204,7 @@ def _gang_ids(text: str, context: _Context) -> tuple[str, ...]:
 
 
 _READERS: dict[str, tuple[str, Callable[[str, _Context], Any]]] = {
-    f"{PREFIX}min-member": ("min_member", lambda text, _: whole_number(text)),
+    MIN_MEMBER: ("min_member", lambda text, _: whole_number(text)),
     f"{PREFIX}mode": ("mode", lambda text, _: mode(text)),
     f"{PREFIX}wait-time": ("wait_seconds", lambda text, _: positive_seconds(text)),
     f"{PREFIX}repair-timeout": ("repair_seconds", lambda text, _: positive_seconds(text)),

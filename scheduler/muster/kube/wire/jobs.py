@@ -8,7 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from muster.kube.dialects import kueue
-from muster.kube.dialects.settings import POD_GROUP, QUEUE, gang_name, invalid, read_admission
+from muster.kube.dialects.settings import (
+    MIN_MEMBER,
+    POD_GROUP,
+    QUEUE,
+    gang_name,
+    invalid,
+    read_admission,
+)
 from muster.kube.wire.pods import read_pod
 from muster.kube.wire.requests import Container, Requirements, effective_limits
 from muster.model.catalog import Job, JobWorkload, Template
@@ -99,7 +106,8 @@ class _TemplateHead(Wire, frozen=True):
     spec: _HeadSpec = _HeadSpec()
 
 
-def read_job(raw: Raw) -> Job:
+def read_job(raw: Raw, *, gangs_of_one: bool = False) -> Job:
+    """With `gangs_of_one`, a template may state a `min-member` of 1 and name no gang."""
     wire = msgspec.json.decode(raw, type=_Job)
     metadata, spec, status = wire.metadata, wire.spec, wire.status
     at_once = attainable = spec.parallelism
@@ -134,7 +142,9 @@ def read_job(raw: Raw) -> Job:
         next((o.uid or o.name for o in metadata.owner_references if o.kind == "CronJob"), ""),
         str(keys.get(POD_GROUP, "")),
         scheduler_name,
-        _workload(wire, evicted=evicted) if queued and not finished else None,
+        _workload(wire, evicted=evicted, gangs_of_one=gangs_of_one)
+        if queued and not finished
+        else None,
         complete=bool(endings & _SUCCESSES),
         has_run=bool(status.succeeded or status.failed),
         queue=metadata.labels.get(QUEUE, ""),
@@ -191,14 +201,14 @@ def _head_of(template: msgspec.Raw) -> tuple[dict[str, Any], str]:
     return keys, head.spec.scheduler_name
 
 
-def _workload(wire: _Job, *, evicted: bool) -> JobWorkload:
+def _workload(wire: _Job, *, evicted: bool, gangs_of_one: bool = False) -> JobWorkload:
     metadata, spec, status = wire.metadata, wire.spec, wire.status
     if spec.completions is None:  # A work queue starts no more pods once one has succeeded.
         expected = 0 if status.succeeded else spec.parallelism
     else:
         owed = spec.completions - status.succeeded - _count(status.failed_indexes)
         expected = max(min(spec.parallelism, owed), 0)
-    template, admitted_at = _template(wire), read_admission(metadata)
+    template, admitted_at = _template(wire, gangs_of_one=gangs_of_one), read_admission(metadata)
     named = template.pod.settings.queue if isinstance(template, Template) else None
     has_run = bool(status.start_time or status.active or status.succeeded or status.failed)
     return JobWorkload(
@@ -212,17 +222,18 @@ def _workload(wire: _Job, *, evicted: bool) -> JobWorkload:
     )
 
 
-def _template(wire: _Job) -> Template | Cause:
+def _template(wire: _Job, *, gangs_of_one: bool) -> Template | Cause:
     try:
         if QUEUE in wire.metadata.labels:
             gang_name(wire.metadata.labels[QUEUE])
     except InputError as error:
         return invalid(QUEUE, error)
-    return read_template(wire.spec.template, wire.metadata)
+    alone = gangs_of_one and _head_of(wire.spec.template)[0].get(MIN_MEMBER) == "1"
+    return read_template(wire.spec.template, wire.metadata, owned=alone)
 
 
 def read_template(raw: Raw, owner: Metadata, *, owned: bool = False) -> Template | Cause:
-    """If `owned`, the template need not name a gang, since its owner makes one."""
+    """If `owned`, the template need not name a gang to have gang settings."""
     try:
         template = msgspec.json.decode(raw, type=_Template)
         identity = {"name": owner.name, "namespace": owner.namespace}

@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 
 from muster.model.catalog import Entry, Job, Template
 from muster.model.gangs import GangSpec, PodGroup
+from muster.model.owners import OwnerObject
 from muster.model.pods import Pod
 from muster.simulator.cluster_copy import ClusterCopy, Goal
 from muster.state.events import EntryUpdated, Event, PodGroupUpdated, PodUpdated
@@ -84,8 +85,9 @@ class Case(Struct, frozen=True):
         return edit_entry(Job, self.job.key, changed) if self.job else lambda objects: objects
 
     def edit_settings(self, change: Callable[[GangSpec], GangSpec]) -> Edit:
-        """Changes them wherever they are stated: on its PodGroup, and on every member."""
+        """Changes them wherever they are stated: on its PodGroup or owners, and every member."""
         gangs = {pod.gang_key for pod in self.pods}
+        owners = {owner.key for pod in self.pods[:1] for owner in self.views.owners_of(pod)}
 
         def of_pod(pod: Pod) -> Pod:
             member = pod.membership
@@ -98,6 +100,8 @@ class Case(Struct, frozen=True):
                     return PodUpdated(of_pod(pod))
                 case PodGroupUpdated(group) if self.group and group.key == self.group.key:
                     return PodGroupUpdated(structs.replace(group, spec=change(group.spec)))
+                case EntryUpdated(OwnerObject() as owner) if owner.key in owners:
+                    return EntryUpdated(structs.replace(owner, settings=change(owner.settings)))
             return event
 
         template = self.edit_template(lambda each: structs.replace(each, pod=of_pod(each.pod)))

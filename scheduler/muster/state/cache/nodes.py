@@ -49,7 +49,8 @@ class _Occupant(NamedTuple):
         """What else plugins and actions read. A pod's status alone changes no row."""
         pod = self.pod
         times = pod.ends, pod.started_at, pod.deleted_at
-        return pod.node, pod.labels, pod.annotations, times, pod.placement, self.hold
+        keys = pod.labels, pod.annotations, pod.membership
+        return pod.node, keys, times, pod.placement, self.hold
 
 
 class NodeCache:

@@ -91,8 +91,9 @@ def pod_group(
 
     def ask() -> PodGroup:
         spec, members = owner.layout.gang(pod, roles, jobs)
+        _check_types(spec)
         later = list(islice(members, limits.GANG_SIZE.most + 1))
-        templates = filter(None, (_template(owner, role) for role in roles))
+        templates = filter(None, (pod, *(_template(owner, role) for role in roles)))
         stated = settings.min_member or max(
             (each.settings.min_member or 0 for each in templates), default=0
         )
@@ -109,7 +110,6 @@ def pod_group(
             required_topology=levels if spec.required_topology else None,
         )
         spec = own.over(settings).over(spec)
-        hash(spec)  # A list in place of a tuple must fail here, and not in the state.
         if len(later) > most_stand_ins:
             return structs.replace(group, spec=structs.replace(spec, problem=TOO_MANY_STAND_INS))
         blocks = spec.over(pod.settings)
@@ -128,6 +128,15 @@ def _guarded(owner: OwnerObject, ask: Callable[[], T]) -> T | Cause:
         return Cause(Reason.INVALID, f"its {owner.kind} {owner.name} is invalid: {error}.")
     except (Exception, SystemExit) as error:
         return PluginError(f"The plugin for {owner.kind}", error).cause
+
+
+def _check_types(spec: GangSpec) -> None:
+    """A wrong type must fail here, where its plugin gets the blame, and not later in the state."""
+    try:
+        hash(spec)
+        msgspec.convert(msgspec.to_builtins(spec), GangSpec)
+    except msgspec.ValidationError as error:
+        raise TypeError(f"its GangSpec has a field of the wrong type: {error}") from error
 
 
 def _template(owner: OwnerObject, role: str) -> Pod | None:
@@ -153,7 +162,7 @@ def _stages(
     for member in later:
         if isinstance(template := owner.pod_sets[member.role].template, Cause):
             raise InputError(f"in its role {quoted(member.role)}: {template.message.rstrip('.')}")
-        pod = template.pod
+        pod = owner.layout.stand_in(member, template.pod)
         its = membership(group.key, member, pod.settings)
         name = f"{group.key.name}-{its.role.replace('/', '-')}-{len(stages[its.role])}"
         stand_in = structs.replace(
@@ -163,6 +172,8 @@ def _stages(
             created=group.created,
             shape=_as_admitted(pod.shape),
             membership=its,
+            node="",
+            gated=False,
             expected=True,
         )
         stages[its.role].append(in_its_subgroup(stand_in, spec))

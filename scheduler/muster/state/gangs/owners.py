@@ -18,8 +18,8 @@ from muster.model import limits
 from muster.model.catalog import Entry, Job
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import Dialect, GangKey, GangSpec, PodGroup, lacks_gang
-from muster.model.owners import Member, OwnerObject, owner_key
-from muster.model.placements import Placement, fingerprint
+from muster.model.owners import OWNED_RUN, Member, OwnerObject, owner_key, record_of
+from muster.model.placements import fingerprint
 from muster.model.pods import Pod
 from muster.model.ranks import leads
 from muster.model.resources import add_to
@@ -29,7 +29,6 @@ from muster.state.gangs.owner_chains import Chain, OwnerChains
 
 T = TypeVar("T")
 
-_OF_OWNER = "owner/"
 _NO_ROLE = Member("")
 
 
@@ -77,7 +76,7 @@ class OwnerIndex:
         if pod:
             pod = _as_stated(pod, old)
             chain = self.chains.of_pod(pod)
-            if chain or old or pod.problem or _record_of(pod):
+            if chain or old or pod.problem or record_of(pod):
                 pod, new = self._read(pod, chain, old)
         if new or old:
             self._replace(uid, old, new)
@@ -136,10 +135,10 @@ class OwnerIndex:
         if owners and not cause:
             answer = owned_gangs.member_of(owners[0], pod, self._gangs)
             cause, member = (answer, None) if isinstance(answer, Cause) else (None, answer)
-        record, run = _record_of(pod), None
+        record, run = record_of(pod), None
         if member:
             name = "-".join(filter(None, (owners[0].name, member.gang)))
-            uid = f"{_OF_OWNER}{name}/{owners[0].uid}/{member.run}"
+            uid = f"{OWNED_RUN}{name}/{owners[0].uid}/{member.run}"
             if member.leader and self._sees_all_of(owners[0]):
                 keys = (*keys, owner_key(pod.namespace, "Pod", member.leader))
                 if attempt := self._attempt(pod, member.leader, keys[-1], old):
@@ -181,7 +180,7 @@ class OwnerIndex:
             if not (known and known.uid == pod.uid):
                 self._followers += (each for each in self._pods_below(key) if each.name != pod.name)
             return fingerprint(pod.uid)
-        if record := _record_of(pod):
+        if record := record_of(pod):
             return record.run.rpartition("/")[2]
         if old and old.run and old.run.sample and key in old.keys:
             return old.run.group.uid.rpartition("/")[2]
@@ -193,7 +192,7 @@ class OwnerIndex:
     ) -> _Run:
         """Without a `spec`, the pod's owner gives one."""
         if run := self._runs.get(identity):
-            if run.sample and _record_of(pod) and not _record_of(run.sample):
+            if run.sample and record_of(pod) and not record_of(run.sample):
                 run.sample, self.outdated[run] = pod, None
             return run
         same_name = self._gangs.with_same_name(pod.namespace, name)
@@ -303,12 +302,6 @@ def _without_gang(pod: Pod, chain: Chain | None, *, alone: bool) -> tuple[Pod, _
 
 def _valid(settings: GangSpec) -> GangSpec:
     return structs.replace(settings, problem=None) if lacks_gang(settings) else settings
-
-
-def _record_of(pod: Pod) -> Placement | None:
-    """Only if the pod was bound as a member of an owner's gang."""
-    record = pod.placement
-    return record if record and record.run.startswith(_OF_OWNER) else None
 
 
 def _terms(owner: Entry | None) -> object:

@@ -51,10 +51,10 @@ class Admitting(Core):
             super()._perform(effect)
 
     def _mark(self, job):
-        name = _name(*job.key.split("/"))
+        name = _name(job.namespace, job.name)
         if job.workload.waits:
             self.resumed.append(name)
-        self.patch("Job", name, mark_patch(job, self.now), run=False)
+        self.patch(job.kind.name, name, mark_patch(job, self.now), run=False)
 
     def _report(self, group, progress):
         report = ADAPTERS[group.key.dialect].report(group, progress, self.now)

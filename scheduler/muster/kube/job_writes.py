@@ -1,5 +1,6 @@
 """The writes to Jobs. Each names the version that was judged, and so never undoes a user's."""
 
+from functools import reduce
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ from muster.kube.client import Client
 from muster.kube.dialects.settings import QUEUE, admission_mark
 from muster.kube.wire.jobs import EVICTED, eviction_mark, read_job
 from muster.kube.writes import merge
-from muster.model.catalog import Job
+from muster.model.catalog import BATCH_JOB, Job
 from muster.model.wire import Raw, Wire
 
 
@@ -35,13 +36,15 @@ def mark_patch(job: Job, now: float) -> dict[str, Any]:
     workload = job.workload
     assert workload is not None
     marks = {**admission_mark(job.uid, now if workload.waits else None), EVICTED: None}
-    patch: dict[str, Any] = {
-        "metadata": {"resourceVersion": workload.resource_version, "annotations": marks}
-    }
+    # The state follows the versions of an owner only while that is suspended.
+    version = workload.resource_version
+    guard = {"resourceVersion": version} if version else {"uid": job.uid}
+    patch: dict[str, Any] = {"metadata": guard | {"annotations": marks}}
     if workload.waits:
-        patch["spec"] = {"suspend": False}
+        *parents, field = job.kind.suspend
+        reduce(lambda table, name: table.setdefault(name, {}), parents, patch)[field] = False
         # A later edit of the label must not move its pods. Once it has run, its template is fixed.
-        if not job.evicted:
+        if job.kind is BATCH_JOB and not job.evicted:
             patch["spec"]["template"] = {"metadata": {"labels": {QUEUE: workload.queue}}}
     return patch
 
@@ -79,5 +82,4 @@ async def suspend(client: Client, job: Job) -> bool:
 
 
 def _path(job: Job) -> str:
-    namespace, name = job.key.split("/")
-    return f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}"
+    return f"/apis/{job.kind.api_version}/namespaces/{job.namespace}/{job.kind.plural}/{job.name}"

@@ -49,8 +49,8 @@ class KubeEvent(msgspec.Struct, frozen=True):
 
     @classmethod
     def on_job(cls, job: Job, type: str, reason: str, message: str, at: float) -> "KubeEvent":
-        namespace, name = job.key.split("/")
-        return cls("batch/v1", "Job", namespace, name, job.uid, type, reason, message, at)
+        identity = job.kind.api_version, job.kind.name, job.namespace, job.name, job.uid
+        return cls(*identity, type, reason, message, at)
 
     @classmethod
     def on_group(cls, group: PodGroup, reason: str, message: str, at: float) -> "KubeEvent":

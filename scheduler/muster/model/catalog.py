@@ -1,11 +1,12 @@
 """The objects, other than pods, nodes and PodGroups, that placement looks things up in."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
 from muster.model.causes import Cause
+from muster.model.gangs import GangSpec
 from muster.model.resources import Resources
 from muster.model.selectors import LabelSelector
 
@@ -53,6 +54,16 @@ class Template(Struct, frozen=True):
     scopes: tuple[tuple[str, str], ...]  # Those of ResourceQuota.
 
 
+class JobKind(NamedTuple):
+    api_version: str
+    name: str
+    plural: str
+    suspend: tuple[str, ...]  # The path of the field that suspends it.
+
+
+BATCH_JOB = JobKind("batch/v1", "Job", "jobs", ("spec", "suspend"))
+
+
 class JobWorkload(Struct, frozen=True):
     """What an unfinished Job asks of its queue, if it is labelled with one or has been evicted."""
 
@@ -62,9 +73,14 @@ class JobWorkload(Struct, frozen=True):
     waits: bool  # It has been suspended from the start or by an eviction, so is ours to resume.
     admitted_at: float | None  # From its mark. Zero if it started without us.
     resource_version: str
+    # An owner's alone: each template, with how many pods it needs to start and how many it has.
+    pod_sets: tuple[tuple[Template, int, int], ...] = ()
+    settings: GangSpec = GangSpec()  # An owner's own keys.
 
 
 class Job(Entry, frozen=True):
+    """A batch Job. Admission also takes an owner such as a JobSet as one, under its `owner_key`."""
+
     uid: str
     concurrency: int  # How many pods it runs at once.
     attainable: int  # The same, less those for indexes that have failed for good.
@@ -86,6 +102,15 @@ class Job(Entry, frozen=True):
     draining: bool = False  # It has no `completions` and a success, so it starts no more pods.
     parent: "Owner | None" = None  # Its controller.
     labels: Mapping[str, str] = {}  # Only if it has a parent.
+    kind: JobKind = BATCH_JOB
+
+    @property
+    def namespace(self) -> str:
+        return self.key.partition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
 
     @property
     def waits(self) -> bool:

@@ -10,7 +10,8 @@ from msgspec import Struct, structs
 from muster.cycle.run import run_to_end
 from muster.framework import Framework
 from muster.kube.dialects.settings import SIMULATED_RUNTIME, invalid, positive_seconds
-from muster.model.catalog import Job
+from muster.kube.job_writes import mark_patch
+from muster.model.catalog import BATCH_JOB, Job
 from muster.model.errors import InputError
 from muster.model.owners import OwnerObject
 from muster.model.placements import CARDS, PLACEMENT, Placement
@@ -230,6 +231,8 @@ class Simulation:
                 if (gang := self.state.views.gang(key)) and gang.pod_group:
                     locked = structs.replace(gang.pod_group, needs_lock=False)
                     self.state.apply(events.PodGroupUpdated(locked), self._now)
+            case effects.MarkJob(job) if job.kind is not BATCH_JOB:
+                self._controllers.patch(job.uid, mark_patch(job, self._now))
             case effects.MarkJob(job):
                 if (controller := self._controllers.job(job.key)) and controller.waits:
                     controller.resume(self._now)

@@ -30,10 +30,11 @@ from muster.model.queues import Queue
 from muster.model.quotas import ResourceQuota
 from muster.model.topologies import HyperNode, Topology
 from muster.state import events
-from muster.state.admission.assumed import AccountsWithAssumed, AssumedUsages, key_of_job
+from muster.state.admission.assumed import AccountsWithAssumed, AssumedUsages
 from muster.state.admission.attempts import Attempt, Attempts
 from muster.state.admission.parking import Parking
 from muster.state.admission.pipeline import Pipeline
+from muster.state.admission.queued_owners import QueuedOwners
 from muster.state.admission.surges import Surges
 from muster.state.admission.suspended import SuspendedWorkloads
 from muster.state.admission.waiting_gangs import WaitingGangs
@@ -121,7 +122,8 @@ class State:
         )
         displacement = Displacement(holds, quota, queue.order, aging)
 
-        self._assumed = assumed = AssumedUsages(pods, holds, quota, gangs)
+        owners = QueuedOwners(catalog, self._owners.chains)
+        self._assumed = assumed = AssumedUsages(pods, holds, quota, gangs, owners)
         order = TenantOrder(framework, quota, AccountsWithAssumed(quota, assumed), emit)
         holdings = Holdings(quota, catalog, catalog.resource_quotas)
         self._pipeline = pipeline = Pipeline(framework, holdings, quota, assumed, order)
@@ -134,6 +136,7 @@ class State:
             SchedulingQueue(order, {}),
             pipeline,
             assumed,
+            owners,
             emit,
             evicts=evicts,
         )
@@ -350,9 +353,7 @@ class State:
         return self._provisioning.wants(purpose)
 
     def wants_mark(self, job: Job) -> bool:
-        """Whether a Job is as it was when it was admitted, and still is admitted."""
-        current = self._catalog.of(Job).get(job.key) == job
-        return current and key_of_job(job.key) not in self._suspended.by_key
+        return self._suspended.is_admitted(job)
 
     def _enter(self, now: float) -> None:
         assert self._attempt is None, "the state must not change under an open plan"
@@ -491,6 +492,9 @@ class State:
         elif kind is ResourceQuota and _bounds(old) != _bounds(entry):
             self._suspended.retry_inadmissible(key.partition("/")[0])
         elif kind is OwnerObject:
+            if self.leading:
+                before = old if isinstance(old, OwnerObject) else None
+                self._suspended.put_owner(before, self._catalog.of(OwnerObject).get(key))
             pods = self._owners.put_object(key, old, entry)
             self._follow_owners(now)
             self._read_again(pods, now)

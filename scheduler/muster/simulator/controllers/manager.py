@@ -38,6 +38,7 @@ class Controllers:
         self._by_pod: dict[str, tuple[OwnerKey, Pod]] = {}
         self._dirty: dict[OwnerKey, None] = {}
         self._stopped = {_OPERATORS}
+        self._patched: list[Change] = []
         objects = list(objects)
         pods, specs, jobs = list[Pod](), dict[OwnerKey, OwnerSpec](), list[Job]()
         for event in objects:
@@ -139,12 +140,18 @@ class Controllers:
             if pod.finished or pod.terminating or key[0] == "StatefulSet" or held_back:
                 self.touch(key)
 
+    def patch(self, uid: str, patch: dict[str, Any]) -> None:
+        """A write of the scheduler's to an object that an operator runs."""
+        if self._operated:
+            self._patched += self._operated.patch(uid, patch)
+
     def touch(self, key: OwnerKey) -> None:
         self._dirty[key] = None
 
     def sync(self, now: float) -> Iterator[tuple[OwnerKey, Action]]:
         """All that the controllers do about what has happened since the last call."""
-        for change in list(self._operated.sync(now)) if self._operated else ():
+        patched, self._patched = self._patched, []
+        for change in [*patched, *self._operated.sync(now)] if self._operated else ():
             yield from ((_OPERATORS, action) for action in self._follow(change))
         dirty, self._dirty = self._dirty, {}
         for key in dirty:

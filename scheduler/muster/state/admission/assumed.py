@@ -19,6 +19,7 @@ from muster.model.guarantees import Level
 from muster.model.pods import Pod
 from muster.model.quotas import Footprint, Scopes, resource_of
 from muster.model.resources import LARGEST_AMOUNT, PODS, Resources, add_to, excess, times, total
+from muster.state.admission.queued_owners import QueuedOwners
 from muster.state.admission.stalled import patience_seconds
 from muster.state.cache.holds import HoldCache, key_of_controller
 from muster.state.cache.pods import PodCache
@@ -67,13 +68,19 @@ class _Sums(dict[str, dict[K, dict[str, int]]], Generic[K]):
 
 class AssumedUsages:
     def __init__(
-        self, pods: PodCache, holds: HoldCache, quota: QuotaLedger, gangs: GangCache
+        self,
+        pods: PodCache,
+        holds: HoldCache,
+        quota: QuotaLedger,
+        gangs: GangCache,
+        owners: QueuedOwners,
     ) -> None:
         self.by_key: dict[GangKey, AssumedUsage] = {}
         self._pods = pods
         self._holds = holds
         self._quota = quota
         self._gangs = gangs
+        self._owners = owners
         self._expiries: Timers[GangKey] = Timers()
         self._stalls: Timers[GangKey] = Timers()
         self._expecting: dict[GangKey, AssumedUsage] = {}
@@ -134,6 +141,8 @@ class AssumedUsages:
             usage = self.by_key.get(GangKey(pod.namespace, pod.owners[0].name, Dialect.NONE))
             if usage and usage.source.uid == pod.owner_uid:
                 return usage
+        if (top := self._owners.key_above(pod)) and (usage := self.by_key.get(key_of_job(top))):
+            return usage
         if pod.membership and pod.membership.dialect in (Dialect.VOLCANO, Dialect.MUSTER):
             return self.by_key.get(GangKey(pod.namespace, pod.membership.name, Dialect.VOLCANO))
         return None
@@ -210,7 +219,10 @@ class AssumedUsages:
 
     def _count(self, usage: AssumedUsage) -> None:
         unit, least = usage.workload.unit, self._quota.costs.least
-        pods = [pod for uid in usage.pods if (pod := self._pods.get(uid))]
+        # A pod that outlives its Job can no longer be traced to the owner above that.
+        known = filter(None, map(self._pods.get, usage.pods))
+        pods = [pod for pod in known if not (pod.finished or pod.terminating)]
+        usage.pods = {pod.uid for pod in pods}
         placed, unplaced = list[Pod](), list[Pod]()
         for pod in pods:
             (placed if pod.node or self._holds.get(pod.uid) else unplaced).append(pod)

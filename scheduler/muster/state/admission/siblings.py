@@ -40,11 +40,10 @@ class SiblingJobs:
 
     def spec_of(self, job: Job) -> GangSpec:
         """The settings that a Job's pods will have: their PodGroup's, over their own."""
-        template = job.workload.template if job.workload else None
-        if not isinstance(template, Template):
+        if not (job.workload and isinstance(template := job.workload.template, Template)):
             return GangSpec()
         member, gang = template.pod.membership, self._gang_of(job)
-        spec = member.spec if member else template.pod.settings
+        spec = (member.spec if member else template.pod.settings).over(job.workload.settings)
         group = self._gangs.pod_group_of(gang) if gang else None
         spec = group.spec.over(spec) if group else spec
         return spec if job.queue else structs.replace(spec, queue=self._gangs.queue_of(None, spec))

@@ -1,4 +1,4 @@
-"""Owns the workloads that have no pods yet: suspended Jobs, and Volcano's pending PodGroups.
+"""Owns the workloads that have no pods yet: suspended Jobs and owners, and pending PodGroups.
 
 Admitting one needs no cycle. The Job is resumed, or the PodGroup marked, and its usage is assumed.
 """
@@ -13,10 +13,12 @@ from muster.framework.holds import Rank
 from muster.model.catalog import Job, PriorityClass, Template
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangKey, PodGroup
+from muster.model.owners import OwnerObject
 from muster.model.pods import Pod
 from muster.state.admission import units
 from muster.state.admission.assumed import ASSUMED_SECONDS, AssumedUsages, key_of_job
 from muster.state.admission.pipeline import Pipeline
+from muster.state.admission.queued_owners import QueuedOwners
 from muster.state.admission.siblings import SiblingJobs, with_siblings
 from muster.state.cache.pods import PodCache
 from muster.state.effects import Emit, MarkJob, RecordFailure, ReportJob, SuspendJob
@@ -48,6 +50,7 @@ class SuspendedWorkloads:
         queue: SchedulingQueue,
         pipeline: Pipeline,
         assumed: AssumedUsages,
+        owners: QueuedOwners,
         emit: Emit,
         *,
         evicts: bool,
@@ -61,11 +64,23 @@ class SuspendedWorkloads:
         self._gangs = gangs
         self._pipeline = pipeline
         self._assumed = assumed
+        self._owners = owners
         self._emit = emit
         self._evicts = evicts
         self._siblings = SiblingJobs(gangs)
 
+    def put_owner(self, old: OwnerObject | None, new: OwnerObject | None) -> None:
+        key = self._owners.put(old, new)
+        self.put_job(key, self._owners.jobs.get(key))
+
+    def is_admitted(self, job: Job) -> bool:
+        """Whether a Job is as it was when it was admitted, and still is admitted."""
+        current = self._catalog.of(Job).get(job.key) or self._owners.jobs.get(job.key)
+        return current == job and key_of_job(job.key) not in self.by_key
+
     def put_job(self, job_key: str, job: Job | None) -> None:
+        if job and self._owners.is_child(job.parent):
+            job = None  # Its operator suspends and resumes it.
         key, stated = key_of_job(job_key), job.workload if job else None
         siblings = self._siblings.put(job_key, job)
         if (old := self.by_key.get(key)) and not (job and _terms(old.source) == _terms(job)):
@@ -124,6 +139,8 @@ class SuspendedWorkloads:
         """A new leader works out from the objects what waits, and what an earlier one admitted."""
         for job in self._catalog.of(Job).values():
             self.put_job(job.key, job)
+        for owner in self._catalog.of(OwnerObject).values():
+            self.put_owner(None, owner)
         for gang in self._gangs:
             if (group := gang.pod_group) and group.admitted_at is not None:
                 self._assume(group.key, group, group.admitted_at)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct, structs
 
 from muster.framework import QueueUnit
-from muster.model.catalog import Job, PriorityClass
+from muster.model.catalog import Job, PriorityClass, Template
 from muster.model.causes import Cause, Reason
 from muster.model.errors import quoted
 from muster.model.gangs import GangSpec, PodGroup
@@ -50,7 +50,7 @@ def of_gang(gang: Gang, status: GangStatus, costs: Costs, now: float) -> Request
         if incomplete := [pod for pod in rest if pod.uid not in whole]:
             counts = count_members(gang, to_place, Stage.PENDING)
             cause = why_short(gang, to_place, counts, to_place.path(incomplete[0]))
-    if stand_ins := status.expected and stages.to_plan(gang, status):
+    if stand_ins := status.expected and stages.required(gang, status):
         quorum, to_place = [*quorum, *stand_ins], status.with_expected
     cost, announced = costs.least_for(quorum), unclaimed_min_resources(gang, status, now)
     if announced:
@@ -92,30 +92,38 @@ def of_job(
 ) -> tuple[QueueUnit, Cause | None]:
     """`spec` is the settings that its pods will have."""
     assert job.workload is not None, f"Job {job.key} is not queued"
-    workload, (namespace, name) = job.workload, job.key.split("/", 1)
-    unit = QueueUnit("Job", namespace, name, 0, {}, queue=spec.queue or workload.queue or None)
+    workload = job.workload
+    queue = spec.queue or workload.queue or None
+    unit = QueueUnit("Job", job.namespace, job.key.partition("/")[2], 0, {}, queue=queue)
     if isinstance(template := workload.template, Cause):
         return unit, template
-    if template.priority_class and template.priority_class not in classes:
-        message = f"PriorityClass {quoted(template.priority_class)} does not exist."
-        return unit, Cause(Reason.INVALID, message)  # The API server would refuse its pods.
-    pod, count = template.pod, workload.expected
-    chosen = class_named(template.priority_class, classes)
-    quorum = min(spec.min_member or count, count)
-    cost, usage = (
-        costs.least_for([pod]),
-        usage_of(pod.shape.kubernetes_requests, template.limits),
-    )
-    scopes = dict(template.scopes) | ({PRIORITY_SCOPE: chosen.key} if chosen else {})
+    count = workload.expected
+    pod_sets = workload.pod_sets or ((template, min(spec.min_member or count, count), count),)
+    for name in (each.priority_class for each, _, _ in pod_sets):
+        if name and name not in classes:  # The API server would refuse its pods.
+            return unit, Cause(Reason.INVALID, f"PriorityClass {quoted(name)} does not exist.")
+
+    def priority_of(template: Template) -> int:
+        chosen = class_named(template.priority_class, classes)
+        return chosen.value if chosen else 0
+
+    def usage(template: Template) -> Resources:
+        return usage_of(template.pod.shape.kubernetes_requests, template.limits)
+
+    lead = max((each for each, _, _ in pod_sets), key=priority_of)
+    chosen = class_named(lead.priority_class, classes)
+    scopes = dict(lead.scopes) | ({PRIORITY_SCOPE: chosen.key} if chosen else {})
+    quorum = [(each, needed) for each, needed, _ in pod_sets]
+    spot = [(each, count - needed) for each, needed, count in pod_sets]
     return structs.replace(
         unit,
-        priority=chosen.value if chosen else 0,
-        resources=times(cost, quorum),
-        spot_resources=times(cost, count - quorum),
+        priority=priority_of(lead),
+        resources=total(times(costs.least_for([each.pod]), n) for each, n in quorum),
+        spot_resources=total(times(costs.least_for([each.pod]), n) for each, n in spot),
         preemptible=spec.preemptible is not False,
-        may_evict=not (pod.never_evicts or (chosen and chosen.never_evicts)),
-        footprint=Footprint(times(usage, quorum), tuple(scopes.items())),
-        spot_usage=times(usage, count - quorum),
+        may_evict=not (lead.pod.never_evicts or (chosen and chosen.never_evicts)),
+        footprint=Footprint(total(times(usage(e), n) for e, n in quorum), tuple(scopes.items())),
+        spot_usage=total(times(usage(each), n) for each, n in spot),
     ), None
 
 

@@ -10,6 +10,7 @@ from muster.framework.guard import PluginError
 from muster.framework.holds import Rank
 from muster.model.causes import Cause
 from muster.model.gangs import GangKey
+from muster.model.pods import Pod
 from muster.state.admission import demands, stages, units
 from muster.state.admission.assumed import AssumedUsages
 from muster.state.admission.demands import Admitted
@@ -117,9 +118,12 @@ class WaitingGangs:
             return [each for each in group if each.members.pending or each.members.lead]
         if not gang.members.bound:
             return None
-        status, since = self._gangs.status(gang), now - self._max_hold_seconds
-        unheld = status.expected and stages.lacks_holds(gang, status, self._holds, since)
+        status = self._gangs.status(gang)
+        unheld = self._unheld(gang, status, now)
         return [gang] if unheld or units.unclaimed_min_resources(gang, status, now) else None
+
+    def _unheld(self, gang: Gang, status: GangStatus, now: float) -> list[Pod]:
+        return stages.unheld(gang, status, self._holds, now - self._max_hold_seconds)
 
     def _is_busy(self, group: list[Gang]) -> bool:
         """A gang cannot be planned beside a plan of its own, or count on members about to go."""
@@ -189,6 +193,8 @@ class WaitingGangs:
             if not group[0].members.pending:  # It only wants its placeholders back.
                 status = status.with_nothing_to_place()
             request = units.of_gang(gang, status, self._quota.costs, now)
+            if status.expected and (more := stages.optional(gang, self._unheld(gang, status, now))):
+                request = structs.replace(request, spot=[more, *request.spot])
             unit, surge = self._assign(gang, request.unit)
             if gang is not group[0]:
                 workload = self._rank(gang, status, unit)

@@ -64,11 +64,6 @@ class OwnerIndex:
         self._leaders: dict[str, Pod] = {}
         self._followers: list[Pod] = []
 
-    def top_of(self, pod: Pod) -> OwnerObject | None:
-        """The object that someone submitted, such as the TrainJob above a pod's JobSet."""
-        chain = self.chains.of_pod(pod) if self.enabled else None
-        return chain.owners[-1] if chain and chain.owners and chain.owners[-1].key else None
-
     def put(self, uid: str, pod: Pod | None) -> Pod | None:
         """Returns a pod of ours with what its owners mean for it. With None, forgets one."""
         old = self._known.get(uid)

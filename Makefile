@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock --editable
-# Each worker starts a control plane, and the tests of one file share a scheduler.
-BY_FILE := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+# Each worker starts a control plane, and the tests of one file share a scheduler. Those tests
+# mostly wait, so four workers pay off even on two cores.
+BY_FILE := --numprocesses 4 --dist loadfile --no-loadscope-reorder
 RELEASE := 1bf0b462b91b845e1b33d006bdd2e8466453112e
 RELEASED := .venv/released/$(RELEASE)
 

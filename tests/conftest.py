@@ -1,5 +1,6 @@
 """Keeps every test, and every process a test starts, away from real clusters and collectors."""
 
+import gc
 import os
 
 _AMBIENT_PREFIXES = ("KUBERNETES_", "OTEL_", "HELM_")
@@ -8,3 +9,5 @@ _AMBIENT_PREFIXES = ("KUBERNETES_", "OTEL_", "HELM_")
 for name in [name for name in os.environ if name.startswith(_AMBIENT_PREFIXES)]:
     del os.environ[name]
 os.environ["KUBECONFIG"] = os.devnull  # if unset, it would mean ~/.kube/config
+
+gc.set_threshold(50_000, 20, 20)  # As the service does, since the core leaves few cycles.

@@ -173,7 +173,6 @@ def _stages(
             shape=_as_admitted(pod.shape),
             membership=its,
             node="",
-            gated=False,
             expected=True,
         )
         stages[its.role].append(in_its_subgroup(stand_in, spec))

@@ -19,7 +19,7 @@ _MIXED = "minTaskMember beside a subGroupPolicy whose labelSelector names no one
 
 
 class NetworkTopology(Wire, frozen=True):
-    mode: Literal["hard", "soft", ""] = "hard"
+    mode: Literal["hard", "soft", ""] = ""  # Hard, unless nothing at all is stated.
     highest_tier_allowed: int | None = None
     highest_tier_name: str | None = None
 
@@ -35,7 +35,7 @@ class Policy(Wire, frozen=True):
 
 def topology_keys(rule: NetworkTopology | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Those required, and those preferred. In either mode, the lowest tier that fits is best."""
-    if rule is None:
+    if rule is None or rule == NetworkTopology():
         return (), ()
     tier, name = rule.highest_tier_allowed, rule.highest_tier_name
     if tier is not None and name:

@@ -1,6 +1,7 @@
 """Gangs from owners, whatever the kind: arrival, restarts, settings, bad input and plugins."""
 
 import copy
+import runpy
 from itertools import permutations
 
 import msgspec
@@ -22,6 +23,7 @@ from muster.model import limits
 from muster.model.errors import InputError
 from muster.model.owners import OwnerObject
 from muster.state.effects import MarkJob
+from tests.support.command import EXAMPLES
 from tests.support.core import Core
 from tests.support.manifests import member_of, node, nodes, pod, pod_group, queue, queued_job
 from tests.support.operators import (
@@ -385,8 +387,8 @@ def with_kind(layout, **options):
             kind = {"api_version": "example.com/v1", "name": "Sweep", "plural": "sweeps"}
             framework.add_owner_kind(OwnerKind(**kind | options, read=read))
 
-    register_plugin_builder("sweeps", Sweeps)
-    return {"plugins": {"sweeps": {}}}
+    register_plugin_builder("faulty", Sweeps)
+    return {"plugins": {"faulty": {}}}
 
 
 def sweep():
@@ -395,12 +397,15 @@ def sweep():
     return [made, *(pod_of(made, f"trial-{at}", template_of()) for at in range(2))]
 
 
-def test_a_plugin_adds_a_kind_that_counts_only_under_the_flag():
-    core = cluster(*nodes(1, 1), *sweep(), config=with_kind(Sweep))
+def test_the_example_plugin_adds_a_kind_that_counts_only_under_the_flag():
+    example = runpy.run_path(EXAMPLES / "plugin/muster_site/sweeps.py")
+    register_plugin_builder("sweeps", example["Sweeps"])
+    config = {"plugins": {"sweeps": {}}}
+    core = cluster(*nodes(1, 1), *sweep(), config=config)
     assert core.bound == {}
     core.add(node("n2", gpus=1))
     assert len(core.bound) == 2
-    assert len(Core(*nodes(1, 1), *sweep()[1:], config=with_kind(Sweep)).bound) == 1
+    assert len(Core(*nodes(1, 1), *sweep()[1:], config=config).bound) == 1
 
 
 class Raises(Sweep, frozen=True):

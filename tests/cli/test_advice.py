@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 from msgspec import structs
 
+from muster.framework.config import Config
 from muster.simulator import simulation
 from muster.simulator.advice.position import place_of
 from muster.simulator.advice.search import suggest
@@ -16,10 +17,13 @@ from muster.simulator.rehearsal import OutOfTimeError, Rehearsal
 from tests.support.advice import GPU, carried_out, copy_of, outcome, suggestions
 from tests.support.gangs import priority_class
 from tests.support.manifests import gang, member_of, node, nodes, pod, queue, slice_of, sliced_node
+from tests.support.operators import IN_ORDER, job_set, role
+from tests.support.owned import jobs_of
 
 SEEDS = 40
 TAINT = {"key": "team", "value": "vision", "effect": "NoSchedule"}
 TEAM = {"queue": "team"}
+ONE_BLOCK = {"subgroup-size": "2", "subgroup-topology": "rack"}
 RACK = {"required-topology": "rack"}
 
 
@@ -84,13 +88,92 @@ def in_rack(name, rack):
                 "Lower its quorum from 3 to 2, if it can work with so few",
             ],
         ),
+        (
+            [*nodes(5, 2), *gang("train", [2] * 8, settings={"subgroup-size": "2"})],
+            [
+                "Free or add 2 more nvidia.com/gpu on each of n1, n2, n3",
+                "Add 3 nodes like n1 (2 GPUs each)",
+                "Lower its quorum from 8 to 4, if it can work with so few",
+            ],
+        ),
+        (
+            [in_rack("x1", "x"), in_rack("y1", "y"), *gang("train", [2, 2], settings=ONE_BLOCK)],
+            [
+                "Drop the rule that keeps each of its blocks in one rack",
+                "Add 1 node like x1 (2 GPUs)",
+            ],
+        ),
         ([*nodes(1, 1), pod("train", 1, annotations={"muster.dev/max-runtime": "soon"})], []),
     ],
-    ids=["limit", "fragments", "huge", "taint", "group", "slices", "three", "rack", "invalid"],
+    ids=[
+        "limit",
+        "fragments",
+        "huge",
+        "taint",
+        "group",
+        "slices",
+        "three",
+        "rack",
+        "blocks",
+        "block",
+        "invalid",
+    ],
 )
 def test_the_smallest_changes(manifests, expected):
     found = [" + ".join(change.text for change in each.changes) for each in suggestions(manifests)]
     assert found == expected
+
+
+def staged(**options):
+    """A driver that fits, and then workers that ask for 2 GPUs each."""
+    workers = role("workers", 3, pod("", 2, **options.pop("workers", {})))
+    job = job_set("train", role("driver", 1, pod("")), workers, **IN_ORDER, **options)
+    return [job, *jobs_of(job, "driver")]
+
+
+@pytest.mark.parametrize(
+    ("manifests", "expected"),
+    [
+        (
+            [*nodes(2, 2), *staged()],
+            ["Free or add 2 more nvidia.com/gpu on n1", "Add 1 node like n1 (2 GPUs)"],
+        ),
+        (
+            [*nodes(2, 2), *staged(annotations={"muster.dev/min-member": "4"})],
+            [
+                "Free or add 2 more nvidia.com/gpu on n1",
+                "Add 1 node like n1 (2 GPUs)",
+                "Lower its quorum from 4 to 3, if it can work with so few",
+            ],
+        ),
+        (
+            [*nodes(1, 8), queue("team", limit=4), *staged(labels={"muster.dev/queue": "team"})],
+            ["Raise the limit of the Queue team from 4 to 6 nvidia.com/gpu"],
+        ),
+        (
+            [*nodes(1, 8), *staged(workers={"nodeSelector": {"pool": "b"}})],
+            [
+                "Drop pool from its nodeSelector",
+                "Add 3 nodes with 2 nvidia.com/gpu, labelled pool=b",
+            ],
+        ),
+        (
+            [
+                *(in_rack(name, name[0]) for name in ("x1", "y1", "y2")),
+                *staged(annotations={"muster.dev/required-topology": "rack"}),
+            ],
+            [
+                "Make its required topology, rack, a preferred one",
+                "Free or add 2 more nvidia.com/gpu on y1",
+                "Add 1 node like y1 (2 GPUs)",
+            ],
+        ),
+    ],
+    ids=["room", "stated", "limit", "selector", "rack"],
+)
+def test_changes_for_a_gang_from_an_owner_cover_its_later_stages(manifests, expected):
+    found = suggest(*copy_of(manifests, Config().with_gangs_from_owners()))
+    assert [" + ".join(change.text for change in each.changes) for each in found] == expected
 
 
 def test_those_ahead_take_new_nodes_first_and_a_priority_passes_them():

@@ -15,7 +15,7 @@ import yaml
 
 from muster.cli.main import main
 from muster.kube.wire.publication import CONFIG_MAP
-from muster.sandbox.definitions import queue_definition
+from muster.sandbox.definitions import minimal_definition, queue_definition
 from tests.support.command import ROOT, complaint, muster
 from tests.support.gangs import condition_of, definition, priority_class
 from tests.support.manifests import (
@@ -30,6 +30,8 @@ from tests.support.manifests import (
     resource_quota,
     sliced_node,
 )
+from tests.support.operators import IN_ORDER, job_set, lws, role
+from tests.support.owned import child_of, group_of, jobs_of
 from tests.support.service import MUSTER
 from tests.support.waiting import eventually, eventually_passes
 
@@ -159,6 +161,54 @@ async def test_they_say_whether_muster_is_not_running_or_the_name_is_misspelt(cl
     answer = await asked(cli, "explain", "pod/late")
     assert answer["message"] == f"Muster ({ns}/muster) is not running: no replica holds its Lease."
     assert answer["notes"] == ["Once Muster runs, it starts at once."]
+
+
+async def test_explain_and_get_show_an_owners_gangs_with_stages_and_sub_groups(cluster, cli):
+    ns, blocks = cluster.namespace, {"subgroup-size": "2", "subgroup-topology": "rack"}
+    staged = job_set("train", role("driver"), role("workers", 2), **IN_ORDER)
+    serving = lws("serve", 2, 2, pod("", 2))
+    queued = job_set("queued", role("w", 3), labels={"muster.dev/queue": "team"}, suspend=True)
+    await cluster.create(queue("team", limit=1))
+    for each in (staged, serving, queued):
+        manifest = minimal_definition(each["apiVersion"], each["kind"], namespaced=True)
+        if not await cluster.get(manifest["kind"], manifest["metadata"]["name"]):
+            await cluster.create(manifest)
+        each["metadata"]["uid"] = (await cluster.create(each))["metadata"]["uid"]
+    job, driver = jobs_of(staged, "driver")
+    job["spec"]["template"]["spec"]["restartPolicy"] = "Never"
+    driver["metadata"] |= child_of(await cluster.create(job))
+    await cluster.create_all([node("n1", gpus=9, labels={"rack": "r1"}), driver])
+    await cluster.create_all([*group_of(serving), *gang("blocks", [1, 1], settings=blocks)])
+    await cluster.start_muster("--gangs-from-owners", "--no-leader-elect")
+    for name in ("train-driver-0-0", "serve-0", "blocks-1"):
+        await bound(cluster, name)
+    await cluster.create_all(group_of(serving, 1))
+    await told(cluster, "serve-1")
+
+    lines = (await cli("explain", "jobset/train")).stdout.splitlines()
+    assert lines[0].split() == ["JobSet:", f"{ns}/train"]
+    assert "workers: 2 pods yet to be created. Room is held on n1 until 20" in lines[3]
+    answer = await asked(cli, "explain", "lws/serve", "-A")
+    assert (answer["gangs"], answer["gang"]) == (["serve-0", "serve-1"], "serve-1")
+    assert {each[0][:3] for each in changes(answer)} == {"Fre", "Add"}
+    assert (await cli("explain", "blocks")).stdout.splitlines()[-2:] == [
+        "Sub-groups:  The gang: needs 2 pods in 1 of 1 sub-group; 2 bound",
+        "               ranks 0-1 of blocks: needs 2 pods; 2 bound, in rack r1",
+    ]
+    answer = await asked(cli, "explain", "jobset/queued")
+    assert (answer["reason"], changes(answer)) == (
+        "WaitingForQuota",
+        [["Raise the limit of the Queue team from 1 to 3 nvidia.com/gpu"]],
+    )
+
+    rows = [each.split()[:8] for each in (await cli("get", "gangs")).stdout.splitlines()]
+    assert [" ".join(each) for each in rows] == [
+        "NAME DIALECT MEMBERS BOUND QUORUM SUBGROUPS EXPECTED STATE",
+        "blocks muster 2 2 2 1/1 - Starting",
+        "serve-0 owner 2 2 2 - - Starting",
+        "serve-1 owner 2 0 2 - - Waiting",
+        "train owner 1 1 1 - workers=2 Starting",
+    ]
 
 
 async def test_explain_plans_with_the_charts_roles_and_falls_back_without(cluster, cli):

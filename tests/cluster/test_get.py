@@ -206,6 +206,8 @@ async def test_gangs_covers_every_dialect_and_state(cluster, get):
         "failed": 0,
         "reason": None,
         "message": None,
+        "stages": [],
+        "tree": None,
     }
 
 

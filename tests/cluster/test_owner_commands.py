@@ -60,7 +60,7 @@ async def test_the_commands_follow_the_flag_and_the_chart_grants_its_rights(clus
     answer = await diagnose(reader(), "k", home, home, 30)
     assert (answer.gang, answer.reason) == ("k", "Unschedulable")
     changes = [change for each in answer.suggestions for change in each.changes]
-    assert {"minMember": "2"} in [each.values for each in changes]
+    assert {each.action for each in changes} == {"AddRoom", "AddNodes"}  # It states no min-member.
 
     (path := tmp_path / "job.json").write_text(
         json.dumps(kubeflow_job("PyTorchJob", "new", {"Worker": 4}))

@@ -5,6 +5,7 @@ import yaml
 from muster.cli.doctor.checks import examine
 from muster.kube.reading import Reader
 from muster.model.provisioning import CONSUMES, PROVISIONING_API
+from muster.sandbox.definitions import minimal_definition
 from tests.support.command import EXAMPLES, ROOT
 from tests.support.gangs import Gangs
 from tests.support.manifests import gang, node
@@ -12,33 +13,7 @@ from tests.support.teams import serve_queues
 from tests.support.waiting import eventually, eventually_passes
 
 REQUEST = f"{PROVISIONING_API}/ProvisioningRequest"
-DEFINITION = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {
-        "name": "provisioningrequests.autoscaling.x-k8s.io",
-        "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"},
-    },
-    "spec": {
-        "group": "autoscaling.x-k8s.io",
-        "scope": "Namespaced",
-        "names": {"kind": "ProvisioningRequest", "plural": "provisioningrequests"},
-        "versions": [
-            {
-                "name": "v1",
-                "served": True,
-                "storage": True,
-                "subresources": {"status": {}},
-                "schema": {
-                    "openAPIV3Schema": {
-                        "type": "object",
-                        "x-kubernetes-preserve-unknown-fields": True,
-                    }
-                },
-            }
-        ],
-    },
-}
+DEFINITION = minimal_definition(PROVISIONING_API, "ProvisioningRequest", namespaced=True)
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 APART = {"labelSelector": {"matchLabels": {"app": "g"}}, "topologyKey": "kubernetes.io/hostname"}
 POOL = {"matchExpressions": [{"key": "pool", "operator": "Exists"}]}

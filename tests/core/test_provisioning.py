@@ -2,7 +2,6 @@
 
 import msgspec
 import pytest
-from msgspec import structs
 
 from muster.kube import kinds
 from muster.kube.wire.pods import read_pod
@@ -10,7 +9,9 @@ from muster.kube.wire.provisioning import manifests_for
 from muster.model.provisioning import CLASS_NAME, CONSUMES
 from muster.state import effects, events
 from tests.support.core import Core
-from tests.support.manifests import gang, member_of, node, nodes, pod, pod_group, queue
+from tests.support.manifests import gang, node, nodes, pod, queue
+from tests.support.operators import IN_ORDER, job_set, role
+from tests.support.owned import jobs_of
 
 ATOMIC = {"className": "best-effort-atomic-scale-up.autoscaling.x-k8s.io"}
 KIND = "ProvisioningRequest"
@@ -22,7 +23,8 @@ class Autoscaled(Core):
 
     def __init__(self, *manifests, allowed=True, **spec):
         self.allowed, self.refusal, self.templates = allowed, None, {}
-        super().__init__(queue("default", **{"provisioning": ATOMIC} | spec), *manifests)
+        default = queue("default", **{"provisioning": ATOMIC} | spec)
+        super().__init__(default, *manifests, gangs_from_owners=True)
 
     def restart(self):
         self._is_new = True
@@ -61,9 +63,6 @@ class Autoscaled(Core):
 
     def cites(self, name):
         return self.objects["Pod", name]["metadata"]["annotations"].get(CONSUMES)
-
-    def _kind(self, manifest):
-        return kinds.PROVISIONING_REQUEST if manifest["kind"] == KIND else super()._kind(manifest)
 
     def _perform(self, effect):
         if isinstance(effect, effects.RequestNodes) and self.refusal:
@@ -209,18 +208,8 @@ def test_a_gang_that_has_lost_a_node_asks_only_for_what_it_lacks():
 
 
 def test_later_stages_are_asked_for_too_and_stay_booked_until_they_come():
-    workers = [pod(f"g-{n}", 8, **member_of("volcano", "g")) for n in range(2)]
-    core = Autoscaled(pod_group("volcano", "g", 3), *workers)
-    worker = next(iter(core.state.views.pods.values()))
-    small = read_pod(msgspec.json.encode(pod("launcher", 1)))
-    member = structs.replace(worker.membership, role="launcher")
-    launcher = structs.replace(
-        small, uid="later", namespace="default", membership=member, expected=True
-    )
-    group = core.state.views.gang_of(worker).pod_group
-    staged = structs.replace(group, uid="staged", later_stages={"launcher": (launcher,)})
-    core.state.apply(events.PodGroupUpdated(staged), core.now)
-    core.run()
+    job = job_set("g", role("workers", 2, pod("", 8)), role("launcher"), **IN_ORDER)
+    core = Autoscaled(job, *jobs_of(job, "workers"))
     assert core.asked == [(1, 1), (2, 8)]
     core.says("Provisioned")
     core.add(*nodes(3, 8))
@@ -233,6 +222,8 @@ def test_a_new_leader_adopts_requests_and_deletes_those_of_gangs_that_have_gone(
     core = Autoscaled(*gang("a", [8, 8]), *gang("b", [4, 4]))
     kept = core.cites("a-0")
     del core.objects["Pod", "b-0"], core.objects["Pod", "b-1"]
+    marks = core.objects[KIND, kept]["metadata"]["annotations"]
+    marks |= {key: text.replace(",0]", ",1]") for key, text in marks.items()}  # As its second run.
     core.effects.clear()
     core.restart()
     assert (core.requests, core.cause("a-0").reason) == ([kept], WAITING)

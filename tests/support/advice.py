@@ -15,13 +15,14 @@ GANG = "train"
 GPU = "nvidia.com/gpu"
 
 
-def events_of(manifests):
-    return admit([Manifest("test", each) for each in copy.deepcopy(manifests)]).events
+def events_of(manifests, config=None):
+    manifests = [Manifest("test", each) for each in copy.deepcopy(manifests)]
+    return admit(manifests, framework=config and Framework(config)).events
 
 
-def copy_of(manifests):
+def copy_of(manifests, config=None):
     """The copy at time zero, and the goal of the gang or Job called `train`."""
-    cluster = ClusterCopy(events_of(manifests), Config(), ("muster",), now=0.0)
+    cluster = ClusterCopy(events_of(manifests, config), config or Config(), ("muster",), now=0.0)
     uids = frozenset(pod.uid for pod in cluster.pods if pod.name.startswith(GANG) and not pod.node)
     return cluster, Goal(uids)
 

@@ -48,7 +48,7 @@ class Core:
         self.framework = Framework(
             config.with_gangs_from_owners() if self.gangs_from_owners else config
         )
-        self._kinds = kinds.by_type(kinds.watched(self.framework))
+        self._kinds = kinds.by_type((*kinds.watched(self.framework), kinds.PROVISIONING_REQUEST))
         self.state = State(self.framework, self._scheduler_names)
         self.unanswered = []
         for manifest in self.objects.values():

@@ -46,7 +46,8 @@ async def read_objects(
 
 
 async def _read_kind(reader: Reader, kind: kinds.Kind) -> list[Event]:
-    return await (reader.permitted_events([kind]) if kind.optional else reader.events(kind))
+    may_lack = kind.optional and not kind.owns_pods  # Without its owner, no pod would be planned.
+    return await (reader.permitted_events([kind]) if may_lack else reader.events(kind))
 
 
 def copy_of(

@@ -102,6 +102,17 @@ class OwnerObject(Entry, frozen=True):
     finished: bool = False
     managed: bool = False  # By Kueue.
 
+    @property
+    def is_queued(self) -> bool:
+        """Whether Muster admits it, unless it has an owner itself."""
+        is_ours = bool(self.suspend_path and self.settings.queue) and not self.managed
+        return is_ours and not self.finished
+
+    @property
+    def waits(self) -> bool:
+        """Whether it is suspended until Muster admits it."""
+        return self.is_queued and self.suspended and not self.has_run and self.admitted_at is None
+
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"
 

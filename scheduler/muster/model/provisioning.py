@@ -56,6 +56,7 @@ class ProvisioningRequest(Entry, frozen=True):
     uid: str = ""
     purpose: Purpose | None = None  # None if it is someone else's, or is being deleted.
     created: float = 0.0
+    owners: tuple[str, ...] = ()  # The UIDs of some members.
     provisioning: ProvisioningClass | None = None
     templates: tuple[str, ...] = ()
     counts: tuple[int, ...] = ()

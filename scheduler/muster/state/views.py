@@ -5,7 +5,7 @@ What these return is the state's own, and is good only until the next event.
 
 from collections.abc import Iterator, Mapping
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from muster.framework import Accounts, Catalog, Hold, NodeRow, QueueUnit, Tenant
 from muster.model.causes import Cause
@@ -121,6 +121,11 @@ class Views:
 
     def gang_of(self, pod: Pod) -> Gang | None:
         return self._gangs.get(self.pods.get(pod.uid, pod).gang_key)
+
+    def as_member(self, pod: Pod) -> Pod:
+        """A pod's PodGroup or owner may put it in a gang or a sub-group that it does not name."""
+        known = self.pods.get(pod.uid, pod)
+        return structs.replace(pod, membership=known.membership, settings=known.settings)
 
     def gang(self, key: GangKey) -> Gang | None:
         return self._gangs.get(key)

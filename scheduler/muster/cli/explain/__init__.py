@@ -23,7 +23,7 @@ def explain(
         str,
         typer.Argument(
             metavar="NAME",
-            help="A gang, pod, Job or PodGroup. Also KIND/NAME, or NAMESPACE/NAME.",
+            help="A gang, pod, Job or PodGroup. Also NAMESPACE/NAME, or KIND/NAME as in jobset/x.",
             autocompletion=waiting_names,
         ),
     ],

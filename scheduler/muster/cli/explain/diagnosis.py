@@ -4,11 +4,10 @@ import time
 from contextlib import suppress
 
 from muster.cli.copying import copy_of, published_config, read_objects
-from muster.cli.explain.planning import plan
+from muster.cli.explain.planning import find_holds, plan
 from muster.cli.explain.report import Explanation, Phase
-from muster.cli.explain.target import Target, find_target, reported_cause
+from muster.cli.explain.target import Target, find_target, is_alive, reported_cause
 from muster.cli.fragile_work import fragile_work
-from muster.cli.owned_gangs import with_members
 from muster.cli.scheduler_name import (
     NOT_RUNNING,
     NameProblem,
@@ -21,9 +20,13 @@ from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader
 from muster.kube.schedulers import Scheduler, Schedulers, find_schedulers
 from muster.model.catalog import Job, Template
 from muster.model.errors import InputError, counted, listed, quoted
-from muster.model.gangs import Dialect, PodGroup
+from muster.model.gangs import PodGroup
 from muster.model.pods import Pod
-from muster.simulator.cluster_copy import is_unbound
+from muster.simulator.cluster_copy import ClusterCopy, is_unbound
+
+_NOT_OURS = (
+    "It is suspended. Muster resumes only one that names a queue, is not Kueue's and has never run."
+)
 
 
 async def diagnose(
@@ -33,12 +36,21 @@ async def diagnose(
     scheduler_namespace: str | None,
     timeout_seconds: float,
 ) -> Explanation:
-    target, namespace_pods = await find_target(reader, name, namespace, scheduler_namespace)
-    gang = next((pod.membership.name for pod in target.pods if pod.membership), None)
-    answer = Explanation(target.kind, target.namespace, target.name, Phase.WAITING, gang)
+    target, namespace_pods, views = await find_target(reader, name, namespace, scheduler_namespace)
+    answer = Explanation(
+        target.kind, target.namespace, target.name, Phase.WAITING, gangs=target.gangs
+    )
+    if (member := target.member) and (gang := views.gang_of(member)):
+        outline = views.outline(gang, with_holds=False)
+        answer.gang, answer.stages, answer.tree = gang.key.name, outline.stages, outline.tree
     if not target.waits:
         answer.state, answer.message = _state_when_not_waiting(target)
         answer.notes += await _eviction_warnings(reader, target, namespace_pods)
+        if member and is_alive(member) and answer.stages:
+            schedulers = await find_schedulers(reader, scheduler_namespace)
+            asked = member.scheduler_name
+            if copy := await _copy(reader, schedulers, asked, None, answer, timeout_seconds):
+                find_holds(answer, member, copy)
         return answer
     answer.reported = await reported_cause(reader, target)
     schedulers = await find_schedulers(reader, scheduler_namespace)
@@ -48,17 +60,8 @@ async def diagnose(
     if problem and (problem.reason == NOT_RUNNING or not answer.reported or not answered):
         answer.reason, answer.message = problem.reason, problem.message
     rename = problem.meant if problem and target.unbound else None
-    try:
-        scheduler = _scheduler_to_copy(schedulers, rename or asked, problem, answer)
-        config, names = published_config(scheduler), scheduler.published.scheduler_names
-        if reader.gaps and any(_lacks_owner(pod) for pod in target.unbound):
-            raise InputError("its owner cannot be read")
-        objects = await read_objects(reader, scheduler, Framework(config))
-        objects = with_members(objects, config, names)
-    except InputError as error:
-        answer.notes.append(f"No plan was made: {error}.")
-    else:
-        plan(answer, target, copy_of(objects, config, names, timeout_seconds), rename)
+    if copy := await _copy(reader, schedulers, rename or asked, problem, answer, timeout_seconds):
+        plan(answer, target, namespace_pods, copy, rename)
     if answer.reason is None and answer.reported:
         answer.reason, answer.message = answer.reported.reason, answer.reported.message
     elif answer.reason is None:
@@ -66,8 +69,26 @@ async def diagnose(
     return answer
 
 
+async def _copy(
+    reader: Reader,
+    schedulers: Schedulers,
+    name: str,
+    problem: NameProblem | None,
+    answer: Explanation,
+    timeout_seconds: float,
+) -> ClusterCopy | None:
+    try:
+        scheduler = _scheduler_to_copy(schedulers, name, problem, answer)
+        config, names = published_config(scheduler), scheduler.published.scheduler_names
+        objects = await read_objects(reader, scheduler, Framework(config))
+    except InputError as error:
+        answer.notes.append(f"No plan was made: {error}.")
+        return None
+    return copy_of(objects, config, names, timeout_seconds)
+
+
 async def _eviction_warnings(reader: Reader, target: Target, pods: list[Pod]) -> list[str]:
-    own = {pod.uid for pod in target.pods if pod.placement and _is_alive(pod)}
+    own = {pod.uid for pod in target.pods if pod.placement and is_alive(pod)}
     if not own:
         return []
     with suppress(ForbiddenError):
@@ -133,11 +154,14 @@ def _not_seen_message(target: Target, name: str) -> str:
 
 
 def _state_when_not_waiting(target: Target) -> tuple[Phase, str]:
-    if alive := [pod for pod in target.pods if _is_alive(pod)]:
+    if alive := [pod for pod in target.pods if is_alive(pod)]:
         nodes = listed(sorted({pod.node for pod in alive}))
         return Phase.PLACED, f"Nothing waits for a node: {counted(len(alive), 'pod')} on {nodes}."
     if target.pods:
         return Phase.FINISHED, "Every pod has ended, or is being deleted."
+    if target.owner:
+        why = _NOT_OURS if target.owner.suspended else "Its Events may say why."
+        return Phase.EMPTY, f"It has no pods. {'It has ended.' if target.owner.finished else why}"
     match target.source:
         case PodGroup(spec=spec):
             need = f" It needs {spec.min_member} to start." if spec.min_member else ""
@@ -150,11 +174,3 @@ def _state_when_not_waiting(target: Target) -> tuple[Phase, str]:
                 "muster.dev/queue. If not, it has ended, or its Events say why no pod was created."
             )
     return Phase.EMPTY, "It is admitted, but has no pods. Its Events say why none was created."
-
-
-def _lacks_owner(pod: Pod) -> bool:
-    return pod.gang_key.dialect is Dialect.OWNER and pod.gang_key.run < 0
-
-
-def _is_alive(pod: Pod) -> bool:
-    return bool(pod.node) and not (pod.finished or pod.terminating)

@@ -1,5 +1,7 @@
 """The part of an explanation that comes from planning on a copy of the cluster."""
 
+from contextlib import suppress
+
 from msgspec import structs
 
 from muster.cli.explain.report import Explanation, Start
@@ -14,25 +16,33 @@ from muster.simulator.advice.search import Suggestion, suggest
 from muster.simulator.cluster_copy import ClusterCopy, Goal, is_unbound
 from muster.simulator.rehearsal import OutOfTimeError, Rehearsal
 from muster.state.events import PodUpdated
-from muster.state.views import key_of_job
+from muster.state.views import Views, key_of_job
 
 _STARTS_NOW = (
     "On a copy of the cluster it starts at once. If it goes on waiting, the scheduler knows of "
     "something that no object shows, such as room that it holds for another gang, or a failed bind."
 )
 _NOTHING_HELPS = "None of the changes that were tried on a copy of the cluster lets it start."
+_HELD_ON_A_COPY = "The scheduler may hold other nodes than the copy does. Its status page has them."
 _CHANGED = "It changed while the cluster was being read. Ask again."
 
 
-def plan(answer: Explanation, target: Target, copy: ClusterCopy, rename: str | None) -> None:
-    """Adds to the answer as it goes, so that what was found in time is kept."""
-    goal, lead = _goal(target, copy)
+def plan(
+    answer: Explanation, target: Target, known: list[Pod], copy: ClusterCopy, rename: str | None
+) -> None:
+    """Adds to the answer as it goes, so that what was found in time is kept.
+
+    The `known` pods are each in their gang, which the pods of a copy may not name.
+    """
+    gangs = {pod.uid: pod.membership for pod in known}
+    pods = [structs.replace(p, membership=gangs[p.uid]) if p.uid in gangs else p for p in copy.pods]
+    goal, lead = _goal(target, pods, copy.scheduler_names)
     if not (goal.uids or goal.unit):
         answer.notes.append(_CHANGED)
         return
     try:
         if rename:
-            _suggest_with_rename(answer, copy, goal, rename)
+            _suggest_with_rename(answer, pods, copy, goal, rename)
             return
         rehearsal = Rehearsal(copy, timed=True)
         answer.planned = True
@@ -52,19 +62,34 @@ def plan(answer: Explanation, target: Target, copy: ClusterCopy, rename: str | N
         )
 
 
-def _goal(target: Target, copy: ClusterCopy) -> tuple[Goal, Pod | None]:
-    unbound = [pod for pod in copy.pods if is_unbound(pod)]
+def find_holds(answer: Explanation, member: Pod, copy: ClusterCopy) -> None:
+    """A new leader holds room for a running gang's later stages again, and so does a copy."""
+    with suppress(OutOfTimeError):
+        _note_holds(answer, Rehearsal(copy, timed=True).state.views, member)
+        answer.planned = True
+
+
+def _note_holds(answer: Explanation, views: Views, member: Pod) -> None:
+    if gang := views.gang_of(member):
+        answer.stages = views.outline(gang, with_holds=True).stages
+    if any(each.held_on for each in answer.stages):
+        answer.notes.append(_HELD_ON_A_COPY)
+
+
+def _goal(target: Target, every: list[Pod], names: tuple[str, ...]) -> tuple[Goal, Pod | None]:
+    unbound = [pod for pod in every if is_unbound(pod)]
     source, unit = target.source, None
-    if source and target.awaits_admission:
+    if target.owner and target.awaits_admission:
+        unit, pods = key_of_job(target.owner.key), list[Pod]()
+    elif source and target.awaits_admission:
         unit = key_of_job(source.key) if isinstance(source, Job) else source.key
-        ours = (pod for pod in unbound if pod.scheduler_name in copy.scheduler_names)
+        ours = (pod for pod in unbound if pod.scheduler_name in names)
         pods = [pod for pod in ours if pod.owner_uid == source.uid]
     else:
-        first = target.unbound[0]
-        asked = next((pod for pod in unbound if pod.uid == first.uid), first).gang_key
+        asked = target.unbound[0].gang_key
         uids = {pod.uid for pod in target.unbound}
         # Until a gang has started, each member waits for what the whole does.
-        started = any(p.node and not p.finished and p.gang_key == asked for p in copy.pods)
+        started = any(p.node and not p.finished and p.gang_key == asked for p in every)
         pods = [p for p in unbound if p.gang_key == asked and (p.uid in uids or not started)]
         own = [pod for pod in pods if pod.uid in uids]
         pods = own if all(pod.gated for pod in own) else pods
@@ -80,6 +105,7 @@ def _diagnose(answer: Explanation, rehearsal: Rehearsal, goal: Goal, lead: Pod |
         answer.place = place_of(views, suspended.workload.key, has_pods=False)
     elif lead:
         reason, message = rehearsal.why_unbound(lead)
+        _note_holds(answer, views, lead)
         gang = views.gang_of(lead)
         answer.place = place_of(views, gang.key, has_pods=True) if gang else None
     else:
@@ -100,15 +126,18 @@ def _suggest(answer: Explanation, copy: ClusterCopy, goal: Goal, first: list[Cha
         answer.notes.append(_NOTHING_HELPS)
 
 
-def _suggest_with_rename(answer: Explanation, copy: ClusterCopy, goal: Goal, name: str) -> None:
-    gangs = {pod.gang_key for pod in copy.pods if pod.uid in goal.uids}
+def _suggest_with_rename(
+    answer: Explanation, pods: list[Pod], copy: ClusterCopy, goal: Goal, name: str
+) -> None:
+    gangs = {pod.gang_key for pod in pods if pod.uid in goal.uids}
+    members = [pod for pod in pods if pod.gang_key in gangs and is_unbound(pod)]
+    uids = {pod.uid for pod in members}
     renamed = copy.holding(
         PodUpdated(structs.replace(each.pod, scheduler_name=name))
-        if isinstance(each, PodUpdated) and each.pod.gang_key in gangs and not each.pod.node
+        if isinstance(each, PodUpdated) and each.pod.uid in uids
         else each
         for each in copy.objects
     )
-    members = (pod for pod in copy.pods if pod.gang_key in gangs and is_unbound(pod))
     wrong = tuple(pod.name for pod in members if pod.scheduler_name != name)
     text = f"Create {listed(wrong)} again with schedulerName: {name}"
     _suggest(answer, renamed, goal, [Change("SetSchedulerName", text, wrong, {"name": name})])

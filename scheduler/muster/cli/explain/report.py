@@ -5,12 +5,13 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from muster.cli.explain.target import Kind, ReportedCause
+from muster.cli.explain.target import ReportedCause
 from muster.cli.terminal import print_labelled, short_duration
 from muster.model.errors import counted, listed
 from muster.simulator.advice.position import Place
 from muster.simulator.advice.search import Suggestion
 from muster.simulator.rehearsal import Eviction
+from muster.state.views import Branch, LaterStage, Outline
 
 
 class Phase(StrEnum):
@@ -27,7 +28,7 @@ class Start(Struct, frozen=True, rename="camel"):
 
 
 class Explanation(Struct, rename="camel"):
-    kind: Kind
+    kind: str
     namespace: str
     name: str
     state: Phase
@@ -40,13 +41,21 @@ class Explanation(Struct, rename="camel"):
     expected_start: Start | None = None
     suggestions: list[Suggestion] = []
     notes: list[str] = []
+    gangs: list[str] = []
+    stages: list[LaterStage] = []
+    tree: Branch | None = None
 
     def print_tables(self) -> None:
         print_labelled(self._lines())
 
     def _lines(self) -> Iterator[tuple[str, str, str]]:
-        member = f", of the gang {self.gang}" if self.gang and self.gang != self.name else ""
+        other = self.gang and self.gang != self.name
+        member = f", of the gang {self.gang}" if other and not self.gangs else ""
         yield f"{self.kind}:", f"{self.namespace}/{self.name}{member}", "bold"
+        if len(self.gangs) > 1:
+            yield "Gangs:", f"{listed(self.gangs)}. This shows {self.gang}.", "bold"
+        elif other and self.gangs:
+            yield "Gang:", self.gangs[0], "bold"
         state = f"{self.state} ({self.reason})" if self.reason else self.state
         yield "State:", state, "bold yellow" if self.state is Phase.WAITING else "bold"
         if self.message:
@@ -75,6 +84,11 @@ class Explanation(Struct, rename="camel"):
             text = ", and ".join([first, *(each[0].lower() + each[1:] for each in rest)])
             label = "Or:" if number else "To start:"
             yield label, f"{text}.{_evicting(suggestion.evicts)}", "bold green"
+        outline = Outline(self.stages, self.tree)
+        for number, text in enumerate(outline.stage_lines()):
+            yield "" if number else "Stages:", text, "bold"
+        for number, (depth, text) in enumerate(outline.tree_lines()):
+            yield "" if number else "Sub-groups:", f"{'  ' * depth}{text}", "bold"
         for note in self.notes:
             yield "Note:", note, "bold"
 

@@ -5,24 +5,26 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import StrEnum
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from muster.cli.owned_gangs import read_owners
+from muster.cli.standby import SIZES, owner_kinds, quietly, read_gangs, read_owners
 from muster.kube import kinds
-from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, collection_path, kind_named
+from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, collection_path
 from muster.kube.wire.pods import read_pod
 from muster.model.catalog import Job
 from muster.model.errors import InputError, listed, quoted
 from muster.model.gangs import PodGroup
+from muster.model.owners import OwnerObject, owner_key
 from muster.model.pods import Pod
 from muster.model.wire import Wire
 from muster.simulator.cluster_copy import is_unbound
 from muster.state.events import EntryUpdated, Event, PodGroupUpdated
+from muster.state.views import Views
 
 _NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.]*")
-_OTHER_KINDS = (kind_named("Job"), *kinds.POD_GROUPS.values())
 
 
 class Kind(StrEnum):
@@ -33,6 +35,7 @@ class Kind(StrEnum):
 
 
 _KINDS = {f"{kind.lower()}{plural}": kind for kind in Kind for plural in ("", "s")}
+_SHORT_NAMES = {"lws": "leaderworkerset", "js": "jobset"}
 
 
 class ReportedCause(Struct, frozen=True):
@@ -41,18 +44,28 @@ class ReportedCause(Struct, frozen=True):
 
 
 class Target(Struct, frozen=True):
-    kind: Kind
+    kind: str  # A `Kind`, or that of an owner.
     namespace: str
     name: str
     pods: list[Pod]
     source: Job | PodGroup | None = None
+    owner: OwnerObject | None = None  # The named one, or the one above that, which is admitted.
+    gangs: list[str] = []  # All of an owner's. If one waits, `pods` are only that one's.
 
     @property
     def unbound(self) -> list[Pod]:
         return list(filter(is_unbound, self.pods))
 
     @property
+    def member(self) -> Pod | None:
+        """A pod of the gang that matters most: one that waits, or else one that lives."""
+        members = (pod for pod in self.pods if pod.membership)
+        return max(members, key=lambda pod: (is_unbound(pod), is_alive(pod)), default=None)
+
+    @property
     def awaits_admission(self) -> bool:
+        if self.owner:
+            return self.owner.waits and not self.pods
         if isinstance(self.source, Job):
             return bool(self.source.workload and self.source.workload.waits)
         return self.source is not None and not self.source.admitted and not self.pods
@@ -73,30 +86,61 @@ class _Events(Wire, frozen=True):
     items: list[_Event]
 
 
-async def find_target(
-    reader: Reader, text: str, namespace: str | None, home: str | None
-) -> tuple[Target, list[Pod]]:
-    """The named object and its namespace's pods. If several have the name, a waiting one wins."""
+class Found(NamedTuple):
+    target: Target
+    pods: list[Pod]  # All of its namespace, each in its gang.
+    views: Views
+
+
+class _MissingError(InputError):
+    """Nothing has the name."""
+
+
+async def find_target(reader: Reader, text: str, namespace: str | None, home: str | None) -> Found:
+    """If several objects have the name, a waiting one wins. `home` is Muster's namespace."""
     prefix, _, name = text.rpartition("/")
-    kind = _KINDS.get(prefix.lower())
     if not _NAME.fullmatch(name):
         raise InputError(f"{quoted(text)} is not a name: write NAME, KIND/NAME or NAMESPACE/NAME")
-    if prefix and not kind:
-        namespace = prefix
-    elif namespace == EVERYWHERE:
-        namespace = await _namespace_of(reader, name, home)
-    namespace = namespace or reader.namespace
-    pods = await _as_members(reader, await _pods(reader, namespace, name), namespace, home)
-    found = [each for each in _of_pods(namespace, name, pods) if kind in (None, each.kind)]
-    if not any(each.waits for each in found) and kind is not Kind.POD:
-        others = await reader.permitted_events(_OTHER_KINDS, namespace)
-        wanted = (Kind.POD_GROUP,) if kind is Kind.GANG else (kind,) if kind else tuple(Kind)
-        found += (each for each in _of_others(namespace, name, pods, others) if each.kind in wanted)
+    if not prefix or prefix.lower() in _KINDS:
+        return await _find(reader, _KINDS.get(prefix.lower()), name, namespace, home)
+    if (kind := _owner_kind(prefix.lower())) is None:
+        return await _find(reader, None, name, prefix, home)
+    try:
+        return await _find(reader, kind, name, namespace, home)
+    except _MissingError:
+        with suppress(InputError):  # A namespace may be called as a kind is.
+            return await _find(reader, None, name, prefix, home)
+        raise
+
+
+def _owner_kind(word: str) -> kinds.Kind | None:
+    word = _SHORT_NAMES.get(word, word)
+    return next((k for k in owner_kinds() if word in (k.name.lower(), k.plural, str(k))), None)
+
+
+async def _find(
+    reader: Reader, kind: Kind | kinds.Kind | None, name: str, scope: str | None, home: str | None
+) -> Found:
+    of_owner = kind if isinstance(kind, kinds.Kind) else None
+    if scope == EVERYWHERE:
+        scope = await _namespace_of(reader, name, of_owner)
+    namespace = scope or reader.namespace
+    pods = await _pods(reader, namespace, name)
+    owners = await read_owners(reader, pods, namespace, home, always=bool(of_owner))
+    views = await read_gangs(reader, pods, await quietly(reader, SIZES, namespace), owners)
+    pods = list(map(views.as_member, pods))
+    wanted = of_owner.name if of_owner else kind
+    found = [*_of_pods(namespace, name, pods), *_of_owners(name, pods, views)]
+    found = [each for each in found if wanted in (None, each.kind)]
+    if not (any(each.waits for each in found) or kind is Kind.POD or of_owner):
+        others = _of_others(namespace, name, pods, await reader.permitted_events(SIZES, namespace))
+        wanted = Kind.POD_GROUP if kind is Kind.GANG else kind
+        found += (each for each in others if wanted in (None, each.kind))
     if not found:
-        what = kind or "gang, pod, Job or PodGroup"
+        what = of_owner.name if of_owner else kind or "gang, pod, Job or PodGroup"
         gaps = "".join(f" ({gap})" for gap in reader.gaps)
-        raise InputError(f"there is no {what} {quoted(name)} in the namespace {namespace}{gaps}")
-    return next((each for each in found if each.waits), found[0]), pods
+        raise _MissingError(f"there is no {what} {quoted(name)} in the namespace {namespace}{gaps}")
+    return Found(next((each for each in found if each.waits), found[0]), pods, views)
 
 
 async def reported_cause(reader: Reader, target: Target) -> ReportedCause | None:
@@ -104,7 +148,7 @@ async def reported_cause(reader: Reader, target: Target) -> ReportedCause | None
     unbound = [pod for pod in target.unbound if not pod.gated] or target.unbound
     if causes := Counter(pod.unscheduled[:2] for pod in unbound if pod.unscheduled):
         return ReportedCause(*causes.most_common(1)[0][0])
-    if unbound or target.source is None:
+    if unbound or (source := target.source or target.owner) is None:
         return None
     if isinstance(target.source, PodGroup):
         match target.source.status.get("conditions"):
@@ -113,7 +157,7 @@ async def reported_cause(reader: Reader, target: Target) -> ReportedCause | None
         return None
     with suppress(ForbiddenError):
         path = f"/api/v1/namespaces/{target.namespace}/events"
-        selector = f"involvedObject.uid={target.source.uid}"
+        selector = f"involvedObject.uid={source.uid}"
         listed = await reader.fetch(path, _Events, "list events", fieldSelector=selector)
         events = sorted(
             (
@@ -126,20 +170,21 @@ async def reported_cause(reader: Reader, target: Target) -> ReportedCause | None
     return None
 
 
-async def _as_members(reader: Reader, pods: list[Pod], scope: str, home: str | None) -> list[Pod]:
-    owners = await read_owners(reader, pods, scope, home)
-    return owners.as_members(pods) if owners else pods
-
-
-async def _namespace_of(reader: Reader, name: str, home: str | None) -> str:
-    pods = await _as_members(reader, await reader.pods(), EVERYWHERE, home)
+async def _namespace_of(reader: Reader, name: str, of_owner: kinds.Kind | None) -> str:
+    pods = [] if of_owner else await reader.pods()
     namespaces = {pod.namespace for pod in pods if name in (pod.name, pod.gang_key.name)}
-    for event in () if namespaces else await reader.permitted_events(_OTHER_KINDS):
+    events = await reader.events(of_owner) if of_owner else []
+    if not (namespaces or of_owner):
+        events += await reader.permitted_events(SIZES)
+        events += await quietly(reader, owner_kinds(), EVERYWHERE)
+    for event in events:
         match event:
             case EntryUpdated(Job(key)) if key.endswith(f"/{name}"):
                 namespaces.add(key.partition("/")[0])
             case PodGroupUpdated(group) if group.key.name == name:
                 namespaces.add(group.key.namespace)
+            case EntryUpdated(OwnerObject() as owner) if owner.name == name:
+                namespaces.add(owner.namespace)
     if len(namespaces) != 1:
         where = (
             f"in {listed(sorted(namespaces))}: choose one with -n"
@@ -168,6 +213,19 @@ def _of_pods(namespace: str, name: str, pods: list[Pod]) -> Iterator[Target]:
     yield from (Target(Kind.POD, namespace, name, [pod]) for pod in pods if pod.name == name)
 
 
+def _of_owners(name: str, pods: list[Pod], views: Views) -> Iterator[Target]:
+    known = views.catalog.of(OwnerObject)
+    for owner in (each for each in known.values() if each.name == name):
+        parent = owner.parent and owner_key(owner.namespace, owner.parent.kind, owner.parent.name)
+        top = known.get(parent or "", owner)
+        own = [pod for pod in pods if owner.key in (each.key for each in views.owners_of(pod))]
+        own.sort(key=lambda pod: (not pod.membership, len(pod.gang_key.name), pod.gang_key))
+        gangs = list(dict.fromkeys(pod.membership.name for pod in own if pod.membership))
+        if first := next(filter(is_unbound, own), None):
+            own = [pod for pod in own if pod.gang_key == first.gang_key]
+        yield Target(owner.kind, owner.namespace, name, own, owner=top, gangs=gangs)
+
+
 def _of_others(namespace: str, name: str, pods: list[Pod], others: list[Event]) -> Iterator[Target]:
     for event in others:
         match event:
@@ -177,3 +235,7 @@ def _of_others(namespace: str, name: str, pods: list[Pod], others: list[Event]) 
             case PodGroupUpdated(group) if group.key.name == name:
                 members = [pod for pod in pods if pod.membership and pod.membership.name == name]
                 yield Target(Kind.POD_GROUP, namespace, name, members, group)
+
+
+def is_alive(pod: Pod) -> bool:
+    return bool(pod.node) and not (pod.finished or pod.terminating)

@@ -5,17 +5,12 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from muster.cli.options import load_framework
-from muster.cli.owned_gangs import read_owners
+from muster.cli.standby import SIZES, read_gangs, read_owners
 from muster.cli.terminal import print_table, warn
-from muster.kube import kinds
-from muster.kube.reading import EVERYWHERE, Reader, kind_named
+from muster.kube.reading import EVERYWHERE, Reader
+from muster.model.errors import listed
 from muster.model.gangs import Dialect
-from muster.state.events import PodUpdated
-from muster.state.state import State
-from muster.state.views import Gang, GangStatus, Members, Stage, Views
-
-_JOB = kind_named("Job")
+from muster.state.views import Branch, Gang, GangStatus, LaterStage, Members, Stage, Views
 
 
 class GangState(StrEnum):
@@ -42,6 +37,8 @@ class GangEntry(Struct, frozen=True):
     failed: int
     reason: str | None
     message: str | None
+    stages: list[LaterStage]
+    tree: Branch | None
 
 
 class GangReport(Struct, frozen=True):
@@ -52,27 +49,23 @@ class GangReport(Struct, frozen=True):
         if not self.gangs:
             warn(f"no gangs in the namespace {self.namespace}" if self.namespace else "no gangs")
             return
-        headings = ("NAMESPACE", "NAME", "DIALECT", "MEMBERS", "BOUND", "QUORUM", "STATE", "CAUSE")
-        first = 1 if self.namespace else 0
-        print_table(headings[first:], (_row(gang)[first:] for gang in self.gangs))
+        rows = [_row(gang) for gang in self.gangs]
+        hidden = {each for each in ("SUBGROUPS", "EXPECTED") if all(r[each] == "-" for r in rows)}
+        hidden |= {"NAMESPACE"} if self.namespace else set()
+        headings = [each for each in rows[0] if each not in hidden]
+        print_table(headings, ([row[each] for each in headings] for row in rows))
 
 
 async def list_gangs(reader: Reader, namespace: str | None, *, all_namespaces: bool) -> GangReport:
     scope = EVERYWHERE if all_namespaces else namespace or reader.namespace
     pods = await reader.pods(scope)
-    members = [pod for pod in pods if pod.membership]
-    sizes = await reader.permitted_events([*kinds.POD_GROUPS.values(), _JOB], scope)
-    # No object says which names the service answers to, so every scheduler's gangs count.
-    state = State(load_framework(None), {pod.scheduler_name for pod in members})
-    for event in (*sizes, *map(PodUpdated, members)):
-        state.apply(event, now=0.0)
-    views = state.views
-    gangs = [(g, views) for g in views.gangs() if not (g.is_plain_pod or _sizes_another(views, g))]
-    if owners := await read_owners(reader, pods, scope):
-        views = owners.views(pods)
-        gangs += ((gang, views) for gang in views.gangs() if gang.is_owned and gang.members.all)
-    gangs.sort(key=lambda each: each[0].key)
-    return GangReport(scope or None, [_entry(gang, views.status(gang)) for gang, views in gangs])
+    sizes = await reader.permitted_events(SIZES, scope)
+    views = await read_gangs(reader, pods, sizes, await read_owners(reader, pods, scope))
+    gangs = sorted(
+        (gang for gang in views.gangs() if not (gang.is_plain_pod or _sizes_another(views, gang))),
+        key=lambda g: g.key,
+    )
+    return GangReport(scope or None, [_entry(gang, views) for gang in gangs])
 
 
 def _sizes_another(views: Views, gang: Gang) -> bool:
@@ -83,8 +76,9 @@ def _sizes_another(views: Views, gang: Gang) -> bool:
     return views.status(user).pod_group is gang.pod_group
 
 
-def _entry(gang: Gang, status: GangStatus) -> GangEntry:
-    members = gang.members
+def _entry(gang: Gang, views: Views) -> GangEntry:
+    members, status = gang.members, views.status(gang)
+    outline = views.outline(gang, with_holds=False)
     reason, message = _cause(members)
     return GangEntry(
         gang.key.namespace,
@@ -101,6 +95,8 @@ def _entry(gang: Gang, status: GangStatus) -> GangEntry:
         failed=members.count(Stage.FAILED),
         reason=reason,
         message=message,
+        stages=outline.stages,
+        tree=outline.tree,
     )
 
 
@@ -124,14 +120,19 @@ def _cause(members: Members) -> tuple[str, str] | tuple[None, None]:
     return causes.most_common(1)[0][0] if causes else (None, None)
 
 
-def _row(gang: GangEntry) -> tuple[str, ...]:
-    return (
-        gang.namespace,
-        gang.name,
-        gang.dialect,
-        str(gang.members),
-        str(gang.bound),
-        "?" if gang.quorum is None else str(gang.quorum),
-        gang.state,
-        ": ".join(filter(None, (gang.reason, gang.message))),
-    )
+def _row(gang: GangEntry) -> dict[str, str]:
+    subgroups = gang.tree.subgroups if gang.tree else []
+    placed = sum(each.bound >= max(each.min_pods, 1) for each in subgroups)
+    expected = [f"{each.role}={each.pods}" for each in gang.stages]
+    return {
+        "NAMESPACE": gang.namespace,
+        "NAME": gang.name,
+        "DIALECT": gang.dialect,
+        "MEMBERS": str(gang.members),
+        "BOUND": str(gang.bound),
+        "QUORUM": "?" if gang.quorum is None else str(gang.quorum),
+        "SUBGROUPS": f"{placed}/{len(subgroups)}" if subgroups else "-",
+        "EXPECTED": listed(expected).replace(", ", ",") or "-",
+        "STATE": gang.state,
+        "CAUSE": ": ".join(filter(None, (gang.reason, gang.message))),
+    }

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from muster.cli.owned_gangs import read_owners
+from muster.cli.standby import read_owners
 from muster.cli.terminal import print_table, warn
 from muster.framework import Framework
 from muster.framework.config import Config
@@ -93,11 +93,9 @@ async def _status_of_default(reader: Reader) -> QueueStatus | None:
         return None
     names = (await find_schedulers(reader, None)).names or {"muster"}
     pods = [event.pod for event in objects if isinstance(event, PodUpdated)]
-    config = Config()
-    if owners := await read_owners(reader, pods, EVERYWHERE):
-        config, objects = owners.config, [*owners.objects, *objects]
-    state, now = State(Framework(config), names), time.time()
-    for event in (*objects, LeadershipGained(epoch=0)):
+    owners = await read_owners(reader, pods, EVERYWHERE)
+    state, now = State(owners.framework if owners.pods else Framework(Config()), names), time.time()
+    for event in (*owners.objects, *objects, LeadershipGained(epoch=0)):
         state.apply(event, now)
     state.settle(now)
     waiting = Counter(each.queue for each in state.views.waiters())

@@ -97,6 +97,7 @@ def read_provisioning_request(raw: Raw) -> ProvisioningRequest:
         metadata.uid,
         purpose,
         metadata.created,
+        tuple(owner.uid for owner in metadata.owner_references),
         ProvisioningClass(spec.provisioning_class_name, spec.parameters or {}),
         tuple(each.pod_template_ref.name for each in spec.pod_sets),
         tuple(each.count for each in spec.pod_sets),

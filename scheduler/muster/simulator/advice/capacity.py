@@ -5,8 +5,9 @@ from collections.abc import Hashable, Iterator
 
 from msgspec import structs
 
-from muster.framework import NodeRow
+from muster.framework import HoldKind, NodeRow
 from muster.model.errors import counted, listed
+from muster.model.gangs import GangKey
 from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
 from muster.model.pods import Pod
@@ -25,10 +26,7 @@ _MOST_COMPARISONS = 500_000
 
 def adding_room(case: Case, quorum: list[Pod]) -> Iterator[Lever]:
     """What is short on the nodes that come nearest, taking the largest members first."""
-    rows = [
-        NodeRow.of(row.node, tuple(pod for pod in row.pods if pod.node and not pod.terminating))
-        for row in _rows(case)
-    ]
+    rows = [NodeRow.of(row.node, _staying(row, quorum[0].gang_key)) for row in _rows(case)]
     if len(rows) * len(quorum) > _MOST_COMPARISONS:
         return
     taken: dict[str, Resources] = defaultdict(dict)
@@ -62,7 +60,7 @@ def adding_room(case: Case, quorum: list[Pod]) -> Iterator[Lever]:
 
 def adding_nodes(case: Case, most: int) -> Iterator[Lever]:
     """Copies of the commonest nodes that suit it, or else nodes that are made to measure."""
-    pods = list({pod.shape: pod for pod in case.pods}.values())
+    pods = list({pod.shape: pod for pod in (*case.pods, *case.expected)}.values())
     kinds: dict[Hashable, list[Node]] = defaultdict(list)
     for row in _rows(case):
         node, empty = row.node, NodeRow.of(row.node, ())
@@ -82,7 +80,8 @@ def adding_nodes(case: Case, most: int) -> Iterator[Lever]:
     if too_large and not requested_profiles(size):
         selected = (each for pod in pods for each in pod.shape.node_selector.requirements)
         labels = {each.key: each.values[0] for each in selected if each.key != _HOSTNAME}
-        labels = dict.fromkeys(case.spec.required_topology or (), "new") | labels
+        levels = (case.spec.required_topology or ()) + (case.spec.subgroup_topology or ())
+        labels = dict.fromkeys(levels, "new") | labels
         marks = ", ".join(f"{key}={value}" for key, value in labels.items())
         what = f"with {_amounts(size) or 'room for a pod'}{marks and ', labelled '}{marks}"
         size.pop(PODS, None)
@@ -107,8 +106,15 @@ def _rows(case: Case) -> list[NodeRow]:
     return max(domains.values(), key=preference, default=[])
 
 
+def _staying(row: NodeRow, gang: GangKey) -> tuple[Pod, ...]:
+    """The pods that run, and those that other running gangs have announced."""
+    held = (each for each in row.holds.values() if each.kind is HoldKind.PLACEHOLDER)
+    running = (pod for pod in row.pods if pod.node and not pod.terminating)
+    return *running, *(each.pod for each in held if each.owner != gang)
+
+
 def _holds(node: Node, pod: Pod) -> bool:
-    return NodeRow.of(node, ()).has_room(pod.requests)
+    return is_open_to(pod, node) and NodeRow.of(node, ()).has_room(pod.requests)
 
 
 def _cloning(

@@ -37,7 +37,7 @@ def is_open_to(pod: Pod, node: Node) -> bool:
 
 
 def relaxing(case: Case) -> Iterator[Lever]:
-    kinds = list({pod.shape: pod for pod in case.pods}.values())
+    kinds = list({pod.shape: pod for pod in (*case.pods, *case.expected)}.values())
     nodes = [row.node for row in case.views.rows]
     if cordoned := [
         node.name
@@ -63,6 +63,10 @@ def relaxing(case: Case) -> Iterator[Lever]:
         text = f"Make its required topology, {', '.join(levels)}, a preferred one"
         edit = case.state(GangSpec(required_topology=(), preferred_topology=levels))
         yield switch(Change("PreferTopology", text), edit)
+    if levels := case.spec.subgroup_topology:
+        text = f"Drop the rule that keeps each of its blocks in one {', '.join(levels)}"
+        edit = case.edit_settings(lambda spec: structs.replace(spec, subgroup_topology=None))
+        yield switch(Change("DropSubgroupTopology", text), edit)
 
 
 def _barring(pod: Pod, node: Node) -> list[Taint]:

@@ -1,17 +1,18 @@
 """What a suggestion is made of, and the facts that every kind of lever starts from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import TypeAlias, TypeVar
 
 from msgspec import Struct, structs
 
 from muster.model.catalog import Entry, Job, Template
-from muster.model.gangs import GangSpec, PodGroup
+from muster.model.gangs import Dialect, GangSpec, PodGroup
 from muster.model.owners import OwnerObject
 from muster.model.pods import Pod
 from muster.simulator.cluster_copy import ClusterCopy, Goal
 from muster.state.events import EntryUpdated, Event, PodGroupUpdated, PodUpdated
-from muster.state.views import Views
+from muster.state.views import GangStatus, Views
 
 E = TypeVar("E", bound=Entry)
 
@@ -53,6 +54,21 @@ class Case(Struct, frozen=True):
     pods: list[Pod]  # Those without a node, of its gang or its Job. A PodGroup may have none.
     group: PodGroup | None
     queue: str
+    status: GangStatus | None  # Of its gang, if that has pods.
+
+    @property
+    def expected(self) -> Sequence[Pod]:
+        """The stand-ins for its later stages."""
+        return self.status.expected if self.status else ()
+
+    @property
+    def owners(self) -> tuple[OwnerObject, ...]:
+        return self.views.owners_of(self.pods[0]) if self.pods else ()
+
+    @property
+    def is_owned(self) -> bool:
+        """Whether its gang comes from an owner, which then decides on its members."""
+        return bool(self.pods) and self.pods[0].gang_key.dialect is Dialect.OWNER
 
     @property
     def job(self) -> Job | None:
@@ -61,11 +77,13 @@ class Case(Struct, frozen=True):
 
     @property
     def spec(self) -> GangSpec:
+        if self.status:
+            return self.status.spec
         stated = self.pods[0].settings if self.pods else GangSpec()
         return self.group.spec.over(stated) if self.group else stated
 
     def edit_pods(self, change: Callable[[Pod], Pod]) -> Edit:
-        """Changes its pods, and the template that a suspended Job is admitted by."""
+        """Changes its pods, and the templates of its suspended Job or of its later stages."""
         uids = {pod.uid for pod in self.pods}
         template = self.edit_template(lambda each: structs.replace(each, pod=change(each.pod)))
         return lambda objects: [
@@ -82,12 +100,28 @@ class Case(Struct, frozen=True):
             workload = structs.replace(job.workload, template=change(job.workload.template))
             return structs.replace(job, workload=workload)
 
-        return edit_entry(Job, self.job.key, changed) if self.job else lambda objects: objects
+        def with_templates(owner: OwnerObject) -> OwnerObject:
+            pod_sets = {
+                role: each._replace(template=change(each.template))
+                for role, each in owner.pod_sets.items()
+                if isinstance(each.template, Template)
+            }
+            return structs.replace(owner, pod_sets={**owner.pod_sets, **pod_sets})
+
+        return (
+            edit_entry(Job, self.job.key, changed)
+            if self.job
+            else self._edit_owners(with_templates)
+        )
+
+    def _edit_owners(self, change: Callable[[OwnerObject], OwnerObject]) -> Edit:
+        edits = [edit_entry(OwnerObject, each.key, change) for each in self.owners]
+        return lambda objects: reduce(lambda done, edit: edit(done), edits, objects)
 
     def edit_settings(self, change: Callable[[GangSpec], GangSpec]) -> Edit:
-        """Changes them wherever they are stated: on its PodGroup or owners, and every member."""
-        gangs = {pod.gang_key for pod in self.pods}
-        owners = {owner.key for pod in self.pods[:1] for owner in self.views.owners_of(pod)}
+        """Changes them wherever they are stated: on its PodGroup or owners, and on every member."""
+        gangs = filter(None, map(self.views.gang, {pod.gang_key for pod in self.pods}))
+        uids = {*(pod.uid for pod in self.pods), *(uid for g in gangs for uid in g.members.all)}
 
         def of_pod(pod: Pod) -> Pod:
             member = pod.membership
@@ -96,16 +130,15 @@ class Case(Struct, frozen=True):
 
         def of_event(event: Event) -> Event:
             match event:
-                case PodUpdated(pod) if pod.gang_key in gangs:
+                case PodUpdated(pod) if pod.uid in uids:
                     return PodUpdated(of_pod(pod))
                 case PodGroupUpdated(group) if self.group and group.key == self.group.key:
                     return PodGroupUpdated(structs.replace(group, spec=change(group.spec)))
-                case EntryUpdated(OwnerObject() as owner) if owner.key in owners:
-                    return EntryUpdated(structs.replace(owner, settings=change(owner.settings)))
             return event
 
         template = self.edit_template(lambda each: structs.replace(each, pod=of_pod(each.pod)))
-        return lambda objects: list(map(of_event, template(objects)))
+        owners = self._edit_owners(lambda o: structs.replace(o, settings=change(o.settings)))
+        return lambda objects: list(map(of_event, owners(template(objects))))
 
     def state(self, settings: GangSpec) -> Edit:
         return self.edit_settings(settings.over)

@@ -22,28 +22,37 @@ def completing(case: Case) -> Iterator[Lever]:
         text = f"Remove the scheduling gates of {counted(len(gated), 'pod')}"
         ungate = case.edit_pods(lambda pod: structs.replace(pod, gated=False))
         yield switch(Change("RemoveGates", text, tuple(gated)), ungate)
-    if status := _status(case):
+    if not case.is_owned and (status := _status(case)):
         yield from _sizing(case) if status.minimum is None else _adding(case, status)
 
 
 def lowering_quorum(case: Case) -> Iterator[Lever]:
     status = _status(case)
+    if case.is_owned and not _states_its_size(case):
+        return
     if status and not status.quorate:
-        minimum = status.minimum or 0
+        minimum = (status.minimum or 0) + len(case.expected)
     elif case.job and case.pods and case.pods[0].membership:
         minimum = case.pods[0].settings.min_member or len(case.pods)
     else:
         return
-    highest = min(minimum - 1, len(case.pods) + (status.counted if status else 0))
+    highest = min(
+        minimum - 1, len(case.pods) + len(case.expected) + (status.counted if status else 0)
+    )
+    # Whole blocks go, and the members that are in no block stay.
+    block = case.spec.subgroup_size or 1
+    loose = sum(not pod.membership.block for pod in case.pods if pod.membership) if status else 0
+    too_few = 1 if case.is_owned else 0  # There, a size of one makes a gang of each pod.
+    sizes = range(highest - (highest - loose) % block, too_few, -block)
 
     def at(step: int) -> Move:
-        size = highest + 1 - step
+        size = sizes[step - 1]
         text = f"Lower its quorum from {minimum} to {size}, if it can work with so few"
         change = Change("LowerQuorum", text, values={"minMember": str(size)})
         return Move((change,), case.state(GangSpec(min_member=size)))
 
-    if highest > 0:
-        yield Lever(at, highest, combines=False)
+    if sizes:
+        yield Lever(at, len(sizes), combines=False)
 
 
 def raising_priority(case: Case) -> Iterator[Lever]:
@@ -73,11 +82,14 @@ def raising_priority(case: Case) -> Iterator[Lever]:
         yield Lever(at, len(higher), combines=False)
 
 
+def _states_its_size(case: Case) -> bool:
+    """A lower `min-member` would also undo the sub-groups that an owner gives its gang."""
+    settings = case.pods[0].settings, *(each.settings for each in case.owners)
+    return any(each.min_member for each in settings) and not case.spec.subgroups
+
+
 def _status(case: Case) -> GangStatus | None:
-    if case.job or not case.pods or not case.pods[0].membership:
-        return None
-    gang = case.views.gang_of(case.pods[0])
-    return case.views.status(gang) if gang else None
+    return case.status if case.pods and case.pods[0].membership and not case.job else None
 
 
 def _sizing(case: Case) -> Iterator[Lever]:
@@ -96,6 +108,8 @@ def _sizing(case: Case) -> Iterator[Lever]:
 
 def _adding(case: Case, status: GangStatus) -> Iterator[Lever]:
     quorum = status.to_place
+    if quorum.by_subgroup:
+        return  # A copy of a member would not have the rank or the labels that are missing.
     roles = {} if quorum.by_owner else {k: v.min_pods for k, v in quorum.root.groups.items()}
     missing = Counter(roles) - Counter(pod.role for pod in case.pods)
     commonest = Counter(pod.role for pod in case.pods).most_common(1)[0][0]

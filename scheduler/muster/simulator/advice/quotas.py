@@ -35,7 +35,7 @@ def raising_bounds(case: Case, waiting: Resources) -> Iterator[Lever]:
     """`waiting` is the most that all that waits could cost, and so the most that can be short."""
     views, accounts = case.views, case.views.accounts
     suspended = views.suspended.get(case.goal.unit) if case.goal.unit else None
-    costs = [views.most_cost(pod) for pod in case.pods]
+    costs = [views.most_cost(pod) for pod in (*case.pods, *case.expected)]
     asks = total([*costs, suspended.workload.unit.resources if suspended else {}])
     may_borrow = case.spec.preemptible is not False
     for ceiling in accounts.ceilings(case.queue, may_borrow=may_borrow):

@@ -41,23 +41,27 @@ def suggest(copy: ClusterCopy, goal: Goal) -> Iterator[Suggestion]:
 
 
 def _case(copy: ClusterCopy, goal: Goal, as_it_is: Rehearsal) -> Case:
-    views, unbound = as_it_is.state.views, [pod for pod in copy.pods if is_unbound(pod)]
+    views = as_it_is.state.views
+    unbound = [views.as_member(pod) for pod in copy.pods if is_unbound(pod)]
     gangs = {pod.gang_key for pod in unbound if pod.uid in goal.uids}
     pods = sorted((pod for pod in unbound if pod.gang_key in gangs), key=lambda pod: pod.name)
     gang = views.gang_of(pods[0]) if pods else goal.unit and views.gang(goal.unit)
-    group = views.status(gang).pod_group if gang else None
+    status = views.status(gang) if gang else None
+    group = status.pod_group if status else None
     if suspended := views.suspended.get(goal.unit) if goal.unit else None:
         queue = suspended.workload.unit.tenant
     else:
-        stated = (group and group.spec.queue) or pods[0].settings.queue
+        stated = status.spec.queue if status else pods[0].settings.queue
         queue = views.accounts.tree.queue_for(stated, pods[0].namespace)
-    return Case(copy, goal, views, pods, group, queue)
+    has_pods = gang and gang.members.all
+    return Case(copy, goal, views, pods, group, queue, status if has_pods else None)
 
 
 def _levers(case: Case) -> Iterator[Lever]:
     """In the order in which they are shown. A later one is let go sooner."""
     views = case.views
     waiting = [pod for pod in case.copy.pods if is_unbound(pod)]
+    waiting += (pod for each in views.gangs() for pod in views.status(each).expected)
     gang = views.gang_of(case.pods[0]) if case.pods else None
     needed = views.status(gang).needed if gang else 0
     if case.pods:
@@ -72,7 +76,7 @@ def _levers(case: Case) -> Iterator[Lever]:
         if gang is None:  # A suspended Job's, whose pods are all alike.
             needed = case.pods[0].settings.min_member or len(case.pods)
         by_turn = sorted(case.pods, key=lambda pod: (not pod.leads, pod.created))
-        yield from capacity.adding_room(case, by_turn[: max(needed, 1)])
+        yield from capacity.adding_room(case, [*by_turn[: max(needed, 1)], *case.expected])
         yield from capacity.adding_nodes(case, len(waiting))
     yield from members.lowering_quorum(case)
     yield from members.raising_priority(case)

@@ -49,8 +49,7 @@ class QueuedOwners:
         return key
 
     def _as_job(self, owner: OwnerObject) -> Job | None:
-        is_ours = owner.suspend_path and not (owner.managed or self.is_child(owner.parent))
-        if owner.finished or not (is_ours and owner.settings.queue):
+        if not owner.is_queued or self.is_child(owner.parent):
             return None
         child = self._catalog.of(OwnerObject).get(self._children.get(owner.key, ""))
         sized = child if child and not owner.pod_sets else owner
@@ -64,10 +63,10 @@ class QueuedOwners:
         )
         count = sum(total for _, _, total in pod_sets)
         workload = JobWorkload(
-            owner.settings.queue,
+            owner.settings.queue or "",
             problem or (pod_sets[0][0] if pod_sets else _NO_PODS),
             count,
-            waits=owner.suspended and not owner.has_run and owner.admitted_at is None,
+            waits=owner.waits,
             admitted_at=owner.admitted_at,
             resource_version=owner.resource_version,
             pod_sets=pod_sets,

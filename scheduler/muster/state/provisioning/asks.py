@@ -51,8 +51,8 @@ class Ask:
     def is_met_by(self, request: ProvisioningRequest) -> bool:
         """Anyone may have copied the purpose, so the spec must agree too."""
         wanted, counts = self.wanted, tuple(each.count for each in self.wanted.pod_sets)
-        stored = request.purpose, request.provisioning, request.counts
-        return stored == (wanted.purpose, wanted.provisioning, counts)
+        stored = request.purpose and request.purpose.digest, request.provisioning, request.counts
+        return stored == (wanted.purpose.digest, wanted.provisioning, counts)
 
     def fail(self, failure: str, now: float) -> None:
         pause = doubled(_FIRST_PAUSE_SECONDS, self.failures, _LONGEST_PAUSE_SECONDS)

@@ -36,6 +36,7 @@ class Provisioning:
         self._emit = emit
         self._asks: dict[Gang, Ask] = {}
         self._stored: dict[GangKey, dict[str, ProvisioningRequest]] = {}  # Then by UID.
+        self._gang_by_uid: dict[str, GangKey] = {}
         self._cancelled: set[str] = set()
         self._cited: dict[Gang, dict[str, str | None]] = {}  # What each pod was last told to cite.
         self._to_cite: set[Gang] = set()  # Their pods are to be checked in the next review.
@@ -58,7 +59,7 @@ class Provisioning:
     def note_request(self, name: str, old: Entry | None) -> None:
         """The catalog has a new version of a request, or has lost it."""
         new = self._catalog.of(ProvisioningRequest).get(name)
-        if isinstance(old, ProvisioningRequest) and (key := self._gang_of(old)):
+        if isinstance(old, ProvisioningRequest) and (key := self._gang_by_uid.pop(old.uid, None)):
             del self._stored[key][old.uid]
             if not self._stored[key]:
                 del self._stored[key]
@@ -66,7 +67,7 @@ class Provisioning:
                 self._cancelled.discard(old.uid)
             self._gangs.touch(self._gangs[key])
         if new and (key := self._gang_of(new)):
-            self._stored.setdefault(key, {})[new.uid] = new
+            self._stored.setdefault(key, {})[new.uid], self._gang_by_uid[new.uid] = new, key
             self._gangs.touch(self._gangs[key])
 
     def note_failure(self, purpose: Purpose, error: str, *, forbidden: bool) -> None:
@@ -122,9 +123,12 @@ class Provisioning:
     def _gang_of(self, request: ProvisioningRequest) -> GangKey | None:
         """None for the requests of others, which include other installations of Muster."""
         purpose = request.purpose
-        return (
-            purpose.gang if purpose and purpose.scheduler in self._gangs.scheduler_names else None
-        )
+        if not (purpose and purpose.scheduler in self._gangs.scheduler_names):
+            return None
+        # An earlier leader may have given another number to a run of the gang.
+        runs = self._gangs.with_same_name(purpose.gang.namespace, purpose.gang.name)
+        owning = (run.key for run in runs if any(uid in run.members.all for uid in request.owners))
+        return next(owning, purpose.gang)
 
     def _awaiting(self, purpose: Purpose) -> tuple[Gang, Ask] | None:
         gang = self._gangs.get(purpose.gang)

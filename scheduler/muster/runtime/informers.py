@@ -47,10 +47,20 @@ class Informers:
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            for watch in self._watches.values():
-                tasks.start_soon(watch.run)
+            for kind, watch in self._watches.items():
+                tasks.start_soon(self._follow_pods if kind is kinds.POD else watch.run)
             for kind in self._discovered:
                 tasks.start_soon(self._follow_definition, kind, tasks)
+
+    async def _follow_pods(self) -> None:
+        """A pod that is listed before its owners must be read again for each of them."""
+        if owners := [kind for kind in self._discovered if kind.owns_pods]:
+            for kind in owners:
+                await self._discovered[kind].wait()
+            for kind, watch in list(self._watches.items()):
+                if kind.owns_pods or kind.name == "Job":
+                    await watch.synced.wait()
+        await self._watches[kinds.POD].run()
 
     async def synced(self) -> None:
         """Return once everything that is served has been listed."""

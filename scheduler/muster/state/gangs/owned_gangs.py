@@ -101,6 +101,8 @@ def pod_group(
             stated = max(min(owner.layout.min_member, sum(r.total for r in roles.values())), 1)
         if stated:
             spec, later = _resized(spec, later, stated)
+        if len(roles) == 1:  # A quorum with no roles is the same, and is quicker to count.
+            spec = structs.replace(spec, role_minimums=None)
         limits.check_gang(spec)
         limits.GANG_SIZE.check(len(later))
         wider = settings.required_topology or pod.settings.required_topology or ()

@@ -9,6 +9,7 @@ import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from msgspec import structs
@@ -17,7 +18,7 @@ from muster.framework import Catalog, Framework
 from muster.model import limits
 from muster.model.catalog import Entry, Job
 from muster.model.causes import Cause, Reason
-from muster.model.gangs import Dialect, GangKey, GangSpec, PodGroup, lacks_gang
+from muster.model.gangs import Dialect, GangKey, GangSpec, Membership, PodGroup, lacks_gang
 from muster.model.owners import OWNED_RUN, Member, OwnerObject, owner_key, record_of
 from muster.model.placements import fingerprint
 from muster.model.pods import Pod
@@ -30,6 +31,7 @@ from muster.state.gangs.owner_chains import Chain, OwnerChains
 T = TypeVar("T")
 
 _NO_ROLE = Member("")
+_STATED = attrgetter("labels", "owners", "settings")
 
 
 @dataclass(eq=False, slots=True)
@@ -46,6 +48,7 @@ class _Known(NamedTuple):
     settings: GangSpec  # Those that it was given.
     keys: tuple[str, ...]  # The `owner_key` of each object that it depends on.
     run: _Run | None
+    membership: Membership | None = None  # In that run.
 
 
 class OwnerIndex:
@@ -70,6 +73,10 @@ class OwnerIndex:
         new = None
         if pod:
             pod = _as_stated(pod, old)
+            if old and old.run and old.run.sample and _keeps_its_place(pod, old.stated, old.run):
+                self._known[uid] = _Known(pod, old.settings, old.keys, old.run, old.membership)
+                self._note_member(old.run, pod)
+                return _as_member(pod, old.membership, old.settings)
             chain = self.chains.of_pod(pod)
             if chain or old or pod.problem or record_of(pod):
                 pod, new = self._read(pod, chain, old)
@@ -156,14 +163,8 @@ class OwnerIndex:
                 return _without_gang(pod, chain, alone=False)
         assert member is not None
         settings = _valid(pod.settings)
-        given = structs.replace(
-            pod,
-            membership=owned_gangs.membership(run.group.key, member, settings),
-            settings=settings,
-            problem=None if pod.problem == pod.settings.problem else pod.problem,
-            leads=leads(pod.labels, pod.annotations),
-        )
-        return given, _Known(pod, settings, keys, run)
+        membership = owned_gangs.membership(run.group.key, member, settings)
+        return _as_member(pod, membership, settings), _Known(pod, settings, keys, run, membership)
 
     def _sees_all_of(self, owner: OwnerObject) -> bool:
         return all(owned_gangs.joins(owner, role, self._gangs) for role in owner.pod_sets)
@@ -187,8 +188,7 @@ class OwnerIndex:
     ) -> _Run:
         """Without a `spec`, the pod's owner gives one."""
         if run := self._runs.get(identity):
-            if run.sample and record_of(pod) and not record_of(run.sample):
-                run.sample, self.outdated[run] = pod, None
+            self._note_member(run, pod)
             return run
         same_name = self._gangs.with_same_name(pod.namespace, name)
         taken = {gang.key.run for gang in same_name if gang.pod_group and gang.is_owned}
@@ -201,6 +201,13 @@ class OwnerIndex:
         self._build(run)
         self._gangs.put_pod_group(key, run.group)
         return run
+
+    def _note_member(self, run: _Run, pod: Pod) -> None:
+        """A kind may go by the quorum that its gang started with, which only a bound pod tells."""
+        if run.sample and not record_of(run.sample) and (record := record_of(pod)):
+            run.sample = pod
+            if record.quorum != run.group.spec.min_member:
+                self.outdated[run] = None
 
     def _build(self, run: _Run) -> None:
         chain = self.chains.of_pod(run.sample) if run.sample else None
@@ -275,6 +282,28 @@ def _as_stated(pod: Pod, known: _Known | None) -> Pod:
     else:
         return pod
     return structs.replace(pod, membership=member, settings=stated.settings, problem=stated.problem)
+
+
+def _keeps_its_place(pod: Pod, old: Pod, run: _Run) -> bool:
+    """Whether it is a new version of a member, as most are, with nothing new for its kind to read.
+
+    The same version is put again when its owners have changed.
+    """
+    if pod.resource_version == old.resource_version or pod.membership:
+        return False
+    as_bound = pod.placement and pod.placement.run == run.group.uid
+    same_keys = as_bound if pod.node else pod.annotations == old.annotations
+    return bool(same_keys) and _STATED(pod) == _STATED(old)
+
+
+def _as_member(pod: Pod, membership: Membership | None, settings: GangSpec) -> Pod:
+    return structs.replace(
+        pod,
+        membership=membership,
+        settings=settings,
+        problem=None if pod.problem == pod.settings.problem else pod.problem,
+        leads=leads(pod.labels, pod.annotations),
+    )
 
 
 def _without_gang(pod: Pod, chain: Chain | None, *, alone: bool) -> tuple[Pod, _Known | None]:

@@ -6,7 +6,7 @@ import pytest
 
 from muster.simulator.simulation import Simulation
 from muster.state import events
-from tests.support.manifests import nodes, pod, queue
+from tests.support.manifests import node, nodes, pod, queue
 from tests.support.operators import (
     EXCLUSIVE_GROUPS,
     EXCLUSIVE_JOBS,
@@ -165,3 +165,22 @@ def test_a_stage_behind_complete_holds_nothing(minutes):
     roles = role("data", 1, lasting(10, "", 1)), role("node", after={"data": "Complete"})
     jobs = (at(0, each) for each in train_job("x", 4, *roles))
     assert minutes(*RACK, *jobs, at(1, lasting(14, "peer", 2))) == {"x": [0, *[15] * 4], "p": [1]}
+
+
+def exclusive_stages(name):
+    later = role("b", 2, after={"a": "Ready"})
+    return job_set(name, role("a", 2, SLOW), later, annotations={EXCLUSIVE_JOBS: "rack"})
+
+
+def exclusive_blocks(name):
+    keys = {"leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology": "rack"}
+    blocks = {"subGroupPolicy": {"subGroupSize": 2}}
+    return lws(name, 1, 4, leader=SLOW, group=blocks, startupPolicy="LeaderReady", annotations=keys)
+
+
+@pytest.mark.parametrize("build", [exclusive_stages, exclusive_blocks])
+def test_a_later_stage_that_needs_a_rack_to_itself_has_one_held(minutes, build):
+    assert minutes(*RACK, at(0, build("x"))) == {"x": [None]}
+    racks = [node(name, labels={"rack": name}) for name in "abc"]
+    found = minutes(*racks, at(0, build("x")), at(1, build("y")))
+    assert (len(found["x"]), max(found["x"]), found["y"]) == (4, 10, [None])

@@ -133,7 +133,8 @@ class _JobSet(Layout, frozen=True):
         jobs = self.jobs[role]
         if jobs.exclusive:  # A webhook refuses a Job's other pods until its first is bound.
             path, stage = (role, str(job)), str(job) if index else ""
-            return Member(role, index, path, jobs.gang, attempt, stage=stage)
+            exclusive = None if index else (f"{_PREFIX}job-key", jobs.exclusive)
+            return Member(role, index, path, jobs.gang, attempt, stage=stage, exclusive=exclusive)
         rank = job * jobs.size + (index or 0) if index is not None or jobs.size == 1 else None
         path_of_role = (role,) if jobs.gang in self.with_subgroups else ()
         return Member(role, rank, path_of_role, jobs.gang, attempt)

@@ -77,7 +77,14 @@ class _LeaderWorkerSet(Layout, frozen=True):
             evicted_whole=self.recreates_group or None,
         )
         later = workers if workers and (roles[_WORKER].later or exclusive) else ()
-        return OwnedGang(spec, (Member(_WORKER, at, self._subgroup(pod, at)) for at in later))
+        return OwnedGang(spec, (self._later(pod, at, within) for at in later))
+
+    def _later(self, pod: Pod, index: int, within: str) -> Member:
+        """The leader itself keeps others out of the domain of its own sub-group."""
+        path = self._subgroup(pod, index)
+        alone = within and path != self._subgroup(pod, 0)
+        exclusive = (f"{_PREFIX}subgroup-key", within) if alone else None
+        return Member(_WORKER, index, path, exclusive=exclusive)
 
     def _size(self, pod: Pod) -> int:
         return number(pod, _SIZE) or self.size

@@ -36,6 +36,9 @@ class Member(Struct, frozen=True):
     leader: str = ""  # The name of a member whose replacement begins a new run.
     # A role's pods are created together, unless some have a stage of their own.
     stage: str = ""
+    # For a later member: a pod label and a node label. A webhook will give the pod that label, and
+    # an anti-affinity to the pods that have another value of it, in its domain of the node label.
+    exclusive: tuple[str, str] | None = None
 
 
 class OwnedGang(NamedTuple):

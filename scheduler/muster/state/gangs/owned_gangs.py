@@ -16,12 +16,13 @@ from muster.framework.guard import PluginError
 from muster.model import limits
 from muster.model.catalog import Job, Template
 from muster.model.causes import Cause, Reason
-from muster.model.constraints import Shape, Toleration
+from muster.model.constraints import PodTerm, Shape, Toleration
 from muster.model.errors import InputError, quoted
 from muster.model.gangs import Dialect, GangKey, GangSpec, Membership, PodGroup
 from muster.model.owners import Member, OwnerObject
 from muster.model.pods import Pod
 from muster.state.gangs.cache import GangCache
+from muster.model.selectors import LabelSelector, Requirement
 from muster.state.gangs.owner_chains import Chain
 from muster.state.gangs.subgroups import in_its_subgroup
 
@@ -177,8 +178,18 @@ def _stages(
             node="",
             expected=True,
         )
+        if member.exclusive:
+            value = f"{group.uid}/{'/'.join(member.subgroup)}"
+            stand_in = _exclusive(stand_in, *member.exclusive, value)
         stages[its.role].append(in_its_subgroup(stand_in, spec))
     return {role: tuple(pods) for role, pods in stages.items()}
+
+
+def _exclusive(pod: Pod, label: str, topology: str, value: str) -> Pod:
+    others = LabelSelector((Requirement(label, "Exists"), Requirement(label, "NotIn", (value,))))
+    term = PodTerm(topology, others, frozenset(), LabelSelector())
+    shape = structs.replace(pod.shape, anti_affinity=(*pod.shape.anti_affinity, term))
+    return structs.replace(pod, labels={**pod.labels, label: value}, shape=shape)
 
 
 @lru_cache(maxsize=256)

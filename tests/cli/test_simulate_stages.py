@@ -14,6 +14,8 @@ from tests.support.operators import (
     job_set,
     kubeflow_job,
     lws,
+    ray_group,
+    ray_job,
     role,
     slow,
     train_job,
@@ -81,7 +83,6 @@ def minutes(muster):
         assert ended.returncode == 0, ended.stderr
         found = {}
         for each in json.loads(ended.stdout)["pods"]:
-            print(each)
             if each["node"] or not each["reason"].startswith(("OperatorDeleted", "JobFailed")):
                 seconds = each["boundAtSeconds"]
                 found.setdefault(each["name"][0], []).append(seconds and seconds // 60)
@@ -184,3 +185,36 @@ def test_a_later_stage_that_needs_a_rack_to_itself_has_one_held(minutes, build):
     racks = [node(name, labels={"rack": name}) for name in "abc"]
     found = minutes(*racks, at(0, build("x")), at(1, build("y")))
     assert (len(found["x"]), max(found["x"]), found["y"]) == (4, 10, [None])
+
+
+BRIEF = lasting(10, "", 1)
+SUSPENDED = {
+    "JobSet": lambda name: [job_set(name, role("a", 1, BRIEF), role("b", 1, BRIEF), suspend=True)],
+    "TrainJob": lambda name: train_job(name, 2, role("node", 1, BRIEF), suspend=True),
+    "PyTorchJob": lambda name: [
+        kubeflow_job("PyTorchJob", name, {"Worker": 2}, BRIEF, runPolicy={"suspend": True})
+    ],
+    "RayJob": lambda name: [
+        ray_job(
+            name,
+            ray_group("g", 2),
+            submitter=lasting(10, "", 0),
+            shutdownAfterJobFinishes=True,
+            suspend=True,
+        )
+    ],
+}
+
+
+@pytest.mark.parametrize("build", SUSPENDED.values(), ids=SUSPENDED)
+def test_suspended_owners_are_resumed_in_turn(minutes, build):
+    jobs = [at(when, each, "a") for when, name in ((1, "x"), (2, "y")) for each in build(name)]
+    found = minutes(*RACK, queue("a", limit=2), at(0, pod("clock")), *jobs)
+    assert (set(found["x"]), set(found["y"])) == ({1}, {11})
+
+
+def test_an_owner_that_is_never_resumed_is_named_with_the_cause(muster):
+    manifests = [*RACK, queue("a", limit=1), at(0, *SUSPENDED["JobSet"]("x"), "a")]
+    ended = muster("simulate", "--gangs-from-owners", "-f-", stdin=json.dumps(manifests).encode())
+    assert ended.stderr.startswith("muster: JobSet default/x stays suspended, and so has no pods. ")
+    assert "limit" in ended.stderr

@@ -1,4 +1,5 @@
 # For training-operator v1, started with --gang-scheduler-name=muster.
+# If Muster runs with --gangs-from-owners, `schedulerName: muster` in each template does instead.
 apiVersion: kubeflow.org/v1
 kind: PyTorchJob
 metadata:

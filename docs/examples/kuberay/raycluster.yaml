@@ -1,5 +1,6 @@
 # For a KubeRay operator whose batch scheduler is scheduler-plugins. Muster must answer to the name
 # scheduler-plugins-scheduler.
+# If Muster runs with --gangs-from-owners, `schedulerName: muster` in each template does instead.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:

@@ -107,6 +107,8 @@ def _simulate_offline(
         "lostGpuHours": round(sum(simulation.lost_gpu_hours.values()), 6),
         "cutShort": simulation.cut_short,
     }
+    for line in simulation.unresumed():
+        warn(line)
     if simulation.cut_short:
         warn(f"owners create no more pods after {MOST_LATER_PODS:,}, so the run was cut short")
     if output is Output.JSON:

@@ -22,6 +22,7 @@ from muster.simulator.admission import admit
 from muster.simulator.cluster_copy import ClusterCopy
 from muster.simulator.controllers.base import OwnerSpec
 from muster.simulator.controllers.manager import OwnerKey, owner_of
+from muster.simulator.controllers.operators.manager import OPERATORS
 from muster.simulator.manifests import Manifest
 from muster.simulator.rehearsal import Eviction, OutOfTimeError, Rehearsal
 from muster.simulator.simulation import Fate
@@ -67,7 +68,7 @@ async def simulate_on_copy(reader: Reader, options: WhatIfOptions) -> WhatIfRepo
     defaults = await _live_manifests(reader, "Namespace", "PriorityClass")
     new = admit(manifests, defaults).events
     pods = [event.pod for event in new if isinstance(event, PodUpdated)]
-    if not pods:
+    if not (pods or any(kind in OPERATORS for kind, _ in _owners(new))):
         raise InputError("the manifests give no pod: they need a Pod, or a workload that runs one")
 
     scheduler = await _scheduler(reader, options, pods)
@@ -99,7 +100,7 @@ def _as_new(manifests: list[Manifest], namespace: str) -> float:
         each.metadata.pop("uid", None)
         each.metadata["creationTimestamp"] = timestamp(now)
         each.metadata["namespace"] = each.metadata.get("namespace") or namespace
-        if each.kind in ("Pod", "Job", "PodGroup"):
+        if each.kind in ("Pod", "Job", "PodGroup", *OPERATORS):
             each.body.pop("status", None)
     return now
 
@@ -191,6 +192,7 @@ def _simulate(
         rehearsal.play_until(all_bound)
     except OutOfTimeError:
         reader.gaps.append("planning ran out of time, so more may start later: see --timeout")
+    reader.gaps.extend(rehearsal.unresumed())
     fates = [rehearsal.fate(pod) for pod in pods.values()]
     for uid, fate in zip(pods, fates, strict=True):
         fate.reason = fate.reason or reasons.get(uid)
@@ -202,7 +204,7 @@ def _simulate(
         "pods": len(fates),
         "bound": bound,
         "pending": len(fates) - bound,
-        "seconds": max(fate.bound_at_seconds or 0.0 for fate in fates),
+        "seconds": max((fate.bound_at_seconds or 0.0 for fate in fates), default=0.0),
         "lostGpuHours": round(sum(lost), 6),
     }
     return WhatIfReport(fates, evicted, summary)

@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, structs
 
@@ -278,6 +278,14 @@ class Simulation:
 
     def _schedule(self, when: float, event: events.Event | OwnerKey) -> None:
         heapq.heappush(self._agenda, (when, next(self._order), event))
+
+    def unresumed(self) -> Iterator[str]:
+        """Why each simulated owner is still suspended. Unlike a Job, it has no pods to say so."""
+        for each in self.state.views.suspended.values():
+            if isinstance(job := each.source, Job) and job.kind is not BATCH_JOB and each.cause:
+                kind, key = job.kind.name, f"{job.namespace}/{job.name}"
+                if (kind, key) in self._controllers.by_owner:
+                    yield f"{kind} {key} stays suspended, and so has no pods. {each.cause.message}"
 
     def why_unbound(self, pod: Pod) -> tuple[str, str]:
         """A reason and a message."""

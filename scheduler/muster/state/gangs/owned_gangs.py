@@ -21,8 +21,8 @@ from muster.model.errors import InputError, quoted
 from muster.model.gangs import Dialect, GangKey, GangSpec, Membership, PodGroup
 from muster.model.owners import Member, OwnerObject
 from muster.model.pods import Pod
-from muster.state.gangs.cache import GangCache
 from muster.model.selectors import LabelSelector, Requirement
+from muster.state.gangs.cache import GangCache
 from muster.state.gangs.owner_chains import Chain
 from muster.state.gangs.subgroups import in_its_subgroup
 

@@ -267,6 +267,13 @@ def test_pods_wait_as_before_whenever_nothing_can_be_asked_for():
     assert core.requests == []
 
 
+def test_a_gang_that_goes_while_requests_cannot_be_watched_leaves_none_behind():
+    core = Autoscaled(*gang("g", [8, 8]))
+    core.allow(False)
+    core.delete("Pod", "g-0", "g-1")
+    assert core.requests == []
+
+
 @pytest.mark.parametrize(
     ("differs", "sets"),
     [

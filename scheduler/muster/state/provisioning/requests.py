@@ -100,8 +100,8 @@ class Provisioning:
         if ask and not (_lacks_nodes(gang) and self._gangs.status(gang).needed):
             del self._asks[gang]
             ask = None
-        if not (ask or gang.key in self._stored) or self._api.problem:
-            ask = None
+        if not (ask or gang.key in self._stored) or (gang.members.pending and self._api.problem):
+            ask = None  # Any request stays, to be adopted once the API can be used again.
         else:
             stored = list(self._stored.get(gang.key, {}).values())
             stored = [each for each in stored if each.uid not in self._cancelled]

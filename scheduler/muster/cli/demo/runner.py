@@ -77,9 +77,8 @@ async def _run_live(plane: ControlPlane, *, keep: bool) -> None:
     credentials = await load_credentials(plane.kubeconfig)
     async with Client(credentials, connections=2) as client:
         await client.request("POST", _DEFINITIONS, queue_definition())
-        await define_kinds(client, operators)
-        plane.start_controllers(_CONTROLLERS)
         service = plane.workspace.start("muster", [*_MUSTER, "run", *flags])
+        await define_kinds(client, operators)
         create = partial(_create, client, operators)
         cluster = DemoCluster(Reader(client, _NAMESPACE), service, url, create)
         await cluster.wait_until(partial(_serves_queues, client))
@@ -88,8 +87,9 @@ async def _run_live(plane: ControlPlane, *, keep: bool) -> None:
         failure = None
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(run_kubelet, credentials)
-            await tasks.start(run_operators, plane, operators)
             try:
+                await tasks.start(run_operators, plane, operators)
+                plane.start_controllers(_CONTROLLERS)
                 for scenario in _SCENARIOS:
                     say(scenario.description)
                     await cluster.create(scenario.objects)

@@ -7,14 +7,11 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Literal
 
 import msgspec
-from msgspec.structs import replace
 
 from muster.framework import GangSpec, Layout, Member, OwnedGang, OwnerKind, Pod, Role, SubGroup
 from muster.model import limits
 from muster.model.catalog import Job
-from muster.model.constraints import PodTerm
 from muster.model.errors import InputError, quoted
-from muster.model.selectors import LabelSelector, Requirement
 from muster.model.wire import Wire
 from muster_plugins.owners.wire import NO_TEMPLATE, Condition, Count, Object, holds, number, value
 
@@ -119,21 +116,11 @@ class _JobSet(Layout, frozen=True):
         )
         return OwnedGang(spec, (each for r in own for each in self._later(r, sizes[r.name])))
 
-    def stand_in(self, member: Member, template: Pod) -> Pod:
-        """The first pod of an exclusive Job keeps out of the domain of every other Job."""
-        if member.stage or not (label := self.jobs[member.role].exclusive):
-            return template
-        key = "/".join((template.namespace, template.name, *member.subgroup))
-        others = Requirement(_JOB_KEY, "Exists", ()), Requirement(_JOB_KEY, "NotIn", (key,))
-        term = PodTerm(label, LabelSelector(others), frozenset(), LabelSelector())
-        shape = replace(template.shape, anti_affinity=(*template.shape.anti_affinity, term))
-        return replace(template, labels={**template.labels, _JOB_KEY: key}, shape=shape)
-
     def _member(self, role: str, job: int, index: int | None, attempt: str = "") -> Member:
         jobs = self.jobs[role]
         if jobs.exclusive:  # A webhook refuses a Job's other pods until its first is bound.
             path, stage = (role, str(job)), str(job) if index else ""
-            exclusive = None if index else (f"{_PREFIX}job-key", jobs.exclusive)
+            exclusive = None if index else (_JOB_KEY, jobs.exclusive)
             return Member(role, index, path, jobs.gang, attempt, stage=stage, exclusive=exclusive)
         rank = job * jobs.size + (index or 0) if index is not None or jobs.size == 1 else None
         path_of_role = (role,) if jobs.gang in self.with_subgroups else ()

@@ -69,10 +69,6 @@ class Layout(Struct, frozen=True, kw_only=True):
         later = (role for role in roles.values() if role.later)
         return OwnedGang(spec, (Member(r.name, rank) for r in later for rank in range(r.needed)))
 
-    def stand_in(self, member: Member, template: Pod) -> Pod:
-        """A later member's pod, with what the operator will add that decides where it can run."""
-        return template
-
 
 class PodSet(NamedTuple):
     """A role, with its template read."""

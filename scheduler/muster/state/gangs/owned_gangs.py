@@ -165,7 +165,7 @@ def _stages(
     for member in later:
         if isinstance(template := owner.pod_sets[member.role].template, Cause):
             raise InputError(f"in its role {quoted(member.role)}: {template.message.rstrip('.')}")
-        pod = owner.layout.stand_in(member, template.pod)
+        pod = template.pod
         its = membership(group.key, member, pod.settings)
         name = f"{group.key.name}-{its.role.replace('/', '-')}-{len(stages[its.role])}"
         stand_in = structs.replace(

@@ -7,7 +7,7 @@ BY_FILE := --numprocesses 4 --dist loadfile --no-loadscope-reorder
 RELEASE := 1bf0b462b91b845e1b33d006bdd2e8466453112e
 RELEASED := .venv/released/$(RELEASE)
 
-.PHONY: demo test test-node test-gpu test-upgrade soak lint bench bench-queues bench-packing lock
+.PHONY: demo test test-node test-gpu test-upgrade soak lint bench bench-topology bench-queues bench-packing lock
 
 demo: .venv/demo.stamp  ## Run the demo; ARGS=--keep leaves its cluster up
 	$(BIN)/muster demo $(ARGS)
@@ -34,8 +34,11 @@ lint: .venv/dev.stamp
 	$(BIN)/lint-imports
 	"$$($(BIN)/python -m tests.support.which helm)" lint --strict charts/muster
 
-bench: .venv/dev.stamp  ## Race kube-scheduler and a loop that only binds
+bench: bench-topology  ## Race kube-scheduler and a loop that only binds
 	$(BIN)/python -m tests.bench.throughput $(ARGS)
+
+bench-topology: .venv/dev.stamp  ## Time a gang in blocks against the same gang with no topology
+	$(BIN)/python -m tests.bench.topology
 
 bench-queues: .venv/dev.stamp  ## Simulate a week under three policies, and time a reclaim
 	$(BIN)/python -m tests.bench.reclaim

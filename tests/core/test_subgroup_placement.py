@@ -4,10 +4,12 @@ from collections import Counter
 
 import pytest
 
+from muster.framework import Change, Plugin, register_plugin_builder
 from muster.model.causes import Reason
 from tests.support.core import Core
 from tests.support.dialects import kai_group, kai_pods, kai_topology, racked
-from tests.support.manifests import gang, node, pod, queue
+from tests.support.manifests import gang, node, owned_by, pod, queue, slice_of, sliced_node
+from tests.support.replicas import Replacing, replica
 
 RACK = "block,rack"
 RANK = "apps.kubernetes.io/pod-index"
@@ -149,12 +151,46 @@ def test_a_sub_groups_preference_widens_and_never_makes_it_wait(room, expected):
     assert racks(Core(*racked(**room), kai_topology(), group, *kai_pods("g", x=3))) == expected
 
 
-def test_members_that_repel_each_other_pass_over_a_rack_of_one_large_node():
+def test_members_that_repel_each_other_count_one_place_on_a_node():
     term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"a": "g"}}}
     apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-    large = node("b1-0", gpus=2, labels={"block": "b", "rack": "1"})
-    core = Core(large, *racked(a1=3, a2=3), *blocks("g", 4, 2, labels={"a": "g"}, affinity=apart))
+    large = [node(f"b{at}-0", gpus=2, labels={"block": "b", "rack": str(at)}) for at in range(9)]
+    core = Core(*large, *racked(a1=3), *blocks("g", 4, 2, labels={"a": "g"}, affinity=apart))
+    assert "There is room for 1 of the 2 sub-groups" in core.cause("g-0").message
+    core.add(*racked(a2=3))
     assert racks(core) == "a1 a1 a2 a2"
+
+
+def test_blocks_of_slices_share_the_cards_of_one_rack():
+    nodes = [sliced_node(f"a{at}-0", labels={"block": "a", "rack": str(at)}) for at in (1, 2)]
+    core = Core(*nodes, *blocks("g", 4, 2, gpus=0, requests=slice_of(5)))
+    assert racks(core) == "a1 a1 a2 a2"
+
+
+def test_a_gang_group_leaves_the_only_whole_rack_to_the_gang_that_needs_one():
+    both = {"gang-group": "f,g"}
+    core = Core(*gang("f", [1, 1], settings=both), *blocks("g", 2, 2, settings=both))
+    assert "no nodes available" in core.cause("g-0").message
+    core.add(*racked(a1=2, a2=1, a3=1))
+    assert (racks(core, "f"), racks(core)) == ("a2 a3", "a1 a1")
+
+
+class Pairs(Plugin):
+    def on_plugin_init(self, framework):
+        framework.add_domain_fn(lambda nodes, key: nodes.group(pair_of) if key == "pair" else None)
+        framework.wake_on(Change.NODE_ADDED)
+
+
+def pair_of(node):
+    return int(node.name[-1]) // 2
+
+
+def test_a_plugin_defines_the_domains_of_a_key_of_its_own():
+    register_plugin_builder("pairs", Pairs)
+    members = blocks("g", 2, 2, within="rack,pair")
+    config = {"tiers": [{"plugins": [{"name": "pairs"}]}]}
+    core = Core(*racked(a1=4, a2=1), *running(a1=1), *members, config=config)
+    assert (core.bound["g-0"], core.bound["g-1"]) == ("a1-2", "a1-3")
 
 
 def test_a_replacement_returns_to_its_blocks_rack_or_waits():
@@ -229,6 +265,14 @@ def test_a_guarantee_takes_back_whole_racks_and_only_what_is_borrowed():
     assert (len(core.released), sorted(Counter(racks(core).split()).values())) == (4, [2, 2])
 
 
+def test_a_guarantee_that_covers_a_small_sub_group_reclaims_nothing_for_a_larger_one():
+    group = kai_group("g", minSubGroup=1, subGroups=[subgroup("x", 2, "rack"), subgroup("y", 3)])
+    members = kai_pods("g", {"muster.dev/queue": "owner"}, x=2, y=3)
+    core = Core(*racked(a1=1, a2=1, a3=1), *running(a1=1, a2=1, a3=1), kai_topology())
+    core.add(queue("owner", guarantee=2), group, *members)
+    assert (core.released, racks(core)) == ([], "")
+
+
 def test_nobody_is_evicted_unless_every_needed_block_gets_a_rack():
     busy = *running(0, a1=2, a2=1), pod("top", 1, nodeName="a2-1", priority=9)
     core = Core(*racked(a1=2, a2=2, a3=1), *busy, *blocks("g", 4, 2, priority=5))
@@ -283,3 +327,20 @@ def test_a_non_strict_gang_holds_its_whole_blocks_and_one_rack_for_the_next():
     members = blocks("g", 9, 3, settings={"mode": "NonStrict"})
     core = Core(*racked(a1=4, a2=2, a3=1), *members, config={"actions": "allocate"})
     assert held(core) == {"a1": 3, "a2": 2}
+
+
+def test_a_gang_moves_only_if_each_of_its_blocks_finds_a_rack():
+    large = node("big-0", gpus=4, labels={"block": "c", "rack": "1"})
+    core = Replacing(large, *blocks("g", 4, 2, metadata=owned_by("StatefulSet", "g")))
+    core.add(*racked(a1=3, a2=1), pod("big", 4))
+    assert core.released == []
+    core.add(*racked(a3=2))
+    core.replace()
+    assert (core.bound["big"], racks(core)) == ("big-0", "a1 a1 a3 a3")
+
+
+def test_one_pod_moves_to_free_a_rack_for_a_block():
+    services = replica("s-0", 1, "a1-0"), replica("t-0", 1, "a2-0")
+    core = Replacing(*racked(a1=2, a2=2), *services, *blocks("g", 2, 2))
+    [moved] = core.replace()
+    assert {racks(core), core.bound[moved][:2]} in ({"a1 a1", "a2"}, {"a2 a2", "a1"})

@@ -7,10 +7,11 @@ import pytest
 from msgspec import structs
 
 from muster.framework import Plan
-from muster.model.quorum import Group, Quorum
+from muster.model.quorum import Group, Quorum, tally
 from muster.state.effects import BindPod
 from tests.support.core import Core
 from tests.support.cycles import attempt, plan
+from tests.support.dialects import kai_group, kai_pods
 from tests.support.manifests import gang, node, pod, queue
 
 LEVELS = [(), (), ("block",), ("block", "rack"), ("block", "rack"), ("rack",)]
@@ -62,22 +63,23 @@ def keeps_domains(root, required, nodes, places):
     return all(len(each) == 1 and None not in each for each in values.values())
 
 
-def can_start(root, required, nodes, pods, places=(), free=None):
-    free = free or {name: gpus for name, (gpus, _) in nodes.items()}
-    paths = [path for path, _ in places]
-    if not pods:
-        return bool(places) and is_whole(root, paths)
-    if not is_satisfied(root, (), paths + [path for path, _ in pods]):
-        return False
-    (path, gpus), *rest = pods
-    for name in (name for name in nodes if free[name] >= gpus):
-        more = (*places, (path, name))
-        left = free | {name: free[name] - gpus}
-        if keeps_domains(root, required, nodes, more) and can_start(
-            root, required, nodes, rest, more, left
-        ):
-            return True
-    return can_start(root, required, nodes, rest, places, free)
+def can_start(root, required, nodes, pods, bound=()):
+    """`root` is what remains of the quorum beside the `bound` members."""
+
+    def extend(places, pods, free):
+        paths = [path for path, _ in places]
+        if not pods:
+            return is_whole(root, paths)
+        if not is_satisfied(root, (), paths + [path for path, _ in pods]):
+            return False
+        (path, gpus), *rest = pods
+        for name in (name for name in nodes if free[name] >= gpus):
+            more, left = (*places, (path, name)), free | {name: free[name] - gpus}
+            if keeps_domains(root, required, nodes, (*bound, *more)) and extend(more, rest, left):
+                return True
+        return extend(places, rest, free)
+
+    return extend((), pods, {name: gpus for name, (gpus, _) in nodes.items()})
 
 
 def random_case(chance):
@@ -87,20 +89,25 @@ def random_case(chance):
             return root, pods, chance.choice([(), (), ("block",)])
 
 
-def planned(core, root, pods, required, **options):
+def planned(core, root, pods, required, bound=(), **options):
     context = attempt(core, *gang("g", [gpus for _, gpus in pods], **options))
     [demand] = context.demands
     paths = {f"g-{at}": path for at, (path, _) in enumerate(pods)}
-    members = tuple(
-        structs.replace(p, membership=structs.replace(p.membership, subgroup=paths[p.name]))
-        for p in demand.pods
+
+    def member(each, path, node=""):
+        membership = structs.replace(each.membership, subgroup=path)
+        return structs.replace(each, membership=membership, node=node)
+
+    demand = structs.replace(
+        demand,
+        pods=tuple(member(each, paths[each.name]) for each in demand.pods),
+        quorum=Quorum(root, by_subgroup=True),
+        needed=root.missing({}),
+        required_topology=required,
+        bound=tuple(member(demand.lead, *each) for each in bound),
+        bound_to=tuple(name for _, name in bound),
     )
-    quorum, needed = Quorum(root, by_subgroup=True), root.missing({})
-    context.demands = (
-        structs.replace(
-            demand, pods=members, quorum=quorum, needed=needed, required_topology=required
-        ),
-    )
+    context.demands = (demand,)
     outcome, _ = plan(core, context)
     if not (isinstance(outcome, Plan) and outcome.complete):
         return None, []
@@ -115,12 +122,19 @@ def test_a_tree_is_placed_if_and_only_if_it_can_be(seed):
         core = Core(
             *(node(name, gpus=gpus, labels=labels) for name, (gpus, labels) in nodes.items())
         )
-        outcome, places = planned(core, root, pods, required)
-        assert bool(places) == can_start(root, required, nodes, pods), (root, pods, nodes)
+        bound = [(chance.choice(pods)[0], name) for name in ["n0"] if nodes[name][1]]
+        if chance.random() < 0.5 and (rest := root.remaining(tally(p for p, _ in bound))).missing(
+            {}
+        ):
+            root = rest
+        else:
+            bound = []
+        outcome, places = planned(core, root, pods, required, bound)
+        assert bool(places) == can_start(root, required, nodes, pods, bound), (root, pods, nodes)
         started[bool(places)] += 1
         if places:
             assert is_whole(root, [path for path, _ in places])
-            assert keeps_domains(root, required, nodes, places)
+            assert keeps_domains(root, required, nodes, [*bound, *places])
             used = Counter()
             for each in outcome.placements:
                 used[each.node] += each.pod.requests["nvidia.com/gpu"]
@@ -159,6 +173,44 @@ def test_a_tree_evicts_if_that_lets_it_start_and_no_victim_is_one_too_many(seed)
             assert not any(fits_without(victims - {each}) for each in victims)
             evictions += bool(victims)
     assert evictions
+
+
+def as_kai(group, name="", parent=""):
+    """KAI's PodGroup has a minimum of pods at the leaves, and of groups above them."""
+    least = {"minSubGroup": group.min_groups} if group.groups else {"minMember": group.min_pods}
+    yield {"name": name, **least} | ({"parent": parent} if parent else {})
+    for child, each in group.groups.items():
+        yield from as_kai(each, child, name)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_is_left_of_a_victim_is_whole(seed):
+    chance, shrunk = random.Random(seed), 0
+
+    def tree(name, paths, path=()):
+        if len(path) == 2 or (path and chance.random() < 0.5):
+            paths[name] = path
+            return Group(chance.randint(1, 2))
+        groups = {name + each: tree(name + each, paths, (*path, name + each)) for each in "xy"}
+        return Group(0, groups, chance.randint(1, 2))
+
+    for _ in range(10):
+        root = tree("", paths := {})
+        sizes = {
+            name: root.at(path).min_pods + chance.randint(0, 1) for name, path in paths.items()
+        }
+        top, *below = as_kai(root)
+        group = kai_group("v", minSubGroup=top["minSubGroup"], subGroups=below)
+        core = Core(node("n", gpus=sum(sizes.values())), group, *kai_pods("v", **sizes))
+        while left := [paths[name.split("-")[1]] for name in core.bound if name[0] == "v"]:
+            assert is_whole(root, left), (root, core.bound)
+            shrunk += bool(core.released)
+            wanted = min(chance.randint(1, 3), len(left))
+            core.add(
+                *gang(name := f"g{len(core.bound)}-{len(left)}-{shrunk}", [1] * wanted, priority=5)
+            )
+            assert f"{name}-0" in core.bound
+    assert shrunk
 
 
 @pytest.mark.parametrize("seed", range(8))

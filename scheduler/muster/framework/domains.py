@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from muster.framework.columns import Counts, Mask, Rows
+from muster.framework.columns import Counts, Mask, Recent, Rows
 from muster.framework.plans import Demand
 from muster.framework.snapshot import Groups
 from muster.framework.subsets import Room, Subset
@@ -25,17 +25,35 @@ class _Key(NamedTuple):
     names: list[object]
 
 
+class Numbering:
+    """Gives distinct paths consecutive codes. That takes a sort, so it is kept between cycles."""
+
+    def __init__(self) -> None:
+        self._paths: Counts = np.zeros(0, np.int64)
+        self._result: tuple[Rows, Counts] = np.zeros(0, np.intp), self._paths
+
+    def of(self, paths: Counts) -> tuple[Rows, Counts]:
+        """A node for each code, and the code of each node."""
+        if not np.array_equal(paths, self._paths):
+            _, samples, codes = np.unique(paths, return_index=True, return_inverse=True)
+            self._paths, self._result = paths, (samples, codes)
+        return self._result
+
+
 class Domains:
     """Nodes grouped by the whole path of some topology keys. Codes are in the order of paths."""
 
-    def __init__(self, size: int, source: Callable[[str], Groups] | None) -> None:
-        """With no key yet, all nodes are in one domain. With no `source`, they stay in it."""
+    def __init__(
+        self, size: int, source: Callable[[str], Groups], numberings: Recent[Numbering]
+    ) -> None:
+        """With no key yet, all nodes are in one domain."""
         self.codes: Counts = np.zeros(size, np.int64)  # For each node.
         self.samples: Rows = np.zeros(min(size, 1), np.intp)  # For each code, one of its nodes,
         self.exists: Mask = np.ones(min(size, 1), np.bool_)  # and whether those are in a domain.
         self.rule = ""
         self._keys: tuple[_Key, ...] = ()
         self._source = source
+        self._numberings = numberings
         self._divided: dict[tuple[str, bool], Domains] = {}
 
     @property
@@ -45,7 +63,7 @@ class Domains:
     def divided(self, keys: Iterable[str], *, required: bool = True) -> "Domains":
         """One level down for each key. A node that lacks a `required` key is in no domain."""
         domains = self
-        for key in keys if self._source else ():
+        for key in keys:
             if not any(each.key == key and each.required >= required for each in domains._keys):
                 if (key, required) not in domains._divided:
                     domains._divided[key, required] = domains._by(key, required)
@@ -73,15 +91,16 @@ class Domains:
         return "/".join([str(name) for name in names.values() if name is not None])
 
     def _by(self, key: str, required: bool) -> "Domains":
-        assert self._source is not None
-        groups, new = self._source(key), Domains(0, self._source)
+        groups, new = self._source(key), Domains(0, self._source, self._numberings)
         paths = self.codes * len(groups.code_of) + groups.codes
-        _, new.samples, new.codes = np.unique(paths, return_index=True, return_inverse=True)
+        numbering = self._numberings[(*(each.key for each in self._keys), key)]
+        new.samples, new.codes = numbering.of(paths)
         new.exists = self.exists[self.codes[new.samples]]
         if required:
-            new.exists &= ~groups.among([None])[new.samples]
+            new.exists &= groups.codes[new.samples] != groups.code_of.get(None, -1)
         new._keys = *self._keys, _Key(key, required, groups.codes, list(groups.code_of))
-        new.rule = " and ".join(each.key for each in new._keys if each.required)
+        names = [each.key for each in new._keys if each.required]
+        new.rule = " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
         return new
 
 

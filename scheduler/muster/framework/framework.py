@@ -14,7 +14,7 @@ from muster.framework.accounts import Accounts, Tenant
 from muster.framework.columns import Column, Recent
 from muster.framework.config import Config
 from muster.framework.coordinator import Coordinator
-from muster.framework.domains import Domains, subsets_for_gang
+from muster.framework.domains import Domains, Numbering, subsets_for_gang
 from muster.framework.evaluator import PodEvaluator
 from muster.framework.guard import PluginError, Stopwatch
 from muster.framework.hints import Change
@@ -51,13 +51,14 @@ from muster.framework.subsets import Room, Subset
 from muster.framework.victims import Price, Victim
 from muster.model.catalog import Entry
 from muster.model.causes import Cause, Reason
-from muster.model.errors import InputError
+from muster.model.errors import InputError, quoted
 from muster.model.nodes import Node
 from muster.model.pods import Pod
 
 SortKey: TypeAlias = tuple[tuple[float, ...], ...]
 
 _CACHED_RESULTS = 512
+_CACHED_NUMBERINGS = 64
 _OF_ONE_CYCLE = (
     "_context",
     "_draft",
@@ -85,7 +86,8 @@ class Framework(Hooks):
         self._context: SchedulingContext | None = None
         self._draft: Snapshot | None = None
         self._results = Recent(Column, _CACHED_RESULTS)
-        self._domain_fn: tuple[str, DomainFn] | None = None
+        self._numberings = Recent(Numbering, _CACHED_NUMBERINGS)
+        self._domain_fns: list[tuple[str, DomainFn]] = []
 
         for option in config.plugins:
             with _starting(f"plugin {option.name}"):
@@ -198,22 +200,21 @@ class Framework(Hooks):
         return Price(tier, amount)
 
     def add_domain_fn(self, fn: DomainFn) -> None:
-        """`fn` groups nodes by their domain for one topology key, which is None if they have none.
+        """`fn` groups nodes by their domain for a topology key, or gives None to pass the key on.
 
-        Gangs and sub-groups are then kept in those domains. Only one plugin may add this.
+        Nodes in no domain have the value None. A later plugin is asked before an earlier one.
         """
-        if self._domain_fn:
-            raise ValueError(f"the plugin {self._domain_fn[0]} defines the domains already")
         if self._adding.enable_predicate:
-            self._domain_fn = self._adding.name, fn
-            self.add_node_subset_fn(self._subsets_by_topology)
+            if not self._domain_fns:
+                self.add_node_subset_fn(self._subsets_by_topology)
+            self._domain_fns.insert(0, (self._adding.name, fn))
 
     def domains(self) -> Domains:
         """All the nodes as one domain, for this cycle to divide by topology keys."""
         if "domains" not in self.action_state:
             nodes = self.context.snapshot.nodes
-            source = self._domain_fn and partial(self._group_by, *self._domain_fn, nodes)
-            self.action_state["domains"] = Domains(len(nodes), source)
+            source = partial(self._group_by, nodes)
+            self.action_state["domains"] = Domains(len(nodes), source, self._numberings)
         domains: Domains = self.action_state["domains"]
         return domains
 
@@ -288,9 +289,12 @@ class Framework(Hooks):
         wanted = (demand.required_topology or demand.preferred_topology) and len(room.nodes)
         return subsets_for_gang(self.domains(), demand, room) if wanted else None
 
-    def _group_by(self, name: str, fn: DomainFn, nodes: Nodes, key: str) -> Groups:
-        self.subset_fns.add(name)
-        return self.stopwatch.call(name, _groups, fn, nodes, key)
+    def _group_by(self, nodes: Nodes, key: str) -> Groups:
+        for name, fn in self._domain_fns:
+            if groups := self.stopwatch.call(name, _groups, fn, nodes, key):
+                self.subset_fns.add(name)
+                return groups
+        raise LookupError(f"no plugin knows the topology key {quoted(key)}")
 
     def _notify(self, fn: Callable[["Framework"], None]) -> None:
         fn(self)
@@ -357,9 +361,9 @@ def _price(fn: VictimPriceFn, victim: Victim, accounts: Accounts) -> Price:
     return Price(tuple(map(float, tier)), float(amount))
 
 
-def _groups(fn: DomainFn, nodes: Nodes, key: str) -> Groups:
+def _groups(fn: DomainFn, nodes: Nodes, key: str) -> Groups | None:
     groups = fn(nodes, key)
-    if groups.among([None]).shape != nodes.rows.shape:
+    if groups is not None and groups.codes.shape != nodes.rows.shape:
         raise TypeError("domains must have one code for each node")
     return groups
 

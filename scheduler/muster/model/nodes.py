@@ -7,6 +7,7 @@ from msgspec import Struct
 from muster.model.gpus import SlicedNode
 from muster.model.resources import Resources
 
+HOSTNAME = "kubernetes.io/hostname"
 PRODUCT_LABEL = "nvidia.com/gpu.product"
 
 

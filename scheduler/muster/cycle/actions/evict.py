@@ -35,6 +35,7 @@ from muster.framework import (
 from muster.framework.holds import Placeholder
 from muster.framework.victims import Victim
 from muster.model.durations import parse_duration
+from muster.model.resources import excess, total
 
 # A failed search is not repeated for this long for each victim that it had to look at, which keeps
 # such searches to about a tenth of the scheduler's time.
@@ -234,7 +235,20 @@ def _search(
     alike = len(problem.pod_sets) == 1 and not problem.tree
     extra = way.most_extra if alike and not way.debt.debts else 0
     eviction = yield from search.cheapest(framework, way.debt, extra)
-    return (yield from _plan(framework, problem, eviction)) if eviction else None
+    if eviction is None or (way.rights.claims and _takes_more(context, eviction)):
+        return None
+    return (yield from _plan(framework, problem, eviction))
+
+
+def _takes_more(context: SchedulingContext, eviction: Eviction) -> bool:
+    """Rights against other queues were judged by the first sub-groups, and not by larger ones."""
+    for demand in (each for each in context.demands if each.quorum.by_subgroup):
+        judged, rest = demand.quorum.split(demand.pods)
+        judged = judged or next(iter(demand.quorum.increments(judged, rest)), [])
+        placed = (pod for pod, _ in eviction.layout.draft.placed if pod.gang_key == demand.gang)
+        if excess(total(pod.requests for pod in placed), total(pod.requests for pod in judged)):
+            return True
+    return False
 
 
 def _give_up(framework: Framework, looked_at: int) -> Resumable[None]:

@@ -91,19 +91,17 @@ def nearest(problem: PlacementProblem, layout: Layout) -> Resumable[tuple[Layout
 def _nearest(
     search: TreeSearch, layout: Layout, group: Subtree, within: Subset
 ) -> Resumable[tuple[Layout, Miss | None]]:
-    place = search.roomiest_place(layout, group, within)
+    place = TreeSearch(search.problem, layout.draft, prefers=False).roomiest_place(group, within)
     layout = structs.replace(layout, places={**layout.places, group: place})
     lacking, failed = group.min_groups, list[Subtree]()
     for child in group.children:
         if not child.needed or (child.optional and not lacking):
             continue
-        whole: Layout | Failure = Failure.NO_ROOM
-        if not (failed and failed[-1].twin == child.twin):
-            whole = yield from search.satisfy(layout, child, place)
-        if isinstance(whole, Failure):
-            failed.append(child)
-        else:
+        is_hopeless = failed and failed[-1].twin == child.twin
+        if whole := None if is_hopeless else (yield from search.add(layout, child, place)):
             layout, lacking = whole, lacking - child.optional
+        else:
+            failed.append(child)
     for child in sorted(failed, key=lambda each: each.optional):
         if child.optional and not lacking:
             break

@@ -27,6 +27,7 @@ from muster.framework.snapshot import Nodes
 from muster.model.causes import Cause
 from muster.model.gangs import GangKey
 from muster.model.gpus import Cards
+from muster.model.nodes import HOSTNAME
 from muster.model.pods import Pod
 from muster.model.quorum import Group, Path, Tally
 from muster.model.resources import Resources, times, total
@@ -64,6 +65,17 @@ class PodSet(Struct, frozen=True, eq=False):
             np.minimum(copies, nodes.measure(room, name) // amount, out=copies)
         copies[copies < 0] = 0
         return copies
+
+    def most_per_node(self, nodes: Nodes) -> Counts | int:
+        """Members that want the same host port, or that repel each other, never share a node."""
+        pod = self.evaluator.pod
+        if pod.shape.host_ports:
+            return 1
+        for term in pod.shape.anti_affinity:
+            applies = term.topology_key == HOSTNAME and pod.namespace in term.namespaces
+            if applies and term.selector and term.selector.matches(pod.labels):
+                return np.where(nodes.label(HOSTNAME).among([None]), _UNLIMITED, 1)
+        return _UNLIMITED
 
 
 class Span(NamedTuple):

@@ -50,11 +50,13 @@ def _in_rank_order(
     if tree:
         if all(each.nearest is tree.nearest for each in tree.walk()):
             return draft
-        units = [order.group(gang) for gang in tree.children]
+        for gang in tree.children:
+            unit = yield from order.group(gang)
+            units.append(unit)
     for demand in () if tree else framework.context.demands:
         if keys := (*demand.required_topology, *demand.preferred_topology):
             own = [at for at, each in enumerate(problem.pod_sets) if each.demand is demand]
-            domains = framework.domains().divided(keys, required=False)
+            domains = framework.domains().divided(keys)
             units.append(order.joined(order.pods(own, domains)))
     yield from problem.work.spend(load=len(draft.placed) / 10)
     swaps = {
@@ -82,13 +84,14 @@ class _Order:
                 units.append(_Unit(form, [member], [index], self._position([index], domains)))
         return units
 
-    def group(self, group: Subtree) -> _Unit:
+    def group(self, group: Subtree) -> Resumable[_Unit]:
+        yield from self._problem.work.spend(load=0.3)
         units = self.pods(group.own, group.nearest)
         for child in group.children:
             if child.path[-1] == LEADERS and not child.children:
                 units += self.pods(child.own, group.nearest)
             elif child.placed(self._layout.counts):
-                units.append(self.group(child))
+                units.append((yield from self.group(child)))
         unit = self.joined(units)
         stays = group.path if len(group.bound) else None
         rules = group.footprint.domains, tuple(group.preferred), group.nearest, stays

@@ -6,10 +6,8 @@ domain in which an earlier one has led nowhere.
 """
 
 import math
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from functools import reduce
-from operator import or_
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,13 +19,15 @@ from muster.cycle.placement.search import Failure, search
 from muster.cycle.placement.tree import Subtree
 from muster.cycle.work import Resumable
 from muster.framework import Counts, Mask, NodeRow, Nodes, Room, Scope, Snapshot, Subset
+from muster.framework.columns import Column, Rows
 from muster.framework.domains import DomainChoice
 from muster.model.quorum import Group
 
 # Each choice keeps a draft alive, and no budget would reach back to the earlier ones.
 _MOST_OPEN_CHOICES = 512
 _SPANS_COMPARED = 8
-_STEPS_FOR_ONE_GROUP = 1_000
+_SPARE_STEPS = 1_000
+_STEPS_PER_MEMBER = 6
 
 
 class _Todo(NamedTuple):
@@ -59,24 +59,37 @@ class TreeSearch:
         everywhere = np.ones(len(roomiest), np.bool_)
         self.anywhere = Subset(everywhere, everywhere)
         self._roomiest, self._prefers = roomiest, prefers
-        self._suitable: dict[frozenset[int], Mask] = {}
+        self._suitable: dict[frozenset[int], Counts] = {}
+        self._columns: dict[Hashable, Column] = defaultdict(Column)
+        # Growth and explanations try many groups in turn, which share these steps.
+        self._spare_steps = _SPARE_STEPS + len(roomiest)
+        self._free_steps = 0  # Taken, but against no budget.
 
     def may_fit(self, room: Callable[[NodeRow, str], int] = NodeRow.free) -> bool:
         """False only if the quorum cannot be met."""
         scope = Scope.CLUSTER if room is NodeRow.free else Scope.NODE
         fits = {
-            kind: self._copies(kind, self._roomiest, self._passes(templates, scope), room)
+            kind: self._copies(kind, self._roomiest, self._most(templates, scope), room)
             for kind, (_, templates) in self.root.kinds.items()
         }
         self.problem.work.charge(len(self.root.footprint.needs))
         return self.root.complete and bool(self.root.footprint.copies(fits).any())
 
+    def add(self, layout: Layout, group: Subtree, within: Subset) -> Resumable[Layout | None]:
+        """Satisfy one more group, and leave the others where they are."""
+        first_step = self.problem.work.steps
+        found = yield from self.satisfy(layout, group, within, max(self._spare_steps, 0))
+        if not isinstance(found, Failure):
+            return found
+        self._spare_steps -= self.problem.work.steps - first_step
+        return None
+
     def satisfy(
-        self, layout: Layout, group: Subtree, within: Subset, budget: int = _STEPS_FOR_ONE_GROUP
+        self, layout: Layout, group: Subtree, within: Subset, budget: int
     ) -> Resumable[Layout | Failure]:
         """Place what a group needs, with about `budget` steps for the choices that lead nowhere."""
-        work = self.problem.work
-        last_step, forgot = work.steps + budget + 4 * group.size, False
+        work, forgot = self.problem.work, False
+        last_step = work.steps - self._free_steps + budget + _STEPS_PER_MEMBER * group.size
         stack = deque([self._enter(_Branch(layout, None), group, within, 1)], _MOST_OPEN_CHOICES)
         while stack:
             for branch in stack[-1]:
@@ -90,7 +103,7 @@ class TreeSearch:
                     break
             else:
                 stack.pop()
-                if work.steps > last_step:
+                if work.steps - self._free_steps > last_step:
                     return Failure.OUT_OF_BUDGET
         return Failure.OUT_OF_BUDGET if forgot else Failure.NO_ROOM
 
@@ -109,10 +122,8 @@ class TreeSearch:
             if wanted() <= 0:
                 break
             if child not in layout.places and child.twin != failed:
-                whole = yield from self.satisfy(layout, child, place)
-                layout, failed = (
-                    (layout, child.twin) if isinstance(whole, Failure) else (whole, None)
-                )
+                whole = yield from self.add(layout, child, place)
+                layout, failed = whole or layout, None if whole else child.twin
             if child in layout.places and wanted() > 0:
                 layout = yield from self.grow(layout, child, wanted())
         return layout
@@ -138,7 +149,7 @@ class TreeSearch:
                 lacking -= layout.counts[at] - before
         return layout
 
-    def roomiest_place(self, layout: Layout, group: Subtree, within: Subset) -> Subset:
+    def roomiest_place(self, group: Subtree, within: Subset) -> Subset:
         if not group.confined:
             return within
         domains, pod = (
@@ -146,7 +157,7 @@ class TreeSearch:
             self.problem.pod_sets[group.pod_sets[0]].evaluator.pod,
         )
         nodes = self.problem.narrowed(pod, within.nodes)
-        choice = self._choice(layout, group, self._fits(layout, group, within))
+        choice = self._choice(group, self._fits(self._roomiest, group, within))
         return choice.roomiest(group.footprint.home is not None or domains.total(nodes) > 0)
 
     def _fill(self, layout: Layout, at: int, limit: int, nodes: Mask) -> Resumable[Layout]:
@@ -174,10 +185,9 @@ class TreeSearch:
             if layout := (yield from self._close(branch.layout, todo)):
                 yield branch._replace(layout=layout, todo=todo.then)
             return
-        child, end = children[at], at + 1
+        child = children[at]
+        end = todo.group.twins_end[child.twin]
         is_required = child.needed > 0 and not child.optional
-        while end < len(children) and children[end].twin == child.twin:
-            end += 1
         others = todo.optional - (end - at) * child.optional
         then = todo._replace(
             next_child=at + 1,
@@ -235,7 +245,7 @@ class TreeSearch:
         if not (group.confined or prefers or group.children):
             yield within, tried
             return
-        fits = self._fits(layout, group, within)
+        fits = self._fits(self._room(layout), group, within)
         copies = group.footprint.copies(fits)
         copies[list(tried)] = 0
         yield from self.problem.work.spend(1, len(group.footprint.needs) + len(copies) / 500)
@@ -244,7 +254,7 @@ class TreeSearch:
         if not (group.confined or prefers):
             yield within, tried
             return
-        choice = self._choice(layout, group, fits)
+        choice = self._choice(group, fits)
         subsets = choice.subsets(choice.fitting(group.needed, copies > 0), _SPANS_COMPARED)
         for place in self._ordered(layout, group, subsets):
             if place is None:
@@ -258,37 +268,42 @@ class TreeSearch:
                 if copies.sum() < wanted:
                     return
 
-    def _choice(self, layout: Layout, group: Subtree, fits: dict[int, Counts]) -> DomainChoice:
+    def _choice(self, group: Subtree, fits: dict[int, Counts]) -> DomainChoice:
         kinds = [(fits[kind], count) for kind, (count, _) in group.kinds.items()]
-        room, preferred = Room(layout.draft.nodes, lambda: kinds), group.preferred
+        room, preferred = Room(self._roomiest.nodes, lambda: kinds), group.preferred
         domains = group.footprint.domains
         return DomainChoice(domains, preferred if self._prefers else (), room, group.bound)
 
-    def _fits(self, layout: Layout, group: Subtree, within: Subset) -> dict[int, Counts]:
+    def _fits(self, draft: Snapshot, group: Subtree, within: Subset) -> dict[int, Counts]:
         """For each kind of pod in a group, at most how many more fit each node."""
         fits = {}
         for kind, (_, templates) in group.kinds.items():
             if templates not in self._suitable:
-                self._suitable[templates] = self._passes(templates, Scope.CLUSTER)
-            nodes = self._suitable[templates] & within.nodes
-            fits[kind] = self._copies(kind, self._room(layout), nodes, NodeRow.free)
+                self._suitable[templates] = self._most(templates, Scope.CLUSTER)
+            most = self._suitable[templates] * within.nodes
+            fits[kind] = self._copies(kind, draft, most, NodeRow.free)
         return fits
 
-    def _passes(self, templates: Iterable[int], scope: Scope) -> Mask:
-        masks = []
-        for evaluator in (self.problem.pod_sets[at].evaluator for at in templates):
+    def _most(self, templates: Iterable[int], scope: Scope) -> Counts:
+        """How many such pods the predicates allow on each node, whatever its resources."""
+        most = np.zeros(len(self._roomiest), np.int64)
+        for pod_set in (self.problem.pod_sets[at] for at in templates):
             # A member may yet open nodes for the next, so such predicates cannot be asked now.
-            within = min(scope, Scope.ROOM) if evaluator.relaxes else scope
-            masks.append(self.problem.feasible(evaluator, self._roomiest, within))
-        return reduce(or_, masks)
+            within = min(scope, Scope.ROOM) if pod_set.evaluator.relaxes else scope
+            feasible = self.problem.feasible(pod_set.evaluator, self._roomiest, within)
+            most += feasible * pod_set.most_per_node(self._roomiest.nodes)
+            self.problem.work.charge(1)
+        return most
 
     def _copies(
-        self, kind: int, draft: Snapshot, nodes: Mask, room: Callable[[NodeRow, str], int]
+        self, kind: int, draft: Snapshot, most: Counts, room: Callable[[NodeRow, str], int]
     ) -> Counts:
-        fits, rows = np.zeros(len(draft), np.int64), nodes.nonzero()[0]
-        fits[rows] = self.problem.pod_sets[kind].copies(Nodes(draft, rows), room)
-        self.problem.work.charge(len(rows) / 2000)
-        return fits
+        def compute(rows: Rows) -> Counts:
+            self.problem.work.charge(len(rows) / 2000)
+            return self.problem.pod_sets[kind].copies(Nodes(draft, rows), room)
+
+        copies: Counts = np.minimum(self._columns[kind, room].read(draft.stamps, compute), most)
+        return copies
 
     def _fill_up(self, layout: Layout, at: int, limit: int, place: Subset) -> Resumable[Layout]:
         if layout.counts[at] >= limit:

@@ -77,5 +77,6 @@ def _room_for(alike: list[PodSet], draft: Snapshot) -> tuple[Counts, int]:
     scope = Scope.ROOM if pod_set.evaluator.relaxes else Scope.CLUSTER
     rows = pod_set.evaluator.feasible(draft, scope).nonzero()[0]
     fits = np.zeros(len(draft), np.int64)
-    fits[rows] = pod_set.copies(Nodes(draft, rows))
+    nodes = Nodes(draft, rows)
+    fits[rows] = np.minimum(pod_set.copies(nodes), pod_set.most_per_node(nodes))
     return fits, sum(len(each.members) for each in alike)

@@ -54,6 +54,7 @@ class Subtree(Struct, frozen=True, eq=False):
     own: Sequence[int]  # Its pod sets, the hardest to place first,
     pod_sets: Sequence[int]  # and those with the ones of the groups below it.
     children: Sequence["Subtree"]  # In the order in which to place them. Twins are neighbours.
+    twins_end: Mapping[int, int]  # The index after the last child of each `twin`.
     min_pods: int
     min_groups: int  # How many of the `optional` children it needs.
     optional: bool  # Others can stand in for it, and it is not satisfied yet.
@@ -171,6 +172,7 @@ class TreeBuilder:
             own,
             pod_sets,
             children,
+            {child.twin: at + 1 for at, child in enumerate(children)},
             group.min_pods,
             min_groups,
             optional,

@@ -20,7 +20,7 @@ from muster.framework.accounts import Charge
 from muster.framework.victims import Price, Victim
 
 _STEPS_FOR_QUOTES = 15_000
-_STEPS_FOR_DEAD_ENDS = 5_000
+_STEPS_FOR_DEAD_ENDS = 2_000
 
 
 class Clearing(Layout, frozen=True, kw_only=True):
@@ -54,13 +54,12 @@ class DomainClearing(TreeSearch):
         super().__init__(problem, emptied, prefers=True)
         self._clear, self._price = clear, price
         self._quotes: dict[Hashable, _Quote] = {}
-        self._steps_for_quotes = _STEPS_FOR_QUOTES
 
     def run(self, start: Clearing) -> Resumable[Clearing | None]:
         """The quorum or, for a gang that has it, one step of growth."""
         if not self.may_fit():
             return None
-        budget = _STEPS_FOR_QUOTES + _STEPS_FOR_DEAD_ENDS + len(start.draft)
+        budget = _STEPS_FOR_DEAD_ENDS + len(start.draft)
         found = yield from self.satisfy(start, self.root, self.anywhere, budget)
         if not (isinstance(found, Failure) or any(found.counts)):
             found = yield from self.grow(found, self.root, 1)
@@ -105,7 +104,7 @@ class DomainClearing(TreeSearch):
         yield from work.spend(load=0.2)
         if known and known.stamps == stamps:
             return known
-        if not known and self._steps_for_quotes <= 0:
+        if not known and self._free_steps >= _STEPS_FOR_QUOTES:
             return None
         first_step, trial, left = work.steps, layout, max(group.needed, 1)
         for at in sorted(group.pod_sets):
@@ -113,7 +112,7 @@ class DomainClearing(TreeSearch):
                 limit = min(left, self.problem.sizes[at])
                 trial = yield from self._clear(trial, at, limit, nodes)
                 left -= trial.counts[at]
-        self._steps_for_quotes -= work.steps - first_step
+        self._free_steps += 0 if known else work.steps - first_step
         victims = list(trial.taken[len(layout.taken) :])
         self._quotes[key] = _Quote(
             stamps, givers_of(victims), None if left else self._price(victims)

@@ -8,6 +8,7 @@ from muster.kube.dialects.settings import PODSET, invalid, podset_levels, whole_
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangSpec, Membership
+from muster.model.nodes import HOSTNAME
 from muster.model.wire import Metadata
 
 PREFIX = "kueue.x-k8s.io/"
@@ -19,7 +20,6 @@ _OWNING_KEYS = frozenset(
 _GROUP_NAME = f"{PREFIX}pod-group-name"
 _TOTAL_COUNT = f"{PREFIX}pod-group-total-count"
 _FAST_ADMISSION = f"{PREFIX}pod-group-fast-admission"
-_HOSTNAME = "kubernetes.io/hostname"
 _NO_SIZE = Cause(Reason.WAITING_FOR_POD_GROUP, f"No member has {_TOTAL_COUNT}.")
 
 
@@ -59,7 +59,7 @@ def unless_pinned(pod: Metadata, selector: Mapping[str, str], gates: Iterable[st
     if not stated:
         return pod
     levels = podset_levels(stated)
-    pinned = _HOSTNAME in selector or (levels and selector.keys() >= levels)
+    pinned = HOSTNAME in selector or (levels and selector.keys() >= levels)
     if not (pinned or any(gate.startswith(PREFIX) for gate in gates)):
         return pod
     rest = {key: text for key, text in pod.annotations.items() if key not in stated}

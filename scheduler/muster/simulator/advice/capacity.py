@@ -9,7 +9,7 @@ from muster.framework import HoldKind, NodeRow
 from muster.model.errors import counted, listed
 from muster.model.gangs import GangKey
 from muster.model.gpus import takes_cards
-from muster.model.nodes import Node
+from muster.model.nodes import HOSTNAME, Node
 from muster.model.pods import Pod
 from muster.model.profiles import requested_profiles
 from muster.model.resources import GPU, PODS, Resources, excess, format_amount, largest, total
@@ -17,7 +17,6 @@ from muster.simulator.advice.constraints import is_open_to
 from muster.simulator.advice.levers import Case, Change, Lever, Move
 from muster.state.events import Event, NodeUpdated
 
-_HOSTNAME = "kubernetes.io/hostname"
 _USUAL_PODS = 110  # What a kubelet offers unless it is told otherwise.
 _MOST_KINDS = 3
 _MOST_NEW_NODES = 5000
@@ -79,7 +78,7 @@ def adding_nodes(case: Case, most: int) -> Iterator[Lever]:
     too_large = not all(any(_holds(nodes[0], pod) for nodes in kinds.values()) for pod in pods)
     if too_large and not requested_profiles(size):
         selected = (each for pod in pods for each in pod.shape.node_selector.requirements)
-        labels = {each.key: each.values[0] for each in selected if each.key != _HOSTNAME}
+        labels = {each.key: each.values[0] for each in selected if each.key != HOSTNAME}
         levels = (case.spec.required_topology or ()) + (case.spec.subgroup_topology or ())
         labels = dict.fromkeys(levels, "new") | labels
         marks = ", ".join(f"{key}={value}" for key, value in labels.items())
@@ -123,7 +122,7 @@ def _cloning(
     def at(count: int) -> Move:
         names = [f"{model.name}+{number}" for number in range(count)]
         new = [
-            NodeUpdated(structs.replace(model, name=name, labels={**model.labels, _HOSTNAME: name}))
+            NodeUpdated(structs.replace(model, name=name, labels={**model.labels, HOSTNAME: name}))
             for name in names
         ]
         text = f"Add {counted(count, 'node')} {what if count > 1 else what.replace(' each)', ')')}"

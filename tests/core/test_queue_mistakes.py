@@ -2,7 +2,6 @@
 
 import pytest
 
-from muster.model.provisioning import ProvisioningApi
 from muster.model.queue_warnings import queue_warnings
 from tests.support.core import Core
 from tests.support.manifests import node, nodes, pod, pod_group, queue, queued_job
@@ -62,8 +61,6 @@ def below(parent, *guarantees):
 def test_warnings(queues, warned, words):
     a100 = node("a100", gpus=4, labels={f"{GPU}.product": "NVIDIA-A100-SXM4"})
     views = Core(a100, node("other", gpus=4, resources={"x.io/nic": "1"}), *queues).state.views
-    warnings = queue_warnings(
-        views.accounts.tree, [row.node for row in views.rows], ProvisioningApi("")
-    )
+    warnings = queue_warnings(views.accounts.tree, [row.node for row in views.rows], {})
     assert sorted(warnings) == warned
     assert all(words in text for (text,) in warnings.values())

@@ -35,7 +35,7 @@ from muster.framework.snapshot import Catalog, Groups, Nodes, Snapshot
 from muster.framework.steps import Patch
 from muster.framework.subsets import Room, Subset
 from muster.framework.victims import Price, Victim
-from muster.model.catalog import Entry
+from muster.model.catalog import Entry, KindAccess
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangSpec
 from muster.model.owners import Layout, Member, OwnedGang, Role
@@ -66,6 +66,7 @@ __all__ = [
     "Hold",
     "HoldKind",
     "Holdings",
+    "KindAccess",
     "Layout",
     "Mask",
     "Member",

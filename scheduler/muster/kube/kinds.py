@@ -23,16 +23,16 @@ from muster.kube.wire.topologies import read_hyper_node, read_topology
 from muster.model.catalog import (
     DisruptionBudget,
     Entry,
-    ForbiddenKind,
     Job,
+    KindAccess,
     Namespace,
     PriorityClass,
 )
 from muster.model.errors import InputError
-from muster.model.gangs import GangKey
-from muster.model.owners import KindAccess, OwnerObject, owner_key
+from muster.model.gangs import OPTIONAL_POD_GROUPS, GangKey
+from muster.model.owners import OwnerObject, owner_key
 from muster.model.pods import Pod
-from muster.model.provisioning import PROVISIONING_API, ProvisioningApi, ProvisioningRequest
+from muster.model.provisioning import PROVISIONING_API, ProvisioningRequest
 from muster.model.queues import Queue
 from muster.model.quotas import ResourceQuota
 from muster.model.topologies import HyperNode, Topology
@@ -55,8 +55,6 @@ class Kind(msgspec.Struct, frozen=True, eq=False):
     custom: bool = False  # The kind is served only where discovery says so.
     optional: bool = False  # Muster goes on without the kind if RBAC forbids it.
     needed_by: Callable[[Pod], bool] | None = None  # See `WatchedKind`.
-    # From whether RBAC lets Muster follow the kind, or None once it is no longer served.
-    access: Callable[[bool | None], events.Event] | None = None
     owns_pods: bool = False  # It is an `OwnerKind`, so only its pods wait if it cannot be read.
     other_versions: tuple[str, ...] = ()  # If `api_version` is not served, the first that is.
 
@@ -67,6 +65,11 @@ class Kind(msgspec.Struct, frozen=True, eq=False):
     @property
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
+
+    def access(self, allowed: bool | None) -> events.Event:
+        """From whether RBAC lets Muster watch this optional kind, or None if it is not served."""
+        entry = KindAccess(str(self), served=allowed is not None, forbidden=allowed is False)
+        return events.EntryUpdated(entry)
 
     def __str__(self) -> str:
         """As kubectl takes it."""
@@ -94,19 +97,8 @@ def _catalog(
     )
 
 
-def _optional(kind: Kind, key: str) -> Kind:
-    """The kind, with a `ForbiddenKind` under this key for as long as RBAC forbids it."""
-
-    def access(allowed: bool | None) -> events.Event:
-        if allowed is False:
-            return events.EntryUpdated(ForbiddenKind(key, str(kind)))
-        return events.EntryDeleted(ForbiddenKind, key)
-
-    return msgspec.structs.replace(kind, custom=True, optional=True, access=access)
-
-
 def _topology(api_version: str, plural: str, entry: type[E], read: Callable[[Raw], E]) -> Kind:
-    return _optional(_catalog(api_version, entry.__name__, plural, entry, read), entry.__name__)
+    return _catalog(api_version, entry.__name__, plural, entry, read, custom=True, optional=True)
 
 
 def _jobs(read: Callable[[Raw], Job]) -> Kind:
@@ -114,7 +106,7 @@ def _jobs(read: Callable[[Raw], Job]) -> Kind:
 
 
 def _pod_groups(adapter: Adapter) -> Kind:
-    kind = Kind(
+    return Kind(
         adapter.api_version,
         "PodGroup",
         "podgroups",
@@ -125,9 +117,9 @@ def _pod_groups(adapter: Adapter) -> Kind:
         ),
         rights=adapter.rights,
         custom=True,
+        optional=adapter.dialect in OPTIONAL_POD_GROUPS,
         other_versions=adapter.other_versions,
     )
-    return _optional(kind, adapter.dialect) if adapter.optional else kind
 
 
 POD = Kind(
@@ -186,7 +178,6 @@ PROVISIONING_REQUEST = _catalog(
     rights=("create", "delete"),
     custom=True,
     optional=True,
-    access=lambda allowed: events.EntryUpdated(ProvisioningApi("", allowed)),
 )
 TOPOLOGY = _topology("kai.scheduler/v1alpha1", "topologies", Topology, read_topology)
 HYPER_NODE = _topology("topology.volcano.sh/v1alpha1", "hypernodes", HyperNode, read_hyper_node)
@@ -238,11 +229,6 @@ def _of_owner(kind: OwnerKind, plugin: str) -> Kind:
         msgspec.convert(layout.min_member, int | None)
         return layout
 
-    def access(allowed: bool | None) -> events.Event:
-        if allowed:
-            return events.EntryDeleted(KindAccess, kind.name)
-        return events.EntryUpdated(KindAccess(kind.name, served=allowed is not None))
-
     read = _guarded(plugin, decode)
     return Kind(
         kind.api_version,
@@ -256,7 +242,6 @@ def _of_owner(kind: OwnerKind, plugin: str) -> Kind:
         rights=("patch",) if kind.suspend else (),
         custom=True,
         optional=True,
-        access=access,
         owns_pods=True,
     )
 

@@ -82,7 +82,7 @@ class Reader:
             raise InputError(f"cannot ask for {kind}: {error}") from error
 
     async def events(self, kind: kinds.Kind, namespace: str = EVERYWHERE) -> list[Event]:
-        if kind.owns_pods and kind.access and not await self.serves(kind):
+        if kind.optional and not await self.serves(kind):
             return [kind.access(None)]
         return await self.objects(kind, kind.updated, namespace)
 

@@ -34,17 +34,28 @@ class DisruptionBudget(Entry, frozen=True):
     disrupted: frozenset[str]  # The names of pods that `allowed` accounts for already.
 
 
-class ForbiddenKind(Entry, frozen=True):
-    """Exists while RBAC keeps Muster from a dialect's PodGroups, or from Topologies or HyperNodes.
+class KindAccess(Entry, frozen=True):
+    """Whether Muster can watch an optional kind. The key is `plural.group`, as kubectl takes it.
 
-    The key is the dialect, or else the name of the kind.
+    A kind has no entry until the API server has answered, nor in a simulation of files alone.
     """
 
-    resource: str  # As kubectl takes it.
+    served: bool
+    forbidden: bool = False  # The kind is served, but RBAC keeps Muster from it.
 
     @property
-    def complaint(self) -> str:
-        return f"Muster may not list and watch {self.resource}, which its current chart allows"
+    def problem(self) -> str:
+        """Why the kind has no objects, as part of a sentence. Empty if it is watched."""
+        if self.forbidden:
+            return f"RBAC does not let Muster list and watch {self.key}"
+        return "" if self.served else f"the API server does not serve {self.key}"
+
+
+def missing_right(access: Mapping[str, KindAccess], resource: str) -> str:
+    """What to tell a pod if RBAC forbids a kind that the chart grants. Otherwise empty."""
+    if resource in access and access[resource].forbidden:
+        return f"Muster may not list and watch {resource}, which its current chart allows"
+    return ""
 
 
 class Template(Struct, frozen=True):

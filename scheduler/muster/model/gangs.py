@@ -32,6 +32,13 @@ class Dialect(StrEnum):
     OWNER = "owner"  # The pod names none, and its gang comes from the job that owns it.
 
 
+# The PodGroups that Muster goes on without if RBAC forbids them, by the key of their `KindAccess`.
+OPTIONAL_POD_GROUPS = {
+    Dialect.KAI: "podgroups.scheduling.run.ai",
+    Dialect.KUBERNETES: "podgroups.scheduling.k8s.io",
+}
+
+
 class Mode(StrEnum):
     STRICT = "Strict"
     NON_STRICT = "NonStrict"

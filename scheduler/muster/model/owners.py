@@ -116,12 +116,6 @@ class OwnerObject(Entry, frozen=True):
         return f"{self.kind} {self.namespace}/{self.name}"
 
 
-class KindAccess(Entry, frozen=True):
-    """Exists, under an owner kind's name, while its objects cannot be watched."""
-
-    served: bool  # If it is, RBAC forbids them.
-
-
 def owner_key(namespace: str, kind: str, name: str) -> str:
     return f"{namespace}/{kind}/{name}"
 

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from muster.model.catalog import Entry
+from muster.model.catalog import Entry, KindAccess
 from muster.model.constraints import Shape
 from muster.model.gangs import GangKey
 
@@ -14,6 +14,7 @@ CONSUMES = "autoscaling.x-k8s.io/consume-provisioning-request"
 CLASS_NAME = "autoscaling.x-k8s.io/provisioning-class-name"
 NAME_PREFIX = "muster-"  # Of Muster's own requests.
 PROVISIONING_API = "autoscaling.x-k8s.io/v1"
+PROVISIONING_REQUESTS = "provisioningrequests.autoscaling.x-k8s.io"
 
 _NOT_SERVED = f"the cluster does not serve ProvisioningRequests in {PROVISIONING_API}"
 _FORBIDDEN = "Muster may not watch ProvisioningRequests (see the Helm value provisioningRequests)"
@@ -69,20 +70,13 @@ class ProvisioningRequest(Entry, frozen=True):
         return self.key.partition("/")[2]
 
 
-class ProvisioningApi(Entry, frozen=True):
-    allowed: bool | None = None  # Whether RBAC lets Muster use it. None if it is not served.
-
-    @classmethod
-    def among(cls, entries: Mapping[str, "ProvisioningApi"]) -> "ProvisioningApi":
-        """Until a driver says otherwise, it is not served."""
-        return next(iter(entries.values()), cls(""))
-
-    @property
-    def problem(self) -> str:
-        if self.allowed:
-            return ""
-        why = _NOT_SERVED if self.allowed is None else _FORBIDDEN
-        return f"spec.provisioning has no effect, since {why}."
+def why_unusable(access: Mapping[str, KindAccess]) -> str:
+    """Empty if requests can be made. Until a driver says otherwise, they are not served."""
+    kind = access.get(PROVISIONING_REQUESTS)
+    if kind and not kind.problem:
+        return ""
+    why = _FORBIDDEN if kind and kind.forbidden else _NOT_SERVED
+    return f"spec.provisioning has no effect, since {why}."
 
 
 def without_citation(annotations: Mapping[str, str]) -> Mapping[str, str]:

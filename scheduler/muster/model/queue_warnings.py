@@ -1,14 +1,15 @@
 """What is likely a mistake in Queues that still work. Their status and `muster doctor` show it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 
+from muster.model.catalog import KindAccess
 from muster.model.costs import capacity_of, with_models
 from muster.model.errors import quoted
 from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
-from muster.model.provisioning import ProvisioningApi
+from muster.model.provisioning import why_unusable
 from muster.model.queues import (
     GPU_MEMORY,
     Queue,
@@ -24,7 +25,7 @@ _KNOWN = (CPU, MEMORY, PODS, "ephemeral-storage", GPU, GPU_MEMORY)
 
 
 def queue_warnings(
-    tree: QueueTree, nodes: Iterable[Node], api: ProvisioningApi
+    tree: QueueTree, nodes: Iterable[Node], access: Mapping[str, KindAccess]
 ) -> dict[str, list[str]]:
     """By queue. Guarantees that add up to too much are reported on each queue that has a part."""
     capacity = total(
@@ -37,8 +38,8 @@ def queue_warnings(
         for resource in sorted({*queue.guarantee, *queue.limit}):
             if not (resource in _KNOWN or takes_cards(resource) or capacity.get(resource)):
                 warnings[name].append(_unknown(resource, capacity))
-        if queue.provisioning and api.problem:
-            warnings[name].append(api.problem)
+        if queue.provisioning and (problem := why_unusable(access)):
+            warnings[name].append(problem)
         if tree.path(name):
             children[queue.parent].append(name)
     for parent, names in children.items():

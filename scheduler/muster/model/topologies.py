@@ -12,6 +12,10 @@ from msgspec import Struct
 from muster.model.catalog import Entry
 from muster.model.selectors import LabelSelector
 
+# As kubectl takes them.
+TOPOLOGIES = "topologies.kai.scheduler"
+HYPER_NODES = "hypernodes.topology.volcano.sh"
+
 TIER = "HyperNode tier "  # Then a number. Nodes share a value if one such HyperNode holds them.
 NAMED_TIER = "HyperNode tier named "
 ANY_TIER = "HyperNode of any tier"

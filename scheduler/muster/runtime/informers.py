@@ -90,7 +90,7 @@ class Informers:
                 log.warning("discovery failed", api=kind.api_version, error=str(error))
             else:
                 await self._note_definition(kind, answer, tasks)
-                if kind.owns_pods and not (answer or discovered.is_set()):
+                if not (answer or discovered.is_set()):
                     await self._note_access(kind, None)
                 discovered.set()
             await anyio.sleep(_DISCOVERY_SECONDS)
@@ -131,7 +131,7 @@ class Informers:
         )
 
     async def _note_access(self, kind: kinds.Kind, allowed: bool | None) -> None:
-        if kind.access:
+        if kind.optional:
             await self._submit([kind.access(allowed)])
 
     def _note_queues(self, changes: list[Change]) -> None:

@@ -14,7 +14,7 @@ from muster.kube import kinds
 from muster.kube.client import ApiError, Client, KubeError
 from muster.kube.reading import EVERYWHERE, collection_path
 from muster.kube.wire.queues import QueueStatus, ShownQueue, write_quota
-from muster.model.provisioning import ProvisioningApi
+from muster.model.catalog import KindAccess
 from muster.model.queue_warnings import queue_warnings
 from muster.model.resources import excess
 from muster.state.state import State
@@ -66,8 +66,8 @@ class QueueStatusWriter:
         known, waiting = views.accounts.tree.queues, Counter(each.queue for each in views.waiters())
         queues = [each for name, each in list(self._queues.items()) if name in known]
         self._written = {each.uid: self._written.get(each.uid, each.status) for each in queues}
-        api = ProvisioningApi.among(views.catalog.of(ProvisioningApi))
-        inputs = views.accounts.tree, [row.node for row in views.rows], api
+        access = dict(views.catalog.of(KindAccess))
+        inputs = views.accounts.tree, [row.node for row in views.rows], access
         if inputs != self._warned_of:
             self._warned_of, self._warnings = inputs, queue_warnings(*inputs)
         wanted = ((each, self._status(each.queue.key, waiting)) for each in queues)

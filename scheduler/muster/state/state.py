@@ -14,18 +14,18 @@ from muster.framework import Change, Framework, Holdings, HoldKind, Plan, Refusa
 from muster.model.catalog import (
     DisruptionBudget,
     Entry,
-    ForbiddenKind,
     Job,
+    KindAccess,
     Namespace,
     PriorityClass,
 )
 from muster.model.gangs import Dialect, GangKey, PodGroup
 from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
-from muster.model.owners import KindAccess, OwnerObject
+from muster.model.owners import OwnerObject
 from muster.model.placements import PLACEMENT
 from muster.model.pods import Pod
-from muster.model.provisioning import ProvisioningApi, ProvisioningRequest, Purpose
+from muster.model.provisioning import ProvisioningRequest, Purpose
 from muster.model.queues import Queue
 from muster.model.quotas import ResourceQuota
 from muster.model.topologies import HyperNode, Topology
@@ -469,7 +469,7 @@ class State:
         self._catalog.put(kind, key, entry)
         self._changes |= _CHANGES.get(kind) or self.framework.change_for(kind)
         self._plans.note_change()
-        self._rules_changed |= kind in (Queue, PriorityClass, ProvisioningApi, ForbiddenKind)
+        self._rules_changed |= kind in (Queue, PriorityClass, KindAccess)
         if kind is Job:
             job = self._catalog.of(Job).get(key)
             earlier = old if isinstance(old, Job) else None
@@ -487,7 +487,7 @@ class State:
                 self._suspended.put_job(key, job)
         elif kind is ProvisioningRequest and self.leading:
             self._provisioning.note_request(key, old)
-        elif kind in (Topology, HyperNode, ForbiddenKind):
+        elif kind in (Topology, HyperNode):
             self._gangs.note_topologies_changed()
         elif kind is ResourceQuota and _bounds(old) != _bounds(entry):
             self._suspended.retry_inadmissible(key.partition("/")[0])
@@ -499,6 +499,7 @@ class State:
             self._follow_owners(now)
             self._read_again(pods, now)
         elif kind is KindAccess:
+            self._gangs.note_topologies_changed()
             self._read_again(self._owners.pods_without_owner(), now)
 
     def _follow_owners(self, now: float) -> None:

@@ -8,9 +8,9 @@ from muster.kube import kinds
 from muster.kube.reading import Reader
 from muster.kube.schedulers import Schedulers
 from muster.kube.wire.queues import read_queue
+from muster.model.catalog import KindAccess
 from muster.model.errors import InputError, counted, listed
 from muster.model.pods import Pod
-from muster.model.provisioning import ProvisioningApi
 from muster.model.queue_warnings import queue_warnings
 from muster.model.queues import ANY_NAMESPACE, DEFAULT_QUEUE, QueueTree
 from muster.model.resources import is_gpu
@@ -31,8 +31,9 @@ async def check_queues(
         yield finding
     by_text: dict[str, list[str]] = defaultdict(list)
     # Whether Muster may use that API is for the check of its rights to say.
-    api = ProvisioningApi("", await reader.serves(kinds.PROVISIONING_REQUEST) or None)
-    for name, warnings in sorted(queue_warnings(tree, await reader.nodes(), api).items()):
+    kind = kinds.PROVISIONING_REQUEST
+    access = {str(kind): KindAccess(str(kind), await reader.serves(kind))}
+    for name, warnings in sorted(queue_warnings(tree, await reader.nodes(), access).items()):
         for text in warnings:
             by_text[text].append(name)
     for text, names in by_text.items():

@@ -70,9 +70,8 @@ class _PodGroup(Wire, frozen=True):
 class Adapter(ABC):
     dialect: Dialect
     api_version: str
-    other_versions: tuple[str, ...] = ()  # As in `Kind`, like the next two.
+    other_versions: tuple[str, ...] = ()  # As in `Kind`, like `rights`.
     rights: tuple[str, ...] = ("patch status", "patch")
-    optional = False
     usual_schedulers: tuple[str, ...]
 
     def at(self, api_version: str) -> "Adapter":

@@ -55,7 +55,6 @@ class Kai(Adapter):
     api_version = "scheduling.run.ai/v2alpha2"
     usual_schedulers = ("kai-scheduler",)
     rights = ("patch status",)
-    optional = True
 
     def membership(self, pod: Metadata) -> Membership | None:
         name = pod.annotations.get(_GROUP_NAME)

@@ -52,7 +52,6 @@ class Kubernetes(Adapter):
     other_versions = ("scheduling.k8s.io/v1alpha3", _V1ALPHA2)
     usual_schedulers = ()
     rights = ("patch status",)
-    optional = True
 
     def membership(self, pod: Metadata) -> Membership | None:
         """No label or annotation names such a PodGroup: see `read_scheduling_group`."""

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from muster.framework import Catalog
-from muster.model.catalog import ForbiddenKind, Job, PriorityClass
+from muster.model.catalog import Job, KindAccess, PriorityClass, missing_right
 from muster.model.causes import Cause, Reason
-from muster.model.gangs import Dialect, GangKey, GangSpec, PodGroup
+from muster.model.gangs import OPTIONAL_POD_GROUPS, Dialect, GangKey, GangSpec, PodGroup
 from muster.model.pods import Pod
 from muster.model.provisioning import without_citation
 from muster.model.queues import Queue
@@ -93,10 +93,9 @@ class GangCache:
                 group, classes = self.pod_group_of(gang.key), self._catalog.of(PriorityClass)
                 spec = group.spec.over(gang.members.spec) if group else gang.members.spec
                 spec = self._with_topology(gang, spec)
-                if group is None and (
-                    kind := self._catalog.of(ForbiddenKind).get(gang.key.dialect)
-                ):
-                    cause = Cause(Reason.WAITING_FOR_POD_GROUP, f"{kind.complaint}.")
+                resource = None if group else OPTIONAL_POD_GROUPS.get(gang.key.dialect)
+                if resource and (why := missing_right(self._catalog.of(KindAccess), resource)):
+                    cause = Cause(Reason.WAITING_FOR_POD_GROUP, f"{why}.")
                     spec = structs.replace(spec, problem=cause)
                 status = resolve(gang, spec, group, self.jobs.of(gang), classes)
             if spec.queue is None and (queue := self.queue_of(lead, spec)):

@@ -5,10 +5,10 @@ from functools import reduce
 from typing import NamedTuple
 
 from muster.framework import Catalog, OwnerKind
-from muster.model.catalog import Job
+from muster.model.catalog import Job, KindAccess
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangSpec
-from muster.model.owners import KindAccess, OwnerObject, owner_key
+from muster.model.owners import OwnerObject, owner_key
 from muster.model.pods import Owner, Pod
 
 _MOST_OWNERS = 4  # References can form a cycle.
@@ -88,18 +88,12 @@ class OwnerChains:
         return Chain(nearest.name, tuple(owners), keys, cause if makes_gangs else None)
 
     def _why_missing(self, reference: Owner, *, is_parent: bool) -> Cause | None:
-        access = self._catalog.of(KindAccess).get(reference.kind)
-        if access is None:
+        access = self._catalog.of(KindAccess).get(self.kinds[reference.kind].resource)
+        if not (access and access.problem):
             return _unseen(reference.kind, reference.name)
         if is_parent and not access.served:
             return None
-        resource = self.kinds[reference.kind].resource
-        why = (
-            f"RBAC does not let Muster list and watch {resource}"
-            if access.served
-            else f"the API server does not serve {resource}"
-        )
-        message = f"its {reference.kind} {reference.name} cannot be read, as {why}."
+        message = f"its {reference.kind} {reference.name} cannot be read, as {access.problem}."
         return Cause(Reason.WAITING_FOR_POD_GROUP, message)
 
 

@@ -6,15 +6,17 @@ from functools import cached_property
 from msgspec import structs
 
 from muster.framework import Catalog
-from muster.model.catalog import Entry, ForbiddenKind
+from muster.model.catalog import KindAccess, missing_right
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError, quoted
 from muster.model.gangs import GangSpec
 from muster.model.subgroups import SubGroup
 from muster.model.topologies import (
     ANY_TIER,
+    HYPER_NODES,
     NAMED_TIER,
     TIER,
+    TOPOLOGIES,
     HyperNode,
     Topology,
     level_of,
@@ -107,7 +109,7 @@ class TopologyKeys:
         else:
             return (key,)
         if not tiers:
-            raise self._missing(HyperNode, f"it needs a HyperNode{which}, and there is none")
+            raise self._missing(HYPER_NODES, f"it needs a HyperNode{which}, and there is none")
         return (f"{TIER}{max(tiers)}",)
 
     def _preferred(self, key: str, required_tiers: list[int]) -> Keys:
@@ -126,7 +128,7 @@ class TopologyKeys:
             paths = {each.path_to(level) for each in topologies.values()} - {()}
             return paths.pop() if len(paths) == 1 else (level,)
         if (topology := topologies.get(name)) is None:
-            raise self._missing(Topology, f"its Topology {quoted(name)} does not exist")
+            raise self._missing(TOPOLOGIES, f"its Topology {quoted(name)} does not exist")
         if topology.problem:
             problem = f"is invalid: {topology.problem}"
         elif path := topology.path_to(level):
@@ -135,9 +137,8 @@ class TopologyKeys:
             problem = f"has no level {quoted(level)}"
         raise InputError(f"its Topology {quoted(name)} {problem}")
 
-    def _missing(self, kind: type[Entry], problem: str) -> _MissingError:
-        forbidden = self._catalog.of(ForbiddenKind).get(kind.__name__)
-        return _MissingError(forbidden.complaint if forbidden else problem)
+    def _missing(self, resource: str, problem: str) -> _MissingError:
+        return _MissingError(missing_right(self._catalog.of(KindAccess), resource) or problem)
 
     @cached_property
     def _named_tiers(self) -> dict[str, list[int]]:

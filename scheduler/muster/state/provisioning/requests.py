@@ -7,7 +7,7 @@ that its queue could use the nodes. No request ever affects where or when a gang
 import math
 
 from muster.framework import Accounts, Catalog, Demand
-from muster.model.catalog import Entry
+from muster.model.catalog import Entry, KindAccess
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangKey
 from muster.model.provisioning import (
@@ -15,9 +15,9 @@ from muster.model.provisioning import (
     CONSUMES,
     NAME_PREFIX,
     Outcome,
-    ProvisioningApi,
     ProvisioningRequest,
     Purpose,
+    why_unusable,
 )
 from muster.state.effects import CancelRequest, CiteRequest, Emit
 from muster.state.gangs.cache import GangCache
@@ -100,7 +100,7 @@ class Provisioning:
         if ask and not (_lacks_nodes(gang) and self._gangs.status(gang).needed):
             del self._asks[gang]
             ask = None
-        if not (ask or gang.key in self._stored) or (gang.members.pending and self._api.problem):
+        if not (ask or gang.key in self._stored) or (gang.members.pending and self._api_problem):
             ask = None  # Any request stays, to be adopted once the API can be used again.
         else:
             stored = list(self._stored.get(gang.key, {}).values())
@@ -117,8 +117,8 @@ class Provisioning:
         return ask.due if ask else math.inf
 
     @property
-    def _api(self) -> ProvisioningApi:
-        return ProvisioningApi.among(self._catalog.of(ProvisioningApi))
+    def _api_problem(self) -> str:
+        return why_unusable(self._catalog.of(KindAccess))
 
     def _gang_of(self, request: ProvisioningRequest) -> GangKey | None:
         """None for the requests of others, which include other installations of Muster."""

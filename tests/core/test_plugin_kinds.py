@@ -12,6 +12,7 @@ from muster.framework import (
     DraftState,
     Entry,
     Framework,
+    KindAccess,
     Plugin,
     Reason,
     Step,
@@ -66,6 +67,29 @@ def adding(add, **methods):
 
 def started(config):
     return Framework(Config.parse(config))
+
+
+def test_a_plugin_can_tell_a_pod_why_its_optional_kind_cannot_be_read():
+    def add(framework):
+        def refusal(_):
+            access = framework.snapshot.catalog.of(KindAccess).get("tokens.example.com")
+            return Cause(Reason.REFUSED, access.problem) if access and access.problem else None
+
+        framework.add_kind(structs.replace(TOKEN, optional=True))
+        framework.add_pre_predicate_fn(refusal)
+        framework.wake_on(Change.NONE)
+
+    core = Core(*nodes(1, 1), config=adding(add))
+    kind = kinds.watched(core.framework)[-1]
+    core.state.apply(kind.access(None), core.now)
+    core.add(pod("p", 1))
+    assert "does not serve tokens.example.com" in core.cause("p").message
+    core.state.apply(kind.access(False), core.now)
+    core.run()
+    assert "RBAC does not let Muster list and watch tokens.example.com" in core.cause("p").message
+    core.state.apply(kind.access(True), core.now)
+    core.run()
+    assert [*core.bound] == ["p"]
 
 
 def test_a_kind_raises_the_change_that_it_names():

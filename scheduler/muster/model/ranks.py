@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from muster.model import kueue
 from muster.model.pods import Pod
 
 _JOB_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -27,7 +28,7 @@ _LEADING = {
 }
 # The keys that hold a rank, the first that a pod has deciding, and within what each is counted.
 _RANKS = {
-    "kueue.x-k8s.io/pod-group-pod-index": "",
+    kueue.POD_INDEX: "",
     _WORKER_INDEX: "",
     "ray.io/replica-host-index": "ray.io/worker-group-replica-name",
     _REPLICA_INDEX: _REPLICA_TYPE,

@@ -1,35 +1,26 @@
-"""Runs stand-ins for job operators against the API server: their CRDs, watches and pod webhook."""
+"""Runs stand-ins for job operators against the API server, on watches of their kinds."""
 
-import base64
-import ssl
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol
 
 import anyio
 import msgspec
 import structlog
-from aiohttp import web
 from anyio.abc import TaskStatus
 
-from muster.kube.client import MERGE_PATCH, ApiError, Client, KubeError
+from muster.kube.client import MERGE_PATCH, ApiError, Client
 from muster.kube.credentials import load_credentials
 from muster.kube.discovery import api_path, served
 from muster.kube.watch import Change, Removed, Watch
 from muster.sandbox.control_plane import ControlPlane
 from muster.sandbox.definitions import minimal_definition, plural
 from muster.sandbox.retry import OUTDATED, retry
-from muster.sandbox.workspace import LOOPBACK, free_ports
+from muster.sandbox.webhook import Body, pod_webhook
 
 log = structlog.get_logger()
 
-Body: TypeAlias = dict[str, Any]
-
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-_WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
-_PODS = "/api/v1/namespaces/default/pods"
-_NAME = "operators.sandbox.muster.dev"
 _POLL_SECONDS = 0.05
 
 
@@ -91,7 +82,8 @@ async def run_operators(
     async with Client(credentials, connections=len(operators.api_versions) + 4) as client:
         await define_kinds(client, operators)
         driver = _Driver(client, operators)
-        async with _webhook(client, plane, operators), anyio.create_task_group() as tasks:
+        webhook = pod_webhook(client, plane, operators.webhook_labels, operators.admit)
+        async with webhook, anyio.create_task_group() as tasks:
             watches = [
                 Watch(client, f"{api_path(api)}/{plural(kind)}", partial(driver.observe, api, kind))
                 for kind, api in operators.api_versions.items()
@@ -146,75 +138,3 @@ class _Driver:
             if error.status in OUTDATED or not error.lasting:
                 raise
             report_malformed(target, str(error))  # To retry it would hold up every other owner.
-
-
-@asynccontextmanager
-async def _webhook(
-    client: Client, plane: ControlPlane, operators: Operators
-) -> AsyncIterator[None]:
-    """Serves with the API server's own certificate, which is valid for loopback."""
-    called = anyio.Event()
-
-    async def review(request: web.Request) -> web.Response:
-        asked = (await request.json())["request"]
-        answer = {"uid": asked["uid"], "allowed": True}
-        if asked["dryRun"]:
-            called.set()
-        else:
-            answer |= _verdict(operators.admit(asked["object"]))
-        header = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
-        return web.json_response(header | {"response": answer})
-
-    app = web.Application()
-    app.router.add_post("/", review)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(plane.certificate, plane.certificate.with_suffix(".key"))
-    runner, (port,) = web.AppRunner(app, access_log=None, shutdown_timeout=0), free_ports(1)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, LOOPBACK, port, ssl_context=tls).start()
-        address = {"url": f"https://{LOOPBACK}:{port}/", "caBundle": plane.certificate.read_bytes()}
-        await client.request("POST", _WEBHOOKS, _configuration(address, operators.webhook_labels))
-        while not called.is_set():  # The API server takes a moment to use a new webhook.
-            metadata = {"name": "probe", "labels": dict.fromkeys(operators.webhook_labels, "")}
-            pod = {"metadata": metadata, "spec": {"containers": [{"name": "a", "image": "a"}]}}
-            await client.request("POST", _PODS, pod, params={"dryRun": "All"})
-            await anyio.sleep(_POLL_SECONDS)
-        yield
-    finally:
-        with anyio.move_on_after(5, shield=True), suppress(KubeError):
-            await runner.cleanup()
-            await client.request("DELETE", f"{_WEBHOOKS}/{_NAME}")
-
-
-def _verdict(pod: Body | None) -> Body:
-    if pod is None:
-        return {"allowed": False, "status": {"message": "its leader is not bound yet"}}
-    patch = [
-        {"op": "replace", "path": f"/{part}", "value": pod[part]} for part in ("metadata", "spec")
-    ]
-    return {
-        "patchType": "JSONPatch",
-        "patch": base64.b64encode(msgspec.json.encode(patch)).decode(),
-    }
-
-
-def _configuration(address: Body, labels: Iterable[str]) -> Body:
-    rule = {
-        "apiGroups": [""],
-        "apiVersions": ["v1"],
-        "resources": ["pods"],
-        "operations": ["CREATE"],
-    }
-    webhooks = [
-        {
-            "name": f"{number}.{_NAME}",
-            "clientConfig": address,
-            "rules": [rule],
-            "objectSelector": {"matchExpressions": [{"key": label, "operator": "Exists"}]},
-            "sideEffects": "None",
-            "admissionReviewVersions": ["v1"],
-        }
-        for number, label in enumerate(labels)
-    ]
-    return {"metadata": {"name": _NAME}, "webhooks": webhooks}

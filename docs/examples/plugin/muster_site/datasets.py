@@ -10,7 +10,6 @@ from muster.framework import (
     CycleState,
     Entry,
     Framework,
-    KindAccess,
     Patch,
     Plugin,
     Pod,
@@ -61,13 +60,10 @@ class Datasets(Plugin):
             context.extensions[NAME] = key
 
     def _missing(self, pod: Pod) -> Cause | None:
-        key, catalog = _dataset_of(pod), self._framework.snapshot.catalog
-        if not key or key in catalog.of(Dataset):
-            return None
-        access = catalog.of(KindAccess).get("datasets.example.com")
-        if access and access.forbidden:
-            return Cause(Reason.REFUSED, f"Dataset {key} cannot be read, as {access.problem}.")
-        return Cause(Reason.REFUSED, f"Dataset {key} does not exist.")
+        key = _dataset_of(pod)
+        if key and key not in self._framework.snapshot.catalog.of(Dataset):
+            return Cause(Reason.REFUSED, f"Dataset {key} does not exist.")
+        return None
 
 
 class _Status(Wire, frozen=True):

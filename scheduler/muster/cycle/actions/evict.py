@@ -83,10 +83,10 @@ class Preempt(Action):
         if (outranks or resumes) and may_evict(context):
             terms[Preempt.__name__] = self._terms
             ways = _ways(framework)
-            mixed = ways.by_guarantee(), ways.by_replacing(), ways.by_fair_share()
-            others = mixed if Reclaim.__name__ in terms else ()
+            tried: Iterable[Way] = [ways.within_queue()]
+            if Reclaim.__name__ in terms:
+                tried = chain(ways.by_guarantee(), tried, ways.by_replacing(), ways.by_fair_share())
             with framework.stopwatch.stage("preempt"):
-                tried = chain(*others[:1], [ways.within_queue()], *others[1:])
                 yield from _evict(framework, tried, "work of a lower priority")
 
 

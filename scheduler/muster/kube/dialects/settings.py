@@ -14,6 +14,7 @@ from muster.model.causes import Cause, Reason
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError, quoted
 from muster.model.gangs import GangSpec, Mode
+from muster.model.kueue import PODSET
 from muster.model.placements import CARDS, PLACEMENT, TRACE_ID
 from muster.model.topologies import level_key
 from muster.model.wire import Metadata, seconds_of, timestamp
@@ -24,7 +25,6 @@ MIN_MEMBER = "muster.dev/min-member"
 QUEUE = "muster.dev/queue"
 ADMITTED = "muster.dev/admitted"
 SIMULATED_RUNTIME = "muster.dev/simulated-runtime"
-PODSET = "kueue.x-k8s.io/podset-"
 
 _NOT_SETTINGS = frozenset({POD_GROUP, ADMITTED, SIMULATED_RUNTIME, CARDS, PLACEMENT, TRACE_ID})
 # Other systems' gang keys. A pod with one stays pending, since Muster cannot honour them.

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from muster.kube.dialects import kueue
+from muster.kube.dialects.kueue import GATED
 from muster.kube.dialects.settings import (
     MIN_MEMBER,
     POD_GROUP,
@@ -18,6 +18,7 @@ from muster.kube.dialects.settings import (
 )
 from muster.kube.wire.pods import read_pod
 from muster.kube.wire.requests import Container, Requirements, effective_limits
+from muster.model import kueue
 from muster.model.catalog import Job, JobWorkload, Template
 from muster.model.causes import Cause
 from muster.model.errors import InputError
@@ -239,7 +240,7 @@ def read_template(raw: Raw, owner: Metadata, *, owned: bool = False) -> Template
         identity = {"name": owner.name, "namespace": owner.namespace}
         manifest = {"metadata": template.metadata | identity, "spec": template.spec}
         if owned and kueue.has_kueue_key(owner.labels, owner.annotations):
-            manifest["spec"] = template.spec | kueue.GATED  # Kueue may pin the pods anywhere.
+            manifest["spec"] = template.spec | GATED  # Kueue may pin the pods anywhere.
         pod, spec = (
             read_pod(msgspec.json.encode(manifest)),
             msgspec.convert(template.spec, _PodSpec),

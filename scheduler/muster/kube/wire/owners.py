@@ -7,10 +7,9 @@ import msgspec
 from msgspec import structs
 
 from muster.framework import OwnerKind
-from muster.kube.dialects import kueue
 from muster.kube.dialects.settings import read_admission, read_settings
 from muster.kube.wire.jobs import read_template
-from muster.model import limits
+from muster.model import kueue, limits
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError, quoted
 from muster.model.owners import Layout, OwnerObject, PodSet, owner_key

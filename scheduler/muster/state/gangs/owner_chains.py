@@ -63,9 +63,6 @@ class OwnerChains:
                 return self._above(pod.namespace, Owner(kind.name, name), ())
         return None
 
-    def of_object(self, owner: OwnerObject) -> Chain:
-        return self._above(owner.namespace, Owner(owner.kind, owner.name, owner.uid), ())
-
     def knows(self, reference: Owner) -> bool:
         kind = self.kinds.get(reference.kind)
         version = reference.api_version

@@ -22,7 +22,7 @@ from muster.model.provisioning import (
 from muster.state.effects import CancelRequest, CiteRequest, Emit
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
-from muster.state.provisioning.asks import ENDINGS, Ask, ask_for, with_remark
+from muster.state.provisioning.scale_ups import ENDINGS, ScaleUp, scale_up_for, with_remark
 
 # A request that is deleted at once may never come through the watch.
 _ANSWER_SECONDS = 120.0
@@ -34,7 +34,7 @@ class Provisioning:
         self._accounts = accounts
         self._gangs = gangs
         self._emit = emit
-        self._asks: dict[Gang, Ask] = {}
+        self._scale_ups: dict[Gang, ScaleUp] = {}
         self._stored: dict[GangKey, dict[str, ProvisioningRequest]] = {}  # Then by UID.
         self._gang_by_uid: dict[str, GangKey] = {}
         self._cancelled: set[str] = set()
@@ -72,9 +72,11 @@ class Provisioning:
 
     def note_failure(self, purpose: Purpose, error: str, *, forbidden: bool) -> None:
         if found := self._awaiting(purpose):
-            gang, ask = found
-            ask.fail(f"Muster cannot create a ProvisioningRequest: {error}", self._accounts.now)
-            ask.forbidden = ask.failure if forbidden else ""
+            gang, scale_up = found
+            scale_up.fail(
+                f"Muster cannot create a ProvisioningRequest: {error}", self._accounts.now
+            )
+            scale_up.forbidden = scale_up.failure if forbidden else ""
             self._gangs.touch(gang)
 
     def note_refusal(self, gang: Gang, demand: Demand) -> None:
@@ -82,39 +84,41 @@ class Provisioning:
         if gang.is_plain_pod or _is_undecided(gang):
             return
         provisioning = self._accounts.tree.provisioning(demand.queue)
-        new = ask_for(demand, provisioning) if provisioning and _lacks_nodes(gang) else None
-        old = self._asks.get(gang)
+        new = scale_up_for(demand, provisioning) if provisioning and _lacks_nodes(gang) else None
+        old = self._scale_ups.get(gang)
         if new is None:
-            self._asks.pop(gang, None)
+            self._scale_ups.pop(gang, None)
         elif old and old.wanted.purpose == new.wanted.purpose:
             old.wanted, old.uids = new.wanted, new.uids
         else:
-            self._asks[gang] = new
+            self._scale_ups[gang] = new
         self._to_cite.add(gang)
 
     def review(self, gang: Gang, now: float) -> float:
         """Returns when to review the gang again."""
         if _is_undecided(gang):
             return math.inf
-        ask = self._asks.get(gang)
-        if ask and not (_lacks_nodes(gang) and self._gangs.status(gang).needed):
-            del self._asks[gang]
-            ask = None
-        if not (ask or gang.key in self._stored) or (gang.members.pending and self._api_problem):
-            ask = None  # Any request stays, to be adopted once the API can be used again.
+        scale_up = self._scale_ups.get(gang)
+        if scale_up and not (_lacks_nodes(gang) and self._gangs.status(gang).needed):
+            del self._scale_ups[gang]
+            scale_up = None
+        if not (scale_up or gang.key in self._stored) or (
+            gang.members.pending and self._api_problem
+        ):
+            scale_up = None  # Any request stays, to be adopted once the API can be used again.
         else:
             stored = list(self._stored.get(gang.key, {}).values())
             stored = [each for each in stored if each.uid not in self._cancelled]
-            if ask:
-                self._advance(gang, ask, stored, now)
-            self._cancel_unused(gang, ask, stored)
+            if scale_up:
+                self._advance(gang, scale_up, stored, now)
+            self._cancel_unused(gang, scale_up, stored)
         if not gang.members.pending:
             self._cited.pop(gang, None)
         if gang in self._to_cite:
             self._to_cite.remove(gang)
-            self._cite(gang, ask)
-        self._tell(gang, ask.note if ask else None)
-        return ask.due if ask else math.inf
+            self._cite(gang, scale_up)
+        self._tell(gang, scale_up.note if scale_up else None)
+        return scale_up.due if scale_up else math.inf
 
     @property
     def _api_problem(self) -> str:
@@ -130,52 +134,64 @@ class Provisioning:
         owning = (run.key for run in runs if any(uid in run.members.all for uid in request.owners))
         return next(owning, purpose.gang)
 
-    def _awaiting(self, purpose: Purpose) -> tuple[Gang, Ask] | None:
+    def _awaiting(self, purpose: Purpose) -> tuple[Gang, ScaleUp] | None:
         gang = self._gangs.get(purpose.gang)
-        ask = self._asks.get(gang) if gang else None
-        waits = ask and ask.wanted.purpose == purpose and not (ask.request or ask.failure)
-        return (gang, ask) if gang and ask and waits else None
+        scale_up = self._scale_ups.get(gang) if gang else None
+        waits = (
+            scale_up
+            and scale_up.wanted.purpose == purpose
+            and not (scale_up.request or scale_up.failure)
+        )
+        return (gang, scale_up) if gang and scale_up and waits else None
 
-    def _advance(self, gang: Gang, ask: Ask, stored: list[ProvisioningRequest], now: float) -> None:
-        before = ask.request.name if ask.request else None
-        matching = filter(ask.is_met_by, stored)
+    def _advance(
+        self, gang: Gang, scale_up: ScaleUp, stored: list[ProvisioningRequest], now: float
+    ) -> None:
+        before = scale_up.request.name if scale_up.request else None
+        matching = filter(scale_up.is_met_by, stored)
         request = min(matching, key=lambda e: (e.name != before, e.created, e.name), default=None)
         if request and request.outcome not in ENDINGS:
-            ask.due, ask.failure, ask.forbidden = math.inf, "", ""
-        elif request and not ask.failure:
+            scale_up.due, scale_up.failure, scale_up.forbidden = math.inf, "", ""
+        elif request and not scale_up.failure:
             ending = f"ProvisioningRequest {request.name} {ENDINGS[request.outcome]}"
-            ask.fail(with_remark(ending, request), now)
-        elif before and not ask.failure:
-            ask.fail(f"ProvisioningRequest {before} was deleted", now)
-        if now >= ask.due:  # Until now a request that has ended has stayed, for people to read.
-            request, ask.failure, ask.due = None, "", math.inf
-            if ask.wanted.pod_sets:
-                ask.due = now + _ANSWER_SECONDS
-                self._emit(ask.wanted)
-        ask.request = request
+            scale_up.fail(with_remark(ending, request), now)
+        elif before and not scale_up.failure:
+            scale_up.fail(f"ProvisioningRequest {before} was deleted", now)
+        if (
+            now >= scale_up.due
+        ):  # Until now a request that has ended has stayed, for people to read.
+            request, scale_up.failure, scale_up.due = None, "", math.inf
+            if scale_up.wanted.pod_sets:
+                scale_up.due = now + _ANSWER_SECONDS
+                self._emit(scale_up.wanted)
+        scale_up.request = request
         if before != (request.name if request else None):
             self._to_cite.add(gang)
 
     def _cancel_unused(
-        self, gang: Gang, ask: Ask | None, stored: list[ProvisioningRequest]
+        self, gang: Gang, scale_up: ScaleUp | None, stored: list[ProvisioningRequest]
     ) -> None:
         # The room that is held for a later stage looks unneeded, unless it is still booked.
-        keeps_booking = not ask and gang.members.bound and self._gangs.status(gang).expected
+        keeps_booking = not scale_up and gang.members.bound and self._gangs.status(gang).expected
         for request in stored:
             booked = keeps_booking and request.outcome is Outcome.PROVISIONED
-            if not (booked or (ask and request is ask.request)):
+            if not (booked or (scale_up and request is scale_up.request)):
                 self._cancelled.add(request.uid)
                 self._emit(CancelRequest(request))
 
-    def _cite(self, gang: Gang, ask: Ask | None) -> None:
+    def _cite(self, gang: Gang, scale_up: ScaleUp | None) -> None:
         """A pod that went on citing a request that has gone would never get a node bought."""
         cited = self._cited.get(gang, {})
         for uid, pod in gang.members.pending.items():
-            name = ask.request.name if ask and ask.request and uid in ask.uids else None
+            name = (
+                scale_up.request.name
+                if scale_up and scale_up.request and uid in scale_up.uids
+                else None
+            )
             current = cited[uid] if uid in cited else pod.annotations.get(CONSUMES)
             if name != current and (current or NAME_PREFIX).startswith(NAME_PREFIX):
                 self._cited.setdefault(gang, {})[uid] = name
-                class_name = ask.wanted.provisioning.class_name if ask and name else None
+                class_name = scale_up.wanted.provisioning.class_name if scale_up and name else None
                 self._emit(CiteRequest(pod, {CONSUMES: name, CLASS_NAME: class_name}))
 
     def _tell(self, gang: Gang, note: Cause | None) -> None:

@@ -8,6 +8,7 @@ import msgspec
 from muster.framework import Demand
 from muster.model.causes import Cause, Reason
 from muster.model.durations import doubled
+from muster.model.kueue import is_kueue_pod
 from muster.model.pods import Pod
 from muster.model.provisioning import (
     CONSUMES,
@@ -23,8 +24,6 @@ from muster.state.provisioning.pod_sets import MOST_POD_SETS, identity, pod_sets
 _FIRST_PAUSE_SECONDS = 30.0
 _LONGEST_PAUSE_SECONDS = 1800.0
 _MOST_OWNERS = 8
-_KUEUE_LABELS = frozenset(f"kueue.x-k8s.io/{key}" for key in ("managed", "podset", "queue-name"))
-_KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"
 
 _UNDER_WAY = {
     Outcome.CREATED: "Muster has asked for its gang's nodes, and no autoscaler has accepted {} yet",
@@ -39,7 +38,7 @@ ENDINGS = {
 
 
 @dataclass(slots=True)
-class Ask:
+class ScaleUp:
     wanted: RequestNodes
     uids: frozenset[str]  # The pods that it is for.
     request: ProvisioningRequest | None = None
@@ -81,7 +80,7 @@ def with_remark(text: str, request: ProvisioningRequest) -> str:
     return f"{text} ({remark})." if remark else f"{text}."
 
 
-def ask_for(demand: Demand, provisioning: ProvisioningClass) -> Ask | None:
+def scale_up_for(demand: Demand, provisioning: ProvisioningClass) -> ScaleUp | None:
     """None if the gang has its quorum, or if its nodes are someone else's to ask for."""
     quorum, _ = demand.quorum.split(demand.pods)
     real = [pod for pod in quorum if not pod.expected]
@@ -92,9 +91,9 @@ def ask_for(demand: Demand, provisioning: ProvisioningClass) -> Ask | None:
     digest = blake2b(b"".join(parts), digest_size=12).hexdigest()
     purpose = Purpose(real[0].scheduler_name, demand.gang, digest)
     wanted = RequestNodes(purpose, provisioning, sets, tuple(real[:_MOST_OWNERS]))
-    return Ask(wanted, frozenset(pod.uid for pod in real))
+    return ScaleUp(wanted, frozenset(pod.uid for pod in real))
 
 
 def _is_provided_for(pod: Pod) -> bool:
-    by_kueue = _KUEUE_WORKLOAD in pod.annotations or not _KUEUE_LABELS.isdisjoint(pod.labels)
+    by_kueue = is_kueue_pod(pod.labels, pod.annotations)
     return by_kueue or not pod.annotations.get(CONSUMES, NAME_PREFIX).startswith(NAME_PREFIX)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(slots=True)
 class Leadership:
     epoch: int | None = None  # None on a standby.
+    leading: bool = False  # A field and no property, since every pod's event reads it.
 
-    @property
-    def leading(self) -> bool:
-        return self.epoch is not None
+    def change(self, epoch: int | None) -> None:
+        self.epoch, self.leading = epoch, epoch is not None

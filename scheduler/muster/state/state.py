@@ -120,13 +120,13 @@ class State:
         if term.rules.changed:
             term.rules.apply(now)
         term.late.check(now)
-        if (self.next_deadline or math.inf) <= now:
+        if (term.deadlines.earliest or math.inf) <= now:
             term.deadlines.meet(now)
         while True:
             term.pod_handler.read_again(caches.gangs.take_superseded(), now)
             term.plans.advance(now)
             term.moves.advance(now)
-            if self.leading:  # A standby may not have seen all the protected pods yet.
+            if self._leadership.leading:  # A standby may not have seen all the protected pods yet.
                 term.pod_handler.read_again(caches.surges.take_promoted(), now)
             if dirty := caches.gangs.take_dirty():
                 term.gang_review.review(dirty, now)
@@ -213,7 +213,7 @@ class State:
     def _change_leadership(self, epoch: int | None, now: float) -> None:
         """Drop every decision. What a leader needs, it works out again from the objects."""
         caches = self._caches
-        self._leadership.epoch = None
+        self._leadership.change(None)
         caches.holds.release(caches.holds.all())
         caches.pods.forget_decisions()
         self._effects.clear()
@@ -223,7 +223,7 @@ class State:
             gang.forget_decisions()
             caches.gangs.activate(gang)
         term.rules.apply(now)
-        self._leadership.epoch = epoch
+        self._leadership.change(epoch)
         if epoch is None:
             return
         term.late.recall(epoch, now)

@@ -59,7 +59,19 @@ resources:
 # muster.dev/gpu-slicing=mps, or nos's.
 agent:
   enabled: true
+  # How a container is given its card: envvar, volume-mounts, cdi-cri or cdi-annotations.
+  # The GPU Operator needs cdi-cri from v25.10 on.
+  deviceListStrategy: envvar
+  # These three say how the agent's own pod gets the driver.
   runtimeClassName: ""  # "nvidia", where that is not the nodes' default runtime.
+  detectRuntimeClass: true  # With no name above, use "nvidia" if Helm finds that class.
+  nriAnnotations: false  # For the GPU Operator's cdi.nriPluginEnabled, which has no class.
+  # From v26.7, the GPU Operator's driver upgrades wait for the agent to leave a node if this has
+  # nvidia.com/gpu.deploy.client: "true". The agent leaves at once any node that does not match.
+  nodeSelector: {}
+  # The /dev/shm that a node's slices share: a part of its memory, or a size in Mi or Gi.
+  # With "", it is a plain folder of the host's /run.
+  shmSize: 50%
   kubeletDir: /var/lib/kubelet  # The kubelet's --root-dir.
   pretendGpus: []  # For nodes with no GPU: sizes in gb, such as [80, 80].
   priorityClassName: system-node-critical
@@ -69,6 +81,9 @@ agent:
     requests:
       cpu: 50m
       memory: 128Mi
+
+# A ResourceQuota for Muster's pods of a system-* priority class. GKE refuses them without one.
+criticalPodQuota: true
 
 # Guard Muster's annotations, slice pods and node writes. They need Kubernetes 1.30.
 admissionPolicies: true

@@ -41,6 +41,7 @@ def driver(monkeypatch):
         "DeviceGetHandleByIndex": handle,
         "DeviceGetMigMode": mig_mode,
         "DeviceGetUUID": lambda card: f"GPU-{card}",
+        "DeviceGetMinorNumber": lambda card: 7 - card,
         "DeviceGetName": lambda card: ("H100", "P100")[card],
         "DeviceGetCudaComputeCapability": lambda card: ((9, 0), (6, 0))[card],
         "DeviceGetMemoryInfo": lambda card, version: SimpleNamespace(
@@ -59,8 +60,14 @@ async def health(nvml):
 async def test_cards_are_described_and_those_in_mig_mode_left_out(driver):
     assert await Nvml().cards() == (
         Card("GPU-0", 0, "H100", 81559, 450, most_clients=48),
-        Card("GPU-1", 1, "P100", 16384, 450, most_clients=16),
+        Card("GPU-1", 1, "P100", 16384, 450, most_clients=16, multi_user=False),
     )
+
+
+async def test_a_cards_device_node_goes_by_its_minor_number_and_not_its_index(driver):
+    nvml = Nvml()
+    await nvml.cards()
+    assert nvml.minors() == {"GPU-0": 7, "GPU-1": 6}
 
 
 async def test_a_lost_card_is_unhealthy_until_it_answers_again(driver):

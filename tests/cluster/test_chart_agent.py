@@ -17,6 +17,7 @@ from tests.support.waiting import eventually, eventually_passes
 
 CHART = ROOT / "charts" / "muster"
 HOME = "default"
+VALIDATOR, PAUSED = "nvidia.com/gpu.deploy.operator-validator", "paused-for-driver-upgrade"
 WRITTEN = ("muster.dev/gpu", "muster.dev/placement", "muster.dev/trace-id")
 
 
@@ -90,7 +91,10 @@ async def test_the_agent_runs_on_opted_in_nodes_with_mps_in_a_container_of_its_o
     spec = daemons["template"]["spec"]
     required = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
     assert [term["matchExpressions"] for term in required["nodeSelectorTerms"]] == [
-        [{"key": key, "operator": "In", "values": ["mps"]}]
+        [
+            {"key": key, "operator": "In", "values": ["mps"]},
+            {"key": VALIDATOR, "operator": "NotIn", "values": [PAUSED]},
+        ]
         for key in ("muster.dev/gpu-slicing", "nos.nebuly.com/gpu-partitioning")
     ]
     assert [each["args"] for each in spec["containers"]] == [["agent"], ["agent", "--mps-daemons"]]

@@ -25,7 +25,7 @@ VALUES = {
     "image": {"repository": REPOSITORY, "tag": TAG, "pullPolicy": "Never"},
     "agent": {"pretendGpus": list(CARDS_GB)},
 }
-CONTROLLERS = "daemonset,deployment,garbagecollector,replicaset,root-ca-cert-publisher"
+CONTROLLERS = "daemonset,deployment,garbagecollector,replicaset,resourcequota"
 POD_GROUP = "scheduling.x-k8s.io/v1alpha1/PodGroup"
 
 
@@ -37,7 +37,7 @@ def helm(plane, machine):
         ("kube-scheduler",),
         (
             "kube-controller-manager",
-            f"--controllers={CONTROLLERS}",
+            f"--controllers={CONTROLLERS},root-ca-cert-publisher",
             f"--root-ca-file={plane.certificate}",
         ),
     ):

@@ -1,10 +1,11 @@
 """Keeps the kubelet's devices and the node's inventory in step with the cards and the pods.
 
-The agent stores nothing. After a restart it reads NVML, the API server and the kubelet again.
+The agent remembers nothing. After a restart it reads NVML, the API server and the kubelet again.
 """
 
 import signal
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -12,11 +13,13 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
+from muster.agent import cdi
 from muster.agent.devices import devices_of
-from muster.agent.hardware import Hardware, HardwareError
+from muster.agent.hardware import Hardware, HardwareError, NoDriverError
 from muster.agent.kubelet import Kubelet
 from muster.agent.mps import Mps
 from muster.agent.plugin import DevicePlugin
+from muster.agent.strategy import DeviceListStrategy
 from muster.agent.view import NodeView
 from muster.kube.client import MERGE_PATCH, Client, KubeError
 from muster.kube.credentials import load_credentials
@@ -31,6 +34,7 @@ _INVENTORY_VERSION = 1
 _INSPECTION_SECONDS = 2.0
 # Nothing announces that the kubelet has restarted, or that NVIDIA's device plugin has started.
 _POLL_SECONDS = 0.5
+_LAST_WORD_SECONDS = 10
 _CONNECTIONS = 6
 
 
@@ -46,26 +50,42 @@ def run_until_signalled(work: Callable[[], Coroutine[None, None, None]]) -> None
     try:
         anyio.run(supervise)
     except* InputError as errors:
-        raise errors.exceptions[0] from None
+        first: BaseException = errors
+        while isinstance(first, BaseExceptionGroup):
+            first = first.exceptions[0]
+        raise first from None
 
 
 async def serve(
-    node: str, kubeconfig: Path | None, kubelet: Kubelet, hardware: Hardware, mps: Mps
+    node: str,
+    kubeconfig: Path | None,
+    kubelet: Kubelet,
+    hardware: Hardware,
+    mps: Mps,
+    strategy: DeviceListStrategy = DeviceListStrategy.ENVVAR,
 ) -> None:
     credentials = await load_credentials(kubeconfig)
     async with kubelet.sole_agent(), Client(credentials, connections=_CONNECTIONS) as client:
-        await _Agent(node, client, kubelet, hardware, mps).run()
+        await _Agent(node, client, kubelet, hardware, mps, strategy).run()
 
 
 class _Agent:
     def __init__(
-        self, node: str, client: Client, kubelet: Kubelet, hardware: Hardware, mps: Mps
+        self,
+        node: str,
+        client: Client,
+        kubelet: Kubelet,
+        hardware: Hardware,
+        mps: Mps,
+        strategy: DeviceListStrategy,
     ) -> None:
         self._node = node
         self._client = client
         self._kubelet = kubelet
         self._hardware = hardware
         self._mps = mps
+        self._strategy = strategy
+        self._cdi_spec = cdi.CdiSpec(cdi.HOST_FOLDER) if strategy.uses_cdi else None
         self._view = NodeView(node, client, kubelet)
         self._plugins: dict[str, DevicePlugin] = {}
         self._hardware_problem = ""
@@ -100,20 +120,35 @@ class _Agent:
 
     async def _inspect(self) -> None:
         try:
-            cards = await self._hardware.cards()
+            cards = await self._deliverable_cards()
+        except NoDriverError as error:
+            # The last pod's inventory would go on showing cards, and no cause.
+            with suppress(KubeError), anyio.move_on_after(_LAST_WORD_SECONDS):
+                await self._write(Inventory((), _INVENTORY_VERSION, str(error)))
+            raise
         except HardwareError as error:
             self._hardware_problem = str(error)
             return
-        answers: dict[str, bool] = {}
+        probed: dict[str, Card] = {}
 
         async def probe(card: Card) -> None:
-            answers[card.uuid] = await self._mps.answers(card.uuid)
+            answers = await self._mps.answers(card.uuid)
+            multi_user = card.multi_user and self._mps.is_multi_user(card.uuid)
+            probed[card.uuid] = replace(card, mps=answers, multi_user=multi_user)
 
         async with anyio.create_task_group() as probes:
             for card in cards:
                 probes.start_soon(probe, card)
-        self._view.cards = tuple(replace(card, mps=answers[card.uuid]) for card in cards)
+        self._view.cards = tuple(probed[card.uuid] for card in cards)
         self._hardware_problem = ""
+
+    async def _deliverable_cards(self) -> tuple[Card, ...]:
+        """Under CDI, a card is in the spec before the kubelet hears of it, or it is unhealthy."""
+        cards = await self._hardware.cards()
+        if self._cdi_spec is None:
+            return cards
+        named = await anyio.to_thread.run_sync(self._cdi_spec.write, self._hardware.minors())
+        return tuple(card if card.uuid in named else replace(card, healthy=False) for card in cards)
 
     async def _keep_offering(self) -> None:
         while True:
@@ -127,8 +162,9 @@ class _Agent:
         for resource in sorted({WHOLE_CARD, *self._view.resources(), *self._plugins}):
             devices = devices_of(resource, self._view.cards)
             if devices and resource not in self._plugins:
-                plugin = DevicePlugin(resource, self._kubelet, self._view, self._mps)
-                self._plugins[resource] = plugin
+                self._plugins[resource] = DevicePlugin(
+                    resource, self._kubelet, self._view, self._mps, self._strategy
+                )
             if resource in self._plugins:
                 await self._plugins[resource].offer(devices)
 
@@ -157,9 +193,11 @@ class _Agent:
 
     async def _publish(self, inventory: Inventory) -> None:
         node, text = self._view.node, msgspec.json.encode(inventory).decode()
-        if node is None or node.annotations.get(INVENTORY) == text:
-            return
-        patch = {"metadata": {"annotations": {INVENTORY: text}}}
+        if node is not None and node.annotations.get(INVENTORY) != text:
+            await self._write(inventory)
+
+    async def _write(self, inventory: Inventory) -> None:
+        patch = {"metadata": {"annotations": {INVENTORY: msgspec.json.encode(inventory).decode()}}}
         path = f"/api/v1/nodes/{self._node}"
         await self._client.request("PATCH", path, patch, content_type=MERGE_PATCH)
         if inventory.problem:

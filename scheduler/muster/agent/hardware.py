@@ -12,6 +12,7 @@ import structlog
 from msgspec.structs import replace
 
 from muster.kube.wire.inventory import Card
+from muster.model.errors import InputError
 from muster.model.gpus import DEFAULT_MOST_CLIENTS
 from muster.model.profiles import MIB_PER_GB
 
@@ -29,8 +30,15 @@ class HardwareError(Exception):
     """No card can be served. The text says why."""
 
 
+class NoDriverError(HardwareError, InputError):
+    """NVML has never loaded. Waiting cannot help, so the program ends."""
+
+
 class Hardware(Protocol):
     async def cards(self) -> tuple[Card, ...]: ...
+
+    def minors(self) -> dict[str, int]:
+        """By UUID, the N in /dev/nvidiaN of each card that was last listed."""
 
 
 class PretendHardware:
@@ -45,6 +53,9 @@ class PretendHardware:
     async def cards(self) -> tuple[Card, ...]:
         return self._cards
 
+    def minors(self) -> dict[str, int]:
+        return {card.uuid: card.index for card in self._cards}
+
 
 class Nvml:
     """A card that stops answering stays listed, as unhealthy. One in MIG mode is left out."""
@@ -52,6 +63,7 @@ class Nvml:
     def __init__(self) -> None:
         self._events: Any = None
         self._known: dict[int, Card] = {}
+        self._minors: dict[str, int] = {}
         self._faulted: set[str] = set()
         self._reading = threading.Lock()
 
@@ -62,11 +74,15 @@ class Nvml:
                 return await anyio.to_thread.run_sync(self._read, abandon_on_cancel=True)
         raise HardwareError("NVML does not answer")
 
+    def minors(self) -> dict[str, int]:
+        listed = (card.uuid for card in self._known.values())
+        return {uuid: self._minors[uuid] for uuid in listed if uuid in self._minors}
+
     def _read(self) -> tuple[Card, ...]:
         with self._reading:
             try:
                 if self._events is None:
-                    pynvml.nvmlInit()
+                    _load()
                     self._events = pynvml.nvmlEventSetCreate()
                 count = pynvml.nvmlDeviceGetCount()
             except pynvml.NVMLError as error:
@@ -90,6 +106,9 @@ class Nvml:
         if card is None:
             self._known.pop(index, None)
             return
+        if card.uuid not in self._minors:
+            with suppress(pynvml.NVMLError):  # Only CDI needs it.
+                self._minors[card.uuid] = pynvml.nvmlDeviceGetMinorNumber(handle)
         if index not in self._known:
             with suppress(pynvml.NVMLError):  # Not every card reports events.
                 critical = pynvml.nvmlEventTypeXidCriticalError
@@ -106,6 +125,17 @@ class Nvml:
                     self._faulted.add(uuid)
 
 
+def _load() -> None:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        raise NoDriverError(
+            f"NVML does not load: {error}. A pod that is created before NVIDIA's driver and toolkit"
+            " are ready may never get them, so delete the agent's pod once they are. If the next"
+            " fails too, it needs NVIDIA's runtime: set agent.runtimeClassName"
+        ) from error
+
+
 def _describe(handle: object, index: int) -> Card:
     try:
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2)
@@ -120,6 +150,8 @@ def _describe(handle: object, index: int) -> Card:
         memory_mib=memory.total // _MIB,
         reserved_mib=-(-reserved // _MIB),
         most_clients=DEFAULT_MOST_CLIENTS if generation >= _VOLTA else _MOST_CLIENTS_BEFORE_VOLTA,
+        # An older card's daemon takes the flag, and then fails every client that is not root.
+        multi_user=generation >= _VOLTA,
     )
 
 

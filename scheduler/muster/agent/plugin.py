@@ -14,6 +14,7 @@ from muster.agent.devices import cards_of, grant
 from muster.agent.kubelet import Kubelet, KubeletError
 from muster.agent.mps import Mps
 from muster.agent.protocol import Choices, Device, DeviceIds, Devices, Grants, Message, Selection
+from muster.agent.strategy import DeviceListStrategy
 from muster.agent.view import NodeView
 from muster.model.resources import GPU as WHOLE_CARD
 
@@ -30,7 +31,15 @@ _M = TypeVar("_M", bound=Message)
 
 
 class DevicePlugin:
-    def __init__(self, resource: str, kubelet: Kubelet, view: NodeView, mps: Mps) -> None:
+    def __init__(
+        self,
+        resource: str,
+        kubelet: Kubelet,
+        view: NodeView,
+        mps: Mps,
+        strategy: DeviceListStrategy,
+    ) -> None:
+        self._grant = partial(grant, resource, mps=mps, strategy=strategy)
         self._resource = resource
         self._kubelet = kubelet
         self._view = view
@@ -131,7 +140,7 @@ class DevicePlugin:
             question = partial(Allocator.check, resource=self._resource, device_ids=container.ids)
             await self._view.decide(question)
             log.info("allocated", resource=self._resource, devices=container.ids)
-        return Grants(tuple(grant(self._resource, c.ids, self._mps) for c in request.containers))
+        return Grants(tuple(self._grant(container.ids) for container in request.containers))
 
     async def _pre_start(self, request: DeviceIds) -> Message:
         """A refusal here is not final: the kubelet tries to start the container again."""

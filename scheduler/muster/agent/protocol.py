@@ -65,7 +65,7 @@ class Selection(Message, frozen=True):
 
 
 class Variable(Message, frozen=True):
-    """On the wire, a map of variables is a list of entries."""
+    """On the wire, a map of variables or of annotations is a list of entries."""
 
     name: str = ""
     value: str = ""
@@ -76,9 +76,16 @@ class Mount(Message, frozen=True):
     host_path: str = ""
 
 
+class CdiDevice(Message, frozen=True):
+    name: str = ""
+
+
 class Grant(Message, frozen=True):
     variables: tuple[Variable, ...] = ()
     mounts: tuple[Mount, ...] = ()
+    device_nodes: tuple[Message, ...] = ()  # Never set. It keeps the numbers of the next fields.
+    annotations: tuple[Variable, ...] = ()
+    cdi_devices: tuple[CdiDevice, ...] = ()
 
 
 class Grants(Message, frozen=True):

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from muster.agent.strategy import DeviceListStrategy
 from muster.cli.options import KubeconfigOption
 from muster.model.errors import InputError, quoted
 
@@ -27,22 +28,39 @@ def agent(
     mps_daemons: Annotated[
         bool, typer.Option("--mps-daemons", help="Run the cards' MPS daemons, and nothing else.")
     ] = False,
+    device_list_strategy: Annotated[
+        DeviceListStrategy, typer.Option(help="How the runtime is told a container's cards.")
+    ] = DeviceListStrategy.ENVVAR,
+    mount_shm: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Mount the slices' /dev/shm on the host, and exit."),
+    ] = None,
 ) -> None:
     """Deliver GPU slices to the containers of this node."""
     if importlib.util.find_spec("pynvml") is None:
         raise InputError("the agent needs its extra: pip install 'muster-scheduler[agent]'")
+    from muster.agent import shared_folders
     from muster.agent.daemon import run_until_signalled, serve
     from muster.agent.hardware import Nvml, PretendHardware
     from muster.agent.kubelet import Kubelet
-    from muster.agent.mps import HOST_FOLDER, Daemons, PretendMps
+    from muster.agent.mps import HOST_FOLDER, SHM, Daemons, PretendMps
+    from muster.logs import configure_logging
 
+    if mount_shm is not None:
+        if mps_daemons or pretend_gpus is not None:
+            raise InputError("--mount-shm mounts and exits, so it takes no cards and no daemons")
+        configure_logging()
+        shared_folders.mount_shm(HOST_FOLDER / SHM, mount_shm)
+        return
     if mps_daemons:
         if pretend_gpus is not None:
             raise InputError("pretend GPUs have no MPS daemons: pass only one of the two options")
         run_until_signalled(partial(Daemons(HOST_FOLDER).run, Nvml()))
         return
     node = _checked_name(node_name)
-    serve_node = partial(serve, node, kubeconfig, Kubelet(kubelet_dir))
+    serve_node = partial(
+        serve, node, kubeconfig, Kubelet(kubelet_dir), strategy=device_list_strategy
+    )
     if pretend_gpus is None:
         run_until_signalled(partial(serve_node, Nvml(), Daemons(HOST_FOLDER)))
     else:

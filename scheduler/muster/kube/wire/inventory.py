@@ -26,6 +26,7 @@ class Card(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     most_clients: int = DEFAULT_MOST_CLIENTS
     healthy: bool = True
     mps: bool = True  # Whether its MPS daemon answers.
+    multi_user: bool = True  # Whether MPS serves several user ids on it at once.
     # Pods, as "namespace/name", that hold the card although no annotation of a live pod says so.
     strays: tuple[str, ...] = ()
 

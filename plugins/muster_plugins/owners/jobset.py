@@ -13,9 +13,19 @@ from muster.model import limits
 from muster.model.catalog import Job
 from muster.model.errors import InputError, quoted
 from muster.model.wire import Wire
-from muster_plugins.owners.wire import NO_TEMPLATE, Condition, Count, Object, holds, number, value
+from muster_plugins.owners.wire import (
+    NO_TEMPLATE,
+    Condition,
+    Count,
+    Object,
+    holds,
+    labels_of,
+    number,
+    value,
+)
 
 _PREFIX = "jobset.sigs.k8s.io/"
+_NAME = f"{_PREFIX}jobset-name"
 _ROLE, _JOB_INDEX = f"{_PREFIX}replicatedjob-name", f"{_PREFIX}job-index"
 _ATTEMPT, _JOB_KEY = f"{_PREFIX}restart-attempt", f"{_PREFIX}job-key"
 _POD_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -114,7 +124,7 @@ class _JobSet(Layout, frozen=True):
             # The pods of a complete Job may still count, but that makes no other pod spare.
             evicted_whole=any(job.complete for job in jobs) or None,
         )
-        return OwnedGang(spec, (each for r in own for each in self._later(r, sizes[r.name])))
+        return OwnedGang(spec, (each for r in own for each in self._later(pod, r, sizes[r.name])))
 
     def _member(self, role: str, job: int, index: int | None, attempt: str = "") -> Member:
         jobs = self.jobs[role]
@@ -144,11 +154,17 @@ class _JobSet(Layout, frozen=True):
         )
         return SubGroup(role, groups=tuple(each))
 
-    def _later(self, role: Role, sizes: list[int]) -> Iterator[Member]:
+    def _later(self, pod: Pod, role: Role, sizes: list[int]) -> Iterator[Member]:
         if role.later or self.jobs[role.name].exclusive:
             for job, size in enumerate(sizes):
+                name = f"{value(pod, _NAME)}-{role.name}-{job}"
+                labels = labels_of(pod, _NAME, f"{_PREFIX}jobset-uid", _ATTEMPT)
+                labels |= {_ROLE: role.name, _JOB_INDEX: str(job)}
+                labels |= {"job-name": name, "batch.kubernetes.io/job-name": name}
                 for index in range(0 if role.later else 1, size):
-                    yield self._member(role.name, job, index)
+                    yield msgspec.structs.replace(
+                        self._member(role.name, job, index), labels=labels
+                    )
 
 
 def _read(raw: bytes) -> Layout:
@@ -199,7 +215,7 @@ KINDS = (
         "jobsets",
         _read,
         through="Job",
-        label=f"{_PREFIX}jobset-name",
+        label=_NAME,
         suspend=("spec", "suspend"),
     ),
     OwnerKind(

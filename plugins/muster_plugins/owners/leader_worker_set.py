@@ -14,7 +14,15 @@ from muster.model import limits
 from muster.model.catalog import Job
 from muster.model.errors import InputError
 from muster.model.wire import Wire
-from muster_plugins.owners.wire import NO_TEMPLATE, Count, Object, number, value
+from muster_plugins.owners.wire import (
+    NO_TEMPLATE,
+    Count,
+    Object,
+    block_size,
+    labels_of,
+    number,
+    value,
+)
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
 _NAME, _GROUP, _INDEX = f"{_PREFIX}name", f"{_PREFIX}group-index", f"{_PREFIX}worker-index"
@@ -27,6 +35,14 @@ _LEADER, _WORKER = "leader", "worker"
 
 class _SubGroupPolicy(Wire, frozen=True):
     sub_group_policy_type: str = ""
+
+
+class _Metadata(Wire, frozen=True):
+    annotations: dict[str, str] | None = None
+
+
+class _PodTemplate(Wire, frozen=True):
+    metadata: _Metadata | None = None
 
 
 class _GroupTemplate(Wire, frozen=True):
@@ -46,6 +62,7 @@ class _LeaderWorkerSet(Layout, frozen=True):
     size: int
     recreates_group: bool
     keys: Mapping[str, str]  # What its pods would say of topology and sub-groups.
+    block_size: int  # As the workers' template states it, or zero.
 
     def member(self, pod: Pod) -> Member | None:
         group, index = number(pod, _GROUP), number(pod, _INDEX)
@@ -53,7 +70,7 @@ class _LeaderWorkerSet(Layout, frozen=True):
             raise InputError(f"its pod {pod.name} lacks {_GROUP} or {_INDEX}")
         return Member(
             _WORKER if index else _LEADER,
-            index,
+            self._rank(pod, index),
             self._subgroup(pod, index),
             gang=str(group),
             run=f"{value(pod, _REVISION)}-{self._size(pod)}",
@@ -84,7 +101,13 @@ class _LeaderWorkerSet(Layout, frozen=True):
         path = self._subgroup(pod, index)
         alone = within and path != self._subgroup(pod, 0)
         exclusive = (f"{_PREFIX}subgroup-key", within) if alone else None
-        return Member(_WORKER, index, path, exclusive=exclusive)
+        labels = labels_of(pod, _NAME, _GROUP, f"{_PREFIX}group-key", _REVISION)
+        return Member(_WORKER, self._rank(pod, index), path, exclusive=exclusive, labels=labels)
+
+    def _rank(self, pod: Pod, index: int) -> int:
+        """Workers that fill their blocks without the leader count from zero."""
+        alone = self.block_size > 1 and (self._size(pod) - 1) % self.block_size == 0
+        return index - 1 if index and alone else index
 
     def _size(self, pod: Pod) -> int:
         return number(pod, _SIZE) or self.size
@@ -113,10 +136,12 @@ def _read(raw: bytes) -> Layout:
     workers, later = max(group.size - 1, 0), wire.spec.startup_policy == "LeaderReady"
     keys = {key: annotations.get(key, "") for key in (_EXCLUSIVE, _SUBGROUP_EXCLUSIVE)}
     keys[_SUBGROUP_POLICY] = (group.sub_group_policy or _SubGroupPolicy()).sub_group_policy_type
+    metadata = msgspec.json.decode(worker, type=_PodTemplate).metadata or _Metadata()
     return _LeaderWorkerSet(
         workers + 1,
         group.restart_policy not in ("None", "Default"),
         keys,
+        block_size(metadata.annotations or {}),
         roles=(
             Role(_LEADER, worker if leader in (b"{}", b"null") else leader, 1, 1),
             Role(_WORKER, worker, workers, workers, later),

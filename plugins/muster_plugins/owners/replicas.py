@@ -1,6 +1,5 @@
 """What Kubeflow's kinds share: a role for each type of replica, and one run policy."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
@@ -9,7 +8,16 @@ from msgspec import structs
 from muster.framework import Layout, Member, OwnedGang, Pod, Role
 from muster.model.catalog import Job
 from muster.model.wire import Metadata, Wire
-from muster_plugins.owners.wire import NO_TEMPLATE, Condition, Count, holds, number, value
+from muster_plugins.owners.wire import (
+    NO_TEMPLATE,
+    Condition,
+    Count,
+    block_size,
+    holds,
+    labels_of,
+    number,
+    value,
+)
 
 PREFIX = "training.kubeflow.org/"
 SUSPEND = ("spec", "runPolicy", "suspend")
@@ -53,6 +61,8 @@ class Replicas(Layout, frozen=True):
 
     def gang(self, pod: Pod, roles: Mapping[str, Role], jobs: Collection[Job]) -> OwnedGang:
         spec, later = super().gang(pod, roles, jobs)
+        labels = labels_of(pod, f"{PREFIX}job-name", f"{PREFIX}operator-name")
+        later = (structs.replace(m, labels=labels | {f"{PREFIX}job-role": m.role}) for m in later)
         return OwnedGang(structs.replace(spec, role_minimums=None) if self.first else spec, later)
 
     def _member(self, role: str, index: int | None) -> Member:
@@ -77,7 +87,7 @@ def layout(
 ) -> Layout:
     roles, conditions = tuple(roles), status.conditions if status else None
     return Replicas(
-        _first_rank(roles, metadata.annotations.get("muster.dev/subgroup-size", "")),
+        _first_rank(roles, block_size(metadata.annotations)),
         skipped,
         roles=roles,
         min_member=min_member,
@@ -86,9 +96,8 @@ def layout(
     )
 
 
-def _first_rank(roles: tuple[Role, ...], block_size: str) -> str:
+def _first_rank(roles: tuple[Role, ...], size: int) -> str:
     """A master or launcher shares a block with workers if they fill their blocks only with it."""
-    size = int(block_size) if re.fullmatch("[0-9]{1,10}", block_size) else 0
     match roles:
         case (Role(name, total=1), Role("worker", total=workers)) if size > 1:
             return name if (workers + 1) % size == 0 else ""

@@ -1,7 +1,7 @@
 """What the objects and pods of every operator have in common."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Generic, TypeAlias, TypeVar
 
 import msgspec
@@ -36,6 +36,16 @@ def holds(conditions: Iterable[Condition] | None, *types: str) -> bool:
 
 def value(pod: Pod, key: str) -> str:
     return pod.labels.get(key) or pod.annotations.get(key, "")
+
+
+def block_size(annotations: Mapping[str, str]) -> int:
+    """Zero if none is stated. An invalid one is reported where Muster's keys are read."""
+    text = annotations.get("muster.dev/subgroup-size", "")
+    return int(text) if _NUMBER.fullmatch(text) else 0
+
+
+def labels_of(pod: Pod, *keys: str) -> dict[str, str]:
+    return {key: pod.labels[key] for key in keys if key in pod.labels}
 
 
 def number(pod: Pod, key: str) -> int | None:

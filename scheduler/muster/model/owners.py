@@ -39,6 +39,8 @@ class Member(Struct, frozen=True):
     # For a later member: a pod label and a node label. A webhook will give the pod that label, and
     # an anti-affinity to the pods that have another value of it, in its domain of the node label.
     exclusive: tuple[str, str] | None = None
+    # For a later member: the labels that the operator will add, which affinity terms may select.
+    labels: Mapping[str, str] = {}
 
 
 class OwnedGang(NamedTuple):

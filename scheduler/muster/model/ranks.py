@@ -61,7 +61,7 @@ def rank_of(pod: Pod) -> Rank | None:
         if _NUMBER.fullmatch(text := _value(pod, key)):
             owner = pod.owners[0].name if pod.owners else ""
             return Rank(owner if within is _OWNER else _value(pod, within), int(text))
-    generated = pod.owners and pod.owners[0].kind in ("Job", "ReplicaSet")
+    generated = pod.owners and pod.owners[0].kind in ("Job", "ReplicaSet", "RayCluster")
     match = None if generated else _NUMBERED_NAME.fullmatch(pod.name)
     return Rank(match[1], int(match[2])) if match else None
 

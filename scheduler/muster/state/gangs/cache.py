@@ -92,6 +92,9 @@ class GangCache:
             else:
                 group, classes = self.pod_group_of(gang.key), self._catalog.of(PriorityClass)
                 spec = group.spec.over(gang.members.spec) if group else gang.members.spec
+                for pods in group.later_stages.values() if group else ():
+                    # What later members will state must hold from the first stage on.
+                    spec = spec.over(pods[0].membership.spec) if pods[0].membership else spec
                 spec = self._with_topology(gang, spec)
                 resource = None if group else OPTIONAL_POD_GROUPS.get(gang.key.dialect)
                 if resource and (why := missing_right(self._catalog.of(KindAccess), resource)):

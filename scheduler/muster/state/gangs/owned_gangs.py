@@ -24,7 +24,7 @@ from muster.model.pods import Pod
 from muster.model.selectors import LabelSelector, Requirement
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.owner_chains import Chain
-from muster.state.gangs.subgroups import in_its_subgroup
+from muster.state.gangs.subgroups import in_its_subgroup, stated_tree
 
 T = TypeVar("T")
 
@@ -94,7 +94,7 @@ def pod_group(
         spec, members = owner.layout.gang(pod, roles, jobs)
         _check_types(spec)
         later = list(islice(members, limits.GANG_SIZE.most + 1))
-        templates = filter(None, (pod, *(_template(owner, role) for role in roles)))
+        templates = [*filter(None, (pod, *(_template(owner, role) for role in roles)))]
         stated = settings.min_member or max(
             (each.settings.min_member or 0 for each in templates), default=0
         )
@@ -104,6 +104,9 @@ def pod_group(
             spec, later = _resized(spec, later, stated)
         if len(roles) == 1:  # A quorum with no roles is the same, and is quicker to count.
             spec = structs.replace(spec, role_minimums=None)
+        if spec.role_minimums and any(each.settings.subgroup_size for each in templates):
+            # The roles that are not cut into blocks need their place in the tree too.
+            spec = structs.replace(spec, subgroups=stated_tree(spec))
         limits.check_gang(spec)
         limits.GANG_SIZE.check(len(later))
         wider = settings.required_topology or pod.settings.required_topology or ()
@@ -152,8 +155,13 @@ def _resized(spec: GangSpec, later: list[Member], size: int) -> tuple[GangSpec, 
     if size >= (whole := spec.min_member or 0):
         return structs.replace(spec, min_member=size), later
     late = {member.role for member in later}
-    lone = [each for each in spec.role_minimums or () if each[1] == 1 and each[0] not in late]
-    minimums = tuple(lone) if len(lone) < size else None
+    # Every role stays, even with no minimum, since each is cut into blocks by itself.
+    least = {role: int(count == 1 and role not in late) for role, count in spec.role_minimums or ()}
+    if (rest := size - sum(least.values())) <= 0:
+        least = dict.fromkeys(least, 0)
+    elif len(others := [role for role in least if not least[role]]) == 1:
+        least[others[0]] = rest
+    minimums = tuple(least.items()) or None
     spec = structs.replace(spec, min_member=size, role_minimums=minimums, subgroups=None)
     return spec, later[: max(size - (whole - len(later)), 0)]
 
@@ -172,6 +180,7 @@ def _stages(
             pod,
             uid=f"{group.uid}/{its.role}/{len(stages[its.role])}",
             name=name,
+            labels={**pod.labels, **member.labels} if member.labels else pod.labels,
             created=group.created,
             shape=_as_admitted(pod.shape),
             membership=its,

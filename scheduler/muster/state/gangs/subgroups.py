@@ -44,10 +44,10 @@ def in_its_subgroup(pod: Pod, group: GangSpec | None) -> Pod:
         name = pod.labels.get(spec.subgroup_label, "")
         path = _paths_by_name(spec.subgroups).get(name, (name,))
     elif spec.subgroups:
-        path = old.subgroup  # Its owner has said.
+        path = old.subgroup or of_role  # Its owner has said.
     else:
         path = of_role
-    size, stated = spec.subgroup_size, _find(_stated_tree(spec), path)
+    size, stated = spec.subgroup_size, _find(stated_tree(spec), path)
     is_alone = path and stated and stated.min_pods == 1  # Such as a driver, which has no ranks.
     new = structs.replace(
         old, subgroup=path, block=_block(pod, size) if size and not is_alone else ""
@@ -58,7 +58,7 @@ def in_its_subgroup(pod: Pod, group: GangSpec | None) -> Pod:
 def build(spec: GangSpec, minimum: int, members: Mapping[Path, int], leaders: list[Path]) -> Tree:
     """`members` has how many pods have each path. Those of `leaders` lead a block of ranks."""
     builder = _Builder(spec, members, leaders)
-    stated = _stated_tree(spec)
+    stated = stated_tree(spec)
     root = builder.group(structs.replace(stated, min_pods=max(stated.min_pods, minimum)), ())
     root = structs.replace(root, required_topology=(), preferred_topology=())
     return Tree(Quorum(root, by_subgroup=True), builder.problem)
@@ -90,10 +90,10 @@ class _Builder:
         blocks = [name for name in named if name.startswith(_BLOCK)]
         children = {each.name: each for each in stated.groups}
         if stated.each:
-            least = least or 0
-            children = dict.fromkeys(
-                _padded([n for n in named if n not in blocks], least), stated.each
-            )
+            least, child = least or 0, stated.each
+            if not (self._size or child.required_topology):  # They are the gang's only blocks.
+                child = structs.replace(child, required_topology=self._block.required_topology)
+            children = dict.fromkeys(_padded([n for n in named if n not in blocks], least), child)
         groups = {name: self.group(child, (*path, name)) for name, child in children.items()}
         if blocks and not groups:
             groups, least = self._blocks(stated, path, blocks)
@@ -135,7 +135,7 @@ class _Builder:
         self.problem = self.problem or Cause(Reason.INVALID, f"{problem}.")
 
 
-def _stated_tree(spec: GangSpec) -> SubGroup:
+def stated_tree(spec: GangSpec) -> SubGroup:
     return spec.subgroups or _of_roles(spec.role_minimums or ())
 
 

@@ -178,3 +178,17 @@ def test_a_malformed_pod_group_holds_back_only_its_pods(spec, words):
     assert [*core.bound] == ["other"]
     assert core.cause("g-s0-0").reason in (Reason.INVALID, Reason.UNSUPPORTED)
     assert words in core.cause("g-s0-0").message
+
+
+def test_a_role_that_lacks_the_block_size_of_the_others_is_named():
+    def task(name, role, **keys):
+        keys |= {"scheduling.k8s.io/group-name": "g", ROLE: role}
+        return pod(name, 1, annotations=keys)
+
+    size = {"muster.dev/subgroup-size": "2"}
+    pods = task("m", "master"), *(task(f"w-{at}", "worker", **size) for at in range(2))
+    group = pod_group("volcano", "g", 3, minTaskMember={"master": 1, "worker": 2})
+    core = Core(*NODES, group, *pods)
+    assert "role 'master' lack the muster.dev/subgroup-size" in core.cause("m").message
+    core.patch("PodGroup", "g", {"metadata": {"annotations": size}})
+    assert len(core.bound) == 3

@@ -11,6 +11,8 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from msgspec import Struct, structs
 
 from muster.model.catalog import Job, PriorityClass
+from muster.model.causes import Cause, Reason
+from muster.model.errors import quoted
 from muster.model.gangs import DEFAULT_WAIT_SECONDS, Dialect, GangSpec, MatchPolicy, PodGroup
 from muster.model.pods import Pod
 from muster.model.quorum import Group, Path, Quorum, Tally, tally
@@ -198,7 +200,20 @@ def _with_subgroups(
     for success, count in successes.items():
         paths[success.path] += count
     leaders = [pod.membership.path for pod in members.leaders(*LIVE) if pod.membership]
-    return subgroups.build(spec, flat.root.min_pods, paths, leaders)
+    tree = subgroups.build(spec, flat.root.min_pods, paths, leaders)
+    if spec.subgroups is None and (uncut := _roles_outside(gang, spec, paths)):
+        message = (
+            f"its pods in the role {quoted(min(uncut))} lack the muster.dev/subgroup-size that "
+            "others have. Put it on all of them, or on their PodGroup."
+        )
+        return tree._replace(problem=Cause(Reason.INVALID, message))
+    return tree
+
+
+def _roles_outside(gang: Gang, spec: GangSpec, paths: Iterable[Path]) -> set[str]:
+    """The needed roles whose pods could not know that their gang is a tree."""
+    needed = {role for role, least in spec.role_minimums or () if least}
+    return needed & {role for _, role in gang.members.roles} - {path[0] for path in paths if path}
 
 
 def _of_jobs(jobs: list[Job]) -> Quorum | None:

@@ -117,6 +117,7 @@ class Membership(Struct, frozen=True):
     rank: int | None = None  # Where its owner knows better than its labels.
     subgroup: Path = ()
     block: str = ""  # Its block of `subgroup-size` ranks within that sub-group.
+    generated: bool = False  # A controller named it for want of another, so any other gang wins.
 
     @property
     def path(self) -> Path:

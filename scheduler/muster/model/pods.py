@@ -92,6 +92,10 @@ class Pod(Struct, frozen=True):
         return self.membership.role if self.membership else ""
 
     @property
+    def names_gang(self) -> bool:
+        return self.membership is not None and not self.membership.generated
+
+    @property
     def owner_uid(self) -> str:
         return self.owners[0].uid if self.owners else ""
 

@@ -15,7 +15,7 @@ async def check_owners(pods: list[Pod], schedulers: Schedulers) -> AsyncIterator
     kinds = [k for k in Framework(Config().with_gangs_from_owners()).owner_kinds if k.makes_gangs]
     for scheduler in filter(lambda each: not each.gangs_from_owners, schedulers.current):
         names = scheduler.published.scheduler_names
-        single = (p for p in pods if p.scheduler_name in names and not (p.membership or p.finished))
+        single = (p for p in pods if p.scheduler_name in names and not (p.names_gang or p.finished))
         if jobs := sorted({job for pod in single if (job := _job_of(pod, kinds))}):
             message = (
                 f"The pods of {listed(jobs)} start one by one. To start them as gangs, run Muster "

@@ -43,7 +43,7 @@ def read_membership(pod: Metadata, scheduler_name: str) -> tuple[Membership | No
             what = f"The name of the gang or role of pod {pod.key}"
             return None, GangSpec(problem=invalid(what, f"it has {limits.NAME_LENGTH.complaint}"))
         spec = settings if named.spec == _NOTHING_STATED else settings.over(named.spec)
-        return structs.replace(named, spec=spec, role=role), spec
+        return structs.replace(named, spec=spec, role=role), settings if named.generated else spec
     gang_only = (settings.min_member, settings.mode, settings.wait_seconds, settings.repair_seconds)
     if settings.problem or not any((*gang_only, settings.gang_group, settings.subgroup_size)):
         return None, settings
@@ -56,9 +56,14 @@ def read_membership(pod: Metadata, scheduler_name: str) -> tuple[Membership | No
 
 def _named(pod: Metadata, scheduler_name: str) -> Membership | None:
     usual = _BY_SCHEDULER.get(scheduler_name)
-    if usual and (membership := usual.membership(pod)):
+    if usual and (membership := usual.membership(pod)) and not membership.generated:
         return membership
     name = pod.annotations.get(POD_GROUP, pod.labels.get(POD_GROUP))
     if name is not None:
         return Membership(Dialect.MUSTER, gang_name(name))
-    return next(filter(None, (read(pod) for read in _READERS)), None)
+    generated = None
+    for read in _READERS:
+        if (membership := read(pod)) and not membership.generated:
+            return membership
+        generated = generated or membership
+    return generated

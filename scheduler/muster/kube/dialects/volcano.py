@@ -2,6 +2,9 @@
 
 Kubeflow's and Volcano's own operators create no pods while a PodGroup is `Pending`. So an admitted
 PodGroup is `Inqueue` before it has any pods, and never returns to `Pending`.
+
+Volcano's controller also makes a PodGroup for each pod that names none, and patches its name into
+the pod at any time. Such a generated PodGroup says nothing of what the pod's author wants.
 """
 
 from contextlib import suppress
@@ -35,6 +38,7 @@ from muster.model.wire import Metadata, timestamp
 _GROUP_NAME = "scheduling.k8s.io/group-name"
 _NOT_ADMITTED = (None, "", "Pending")
 _CLOCK_SKEW_SECONDS = 60
+_GENERATED_DEFAULTS = GangSpec(min_member=1)
 
 
 class _Spec(CommonSpec, frozen=True):
@@ -50,8 +54,13 @@ class Volcano(Adapter):
     usual_schedulers = ("volcano",)
 
     def membership(self, pod: Metadata) -> Membership | None:
-        name = pod.annotations.get(_GROUP_NAME)
-        return Membership(self.dialect, name, needs_pod_group=True) if name else None
+        if not (name := pod.annotations.get(_GROUP_NAME)):
+            return None
+        if _is_generated(name, pod):
+            return Membership(
+                self.dialect, name, _GENERATED_DEFAULTS, needs_pod_group=True, generated=True
+            )
+        return Membership(self.dialect, name, needs_pod_group=True)
 
     def settings(self, metadata: Metadata, spec: object) -> GangSpec:
         wire = msgspec.convert(spec, _Spec)
@@ -68,6 +77,10 @@ class Volcano(Adapter):
             required_topology=required or None,
             preferred_topology=preferred or None,
         )
+        if _is_generated(metadata.name, metadata):
+            # Its pods exist already and may be in another gang, so nothing is kept free for it.
+            least = wire.quorum if wire.quorum > 1 else None
+            stated = msgspec.structs.replace(stated, min_member=least, min_resources=None)
         if not wire.sub_group_policy:
             return stated
         return stated.over(read_policies(wire.sub_group_policy, roles if applies else {}))
@@ -104,6 +117,12 @@ class Volcano(Adapter):
 
 def role_of(pod: Metadata) -> str:
     return pod.annotations.get(ROLE) or pod.labels.get(ROLE, "")
+
+
+def _is_generated(name: str, metadata: Metadata) -> bool:
+    """`metadata` is a pod's or the PodGroup's, whose controller is the pod's or else the pod."""
+    controllers = (each.uid for each in metadata.owner_references if each.controller)
+    return name == f"podgroup-{next(controllers, metadata.uid)}"
 
 
 def _phase(group: PodGroup, progress: Progress) -> str:

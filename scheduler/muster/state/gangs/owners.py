@@ -132,7 +132,7 @@ class OwnerIndex:
         keys, cause, member = (chain.keys, chain.cause, None) if chain else ((), None, None)
         owners = chain.owners if chain else ()
         alone = pod.settings.min_member == 1 or any(o.settings.min_member == 1 for o in owners)
-        if pod.membership or alone:
+        if pod.names_gang or alone:
             return _without_gang(pod, chain, alone=alone)
         if owners and not cause:
             answer = owned_gangs.member_of(owners[0], pod, self._gangs)
@@ -276,7 +276,7 @@ def _as_stated(pod: Pod, known: _Known | None) -> Pod:
     """The state also puts a pod again that it has had from `put`."""
     stated = known.stated if known else pod
     if pod.membership and pod.membership.dialect is Dialect.OWNER:
-        member = None
+        member = stated.membership if known else None
     elif known and pod.settings is known.settings is not stated.settings:
         member = stated.membership
     else:
@@ -289,7 +289,7 @@ def _keeps_its_place(pod: Pod, old: Pod, run: _Run) -> bool:
 
     The same version is put again when its owners have changed.
     """
-    if pod.resource_version == old.resource_version or pod.membership:
+    if pod.resource_version == old.resource_version or pod.names_gang:
         return False
     as_bound = pod.placement and pod.placement.run == run.group.uid
     same_keys = as_bound if pod.node else pod.annotations == old.annotations

@@ -1,0 +1,74 @@
+"""What Volcano's controller, autoscalers and kubelets write and read beside Muster."""
+
+import pytest
+
+from muster.model.causes import Reason
+from tests.support.core import Core
+from tests.support.manifests import gang, member_of, nodes, owned_by, pod, pod_group, queue
+from tests.support.operators import job_set, role
+from tests.support.owned import jobs_of, only
+
+
+def volcano_controller(core, min_member=1):
+    """Give each pod the PodGroup that Volcano's controller would."""
+    for each in only("Pod", list(core.objects.values())):
+        metadata = each["metadata"]
+        owners = {"ownerReferences": metadata.get("ownerReferences")}
+        owners = owners if owners["ownerReferences"] else owned_by("Pod", "p", metadata["uid"])
+        name = f"podgroup-{owners['ownerReferences'][0]['uid']}"
+        if ("PodGroup", name) not in core.objects:
+            needs = {"nvidia.com/gpu": min_member}
+            core.add(pod_group("volcano", name, min_member, metadata=owners, minResources=needs))
+        core.patch("Pod", metadata["name"], {"metadata": member_of("volcano", name)})
+
+
+def four(**options):
+    options = {"scheduler": "volcano", "metadata": owned_by("Job", "j")} | options
+    return [pod(f"g-{at}", 1, **options) for at in range(4)]
+
+
+def job_set_of_four():
+    owner = job_set("j", role("w", 4, pod("", 1, scheduler="volcano")))
+    return [owner, *jobs_of(owner)]
+
+
+GANGS = {
+    "Muster's keys": gang("g", [1] * 4, scheduler="volcano", metadata=owned_by("Job", "j")),
+    "no owner": gang("g", [1] * 4, scheduler="volcano"),
+    "a dialect": [pod_group("koordinator", "g", 4), *four(**member_of("koordinator", "g"))],
+    "only a size": four(annotations={"muster.dev/min-member": "4"}),
+    "an owner": job_set_of_four(),
+}
+
+
+@pytest.mark.parametrize("manifests", GANGS.values(), ids=GANGS)
+def test_volcanos_controller_splits_no_gang(manifests):
+    core = Core(*nodes(3, 1), *manifests, scheduler_names=["volcano"], gangs_from_owners=True)
+    volcano_controller(core)
+    assert core.bound == {}
+    core.restart()
+    assert core.bound == {}
+    core.add(nodes(4, 1)[3])
+    assert len(core.bound) == 4
+
+
+@pytest.mark.parametrize("name", ["Muster's keys", "an owner"])
+def test_a_gang_that_is_patched_while_it_is_bound_stays_one(name):
+    core = Core(*nodes(4, 1), scheduler_names=["volcano"], gangs_from_owners=True)
+    core.answers = False
+    core.add(*GANGS[name])
+    volcano_controller(core)
+    for effect in core.unanswered:
+        core.answer(effect)
+    assert len(core.bound) == 4
+    core.answers = True
+    core.add(pod("urgent", 1, scheduler="volcano", priority=10))
+    assert len(core.released) == 4
+
+
+@pytest.mark.parametrize(("min_member", "bound"), [(1, 3), (4, 0)])
+def test_a_generated_pod_group_holds_for_pods_with_no_other_gang(min_member, bound):
+    core = Core(*four(), scheduler_names=["volcano"], gangs_from_owners=True)
+    volcano_controller(core, min_member)
+    core.add(*nodes(3, 1))
+    assert len(core.bound) == bound

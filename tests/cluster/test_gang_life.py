@@ -49,6 +49,7 @@ async def test_the_binding_carries_what_a_restart_needs(cluster, gangs):
     annotations = (await cluster.get("Pod", "g-0"))["metadata"]["annotations"]
     assert annotations["muster.dev/trace-id"] == first["plan"]
     assert annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false"
+    assert annotations["karpenter.sh/do-not-disrupt"] == "true"
 
 
 async def test_a_failing_bind_is_shown_and_then_the_bound_member_is_released(cluster, proxy):

@@ -72,3 +72,11 @@ def test_a_generated_pod_group_holds_for_pods_with_no_other_gang(min_member, bou
     volcano_controller(core, min_member)
     core.add(*nodes(3, 1))
     assert len(core.bound) == bound
+
+
+def test_karpenter_is_told_to_leave_gangs_alone_unless_their_author_says_otherwise():
+    key = "karpenter.sh/do-not-disrupt"
+    pods = [*gang("g", [1]), *gang("own", [1], annotations={key: "30m"}), pod("plain", 1)]
+    core = Core(*nodes(1, 3), *pods)
+    told = {n: core.objects["Pod", n]["metadata"]["annotations"].get(key) for n in core.bound}
+    assert told == {"g-0": "true", "own-0": "30m", "plain": None}

@@ -11,7 +11,11 @@ from muster.model.queues import DEFAULT_QUEUE
 CARDS = "muster.dev/gpu"
 PLACEMENT = "muster.dev/placement"
 TRACE_ID = "muster.dev/trace-id"
-SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+# What tells each autoscaler to leave a pod where it is.
+NO_SCALE_DOWN = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
 
 VERSION = 1
 

@@ -15,8 +15,8 @@ from muster.model.catalog import PriorityClass
 from muster.model.gangs import GangSpec
 from muster.model.placements import (
     CARDS,
+    NO_SCALE_DOWN,
     PLACEMENT,
-    SAFE_TO_EVICT,
     TRACE_ID,
     VERSION,
     Placement,
@@ -76,9 +76,8 @@ def annotations_for(context: BindContext, record: Placement) -> dict[str, str]:
     if pod.cards:
         annotations[CARDS] = ",".join(pod.cards)
     # An autoscaler can move neither a gang nor a slice, since it simulates with the stock rules.
-    immovable = pod.membership or requested_profiles(pod.requests)
-    if immovable and SAFE_TO_EVICT not in pod.annotations:
-        annotations[SAFE_TO_EVICT] = "false"
+    if pod.membership or requested_profiles(pod.requests):
+        annotations |= {k: text for k, text in NO_SCALE_DOWN.items() if k not in pod.annotations}
     return annotations
 
 

@@ -80,3 +80,32 @@ def test_karpenter_is_told_to_leave_gangs_alone_unless_their_author_says_otherwi
     core = Core(*nodes(1, 3), *pods)
     told = {n: core.objects["Pod", n]["metadata"]["annotations"].get(key) for n in core.bound}
     assert told == {"g-0": "true", "own-0": "30m", "plain": None}
+
+
+PREEMPTABLE = "volcano.sh/preemptable"
+
+
+@pytest.mark.parametrize(
+    ("annotation", "label", "on_group", "spared"),
+    [
+        ("false", None, None, True),
+        (None, "0", None, True),
+        ("perhaps", None, None, True),
+        (None, None, "False", True),
+        ("false", None, "true", True),
+        ("T", "false", None, False),
+        (None, None, None, False),
+    ],
+)
+def test_volcanos_preemptable_spares_a_pod(annotation, label, on_group, spared):
+    own, labels, groups = ({PREEMPTABLE: e} if e else {} for e in (annotation, label, on_group))
+    old = pod("old", 1, labels=labels, annotations=own | member_of("volcano", "g")["annotations"])
+    core = Core(*nodes(1, 1), pod_group("volcano", "g", 1, annotations=groups), old)
+    core.add(pod("urgent", 1, priority=10))
+    assert [*core.bound] == ["old" if spared else "urgent"]
+
+
+def test_a_pod_that_volcano_would_spare_cannot_borrow():
+    labels = {"muster.dev/queue": "team", PREEMPTABLE: "false"}
+    core = Core(*nodes(1, 2), queue("team", guarantee=1), pod("p", 2, labels=labels))
+    assert core.cause("p").reason is Reason.WAITING_FOR_QUOTA

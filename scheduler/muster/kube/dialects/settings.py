@@ -35,6 +35,8 @@ _UNSUPPORTED_KEYS = frozenset(
     }
 )
 _VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
+VOLCANO_PREEMPTABLE = "volcano.sh/preemptable"
+_GO_TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _KUEUE_REQUIRED = f"{PODSET}required-topology"
 _KUEUE_PREFERRED = f"{PODSET}preferred-topology"
 _SLICE_SIZE = f"{PODSET}slice-size"
@@ -68,8 +70,9 @@ def read_settings(metadata: Metadata) -> GangSpec:
         for key, value in metadata.annotations.items()
         if (_is_setting(key) or key in _OTHERS_KEYS) and (key, value) != (_VOLCANO_QUEUE, "default")
     )
-    if QUEUE in metadata.labels and QUEUE not in metadata.annotations:
-        stated += ((QUEUE, metadata.labels[QUEUE]),)
+    for key in (QUEUE, VOLCANO_PREEMPTABLE):
+        if key in metadata.labels and key not in metadata.annotations:
+            stated += ((key, metadata.labels[key]),)
     if _KAI_QUEUE in metadata.labels:
         stated += ((_KAI_QUEUE, metadata.labels[_KAI_QUEUE]),)
     for key, text in stated:  # Checked here, since `_read` would cache an oversized text.
@@ -212,6 +215,8 @@ _READERS: dict[str, tuple[str, Callable[[str, _Context], Any]]] = {
     QUEUE: ("queue", lambda text, _: gang_name(text)),
     f"{PREFIX}max-runtime": ("max_runtime", lambda text, _: positive_seconds(text)),
     f"{PREFIX}preemptible": ("preemptible", lambda text, _: _boolean(text)),
+    # As in Volcano, a malformed value protects, and a PodGroup's "true" exposes no pod.
+    VOLCANO_PREEMPTABLE: ("preemptible", lambda text, _: None if text in _GO_TRUE else False),
     f"{PREFIX}required-topology": ("required_topology", lambda text, _: _levels(text)),
     f"{PREFIX}preferred-topology": ("preferred_topology", lambda text, _: _levels(text)),
     f"{PREFIX}subgroup-size": ("subgroup_size", lambda text, _: whole_number(text)),

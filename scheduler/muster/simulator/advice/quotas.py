@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from muster.framework import Ceiling
+from muster.kube.dialects.settings import VOLCANO_PREEMPTABLE
 from muster.model.gangs import GangSpec
 from muster.model.queues import GPU_PARTS, Queue, format_quota, is_in_gpu_parts
 from muster.model.quotas import ResourceQuota, resource_of
@@ -42,7 +43,9 @@ def raising_bounds(case: Case, waiting: Resources) -> Iterator[Lever]:
         if ceiling.resource in asks and (short := ceiling.excess(waiting)):
             yield _raising_ceiling(ceiling, short)
     if not may_borrow:
-        text = 'Let it borrow, by removing muster.dev/preemptible: "false"'
+        keys = {key for pod in case.pods for key in (*pod.annotations, *pod.labels)}
+        key = VOLCANO_PREEMPTABLE if VOLCANO_PREEMPTABLE in keys else "muster.dev/preemptible"
+        text = f'Let it borrow, by removing {key}: "false"'
         move = Move((Change("AllowBorrowing", text),), case.state(GangSpec(preemptible=True)))
         yield Lever(lambda _: move, combines=False)
     if suspended:

@@ -109,3 +109,19 @@ def test_a_pod_that_volcano_would_spare_cannot_borrow():
     labels = {"muster.dev/queue": "team", PREEMPTABLE: "false"}
     core = Core(*nodes(1, 2), queue("team", guarantee=1), pod("p", 2, labels=labels))
     assert core.cause("p").reason is Reason.WAITING_FOR_QUOTA
+
+
+@pytest.mark.parametrize(
+    ("reason", "message", "avoided"),
+    [
+        ("Evicted", "Pod was rejected: The node had condition: [DiskPressure].", True),
+        ("SysctlForbidden", 'Pod was rejected: forbidden sysctl: "kernel.msgmax"', True),
+        ("OfALaterRelease", "Pod was rejected: for a new reason", True),
+        ("Evicted", "The node was low on resource: memory.", False),
+    ],
+)
+def test_a_replacement_avoids_the_node_of_any_rejection(reason, message, avoided):
+    core = Core(*nodes(3, 1), *gang("g", [1, 1]))
+    core.patch("Pod", "g-1", {"status": {"phase": "Failed", "reason": reason, "message": message}})
+    core.add(*gang("g", [1], quorum=2, first=2))
+    assert core.bound["g-2"] == ("n3" if avoided else "n2")

@@ -55,6 +55,9 @@ _INLINE_DISKS = frozenset(
         "vsphereVolume",
     }
 )
+# Only the message tells a kubelet's rejection, whatever its reason, from a later eviction.
+_REJECTED = "Pod was rejected: "
+# The reasons that mean a rejection under any message.
 _KUBELET_REFUSALS = (
     "OutOf",
     "NodeAffinity",
@@ -119,6 +122,7 @@ class _Status(Wire, frozen=True):
     start_time: datetime | None = None
     nominated_node_name: str = ""
     reason: str = ""
+    message: str = ""
     conditions: tuple[_Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
@@ -196,7 +200,8 @@ def read_pod(raw: Raw) -> Pod:
         phase=status.phase,
         started=status.start_time is not None or status.phase != "Pending",
         terminating=metadata.deletion_timestamp is not None,
-        rejected=status.phase == "Failed" and status.reason.startswith(_KUBELET_REFUSALS),
+        rejected=status.phase == "Failed"
+        and (status.message.startswith(_REJECTED) or status.reason.startswith(_KUBELET_REFUSALS)),
         placement=Placement.parse(record) if record else None,
         bound_at=(record and scheduled and scheduled.last_transition_time) or "",
         problem=problem,

@@ -1,4 +1,4 @@
-"""Node selectors, and required and preferred node affinity.
+"""Node selectors, required and preferred node affinity, and the features that a node declares.
 
 `muster.model.selectors` owns the rules of matching. This module applies them to arrays of nodes.
 """
@@ -119,13 +119,24 @@ def _name(node: Node) -> str:
 
 def _required(pod: Pod) -> Depends | None:
     shape = pod.shape
-    if not shape.node_selector.requirements and shape.required_nodes is None:
+    selects = shape.node_selector.requirements or shape.required_nodes is not None
+    if not (selects or shape.node_features):
         return None
-    return Depends(Scope.NODE, (shape.node_selector, shape.required_nodes))
+    return Depends(Scope.NODE, (shape.node_selector, shape.required_nodes, shape.node_features))
 
 
 def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
-    return {"node(s) didn't match Pod's node affinity/selector": ~selected_by(pod, nodes)}
+    selected = selected_by(pod, nodes)
+    refusals = {"node(s) didn't match Pod's node affinity/selector": ~selected}
+    for feature in pod.shape.node_features:
+        declared = nodes.group(_features).where({feature}.issubset)
+        refusals[f"node(s) didn't declare the feature {feature}"] = selected & ~declared
+        selected = selected & declared
+    return refusals
+
+
+def _features(node: Node) -> tuple[str, ...]:
+    return node.features
 
 
 def _preferred(pod: Pod) -> Depends | None:

@@ -125,3 +125,44 @@ def test_a_replacement_avoids_the_node_of_any_rejection(reason, message, avoided
     core.patch("Pod", "g-1", {"status": {"phase": "Failed", "reason": reason, "message": message}})
     core.add(*gang("g", [1], quorum=2, first=2))
     assert core.bound["g-2"] == ("n3" if avoided else "n2")
+
+
+@pytest.mark.parametrize(
+    ("asked", "granted", "applied", "infeasible", "counted"),
+    [
+        (2, 2, 8, False, 8),
+        (2, 8, 2, False, 8),
+        (64, 8, 8, True, 8),
+        (12, 8, 8, False, 12),
+        (2, 2, 2, False, 2),
+    ],
+)
+def test_a_pod_level_resize_counts_as_for_the_kubelet(asked, granted, applied, infeasible, counted):
+    resized = pod("p", nodeName="n1", resources={"requests": {"cpu": asked}})
+    resized["status"] = {
+        "allocatedResources": {"cpu": granted},
+        "resources": {"requests": {"cpu": applied}},
+        "conditions": [{"type": "PodResizePending", "reason": "Infeasible"}] * infeasible,
+    }
+    (row,) = Core(*nodes(1, 0), resized).state.views.rows
+    assert row.requested["cpu"] == counted * 1000
+
+
+RESTARTS_ALL = {"name": "c", "restartPolicyRules": [{"action": "RestartAllContainers"}]}
+FEATURES = {
+    "RestartAllContainersOnContainerExits": {"initContainers": [RESTARTS_ALL]},
+    "UserNamespacesHostNetworkSupport": {"hostNetwork": True, "hostUsers": False},
+    "VolumeBindMountOptions": {
+        "containers": [{"name": "c", "volumeMounts": [{"bindMountOptions": ["noexec"]}]}]
+    },
+}
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_a_pod_waits_for_a_node_that_declares_its_feature(feature):
+    core = Core(*nodes(2, 0), pod("p", **FEATURES[feature]), pod("plain", hostNetwork=True))
+    core.patch("Node", "n1", {"status": {"declaredFeatures": [*FEATURES.keys() - {feature}]}})
+    assert [*core.bound] == ["plain"]
+    assert f"2 node(s) didn't declare the feature {feature}" in core.cause("p").message
+    core.patch("Node", "n2", {"status": {"declaredFeatures": [feature]}})
+    assert core.bound["p"] == "n2"

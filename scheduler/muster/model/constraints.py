@@ -80,6 +80,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
     # containers of other sizes run before or after those, these two fields tell the rest.
     all_slices: tuple[tuple[str, int], ...] = ()  # The most of each size at any one time.
     mps_clients: int = 0  # The most slices, of any sizes, at one time.
+    node_features: tuple[str, ...] = ()  # What its node must have in `status.declaredFeatures`.
 
     @property
     def kubernetes_requests(self) -> dict[str, int]:

@@ -27,6 +27,7 @@ class Node(Struct, frozen=True):
     cordoned: bool = False
     card_sizes: tuple[int, ...] = ()  # In gb: one for each sliced card, else one from a label.
     cards: SlicedNode | None = None  # The cards with no pods on them. None on an unsliced node.
+    features: tuple[str, ...] = ()  # Those that its kubelet declares.
 
     @property
     def product(self) -> str:

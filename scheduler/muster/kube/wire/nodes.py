@@ -17,6 +17,7 @@ class _Spec(Wire, frozen=True):
 class _Status(Wire, frozen=True):
     allocatable: Quantities | None = None
     capacity: Quantities = {}
+    declared_features: tuple[str, ...] = ()
 
 
 class _Node(Wire, frozen=True):
@@ -46,4 +47,5 @@ def read_node(raw: Raw) -> Node:
         if cards
         else labelled_size(wire.metadata),
         cards=cards,
+        features=wire.status.declared_features,
     )

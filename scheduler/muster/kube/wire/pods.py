@@ -98,6 +98,7 @@ class _Spec(Wire, frozen=True):
     active_deadline_seconds: int | None = None
     termination_grace_period_seconds: int | None = None
     host_network: bool = False
+    host_users: bool | None = None
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
@@ -126,6 +127,8 @@ class _Status(Wire, frozen=True):
     conditions: tuple[_Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: Requirements | None = None
+    allocated_resources: Quantities = {}
 
 
 class _Pod(Wire, frozen=True):
@@ -231,7 +234,12 @@ def _requests(spec: _Spec, status: _Status) -> Resources:
         for each in status.conditions
     )
     inputs = spec.containers, spec.init_containers, spec.resources, spec.overhead, statuses
-    key = msgspec.json.encode((inputs, infeasible))
+    whole = (
+        ContainerStatus("", status.resources, status.allocated_resources)
+        if spec.resources
+        else None
+    )
+    key = msgspec.json.encode((inputs, whole, infeasible))
     if (requests := _known_requests.get(key)) is None:
         requests = effective_requests(
             spec.containers,
@@ -240,6 +248,7 @@ def _requests(spec: _Spec, status: _Status) -> Resources:
             overhead=spec.overhead,
             statuses=statuses,
             resize_is_infeasible=infeasible,
+            pod_status=whole,
         )
         if len(_known_requests) >= _MOST_KNOWN_REQUESTS:
             _known_requests.clear()
@@ -277,6 +286,7 @@ def _shape(metadata: Metadata, spec: _Spec, requests: Resources) -> Shape:
         spread=tuple(each.read(metadata) for each in spec.topology_spread_constraints),
         claims=tuple(dict.fromkeys(_claims(metadata, spec))),
         unsupported=tuple(_unsupported(spec)),
+        node_features=tuple(dict.fromkeys(_node_features(spec))),
         gpu_share=None if share is None or any(map(takes_cards, requests)) else share,
     )
 
@@ -299,6 +309,18 @@ def _host_ports(spec: _Spec) -> Iterator[HostPort]:
         for port in container.ports:
             if number := port.host_port or (port.container_port if spec.host_network else 0):
                 yield HostPort(number, port.protocol or "TCP", port.host_ip or ANY_ADDRESS)
+
+
+def _node_features(spec: _Spec) -> Iterator[str]:
+    if spec.host_network and spec.host_users is False:
+        yield "UserNamespacesHostNetworkSupport"
+    for container in spec.containers + spec.init_containers:
+        for rule in container.restart_policy_rules:
+            if rule.action == "RestartAllContainers":
+                yield "RestartAllContainersOnContainerExits"
+        for mount in container.volume_mounts:
+            if mount.bind_mount_options:
+                yield "VolumeBindMountOptions"
 
 
 def _claims(metadata: Metadata, spec: _Spec) -> Iterator[ClaimReference]:

@@ -21,11 +21,21 @@ class Port(Wire, frozen=True):
     host_ip: str = field(default="", name="hostIP")
 
 
+class Mount(Wire, frozen=True, omit_defaults=True):
+    bind_mount_options: tuple[str, ...] = ()
+
+
+class RestartRule(Wire, frozen=True):
+    action: str = ""
+
+
 class Container(Wire, frozen=True):
     name: str = ""
     resources: Requirements | None = None
     restart_policy: str = ""
     ports: tuple[Port, ...] = ()
+    volume_mounts: tuple[Mount, ...] = ()
+    restart_policy_rules: tuple[RestartRule, ...] = ()
 
     @property
     def is_sidecar(self) -> bool:
@@ -47,24 +57,29 @@ def effective_requests(
     overhead: Quantities,
     statuses: Iterable[ContainerStatus],
     resize_is_infeasible: bool,
+    pod_status: ContainerStatus | None = None,
 ) -> dict[str, int]:
-    resized = {status.name: status for status in statuses if status.resources is not None}
+    """`pod_status` has the resources of the pod as a whole, in the form of a container's."""
+    resized = {status.name: status for status in statuses}
+
+    def during_resize(asked: dict[str, int], status: ContainerStatus | None) -> dict[str, int]:
+        """The larger of what is asked for and what the kubelet has granted."""
+        if status is None or status.resources is None:
+            return asked
+        actual = (status.resources.requests, status.allocated_resources)
+        return largest([{} if resize_is_infeasible else asked, *map(read_milli, actual)])
 
     def running(container: Container) -> dict[str, int]:
-        """During a resize, the larger of what it asks for and what it has."""
-        status = resized.get(container.name)
-        if status is None or status.resources is None:
-            return asked_by(container)
-        asked = {} if resize_is_infeasible else asked_by(container)
-        actual = (status.resources.requests, status.allocated_resources)
-        return largest([asked, *map(read_milli, actual)])
+        return during_resize(asked_by(container), resized.get(container.name))
 
     milli = largest(_stages(containers, init_containers, running))
     if pod_level is not None:
         defaults = {name: limit for name, limit in pod_level.limits.items() if name not in milli}
-        for name, amount in read_milli(defaults | pod_level.requests).items():
+        asked = read_milli(defaults | pod_level.requests)
+        amounts = during_resize(asked, pod_status)
+        for name in asked:
             if name in (CPU, MEMORY) or name.startswith("hugepages-"):
-                milli[name] = amount
+                milli[name] = amounts.get(name, milli.get(name, 0))
     if overhead:
         milli = total([milli, read_milli(overhead)])
     return from_milli(milli) | {PODS: 1}

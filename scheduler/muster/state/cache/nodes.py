@@ -173,7 +173,7 @@ class NodeCache:
 
 def _difference(old: Node, new: Node) -> Change:
     change = Change.NONE
-    if old.labels != new.labels:
+    if (old.labels, old.features) != (new.labels, new.features):
         change |= Change.NODE_LABELS
     if (old.taints, old.cordoned) != (new.taints, new.cordoned):
         change |= Change.NODE_TAINTS

@@ -72,6 +72,7 @@ async def test_a_gang_outlasts_a_failure_of_the_provisioner_and_binds_whole(clus
     await eventually(first_is_ready)
     await waiting(cluster, "g-0", "WaitingForVolumes", "Places are held")
     assert await placements(cluster) == {}
+    assert (await cluster.get("Pod", "g-0"))["status"]["nominatedNodeName"] == first
 
     await cluster.patch(CLAIM, "g-1", {"metadata": {"annotations": {SELECTED_NODE: None}}})
     second = await provision(cluster, "g-1")

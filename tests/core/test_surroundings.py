@@ -166,3 +166,15 @@ def test_a_pod_waits_for_a_node_that_declares_its_feature(feature):
     assert f"2 node(s) didn't declare the feature {feature}" in core.cause("p").message
     core.patch("Node", "n2", {"status": {"declaredFeatures": [feature]}})
     assert core.bound["p"] == "n2"
+
+
+def test_only_a_whole_plan_nominates_its_nodes():
+    def planned():
+        views = core.state.views
+        return sorted(views.planned_node(each) for each in views.pods.values())
+
+    core = Core(*nodes(1, 1), *gang("g", [1, 1], settings={"mode": "NonStrict"}))
+    assert (len(list(core.state.views.holds())), planned()) == (1, ["", ""])
+    core.answers = False
+    core.add(nodes(2, 1)[1])
+    assert planned() == ["n1", "n2"]

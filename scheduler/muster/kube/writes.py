@@ -87,20 +87,22 @@ async def read_back(client: Client, pod: Pod) -> Pod | None:
     return stored if stored.uid == pod.uid else None
 
 
-def shows(pod: Pod, cause: Cause) -> bool:
+def shows(pod: Pod, cause: Cause, planned_node: str) -> bool:
     shown = pod.unscheduled is not None and pod.unscheduled[:2] == (
         cause.reason,
         clipped(cause.message),
     )
-    return shown and not _has_stale_nomination(pod, cause)
+    return shown and pod.nominated == _nomination(pod, cause, planned_node)
 
 
-def _has_stale_nomination(pod: Pod, cause: Cause) -> bool:
-    """Autoscalers pass over a nominated pod, and other schedulers keep its room free."""
-    return bool(pod.nominated) and cause.reason is not Reason.WAITING_FOR_VICTIMS
+def _nomination(pod: Pod, cause: Cause, planned_node: str) -> str:
+    """Autoscalers count a nominated pod on its node and buy nothing for it, so it needs a plan."""
+    return planned_node or (pod.nominated if cause.reason is Reason.WAITING_FOR_VICTIMS else "")
 
 
-async def mark_waiting(client: Client, pod: Pod, cause: Cause, now: float) -> None:
+async def mark_waiting(
+    client: Client, pod: Pod, cause: Cause, planned_node: str, now: float
+) -> None:
     """The version makes this fail with a conflict, rather than land after the pod's bind."""
     condition = {
         "type": "PodScheduled",
@@ -109,7 +111,8 @@ async def mark_waiting(client: Client, pod: Pod, cause: Cause, now: float) -> No
         "message": clipped(cause.message),
         "lastTransitionTime": (pod.unscheduled and pod.unscheduled[2]) or timestamp(now),
     }
-    also = {"nominatedNodeName": ""} if _has_stale_nomination(pod, cause) else {}
+    node = _nomination(pod, cause, planned_node)
+    also = {} if node == pod.nominated else {"nominatedNodeName": node}
     await _put_condition(client, pod, condition, {"resourceVersion": pod.resource_version}, also)
 
 

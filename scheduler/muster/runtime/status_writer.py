@@ -155,8 +155,9 @@ class StatusWriter:
     async def _report_pod(self, uid: str) -> None:
         if waiting := self._state.views.waiting(uid):
             pod, cause = waiting
-            if not writes.shows(pod, cause):
-                await writes.mark_waiting(self._client, pod, cause, clock.now())
+            node = self._state.views.planned_node(pod)
+            if not writes.shows(pod, cause, node):
+                await writes.mark_waiting(self._client, pod, cause, node, clock.now())
                 self.post_event(
                     KubeEvent.on_pod(pod, "Warning", "FailedScheduling", cause.message, clock.now())
                 )

@@ -152,6 +152,11 @@ class Views:
         cause = self._cause_of(gang, uid) if gang and uid in gang.members.pending else None
         return (pod, cause) if pod and cause else None
 
+    def planned_node(self, pod: Pod) -> str:
+        """Where a committed plan will bind a pod. Empty for a partial hold or a reservation."""
+        plan = self._plans.of(self._gangs.get(pod.gang_key))
+        return plan.unbound[pod.uid].node if plan and pod.uid in plan.unbound else ""
+
     def waiters(self) -> Iterator[Waiter]:
         """The state may change between two of these, so that a long count can take turns."""
         for gang in self.gangs():

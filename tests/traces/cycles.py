@@ -27,4 +27,5 @@ def cycle(gang="ml/train", members=2, outcome="bound", waited_ms=5, **fields):
 
 def bind(index, took_ms=7, error=None):
     start_ns = START + 3 * MS
-    return Bind(f"train-{index}", f"gpu-{index}", start_ns, start_ns + took_ms * MS, error)
+    end_ns = start_ns + took_ms * MS
+    return Bind(f"train-{index}", f"gpu-{index}", start_ns, end_ns, error, "ml", f"uid-{index}")

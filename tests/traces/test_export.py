@@ -4,10 +4,11 @@ import sys
 from collections import Counter
 
 import pytest
+from structlog.testing import capture_logs
 
-from muster.model.errors import InputError
 from muster.runtime.traces.export import CYCLES_PER_BACKLOG, SPANS_PER_BATCH
 from muster.runtime.traces.record import LONGEST_TEXT
+from muster.runtime.traces.settings import read_settings
 from muster.runtime.traces.spans import MOST_BIND_SPANS
 from muster.runtime.traces.tracer import open_tracer
 from tests.support.otlp import grpc_sink, http_sink
@@ -80,7 +81,14 @@ def test_a_cycle_becomes_one_trace(sink):
         "muster.outcome": "bound",
         "muster.plugin.packing.seconds": 0.001,
     }
-    assert spans[-1].attributes == {"muster.pod": "train-1", "muster.node": "gpu-1"}
+    assert spans[-1].attributes == {
+        "muster.pod": "train-1",
+        "muster.node": "gpu-1",
+        "k8s.namespace.name": "ml",
+        "k8s.pod.name": "train-1",
+        "k8s.pod.uid": "uid-1",
+        "k8s.node.name": "gpu-1",
+    }
 
 
 @both_protocols
@@ -206,28 +214,38 @@ with open_tracer() as tracer:
 @pytest.mark.parametrize(
     ("variable", "value"),
     [
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", "127.0.0.1"),
         ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "http://127.0.0.1:port"),
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
         ("OTEL_EXPORTER_OTLP_COMPRESSION", "zip"),
         ("OTEL_EXPORTER_OTLP_TIMEOUT", "10s"),
         ("OTEL_EXPORTER_OTLP_CERTIFICATE", "no-such-file.pem"),
         ("OTEL_RESOURCE_ATTRIBUTES", "east"),
-        ("OTEL_SDK_DISABLED", "yes"),
+        ("OTEL_SDK_DISABLED", "0"),
+        ("OTEL_TRACES_EXPORTER", "console,otlp"),
         ("OTEL_TRACES_EXPORTER", "zipkin"),
-        ("OTEL_TRACES_SAMPLER", "sometimes"),
+        ("OTEL_TRACES_SAMPLER", "xray"),
         ("OTEL_TRACES_SAMPLER_ARG", "50"),
     ],
 )
-def test_a_bad_value_is_one_line_that_names_its_variable(sink, setenv, variable, value):
+def test_a_bad_value_is_named_in_a_warning_and_ignored(sink, setenv, variable, value):
     setenv(OTEL_TRACES_SAMPLER="traceidratio")
     setenv(**{variable: value})
-    with pytest.raises(InputError, match=rf"\A{variable} .*must be .*\Z"):
-        export()
+    with capture_logs() as logs:
+        export(cycle())
+    assert [(each["log_level"], each["variable"]) for each in logs] == [("warning", variable)]
+    assert len(roots(sink)) == 1
+
+
+def test_with_a_bad_endpoint_nothing_is_exported(setenv):
+    setenv(OTEL_EXPORTER_OTLP_ENDPOINT="127.0.0.1")
+    with capture_logs() as logs:
+        assert read_settings() is None
+    assert [each["variable"] for each in logs] == ["OTEL_EXPORTER_OTLP_ENDPOINT"]
 
 
 def test_bad_headers_are_not_quoted_back(sink, setenv):
     setenv(OTEL_EXPORTER_OTLP_HEADERS="Authorization: Bearer hunter2")
-    with pytest.raises(InputError, match="OTEL_EXPORTER_OTLP_HEADERS") as raised:
+    with capture_logs() as logs:
         export()
-    assert "hunter2" not in str(raised.value)
+    assert "OTEL_EXPORTER_OTLP_HEADERS" in str(logs)
+    assert "hunter2" not in str(logs)

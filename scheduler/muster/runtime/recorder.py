@@ -122,7 +122,10 @@ class Recorder:
         else:
             log.warning("bind failed", pod=str(effect.pod), node=effect.node, error=error)
         if unfinished := self._unfinished.get(effect.plan_id):
-            unfinished.binds.append(Bind(effect.pod.name, effect.node, start_ns, end_ns, error))
+            pod = effect.pod
+            unfinished.binds.append(
+                Bind(pod.name, effect.node, start_ns, end_ns, error, pod.namespace, pod.uid)
+            )
             if len(unfinished.binds) == unfinished.expected:
                 failure = next(filter(None, (each.error for each in unfinished.binds)), None)
                 self._end(effect.plan_id, Cause(Reason.ERROR, failure) if failure else None)

@@ -13,7 +13,6 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter
 from opentelemetry.sdk.trace.sampling import Decision, TraceIdRatioBased
 
-from muster.model.errors import InputError
 from muster.runtime.traces.record import CycleRecord
 from muster.runtime.traces.settings import ExportSettings
 from muster.runtime.traces.spans import SpanBuilder
@@ -30,11 +29,8 @@ class Export:
     """Runs from its creation until `close`."""
 
     def __init__(self, settings: ExportSettings) -> None:
-        try:
-            self._exporter = _otlp_exporter(settings)
-            self._spans = SpanBuilder()
-        except Exception as error:  # The SDK reads more variables than `settings` knows.
-            raise InputError(f"cannot export traces with these OTEL_* values: {error!r}") from error
+        self._exporter = _otlp_exporter(settings)
+        self._spans = SpanBuilder()
         ratio = settings.sample_ratio
         self._sampler = None if ratio is None else TraceIdRatioBased(ratio)
         # One for each rank. A deque needs no lock between the thread that appends and the one

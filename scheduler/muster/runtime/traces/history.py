@@ -45,5 +45,5 @@ class History:
 
 def _size(cycle: CycleRecord) -> int:
     """Roughly the bytes that a record keeps alive. Counting them exactly would cost too much."""
-    parts = 150 * len(cycle.stages) + 300 * len(cycle.binds) + 250 * len(cycle.links)
+    parts = 150 * len(cycle.stages) + 450 * len(cycle.binds) + 250 * len(cycle.links)
     return 1000 + parts + len(cycle.message)

@@ -23,6 +23,8 @@ class Bind(msgspec.Struct, frozen=True, gc=False):
     start_ns: int
     end_ns: int
     error: str | None = None
+    namespace: str = ""  # In a gang group, it may not be the gang's.
+    uid: str = ""
 
 
 class Link(msgspec.Struct, frozen=True, gc=False):

@@ -76,8 +76,7 @@ class SpanBuilder:
             error = f"{failed} of {total} binds failed" if failed else None
             binding = add("bind", cycle.binding, root, counts, error)
             for bind in cycle.notable_binds(MOST_BIND_SPANS):
-                place: _Attributes = {"muster.pod": bind.pod, "muster.node": bind.node}
-                add("bind pod", bind, binding, place, bind.error)
+                add("bind pod", bind, binding, _bind_attributes(bind), bind.error)
         return spans
 
 
@@ -86,6 +85,18 @@ def _links(cycle: CycleRecord) -> list[Link]:
         Link(SpanContext(int(to.trace_id, 16), int(to.span_id, 16), True, TraceFlags(to.sampled)))
         for to in cycle.links
     ]
+
+
+def _bind_attributes(bind: Bind) -> _Attributes:
+    """On the resource, the `k8s.` attributes would mean Muster's own pod."""
+    return {
+        "muster.pod": bind.pod,
+        "muster.node": bind.node,
+        "k8s.namespace.name": bind.namespace,
+        "k8s.pod.name": bind.pod,
+        "k8s.pod.uid": bind.uid,
+        "k8s.node.name": bind.node,
+    }
 
 
 def _cycle_attributes(cycle: CycleRecord) -> _Attributes:

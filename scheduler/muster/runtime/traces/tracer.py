@@ -2,12 +2,16 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
+
+import structlog
 
 from muster.runtime.traces.export import Export
 from muster.runtime.traces.history import History
 from muster.runtime.traces.record import CycleRecord
 from muster.runtime.traces.settings import read_settings
+
+log = structlog.get_logger()
 
 
 class Tracer:
@@ -33,13 +37,15 @@ class Tracer:
 
 @contextmanager
 def open_tracer() -> Iterator[Tracer]:
-    """A tracer that exports as the OTEL_* variables say; a bad one raises `InputError`.
+    """A tracer that exports as the OTEL_* variables say. No value of theirs stops Muster.
 
     Leaving the block sends what is left, and can take `export.FLUSH_SECONDS`.
     """
-    settings = read_settings()
-    if settings is None:
-        yield Tracer()
-    else:
-        with closing(Export(settings)) as export:
-            yield Tracer(export)
+    export = None
+    try:
+        if settings := read_settings():
+            export = Export(settings)
+    except Exception as error:  # The SDK reads more variables than `read_settings` knows.
+        log.warning("exporting no traces with these OTEL_* values", error=repr(error))
+    with closing(export) if export else nullcontext():
+        yield Tracer(export)

@@ -1,14 +1,19 @@
 """Choosing and reading a kubeconfig. Nothing here connects to a server."""
 
+import json
 import math
 import os
 import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
+from muster.kube import credentials as credentials_module
 from muster.kube.credentials import load_credentials
 from muster.model.errors import InputError
+from muster.model.wire import timestamp
 
 SERVER = "https://127.0.0.1:6443"
 SECRET = "s3cr3t"
@@ -28,8 +33,10 @@ def kubeconfig(name="main", *, cluster=None, user=None, context=None, **top):
     )
 
 
-def plugin(*command):
-    return {"exec": {"apiVersion": "v1", "command": command[0], "args": list(command[1:])}}
+def plugin(*command, **fields):
+    return {
+        "exec": {"apiVersion": "v1", "command": command[0], "args": list(command[1:]), **fields}
+    }
 
 
 @pytest.fixture
@@ -72,7 +79,12 @@ async def test_any_editors_file_is_read(path, encoding, newline):
         (kubeconfig(user={"token": f"{SECRET}\nmore"}), "the token holds a line break"),
         (kubeconfig(user={"token": SECRET, "as": "someone"}), "impersonation"),
         (kubeconfig(user=plugin("/absent/login")), "/absent/login"),
-        (kubeconfig(user=plugin(sys.executable, "-c", "exit('log\\nin')")), "log in"),
+        (kubeconfig(user=plugin(sys.executable, "-c", "exit(3)")), "exited with status 3"),
+        (kubeconfig(user=plugin("echo", SECRET)), "printed no ExecCredential"),
+        (kubeconfig(user=plugin("echo", '{"status": {}}')), "neither a token nor a certificate"),
+        (kubeconfig(user=plugin("absent-login", installHint="Get it\nhere")), "Get it here"),
+        (kubeconfig(user=plugin("true", interactiveMode="Always")), "needs a terminal"),
+        (kubeconfig(cluster={"proxy-url": f"socks5://me:{SECRET}@127.0.0.1"}), "proxy is socks5"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -88,6 +100,55 @@ async def test_a_bad_file_gives_one_line_and_no_secret(path, text, cause, caplog
     assert cause in line
     assert SECRET not in line
     assert not caplog.records
+
+
+async def test_an_exec_plugin_is_found_prompts_and_is_told_of_the_cluster(path, capfd):
+    script = path.with_name("login")
+    script.write_text("""#!/bin/sh
+echo "Open this page" >&2
+echo "$KUBERNETES_EXEC_INFO" > "$0.info"
+printf '{"status": {"token": "%s-%s"}}' "$1" "$TEAM"
+""")
+    script.chmod(0o700)
+    path.with_name("ca").write_text("authority")
+    user = plugin("./login", "a", env=[{"name": "TEAM", "value": "b"}], provideClusterInfo=True)
+    extension = {"name": "client.authentication.k8s.io/exec", "extension": {"audience": "gpus"}}
+    cluster = {"server": "http://127.0.0.1", "certificate-authority": "ca"}
+    path.write_text(kubeconfig(user=user, cluster=cluster | {"extensions": [extension]}))
+
+    assert (await load_credentials(path)).authorization == "Bearer a-b"
+    assert "Open this page" in capfd.readouterr().err
+    assert json.loads(path.with_name("login.info").read_text())["spec"] == {
+        "interactive": False,
+        "cluster": {
+            "server": "http://127.0.0.1",
+            "certificate-authority-data": "YXV0aG9yaXR5",
+            "config": {"audience": "gpus"},
+        },
+    }
+
+
+@pytest.mark.parametrize(
+    ("life", "age", "stale"),
+    [(900, 600, False), (900, 901, True), (-60, 0, False), (None, 1e6, False)],
+)
+async def test_a_plugins_token_is_kept_until_it_expires(path, monkeypatch, life, age, stale):
+    status = {"token": SECRET, "expirationTimestamp": life and timestamp(time.time() + life)}
+    path.write_text(kubeconfig(user=plugin("echo", json.dumps({"status": status}))))
+    credentials = await load_credentials(path)
+    later = SimpleNamespace(monotonic=lambda: time.monotonic() + age)
+    monkeypatch.setattr(credentials_module, "time", later)
+
+    assert (credentials.stale, credentials.copy().stale) == (stale, stale)
+
+
+async def test_in_a_pod_a_kubeconfig_comes_first(path, monkeypatch):
+    path = path.with_name("config")
+    path.write_text(kubeconfig())
+    monkeypatch.setenv("KUBECONFIG", str(path))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+
+    assert (await load_credentials(None)).authorization == f"Bearer {SECRET}"
 
 
 async def test_ambient_files_merge_as_for_kubectl(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Loads the API server's address and our credentials, from a kubeconfig or a service account.
 
-The token is reloaded as it ages. The address and the certificates are read once.
+A token is reloaded as it ages, or when an exec plugin said that it expires. The address and the
+certificates are read once.
 """
 
 import binascii
@@ -22,7 +23,8 @@ from kubernetes_asyncio.client.rest import RESTClientObject
 from kubernetes_asyncio.config.incluster_config import SERVICE_HOST_ENV_NAME, InClusterConfigLoader
 from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
-from muster.kube.kubeconfig import select_context
+from muster.kube.exec_plugin import log_in
+from muster.kube.kubeconfig import select_context, with_login
 from muster.model.errors import InputError
 
 log = structlog.get_logger()
@@ -32,30 +34,37 @@ logging.getLogger(KubeConfigLoader.__module__).disabled = True
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TOKEN_LIFE_SECONDS = 60
 
-_Load = Callable[[Configuration], Awaitable[None]]
+# A plugin whose clock differs from ours must not be run for every request.
+_SHORTEST_LIFE_SECONDS = 5
+
+# Returns the monotonic time at which the token expires, or None if it does not say.
+_Load = Callable[[Configuration], Awaitable[float | None]]
 
 
 class Credentials:
     """One identity at one API server, shared by any number of clients."""
 
-    def __init__(self, configuration: Configuration, namespace: str, load: _Load) -> None:
+    def __init__(
+        self, configuration: Configuration, namespace: str, load: _Load, expires: float | None
+    ) -> None:
         self.configuration = configuration
         self.server = str(configuration.host)
         self.namespace = namespace
         self.authorization = _authorization(configuration)
         self._load = load
+        self._expires = expires
         self._reloaded_at = time.monotonic()
         self._reloading = anyio.Lock()
 
     def copy(self) -> "Credentials":
         """For the clients of another event loop, which cannot share the lock."""
-        return Credentials(self.configuration, self.namespace, self._load)
+        return Credentials(self.configuration, self.namespace, self._load, self._expires)
 
     @property
     def stale(self) -> bool:
         """True for the one caller that should reload. The others go on with the old token."""
-        aged = time.monotonic() - self._reloaded_at > _TOKEN_LIFE_SECONDS
-        return aged and not self._reloading.locked()
+        due = self._expires or self._reloaded_at + _TOKEN_LIFE_SECONDS
+        return time.monotonic() > due and not self._reloading.locked()
 
     async def reload(self, used_at: float) -> None:
         """Fetch the token anew, unless another task has since the monotonic time `used_at`.
@@ -65,22 +74,24 @@ class Credentials:
         async with self._reloading:
             if self._reloaded_at > used_at:
                 return
+            expires = None
             try:
                 configuration = Configuration()
-                await self._load(configuration)
+                expires = await self._load(configuration)
                 self.authorization = _authorization(configuration)
             except Exception as error:
                 log.warning("cannot reload the API token", error=_describe(error))
             finally:
-                self._reloaded_at = time.monotonic()
+                self._reloaded_at, self._expires = time.monotonic(), expires
 
 
 async def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Credentials:
-    """Use the given file, else the pod's service account, else the files that kubectl would."""
-    if kubeconfig is None and context is None and os.environ.get(SERVICE_HOST_ENV_NAME):
+    """Use the given file, else the files that kubectl would, else the pod's service account."""
+    paths = [kubeconfig] if kubeconfig else _environment_kubeconfigs()
+    chosen = kubeconfig or context or any(map(_has_content, paths))
+    if not chosen and os.environ.get(SERVICE_HOST_ENV_NAME):
         with _as_input_error("the pod's service account"):
             return await _from_service_account()
-    paths = [kubeconfig] if kubeconfig else _environment_kubeconfigs()
     with _as_input_error(f"kubeconfig {os.pathsep.join(map(str, paths))}"):
         return await _from_kubeconfig(paths, context)
 
@@ -91,9 +102,8 @@ async def _from_service_account() -> Credentials:
         loader = InClusterConfigLoader(token, certificate, try_refresh_token=False)
         loader.load_and_set(configuration)
 
-    configuration = await _configure(load)
     namespace = await anyio.Path(_SERVICE_ACCOUNT, "namespace").read_text()
-    return Credentials(configuration, namespace.strip(), load)
+    return await _open(load, namespace.strip())
 
 
 async def _from_kubeconfig(paths: list[Path], context: str | None) -> Credentials:
@@ -101,31 +111,48 @@ async def _from_kubeconfig(paths: list[Path], context: str | None) -> Credential
     # token to this one.
     config, namespace = select_context(paths, context)
 
-    async def load(configuration: Configuration) -> None:
-        await KubeConfigLoader(config, config_base_path=None).load_and_set(configuration)
+    user = next((each["user"] for each in config.get("users", ())), None)
 
-    return Credentials(await _configure(load), namespace, load)
+    async def load(configuration: Configuration) -> float | None:
+        given, expires = config, None
+        if user and "exec" in user:
+            fields, seconds = await log_in(user, config["clusters"][0]["cluster"])
+            expires = time.monotonic() + max(seconds, _SHORTEST_LIFE_SECONDS)
+            given = with_login(config, fields)
+        await KubeConfigLoader(given, config_base_path=None).load_and_set(configuration)
+        return expires
+
+    return await _open(load, namespace)
 
 
 def _environment_kubeconfigs() -> list[Path]:
-    names = os.environ.get("KUBECONFIG", "").split(os.pathsep)
-    paths = [Path(name).expanduser() for name in [n for n in names if n] or ["~/.kube/config"]]
-    return [path for path in paths if path.exists()] or paths
+    """`os.path` raises nothing in a container whose user has no home, or may not enter it."""
+    names = [name for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
+    paths = [Path(name) for name in map(os.path.expanduser, names or ["~/.kube/config"])]
+    return list(filter(os.path.exists, paths)) or paths
 
 
-async def _configure(load: _Load) -> Configuration:
+def _has_content(path: Path) -> bool:
+    with suppress(OSError):
+        return path.stat().st_size > 0
+    return False
+
+
+async def _open(load: _Load, namespace: str) -> Credentials:
     configuration = Configuration()
-    await load(configuration)
+    expires = await load(configuration)
     url = urlsplit(str(configuration.host))
 
     # Left to aiohttp, the proxy variables would be read on a thread for every request.
     configuration.trust_env = False
     configuration.proxy = configuration.proxy or _environment_proxy(url.scheme, url.hostname or "")
+    if (scheme := urlsplit(configuration.proxy or "").scheme).startswith("socks"):
+        raise InputError(f"the proxy is {scheme}, and Muster can use only an HTTP proxy")
     # Python 3.13 refuses cluster CAs that Go, and so every other client, accepts.
     configuration.disable_strict_ssl_verification = True
     # Opening a session parses the certificates, so a bad one is reported now.
     await RESTClientObject(configuration).close()
-    return configuration
+    return Credentials(configuration, namespace, load, expires)
 
 
 def _environment_proxy(scheme: str, host: str) -> str | None:

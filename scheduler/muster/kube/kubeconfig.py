@@ -64,6 +64,13 @@ def select_context(paths: Sequence[Path], name: str | None) -> tuple[dict[str, A
     return config, context.namespace or "default"
 
 
+def with_login(config: dict[str, Any], fields: dict[str, str]) -> dict[str, Any]:
+    """A selected kubeconfig, with what its user's exec plugin returned in place of the plugin."""
+    (user,) = config["users"]
+    settings = user.value["user"] | {"exec": None} | fields
+    return config | {"users": [_located(Path(user.path), user["name"], "user", settings)]}
+
+
 def _read(path: Path) -> _File:
     try:
         data = read_bytes(path.absolute())

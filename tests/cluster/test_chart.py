@@ -125,6 +125,21 @@ async def test_a_definition_that_its_own_project_replaced_is_never_touched(clust
     assert await definitions(cluster) == before
 
 
+async def test_another_projects_chart_can_take_its_definition_over(cluster, tmp_path):
+    (tmp_path / "templates").mkdir()
+    (tmp_path / "Chart.yaml").write_text("{apiVersion: v2, name: godel, version: 1.0.0}")
+    (tmp_path / "templates" / "crd.yaml").write_text(yaml.safe_dump(foreign_definition(GODEL)))
+    await helm(cluster, "install")
+    await cluster.create(pod_group(GODEL, spec={"minMember": 2}))
+
+    refusal = await cluster.helm("install", "godel", tmp_path, check=False)
+    assert "invalid ownership metadata" in refusal.stderr
+    await cluster.helm("install", "godel", tmp_path, "--take-ownership")
+    await helm(cluster, "upgrade", replicas=3)
+    assert "Not Muster's." in str((await definitions(cluster))[GODEL])
+    assert await cluster.get(f"{GODEL}/v1alpha1/PodGroup", "train")
+
+
 async def test_definitions_and_their_groups_outlive_switches_and_releases(cluster):
     await helm(cluster, "install", crds=ALL_CRDS)
     await cluster.create(pod_group(GODEL, spec={"minMember": 2}))
@@ -215,7 +230,15 @@ async def test_by_default_kubectl_takes_podgroups_to_mean_godels(cluster):
     await helm(cluster, "install")
     await cluster.create(pod_group(GODEL, spec={"minMember": 2}))
     listing = await cluster.kubectl("get", "podgroups")
-    assert listing.stdout.split()[:3] == ["NAME", "AGE", "train"]
+    assert listing.stdout.split()[:7] == [
+        "NAME",
+        "PHASE",
+        "MINMEMBER",
+        "RUNNING",
+        "AGE",
+        "train",
+        "2",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,11 @@ spec:
     - name: v1alpha1
       served: true
       storage: true
+      additionalPrinterColumns:
+        - {name: Phase, type: string, jsonPath: .status.phase}
+        - {name: MinMember, type: integer, jsonPath: .spec.minMember}
+        - {name: Running, type: integer, jsonPath: .status.running}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
           description: A group of pods that start together or not at all.

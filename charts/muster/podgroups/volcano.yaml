@@ -17,6 +17,12 @@ spec:
     - name: v1beta1
       served: true
       storage: true
+      additionalPrinterColumns:
+        - {name: Phase, type: string, jsonPath: .status.phase}
+        - {name: MinMember, type: integer, jsonPath: .spec.minMember}
+        - {name: Running, type: integer, jsonPath: .status.running}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Queue, type: string, jsonPath: .spec.queue, priority: 1}
       schema:
         openAPIV3Schema:
           description: A group of pods that start together or not at all.

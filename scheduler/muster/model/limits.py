@@ -49,6 +49,15 @@ TOLERATIONS = Limit(1_000, "tolerations")
 HOST_PORTS = Limit(2_000, "host ports")
 CLAIMS = Limit(256, "volume claims")
 
+DEVICE_REQUESTS = Limit(128, "device requests and constraints")
+DEVICES = Limit(256, "devices")
+DEVICE_SEARCH = Limit(20_000, "steps in the search for devices")
+SELECTOR_LENGTH = Limit(10_240, "characters")
+SELECTOR_TEXT = Limit(32_768, "characters of device selectors")
+SELECTOR_COST = Limit(100_000, "steps for one device")
+SELECTOR_STEPS_PER_DEVICE = 1_000  # Only what selectors cost beyond this counts toward the total.
+SELECTOR_TOTAL_COST = Limit(2_000_000, "selector steps over all devices")
+
 QUEUE_DEPTH = Limit(32, "levels")
 CARDS = Limit(256, "cards")
 HYPER_NODE_SELECTORS = Limit(100, "patterns and label expressions")

@@ -1,0 +1,1 @@
+"""Dynamic Resource Allocation: the devices that pods claim."""

@@ -1,0 +1,234 @@
+"""A pod's unallocated claims, and what they come to on one node, in that node's numbers."""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from weakref import WeakKeyDictionary
+
+from msgspec import Struct
+
+from muster.model import limits
+from muster.model.errors import InputError, quoted
+from muster_plugins.devices.entries import (
+    Amounts,
+    ClaimSpec,
+    Constraint,
+    Device,
+    DeviceClass,
+    Request,
+)
+from muster_plugins.devices.pools import Inventory, Layout, Usage, members
+from muster_plugins.devices.selectors import Allowance, Selector, compiled
+
+MOST_RESULTS = 32  # The API's limit for one claim.
+
+
+class Shortage(Struct, frozen=True):
+    """Why claims cannot be allocated on a node. It names no node, so equal ones can be counted."""
+
+    claim: int  # The position of the claim.
+    text: str  # To follow the claim's name and a colon.
+    key: str  # Unlike the text, it has no figure that changes as devices come free.
+    error: bool = False  # The claim or its class is at fault, so the pod fails on every node.
+
+
+def fault(claim: int, text: str) -> Shortage:
+    return Shortage(claim, text, text, error=True)
+
+
+class Rule(Struct, frozen=True):
+    """A constraint, with the devices that have each value of its attribute."""
+
+    claim: int
+    constraint: Constraint
+    groups: tuple[int, ...]
+
+
+class Option(Struct, frozen=True):
+    """One way to meet a request."""
+
+    claim: int
+    request: Request
+    filters: tuple[tuple[str, int], ...]  # Each thing that rules devices out, and those it leaves.
+    selected: int  # What `All` asks for.
+    rules: tuple[int, ...]
+    shares: tuple[Usage, ...]  # What it would take of each device, if any is shareable.
+    failing: int = 0  # The devices on which a selector fails, and how.
+    failure: str = ""
+
+    @property
+    def usable(self) -> int:
+        return self.filters[-1][1]
+
+
+class Problem(Struct, frozen=True, cache_hash=True):
+    """Identical nodes pose equal problems, so they share one search."""
+
+    layout: Layout
+    requests: tuple[tuple[Option, ...], ...]
+    rules: tuple[Rule, ...]
+
+
+class Needs:
+    """Pods with equal claims share one of these, which `needs_of` hands out."""
+
+    def __init__(self, specs: tuple[ClaimSpec, ...], classes: tuple[DeviceClass, ...]) -> None:
+        self.specs = specs
+        self.classes = {each.key: each for each in classes}
+        self.abandoned_searches = 0
+        self._allowance = Allowance()
+        self._selectors: dict[str, Selector] = {}
+        self._problems: WeakKeyDictionary[Inventory, Problem] = WeakKeyDictionary()
+        self.fault = self._check()  # What rules out every node.
+
+    def _check(self) -> Shortage | None:
+        requests = characters = 0
+        for claim, spec in enumerate(self.specs):
+            try:
+                if spec.problem:
+                    raise InputError(f"it has {spec.problem}")
+                least = sum(min(each.count or 1 for each in options) for options in spec.requests)
+                if least > MOST_RESULTS:
+                    raise InputError(f"it needs {least} devices, and a claim holds {MOST_RESULTS}")
+                requests += sum(map(len, spec.requests)) + len(spec.constraints)
+                limits.DEVICE_REQUESTS.check(requests)
+                for request in _requests(spec):
+                    for label, expression in self._expressions(request):
+                        if expression not in self._selectors:
+                            limits.SELECTOR_TEXT.check(characters := characters + len(expression))
+                            if isinstance(selector := compiled(expression), str):
+                                raise InputError(f"{label} cannot be used: {selector}")
+                            self._selectors[expression] = selector
+            except InputError as error:
+                return fault(claim, str(error))
+        return None
+
+    def _expressions(self, request: Request) -> list[tuple[str, str]]:
+        """The selectors that a device must pass, each with its name in messages."""
+        if (found := self.classes.get(request.class_name)) is None:
+            raise InputError(f"DeviceClass {quoted(request.class_name)} does not exist")
+        if found.problem:
+            raise InputError(f"DeviceClass {found.key} has {found.problem}")
+        of_class = [(f"class {found.key}", each) for each in found.selectors]
+        return of_class + [(f"selector {quoted(each)}", each) for each in request.selectors]
+
+    def on(self, inventory: Inventory) -> Problem | Shortage:
+        if self.fault:
+            return self.fault
+        if (problem := self._problems.get(inventory)) is not None:
+            return problem
+        self._allowance.credit(len(inventory.devices))
+        rules: list[Rule] = []
+        requests = []
+        for claim, spec in enumerate(self.specs):
+            rules += (Rule(claim, each, _groups(each, inventory)) for each in spec.constraints)
+            try:
+                for options in spec.requests:
+                    requests.append(
+                        tuple(self._option(claim, o, rules, inventory) for o in options)
+                    )
+            except limits.LimitError as error:
+                self.fault = fault(claim, str(error))
+                return self.fault
+        problem = _interned(Problem(inventory.layout, tuple(requests), tuple(rules)))
+        self._problems[inventory] = problem
+        return problem
+
+    def _option(
+        self, claim: int, request: Request, rules: list[Rule], inventory: Inventory
+    ) -> Option:
+        devices = inventory.devices
+        left = (1 << len(devices)) - 1
+        filters = [(f"class {request.class_name}", left)]
+
+        def keep(label: str, passing: int) -> None:
+            nonlocal left
+            if left & ~passing:
+                left &= passing
+                filters.append((label, left))
+
+        failing, failure = 0, ""
+        for label, expression in self._expressions(request):
+            selector, passing = self._selectors[expression], 0
+            for number in members(left):
+                device = devices[number]
+                verdict = selector.verdict(device, self._allowance.spend)
+                if not isinstance(verdict, str):
+                    passing |= verdict << number
+                elif not device.problem:
+                    failing |= 1 << number
+                    where = f"device {device.id.name} of {device.id.driver}"
+                    failure = failure or f"{label} fails on {where}: {verdict}"
+            keep(label, passing)
+        if request.capacity:
+            fitting = inventory.where(lambda each: consumed(request, each) is not None, left)
+            keep(f"the request for {', '.join(dict(request.capacity))}", fitting)
+        selected = left
+        for number in members(left):
+            if left >> number & 1 and (obstacle := _obstacle(request, devices[number])):
+                others = (n for n in members(left) if _obstacle(request, devices[n]) != obstacle)
+                keep(obstacle, sum(1 << n for n in others))
+        if request.count is None and inventory.problem:
+            keep(inventory.problem, 0)
+        own = [
+            number
+            for number, rule in enumerate(rules)
+            if rule.claim == claim and request.is_among(rule.constraint.requests)
+        ]
+        for number in own:
+            keep(str(rules[number].constraint), sum(rules[number].groups))
+        shares: list[Usage] = [()] * len(devices) if selected & inventory.layout.shareable else []
+        for number in members(selected & inventory.layout.shareable):
+            amounts = consumed(request, devices[number]) or ()
+            shares[number] = tuple((inventory.capacity_counters[number, c], n) for c, n in amounts)
+        return Option(
+            claim, request, tuple(filters), selected, tuple(own), tuple(shares), failing, failure
+        )
+
+
+def needs_of(specs: Iterable[ClaimSpec], classes: Callable[[str], DeviceClass | None]) -> Needs:
+    """Ask again when a class changes. The answer is the same object for as long as none has."""
+    specs = tuple(specs)
+    names = dict.fromkeys(request.class_name for spec in specs for request in _requests(spec))
+    return _needs(specs, tuple(found for name in names if (found := classes(name))))
+
+
+def consumed(request: Request, device: Device) -> Amounts | None:
+    """What the request would take of the device's capacities, or None if it has too little."""
+    wanted = dict(request.capacity)
+    if not wanted.keys() <= device.capacity.keys():
+        return None
+    amounts = []
+    for name in sorted(device.capacity):
+        if (amount := device.capacity[name].consumed_by(wanted.get(name))) is None:
+            return None
+        amounts.append((name, amount))
+    return tuple(amounts)
+
+
+_needs = lru_cache(maxsize=256)(Needs)
+
+
+@lru_cache(maxsize=1024)
+def _interned(problem: Problem) -> Problem:
+    return problem
+
+
+def _requests(spec: ClaimSpec) -> list[Request]:
+    return [each for options in spec.requests for each in options]
+
+
+def _obstacle(request: Request, device: Device) -> str:
+    if device.problem:
+        return f"skipping devices with {device.problem}" + "," * ("," in device.problem)
+    for taint in device.taints:
+        if not any(each.tolerates(taint) for each in request.tolerations):
+            return f"the taint {taint.key}"
+    return ""
+
+
+def _groups(constraint: Constraint, inventory: Inventory) -> tuple[int, ...]:
+    groups: dict[object, int] = {}
+    for number, device in enumerate(inventory.devices):
+        if (value := device.attribute(constraint.attribute)) is not None:
+            groups[value] = groups.get(value, 0) | 1 << number
+    return tuple(groups.values())

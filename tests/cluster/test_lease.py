@@ -169,7 +169,7 @@ async def test_deleting_the_lease_does_not_make_two_leaders(
 ):
     leader, standby = candidate("leader"), candidate("standby", proxied_client)
     await acquire(leader)
-    cluster.background(standby.acquire())
+    trying = cluster.background(standby.acquire())
     await eventually(lambda: standby.holder)
 
     await cluster.delete("Lease", "muster")
@@ -180,3 +180,4 @@ async def test_deleting_the_lease_does_not_make_two_leaders(
     restored = await eventually(lambda: cluster.get("Lease", "muster"))
     assert restored["spec"]["holderIdentity"] == "leader"
     assert (leader.held, standby.held) == (True, False)
+    trying.cancel()  # Its client is closed before the cluster ends its tasks.

@@ -109,3 +109,12 @@ def test_the_workers_of_a_group_fill_their_blocks_without_the_leader():
     core = cluster(*racks(1, 3, 2), made, *group_of(made, 0, [0]))
     core.add(*group_of(made, 0, range(1, 5)))
     assert racks_of(core, "s-0-") in ("yyzz", "zzyy")
+
+
+def test_a_quorum_below_the_whole_keeps_a_pod_of_each_role():
+    policy = {"schedulingPolicy": {"minAvailable": 3}}
+    job = kubeflow_job("TFJob", "t", {"PS": 2, "Worker": 4}, runPolicy=policy)
+    core = cluster(*nodes(3, 1), job, *replicas_of(job, "worker"))
+    assert not core.bound
+    core.add(*replicas_of(job, "ps"))
+    assert {name.split("-")[1] for name in core.bound} == {"ps", "worker"}

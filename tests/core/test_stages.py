@@ -116,3 +116,12 @@ def test_a_staged_gang_reserves_nodes_for_all_of_its_stages():
         core.add(pod(f"q{n}", 1))
         core.delete("Pod", f"p{n}")
     assert (list(core.bound), held(core)) == (["j-a-0-0"], ["b", "b", "c"])
+
+
+def test_the_room_outlasts_a_stage_that_succeeds_before_the_next_is_created():
+    core = cluster(*nodes(4, 1), staged())
+    begin(core, "a")
+    core.add(*gang("rival", [1] * 4))
+    core.set_phase("Succeeded", "j-a-0-0")
+    begin(core, "b")
+    assert (sorted(core.bound), held(core)) == (["j-a-0-0", "j-b-0-0", "j-b-0-1"], ["c"])

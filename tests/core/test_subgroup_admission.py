@@ -34,3 +34,9 @@ def test_members_of_several_blocks_do_not_add_up_to_one():
     core = Core(*nodes(4, 8), *ranks(2, 5))
     assert not core.bound
     assert core.cause("g-2").reason is Reason.WAITING_FOR_MEMBERS
+
+
+def test_a_topology_for_blocks_is_not_ignored_where_there_are_none():
+    core = Core(*nodes(1, 8), *gang("g", [1, 1], settings={"subgroup-topology": "rack"}))
+    assert not core.bound
+    assert "needs muster.dev/subgroup-size" in core.cause("g-0").message

@@ -10,7 +10,7 @@ from muster.cycle.run import run_to_end
 from muster.framework import Framework
 from muster.framework.config import Config
 from muster.kube import kinds
-from muster.kube.job_writes import suspension_patch
+from muster.kube.wire.job_patches import suspension_patch
 from muster.model.resources import total
 from muster.model.steps import AdvertiseSlices, NominateNode
 from muster.model.wire import timestamp

@@ -3,7 +3,7 @@
 import copy
 
 from muster.kube.dialects.membership import ADAPTERS
-from muster.kube.job_writes import mark_patch
+from muster.kube.wire.job_patches import mark_patch
 from muster.state import effects
 from tests.support.core import Core, _name
 from tests.support.manifests import owned_by, pod_group, queued_job

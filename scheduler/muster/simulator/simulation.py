@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from muster.cycle.run import run_to_end
 from muster.framework import Framework
 from muster.kube.dialects.settings import SIMULATED_RUNTIME, invalid, positive_seconds
-from muster.kube.job_writes import mark_patch
+from muster.kube.wire.job_patches import mark_patch
 from muster.model.catalog import BATCH_JOB, Job
 from muster.model.errors import InputError
 from muster.model.owners import OwnerObject

@@ -167,7 +167,9 @@ class Repairs:
             row, status = self._nodes.row(hold.node), self._gangs.status(gang)
             return not (self._awaits(gang, status, hold.pod) and _could_return(hold.pod, row))
         if hold.kind is HoldKind.PLACEHOLDER:
-            return not gang.members.bound
+            # A stage may succeed just before its operator creates the next.
+            goes_on = hold.pod.expected and self._gangs.status(gang).counted
+            return not (gang.members.bound or goes_on)
         # Places kept after failed binds are for finishing a gang, which needs some of it bound.
         return hold.rank.urgency == Urgency.HALF_BOUND and not isinstance(gang.phase, HalfBound)
 

@@ -151,16 +151,19 @@ def _template(owner: OwnerObject, role: str) -> Pod | None:
 
 
 def _resized(spec: GangSpec, later: list[Member], size: int) -> tuple[GangSpec, list[Member]]:
-    """A smaller quorum takes any pods, except that it keeps a lone master, chief or head."""
+    """A smaller quorum keeps a pod of each role if it can, and lone masters and heads first."""
     if size >= (whole := spec.min_member or 0):
         return structs.replace(spec, min_member=size), later
     late = {member.role for member in later}
     # Every role stays, even with no minimum, since each is cut into blocks by itself.
-    least = {role: int(count == 1 and role not in late) for role, count in spec.role_minimums or ()}
+    counts = dict(spec.role_minimums or ())
+    least = {role: int(count == 1 and role not in late) for role, count in counts.items()}
     if (rest := size - sum(least.values())) <= 0:
         least = dict.fromkeys(least, 0)
     elif len(others := [role for role in least if not least[role]]) == 1:
         least[others[0]] = rest
+    elif rest >= len(present := [role for role in others if counts[role] and role not in late]):
+        least |= dict.fromkeys(present, 1)
     minimums = tuple(least.items()) or None
     spec = structs.replace(spec, min_member=size, role_minimums=minimums, subgroups=None)
     return spec, later[: max(size - (whole - len(later)), 0)]

@@ -10,15 +10,15 @@ from muster.model.quorum import LEADERS, Path, Quorum, Tally
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.members import Stage
 from muster.state.gangs.status import GangStatus, count_members
-from muster.state.gangs.subgroups import UNNAMED
+from muster.state.gangs.subgroups import UNNAMED, why_no_blocks
 
 
 def why_unready(
     gang: Gang, status: GangStatus, priority_classes: Container[str], now: float
 ) -> Cause | None:
     spec = status.spec
-    if spec.problem:
-        return Cause(spec.problem.reason, f"Gang {gang.key}: {spec.problem.message}")
+    if problem := spec.problem or (status.quorum and why_no_blocks(spec)):
+        return Cause(problem.reason, f"Gang {gang.key}: {problem.message}")
     if status.minimum is None:
         return _why_unsized(gang, status)
     try:

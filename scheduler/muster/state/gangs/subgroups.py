@@ -30,6 +30,15 @@ def has_subgroups(spec: GangSpec) -> bool:
     return bool(spec.subgroups or spec.subgroup_size)
 
 
+def why_no_blocks(spec: GangSpec) -> Cause | None:
+    """A topology for blocks must not be ignored because the gang has none."""
+    if not spec.subgroup_topology or spec.subgroup_size:
+        return None
+    if any(group.each for _, group in stated_tree(spec).walk()):
+        return None
+    return Cause(Reason.INVALID, "muster.dev/subgroup-topology needs muster.dev/subgroup-size.")
+
+
 def in_its_subgroup(pod: Pod, group: GangSpec | None) -> Pod:
     """A member with its path, given the settings of its PodGroup or its owner."""
     old = pod.membership

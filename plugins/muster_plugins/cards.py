@@ -30,7 +30,7 @@ from muster.framework import (
     parse_arguments,
 )
 from muster.model.constraints import Shape
-from muster.model.gpus import GPU, takes_cards
+from muster.model.gpus import GPU, Users, takes_cards
 from muster.model.nodes import Node
 from muster.model.profiles import extract_profile_name, memory_of, requested_profiles
 from muster.model.steps import SIZE_PREFIX, AdvertiseSlices
@@ -62,8 +62,12 @@ class Cards(Plugin):
     def on_plugin_init(self, framework: Framework) -> None:
         self._framework = framework
         framework.add_batch_predicate_fn(_refusals, _depends)
-        if not self._options.share_across_queues:
-            framework.add_card_predicate_fn(_other_queue, key=lambda pod: pod.queue)
+        if self._options.share_across_queues:
+            framework.add_card_predicate_fn(_other_user, key=lambda pod: pod.shape.mps_user)
+        else:
+            framework.add_card_predicate_fn(
+                _other_queue_or_user, key=lambda pod: (pod.queue, pod.shape.mps_user)
+            )
         framework.wake_on(Change.POD_RELEASED | Change.NODE_CAPACITY)
         # An advertised size takes no memory, and another plan may be waiting for the same one.
         framework.add_step(AdvertiseSlices, _ask_agent, undo=None, simulate=_advertised)
@@ -134,10 +138,18 @@ def _problem(node: Node) -> str:
     return node.cards.problem if node.cards else ""
 
 
-def _other_queue(pod: Pod, row: NodeRow, gpu: GPU) -> str | None:
+def _other_queue_or_user(pod: Pod, row: NodeRow, gpu: GPU) -> str | None:
     if gpu.used and any(other.queue != pod.queue for other in row.pods_on(gpu)):
         return "node(s) had room only on cards that another queue uses"
-    return None
+    return _other_user(pod, row, gpu)
+
+
+def _other_user(pod: Pod, row: NodeRow, gpu: GPU) -> str | None:
+    if row.serves_user_of(pod, gpu):
+        return None
+    if pod.shape.mps_user is Users.SEVERAL:
+        return "node(s) had single-user MPS, and the pod's slice containers differ in runAsUser"
+    return "node(s) had room only on cards whose single-user MPS serves another runAsUser"
 
 
 def _unadvertised(context: BindContext, catalog: Catalog) -> list[str]:

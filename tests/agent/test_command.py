@@ -12,6 +12,7 @@ from tests.support.command import complaint, muster
         (["--node-name=a&b"], "is not a node's name"),
         (["--node-name=n1", "--pretend-gpus=80,0"], "--pretend-gpus"),
         (["--mps-daemons", "--pretend-gpus=80"], "only one"),
+        (["--mount-shm=0%"], "must be like 50%"),
         (["--node-name=n1", "--pretend-gpus=80", "--kubeconfig=missing"], "kubeconfig missing"),
     ],
 )

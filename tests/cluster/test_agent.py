@@ -1,5 +1,6 @@
 """The agent between a real API server and a stand-in for the kubelet, over real gRPC."""
 
+import ctypes.util
 import json
 import socket
 import tempfile
@@ -9,15 +10,17 @@ import pytest
 from grpc.aio import AioRpcError
 from msgspec.structs import replace
 
-from muster.agent import daemon, deleted_pods, plugin, view
+from muster.agent import cdi, daemon, deleted_pods, plugin, view
 from muster.agent.hardware import HardwareError
 from muster.agent.kubelet import Kubelet
 from muster.agent.mps import PretendMps
+from muster.agent.strategy import DeviceListStrategy
 from muster.kube.wire.inventory import INVENTORY, Card
 from tests.support.kubelet import DeviceManager
 from tests.support.manifests import node, pod, slice_of
 from tests.support.proxy import answer
 from tests.support.service import MUSTER
+from tests.support.toolkit import write_management_spec
 from tests.support.waiting import eventually, eventually_passes
 
 WHOLE, SLICE = "nvidia.com/gpu", "nvidia.com/gpu-4gb"
@@ -39,15 +42,19 @@ class Rig(PretendMps):
             raise HardwareError(self.failure)
         return tuple(self.present)
 
+    def minors(self):
+        return {card.uuid: card.index for card in self.present}
+
     async def answers(self, uuid):
         return uuid not in self.mps_down
 
     async def stop_idle_server(self, uuid):
         self.stopped_servers.append(uuid)
 
-    def start(self, kubeconfig=None):
+    def start(self, kubeconfig=None, **options):
         kubeconfig, kubelet = kubeconfig or self.cluster.kubeconfig, Kubelet(self.kubelet.folder)
-        return self.cluster.background(daemon.serve("n1", kubeconfig, kubelet, self, self))
+        serving = daemon.serve("n1", kubeconfig, kubelet, self, self, **options)
+        return self.cluster.background(serving)
 
     async def serving(self):
         await eventually(lambda: self.kubelet.healthy(WHOLE) and self.kubelet.healthy(SLICE))
@@ -237,6 +244,34 @@ async def test_a_sick_card_and_a_failed_driver_are_reported(rig):
     await eventually(lambda: not rig.kubelet.devices)
     rig.failure = None
     await rig.serving()
+
+
+async def test_under_cdi_only_the_cards_in_its_spec_are_offered(idle_rig, tmp_path, monkeypatch):
+    monkeypatch.setattr(cdi, "HOST_FOLDER", tmp_path)
+    idle_rig.start(strategy=DeviceListStrategy.CDI_CRI)
+    await idle_rig.publishes(lambda found: "no readable CDI spec" in found.get("problem", ""))
+    assert not idle_rig.kubelet.registrations
+    write_management_spec(tmp_path, cards=2)
+    await idle_rig.serving()
+    assert idle_rig.kubelet.healthy(WHOLE) == ["GPU-a", "GPU-b"]
+    assert "GPU-b" in (tmp_path / "muster.dev-gpu.json").read_text()
+
+
+async def test_without_nvml_both_containers_exit_and_say_to_delete_the_pod(idle_rig, cluster):
+    if ctypes.util.find_library("nvidia-ml"):
+        pytest.skip("this machine has NVML")
+    serving = [f"--kubeconfig={cluster.kubeconfig}", f"--kubelet-dir={idle_rig.kubelet.folder}"]
+    programs = [
+        cluster.plane.workspace.start("agent", [MUSTER, "agent", "--node-name=n1", *flags])
+        for flags in (serving, ["--mps-daemons"])
+    ]
+    cluster.programs += programs
+    await eventually(lambda: all(each.process.poll() is not None for each in programs))
+    for each in programs:
+        assert each.process.returncode == 1
+        assert "delete the agent's pod" in each.log.splitlines()[-1]
+        assert "Traceback" not in each.log
+    await idle_rig.publishes(lambda found: "NVML does not load" in found.get("problem", ""))
 
 
 async def test_it_stands_aside_while_nvidias_plugin_runs(idle_rig):

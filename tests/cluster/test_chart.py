@@ -258,6 +258,8 @@ async def test_by_default_kubectl_takes_podgroups_to_mean_godels(cluster):
         ({"config": {"plugins": {"packing": {"strategy": "spread"}}}}, "strategy"),
         ({"config": {"coordinator": {"halfLife": "1h"}}}, "halfLife"),
         ({"agent": {"pretendGpus": [0]}}, "pretendGpus"),
+        ({"agent": {"deviceListStrategy": "cdi"}}, "deviceListStrategy"),
+        ({"agent": {"shmSize": "8GB"}}, "shmSize"),
         ({"image": {"repository": ""}}, "repository"),
     ],
 )

@@ -1,14 +1,17 @@
 """The chart's agent and admission policies, on a real API server."""
 
+import re
 from contextlib import asynccontextmanager
 from functools import partial
+from unittest import mock
 
+import anyio
 import pytest
 import yaml
 
 from muster.kube.client import ApiError, Client
 from muster.kube.credentials import load_credentials
-from muster.sandbox.control_plane import control_plane
+from muster.sandbox import control_plane
 from tests.support.api import Api
 from tests.support.cluster import open_cluster
 from tests.support.command import ROOT
@@ -19,12 +22,27 @@ CHART = ROOT / "charts" / "muster"
 HOME = "default"
 VALIDATOR, PAUSED = "nvidia.com/gpu.deploy.operator-validator", "paused-for-driver-upgrade"
 WRITTEN = ("muster.dev/gpu", "muster.dev/placement", "muster.dev/trace-id")
+CRITICAL = {"scopeName": "PriorityClass", "operator": "In", "values": ["system-node-critical"]}
 
 
 @pytest.fixture(scope="module")
-def own_plane():
-    """The policies would refuse the pods that other tests make up."""
-    with control_plane() as plane:
+def own_plane(tmp_path_factory):
+    """The policies would refuse the pods that other tests make up. It has GKE's limit as well."""
+    api = {"apiVersion": "apiserver.config.k8s.io/v1"}
+    limited = [{"resource": "pods", "matchScopes": [CRITICAL]}]
+    quota = api | {"kind": "ResourceQuotaConfiguration", "limitedResources": limited}
+    plugins = [{"name": "ResourceQuota", "configuration": quota}]
+    config = tmp_path_factory.mktemp("admission") / "config.yaml"
+    config.write_text(yaml.safe_dump(api | {"kind": "AdmissionConfiguration", "plugins": plugins}))
+    usual = control_plane._apiserver_flags
+
+    def flags(*arguments):
+        return [*usual(*arguments), f"--admission-control-config-file={config}"]
+
+    with (
+        mock.patch.object(control_plane, "_apiserver_flags", flags),
+        control_plane.control_plane() as plane,
+    ):
         yield plane
 
 
@@ -99,15 +117,117 @@ async def test_the_agent_runs_on_opted_in_nodes_with_mps_in_a_container_of_its_o
     ]
     assert [each["args"] for each in spec["containers"]] == [["agent"], ["agent", "--mps-daemons"]]
     assert daemons["updateStrategy"]["type"] == "OnDelete"
-    await cluster.create(pod("agent") | {"spec": spec})
+
+    manifest = pod("agent") | {"spec": spec}
+    await refuses_pod(cluster, manifest, "insufficient quota to match these scopes")
+    quota = (await render(cluster))["ResourceQuota"]
+    await cluster.create(quota)
+    status = {"status": {"hard": quota["spec"]["hard"], "used": {"pods": "0"}}}
+    await cluster.patch("ResourceQuota", "muster", status, subresource="status")
+    await cluster.create(manifest)
+
+
+async def render(cluster, **values):
+    arguments = ("template", "muster", CHART, "--values", "-")
+    text = (await cluster.helm(*arguments, stdin=yaml.safe_dump(values))).stdout
+    return {each["kind"]: each for each in yaml.safe_load_all(text) if each}
+
+
+async def test_openshift_may_admit_the_agent_and_selinux_lets_it_reach_the_kubelet(cluster):
+    constraint = {"group": "security.openshift.io", "resource": "securitycontextconstraints"}
+    spec = {
+        "user": f"system:serviceaccount:{HOME}:muster-agent",
+        "resourceAttributes": constraint | {"verb": "use", "name": "privileged", "namespace": HOME},
+    }
+    path = await cluster.path("authorization.k8s.io/v1/SubjectAccessReview")
+    assert (await cluster.call("POST", path, {"spec": spec}))["status"]["allowed"]
+    daemons = await cluster.get("DaemonSet", "muster-agent", namespace=HOME)
+    agent = daemons["spec"]["template"]["spec"]["containers"][0]
+    assert agent["securityContext"]["seLinuxOptions"] == {"type": "spc_t"}
+
+
+@pytest.mark.parametrize(
+    ("strategy", "host_path", "mounted_at"),
+    [
+        ("cdi-cri", "/var/run/cdi", "/var/run/cdi"),
+        ("volume-mounts", "/dev/null", "/var/run/nvidia-container-devices/all"),
+    ],
+)
+async def test_values_for_the_gpu_operator(cluster, strategy, host_path, mounted_at):
+    client = {"nvidia.com/gpu.deploy.client": "true"}
+    agent = {"deviceListStrategy": strategy, "nriAnnotations": True, "nodeSelector": client}
+    template = (await render(cluster, agent=agent))["DaemonSet"]["spec"]["template"]
+    spec = template["spec"]
+    assert template["metadata"]["annotations"] == {
+        f"nvidia.cdi.k8s.io/container.{each['name']}": "management.nvidia.com/gpu=all"
+        for each in spec["containers"]
+    }
+    assert spec["nodeSelector"] == client
+    assert spec["containers"][0]["args"] == ["agent", f"--device-list-strategy={strategy}"]
+    sources = {each["name"]: each["hostPath"]["path"] for each in spec["volumes"]}
+    mounts = spec["containers"][0]["volumeMounts"]
+    assert {sources[each["name"]]: each["mountPath"] for each in mounts}[host_path] == mounted_at
+
+
+async def test_a_released_agent_outlives_helm_upgrades_and_leaves_for_a_drivers(cluster, tmp_path):
+    release = re.search(r"RELEASE := (\w+)", (ROOT / "Makefile").read_text())[1]
+    archive = tmp_path / "released.tgz"
+    command = ["git", "archive", f"--output={archive}", f"{release}:charts", "muster"]
+    if (await anyio.run_process(command, cwd=ROOT, check=False)).returncode:
+        pytest.skip("this checkout lacks the released commit")
+
+    async def pods():
+        return [
+            each
+            for each in await cluster.list("Pod")
+            if "deletionTimestamp" not in each["metadata"]
+        ]
+
+    async def has_left():
+        return not await pods()
+
+    async def upgraded(flag):
+        await cluster.helm("upgrade", "old", CHART, flag)
+
+        async def is_seen():
+            daemons = await cluster.get("DaemonSet", "old-muster-agent")
+            assert daemons["status"]["observedGeneration"] == daemons["metadata"]["generation"]
+            return daemons["spec"]["template"]["spec"]
+
+        return await eventually_passes(is_seen)
+
+    async def label(value):
+        await cluster.patch("Node", "n1", {"metadata": {"labels": {VALIDATOR: value}}})
+
+    cluster.start_controllers(["daemonset"])
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
+    await cluster.create_all([sliced_node("n1"), runtime | {"metadata": {"name": "nvidia"}}])
+    values = "admissionPolicies=false,flowSchema=false,crds.queues=false,agent.priorityClassName="
+    await cluster.helm("install", "old", archive, f"--set={values}")
+    (first,) = await eventually(pods)
+    name = first["metadata"]["name"]
+    binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": "n1"}}
+    await cluster.call("POST", await cluster.path("Pod", f"{name}/binding"), binding)
+
+    # The image may be the released one too, so its containers get no new flag.
+    spec = await upgraded("--reuse-values")
+    assert [each["args"] for each in spec["containers"]] == [["agent"], ["agent", "--mps-daemons"]]
+    assert not {"initContainers", "runtimeClassName"} & spec.keys()
+    await upgraded("--reset-then-reuse-values")
+    assert [each["metadata"]["uid"] for each in await pods()] == [first["metadata"]["uid"]]
+
+    await label(PAUSED)
+    await eventually(has_left)
+    await cluster.force_delete("Pod", name)
+    await label("true")
+    (second,) = await eventually(pods)
+    assert second["spec"]["runtimeClassName"] == "nvidia"
+    assert second["spec"]["initContainers"][0]["args"] == ["agent", "--mount-shm=50%"]
+    assert second["spec"]["containers"][0]["args"] == ["agent"]
 
 
 async def test_values_shape_the_agent_or_leave_it_out(cluster):
-    async def rendered(**values):
-        arguments = ("template", "muster", CHART, "--values", "-")
-        text = (await cluster.helm(*arguments, stdin=yaml.safe_dump(values))).stdout
-        return {each["kind"]: each for each in yaml.safe_load_all(text) if each}
-
+    rendered = partial(render, cluster)
     agent = {"pretendGpus": [80, 16], "kubeletDir": "/data/k/", "runtimeClassName": "nvidia"}
     spec = (await rendered(agent=agent))["DaemonSet"]["spec"]["template"]["spec"]
     assert [each["args"] for each in spec["containers"]] == [["agent", "--pretend-gpus=80,16"]]
@@ -115,7 +235,7 @@ async def test_values_shape_the_agent_or_leave_it_out(cluster):
     assert (spec["runtimeClassName"], spec["hostPID"]) == ("nvidia", False)
 
     bare = await rendered(agent={"enabled": False}, admissionPolicies=False)
-    assert not {"DaemonSet", "ValidatingAdmissionPolicy"} & bare.keys()
+    assert not {"DaemonSet", "ResourceQuota", "ValidatingAdmissionPolicy"} & bare.keys()
 
 
 async def test_the_agent_may_write_only_its_own_annotation_on_its_own_node(cluster):
@@ -167,6 +287,10 @@ async def test_slice_pods_cannot_bypass_muster_but_other_pods_are_left_alone(clu
         shared = with_container(volumeMounts=[{"name": "shm", "mountPath": "/dev/shm"}])
         shared["spec"]["volumes"] = [{"name": "shm", "emptyDir": {}}]
         yield shared, "may not mount a volume at /dev/shm"
+        listing = {"name": "shm", "mountPath": "/var/run/nvidia-container-devices/all"}
+        listed = with_container(volumeMounts=[listing])
+        listed["spec"]["volumes"] = shared["spec"]["volumes"]
+        yield listed, "which would override its card"
 
     for manifest, message in variants(slice_of(4)):
         await refuses_pod(cluster, manifest, message)

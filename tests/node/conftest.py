@@ -11,6 +11,7 @@ from muster.sandbox import control_plane
 from tests.node.isolate import ISOLATED
 from tests.node.machine import LOG_TAIL, Machine
 from tests.support.api import Api
+from tests.support.service import Service
 from tests.support.waiting import eventually
 
 _SANDBOX_FLAGS = control_plane._apiserver_flags
@@ -41,6 +42,22 @@ def plane():
 @pytest.fixture(scope="session")
 def machine(plane):
     return Machine(plane)
+
+
+@pytest.fixture(scope="module")
+def _from_checkout(plane, machine):
+    service = Service(plane.workspace, plane.kubeconfig, "--no-leader-elect")
+    machine.start_agent()
+    yield service
+    service.kill()
+    machine.stop_agent()
+
+
+@pytest.fixture
+def service(_from_checkout):
+    """The scheduler and the agent, run from the checkout for all the tests of a file."""
+    yield _from_checkout
+    print(f"--- log of the scheduler ---\n{_from_checkout.log[-LOG_TAIL:]}")
 
 
 @pytest.fixture

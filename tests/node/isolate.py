@@ -18,7 +18,15 @@ from pathlib import Path
 
 from muster.sandbox.binaries import find_binary
 from tests.node.image import build_image
-from tests.node.programs import BASE_FILES, IMAGE_TOOLS, RUNTIME, SEARCH_PATH, fetch
+from tests.node.programs import (
+    BASE_FILES,
+    CONTAINERD,
+    IMAGE_TOOLS,
+    MPS,
+    RUNTIME,
+    SEARCH_PATH,
+    fetch,
+)
 
 ISOLATED = "MUSTER_TEST_ISOLATED"
 BUILT_IMAGE = "MUSTER_TEST_IMAGE"
@@ -127,6 +135,8 @@ def in_own_namespaces(arguments):
     mount_cgroups()
     for folder in _COVERED:
         mount("-t", "tmpfs", "tmpfs", folder)
+    # As under systemd, so that a pod can mount there. The new tmpfs has no peer on the machine.
+    mount("--make-shared", "/run")
     for name, value in _TUNABLES.items():
         stand_in = Path("/run", name.replace("/", "."))
         stand_in.write_text(f"{value}\n")
@@ -152,7 +162,8 @@ def main(arguments):
     if reason := obstacle():
         return f"This machine cannot run a real kubelet: {reason}."
     if arguments != ["--check"]:
-        fetch(RUNTIME, *(() if _WITHOUT_IMAGE in arguments else (IMAGE_TOOLS, BASE_FILES)))
+        for_image = () if _WITHOUT_IMAGE in arguments else (IMAGE_TOOLS, BASE_FILES)
+        fetch(RUNTIME, CONTAINERD, *MPS.values(), *for_image)
         for name in ("etcd", "kubelet", "helm"):
             find_binary(name)
         os.execvp(_OUTER[0], [*_OUTER, *_ITSELF, "--outer", *arguments])

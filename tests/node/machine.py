@@ -15,9 +15,10 @@ from pathlib import Path
 
 import yaml
 
+from muster.agent import cdi
 from muster.sandbox.binaries import find_binary
 from tests.node.isolate import NODE_ADDRESS
-from tests.node.programs import HAS_OVERLAYS, IMAGE_TOOLS, SEARCH_PATH
+from tests.node.programs import HAS_OVERLAYS, IMAGE_TOOLS, MPS, SEARCH_PATH
 from tests.support.command import ROOT
 from tests.support.service import MUSTER
 
@@ -35,6 +36,8 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
 sandbox_image = "{IMAGE}"
 restrict_oom_score_adj = true
 disable_apparmor = true
+enable_cdi = true
+cdi_spec_dirs = ["{cdi.HOST_FOLDER}"]
 disable_hugetlb_controller = true
 containerd.snapshotter = "{_SNAPSHOTTER}"
 cni.conf_dir = "/run/cni"
@@ -85,6 +88,7 @@ class Machine:
         self.reports.mkdir()
         self.reports.chmod(0o777)
         Path("/var/lib/kubelet/device-plugins").mkdir(parents=True)
+        cdi.HOST_FOLDER.mkdir()
         self._start_containerd()
         self.start_kubelet()
         self.agent = None
@@ -117,18 +121,21 @@ class Machine:
             "--node-labels=muster.dev/gpu-slicing=mps",
         )
 
-    def start_agent(self):
+    def start_agent(self, *flags):
         self.agent = self._start(
             MUSTER,
             "agent",
             f"--node-name={NODE}",
             f"--kubeconfig={self._plane.kubeconfig}",
             f"--pretend-gpus={','.join(map(str, CARDS_GB))}",
+            *flags,
         )
 
-    def start_agent_with_mps(self):
-        module = "tests.node.agent_with_mps"
-        self.agent = self._start(sys.executable, "-m", module, self._plane.kubeconfig)
+    def start_agent_with_mps(self, strategy="envvar", driver=None):
+        """With a `driver`, the daemons are NVIDIA's own of that version, and not a stand-in."""
+        command = ("-m", "tests.node.agent_with_mps", self._plane.kubeconfig, strategy)
+        first = f"{MPS[driver]}/usr/bin:" if driver else ""
+        self.agent = self._start(sys.executable, *command, PATH=first + self._environment["PATH"])
 
     def stop_agent(self):
         if self.agent:
@@ -155,8 +162,9 @@ class Machine:
         self._start(_tool("containerd"), f"--config={config}")
         self.load_image(self._write("image.tar", _image()))
 
-    def _start(self, program, *arguments):
-        return self._workspace.start(Path(program).name, [program, *arguments], self._environment)
+    def _start(self, program, *arguments, **variables):
+        environment = self._environment | variables
+        return self._workspace.start(Path(program).name, [program, *arguments], environment)
 
     def _write(self, name, content):
         path = self._workspace.directory / name

@@ -1,39 +1,17 @@
 """What containers really get, from the real scheduler, agent, kubelet and containerd."""
 
-import json
 import signal
 
 import pytest
 
 from muster.agent.mps import HOST_FOLDER
-from tests.node.machine import CARDS_GB, LOG_TAIL, NODE
+from tests.node.machine import CARDS_GB, NODE
+from tests.node.status import inventory, stop_agent
 from tests.node.workloads import WHOLE, assert_delivered, container, mixed_gang, pod, start, started
 from tests.support.manifests import slice_of
-from tests.support.service import Service
 from tests.support.waiting import eventually, eventually_passes
 
-
-@pytest.fixture(scope="module", autouse=True)
-def service(plane, machine):
-    """The scheduler and the agent, run from the checkout."""
-    service = Service(plane.workspace, plane.kubeconfig, "--no-leader-elect")
-    machine.start_agent()
-    yield service
-    service.kill()
-    machine.stop_agent()
-
-
-@pytest.fixture(autouse=True)
-def _scheduler_log(service):
-    yield
-    print(f"--- log of the scheduler ---\n{service.log[-LOG_TAIL:]}")
-
-
-async def inventory(cluster):
-    node = await cluster.get("Node", NODE)
-    assert node
-    assert "muster.dev/gpu-inventory" in node["metadata"]["annotations"]
-    return json.loads(node["metadata"]["annotations"]["muster.dev/gpu-inventory"])["cards"]
+pytestmark = pytest.mark.usefixtures("service")
 
 
 async def test_a_gang_of_mixed_sizes_gets_its_cards_and_caps(cluster, machine):
@@ -55,15 +33,6 @@ async def test_slices_that_never_run_together_share_one_cards_memory(cluster, ma
     pods = await start(cluster, machine, manifests)
     assert_delivered(machine, pods)
     assert len({each["metadata"]["annotations"]["muster.dev/gpu"] for each in pods}) == 3
-
-
-async def stop_agent(cluster, machine):
-    async def offers_nothing():
-        allocatable = (await cluster.get("Node", NODE))["status"]["allocatable"]
-        return all(count == "0" for name, count in allocatable.items() if "gpu" in name)
-
-    machine.stop_agent()
-    await eventually(offers_nothing)
 
 
 async def restart_agent(cluster, machine):

@@ -48,6 +48,13 @@ def pod(machine, name, *limits, init=None, **spec):
     }
 
 
+def first_running(manifest, script):
+    """The pod, whose first container runs a script before it reports."""
+    command = manifest["spec"]["containers"][0]["command"]
+    command[-1] = f"{script}; {command[-1]}"
+    return manifest
+
+
 def mixed_gang(machine, name):
     """Its 20gb slices cannot all share one card, which is what a kubelet could mix up."""
     pods = [

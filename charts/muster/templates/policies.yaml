@@ -105,7 +105,6 @@ spec:
       expression: >-
         variables.sliced.all(container, container.?volumeMounts.orValue([]).all(mount,
           !mount.mountPath.matches("^/(dev/shm|run/muster-mps)/?$")))
-    {{- if eq (toString .Values.agent.deviceListStrategy) "volume-mounts" }}
     - message: >-
         a pod that asks for a GPU slice may not mount a volume in
         /var/run/nvidia-container-devices, which would override its card
@@ -113,6 +112,5 @@ spec:
         size(variables.sliced) == 0
         || variables.containers.all(container, container.?volumeMounts.orValue([]).all(mount,
           !mount.mountPath.contains("nvidia-container-devices")))
-    {{- end }}
 {{- end }}
 {{- end }}

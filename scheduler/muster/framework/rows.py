@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from muster.framework.columns import Column, Recent, Stamps
 from muster.framework.holds import Hold
-from muster.model.gpus import GPU, SlicedNode, takes_cards
+from muster.model.gpus import GPU, SlicedNode, Users, takes_cards
 from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.profiles import requested_profiles
@@ -72,9 +72,25 @@ class NodeRow(Struct, frozen=True):
         if self.cards is None or not any(map(takes_cards, pod.requests)):
             return not pod.cards
         if requested_profiles(pod.requests):
-            return pod.cards in self.cards.options(pod.requests, pod.shape.mps_clients)
+            return pod.cards in self.cards.options(pod.requests, pod.shape.mps_clients) and all(
+                self.serves_user_of(pod, gpu) for gpu in self.cards.gpus if gpu.id in pod.cards
+            )
         idle = {gpu.id for gpu in self.cards.gpus if gpu.idle}
         return len(idle.intersection(pod.cards)) == len(pod.cards) == pod.requests[WHOLE_CARD]
+
+    def serves_user_of(self, pod: Pod, gpu: GPU) -> bool:
+        """Whether MPS would run a pod's slices on a card without waiting for another user's."""
+        user = pod.shape.mps_user
+        if gpu.multi_user or not user:
+            return True
+        others = self.users_on(gpu)
+        if isinstance(user, Users):
+            return user is Users.OWN and not others
+        return others <= {user}
+
+    def users_on(self, gpu: GPU) -> set[str]:
+        """Room that is held for pods which do not exist yet has no user."""
+        return {user for pod in self.pods_on(gpu) if (user := pod.shape.mps_user)}
 
     def pods_on(self, gpu: GPU) -> list[Pod]:
         return [pod for pod in self.pods if gpu.id in pod.cards or str(gpu.index) in pod.cards]

@@ -81,6 +81,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
     all_slices: tuple[tuple[str, int], ...] = ()  # The most of each size at any one time.
     mps_clients: int = 0  # The most slices, of any sizes, at one time.
     node_features: tuple[str, ...] = ()  # What its node must have in `status.declaredFeatures`.
+    mps_user: str = ""  # Whom its slices run as: "uid N", "image NAME", or one of `Users`.
 
     @property
     def kubernetes_requests(self) -> dict[str, int]:

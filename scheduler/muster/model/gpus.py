@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container
+from enum import StrEnum
 from typing import TypeAlias
 
 from msgspec import Struct, structs
@@ -24,6 +25,13 @@ DEFAULT_MOST_CLIENTS = 48
 Cards: TypeAlias = tuple[str, ...]
 
 
+class Users(StrEnum):
+    """Stands for the user of a pod that has none in common with any other pod."""
+
+    OWN = "own"  # It has a user namespace, or its slice containers may differ in user.
+    SEVERAL = "several"  # Its slice containers run as different users at the same time.
+
+
 class GPU(Struct, frozen=True):
     model: str
     index: int
@@ -37,6 +45,7 @@ class GPU(Struct, frozen=True):
     closed: bool = False  # Taken whole, or in a use that its slices do not account for.
     # MPS clients beyond the `used` slices, kept for stages of pods that run more, smaller slices.
     reserved_clients: int = 0
+    multi_user: bool = True  # Otherwise MPS makes one user id wait until all others have ended.
 
     def __post_init__(self) -> None:
         self.validate()

@@ -115,6 +115,8 @@ def _room_on_cards(row: NodeRow) -> Hashable:
                 gpu.available_gb,
                 gpu.available_clients,
                 gpu.idle,
+                gpu.multi_user,
+                () if gpu.multi_user else tuple(sorted(row.users_on(gpu))),
                 *{p.queue for p in row.pods_on(gpu)},
             )
             for gpu in (row.cards.gpus if row.cards else ())

@@ -91,6 +91,7 @@ def _from_inventory(text: str) -> SlicedNode:
             healthy=card.healthy,
             shareable=card.mps,
             closed=bool(card.strays),
+            multi_user=card.multi_user,
         )
         for card in sorted(cards, key=lambda card: card.index)
     )

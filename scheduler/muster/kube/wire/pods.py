@@ -12,6 +12,7 @@ from muster.kube.dialects.kubernetes import read_scheduling_group
 from muster.kube.dialects.kueue import unless_pinned
 from muster.kube.dialects.membership import read_membership
 from muster.kube.wire.affinity import Affinity, Spread
+from muster.kube.wire.mps_user import read_mps_user
 from muster.kube.wire.requests import (
     Container,
     ContainerStatus,
@@ -164,7 +165,9 @@ def read_pod(raw: Raw) -> Pod:
     except InputError as error:
         problem = Cause(Reason.INVALID, f"Pod {metadata.key} has a bad request: {error}.")
     shape = _shape(metadata, spec, requests)
-    shape, shared_requests, excess = _shared(_at_peak(shape, stages) if stages else shape)
+    shape, shared_requests, excess, sliced = _shared(_at_peak(shape, stages) if stages else shape)
+    if sliced and not excess:
+        shape = _shared(msgspec.structs.replace(shape, mps_user=read_mps_user(raw)))[0]
     if excess:
         problem = Cause(Reason.INVALID, f"Pod {metadata.key} is too large: {excess}.")
     scheduled = next((each for each in status.conditions if each.type == "PodScheduled"), None)
@@ -215,16 +218,19 @@ def read_pod(raw: Raw) -> Pod:
 
 
 @lru_cache(maxsize=4096)
-def _shared(shape: Shape) -> tuple[Shape, Resources, str]:
+def _shared(shape: Shape) -> tuple[Shape, Resources, str, bool]:
     """One copy for all the pods of a template, which saves memory and makes comparing quick.
 
-    It comes with the limit that it is over, if any, so that is checked once for them all.
+    It comes with the limit that it is over, if any, and with whether it has slices, so that both
+    are checked once for them all.
     """
+    requests = dict(shape.requests)
+    sliced = bool(requested_profiles(requests))
     try:
         check_shape(shape)
     except LimitError as error:
-        return shape, dict(shape.requests), str(error)
-    return shape, dict(shape.requests), ""
+        return shape, requests, str(error), sliced
+    return shape, requests, "", sliced
 
 
 def _requests(spec: _Spec, status: _Status) -> Resources:

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.command import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 CODE_BLOCK = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 # A command, and its output up to the next command or the end of the block.
 EXAMPLE = re.compile(r"^\$ muster (simulate .*)\n((?:(?!\$ |```).*\n)*)", re.MULTILINE)

@@ -6,11 +6,15 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
+from muster.cli.doctor.agent_pods import check_agent_pods, check_drivers
+from muster.cli.doctor.autoscalers import check_autoscalers
 from muster.cli.doctor.findings import Check, Finding, Report, Status
+from muster.cli.doctor.gpu_operator import check_gpu_operator
 from muster.cli.doctor.owners import check_owners
 from muster.cli.doctor.queues import check_queues
 from muster.cli.doctor.rights import check_rights
 from muster.cli.doctor.topologies import check_topologies
+from muster.cli.doctor.volcano import check_volcano
 from muster.cli.fragile_work import fragile_work
 from muster.cli.scheduler_name import OTHER, scheduler_name_problem, seen_by_scheduler
 from muster.framework import Framework
@@ -41,17 +45,28 @@ async def examine(reader: Reader, namespace: str | None, home: str | None) -> Re
         pods: list[Pod] | InputError = await _pods(reader, namespace)
     except ForbiddenError as error:
         pods = error
+    seen = pods if isinstance(pods, list) else []
+    try:
+        nodes: list[tuple[Node, bool]] | InputError = await reader.objects(kinds.NODE, _read_node)
+    except InputError as error:
+        nodes = error
+    sliced = [node for node, _ in nodes if node.cards] if isinstance(nodes, list) else []
     checks = {
         "leader": _leaders(schedulers),
         "config": _configs(reader, schedulers),
-        "crds": _definitions(reader, pods if isinstance(pods, list) else []),
-        "owners": check_owners(pods if isinstance(pods, list) else [], schedulers),
+        "crds": _definitions(reader, seen),
+        "owners": check_owners(seen, schedulers),
         "topology": check_topologies(reader),
         "rbac": check_rights(reader, schedulers, home),
-        "agents": _agents(reader),
+        "agents": _agents(nodes),
+        "agent-pods": check_agent_pods(reader, sliced),
+        "drivers": check_drivers(reader, sliced, seen),
+        "gpu-operator": check_gpu_operator(reader, sliced),
+        "autoscaler": check_autoscalers(reader, seen),
+        "volcano": check_volcano(reader, seen, schedulers),
         "queues": check_queues(reader, pods, schedulers),
         "pods": _unserved_pods(pods, schedulers),
-        "eviction": _evictions(reader, pods if isinstance(pods, list) else []),
+        "eviction": _evictions(reader, seen),
     }
     results = []
     for name, findings in checks.items():
@@ -138,10 +153,12 @@ def _read_node(raw: Raw) -> tuple[Node, bool]:
     return read_node(raw), INVENTORY in msgspec.json.decode(raw, type=_Object).metadata.annotations
 
 
-async def _agents(reader: Reader) -> AsyncIterator[Finding]:
+async def _agents(nodes: list[tuple[Node, bool]] | InputError) -> AsyncIterator[Finding]:
+    if isinstance(nodes, InputError):
+        raise nodes
     troubles: dict[tuple[Status, str], list[str]] = defaultdict(list)
     sliced = 0
-    for node, has_agent in await reader.objects(kinds.NODE, _read_node):
+    for node, has_agent in nodes:
         if cards := node.cards:
             sliced += 1
             if not has_agent:

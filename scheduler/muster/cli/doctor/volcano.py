@@ -1,0 +1,57 @@
+"""Finds where Muster and what is left of a Volcano install get in each other's way."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+from typing import Any
+
+from muster.cli.doctor.findings import Finding, Status
+from muster.cli.doctor.objects import list_all
+from muster.kube.reading import Reader
+from muster.kube.schedulers import Schedulers
+from muster.model.errors import listed
+from muster.model.pods import Pod
+from muster.model.wire import Metadata, Wire
+
+_DEFINITION = "podgroups.scheduling.volcano.sh"
+_DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+# The description in the chart's copy, which has no other mark of its origin.
+_MUSTERS = "A group of pods that start together or not at all."
+
+
+class _Status(Wire, frozen=True):
+    ready_replicas: int = 0
+
+
+class _Deployment(Wire, frozen=True):
+    metadata: Metadata
+    status: _Status = _Status()
+
+
+async def check_volcano(
+    reader: Reader, pods: list[Pod], schedulers: Schedulers
+) -> AsyncIterator[Finding]:
+    if await reader.fetch("/apis/batch.volcano.sh/v1alpha1", dict[str, Any], "discover") is None:
+        return
+    ours = (pod for pod in pods if pod.scheduler_name in schedulers.names and not pod.finished)
+    jobs = Counter(pod.job_key for pod in ours if pod.membership and not pod.names_gang)
+    if single := sorted(job for job, count in jobs.items() if job and count > 1):
+        message = (
+            f"Only Volcano's controller groups the pods of {listed(single)}, and Muster may bind "
+            "a pod before it does. For a gang, put muster.dev/pod-group on the template."
+        )
+        yield Finding(Status.WARNING, message, single)
+
+    definition = await reader.fetch(f"{_DEFINITIONS}/{_DEFINITION}", dict[str, Any], "get CRDs")
+    if _MUSTERS in str(definition and definition.get("spec")):
+        message = (
+            f"Volcano is installed, but {_DEFINITION} is Muster's copy. "
+            "Apply Volcano's own, or upgrade Volcano's chart with --take-ownership."
+        )
+        yield Finding(Status.WARNING, message, [_DEFINITION])
+
+    if any(each.running for each in schedulers.answering_to("volcano")):
+        for each in await list_all(reader, "apps/v1", "deployments", _Deployment):
+            name, app = each.metadata.key, each.metadata.labels.get("app")
+            if app == "volcano-scheduler" and each.status.ready_replicas:
+                message = f"Muster and {name} both answer to volcano, and would overfill nodes."
+                yield Finding(Status.FAILED, f"{message} Scale that Deployment to 0.", [name])

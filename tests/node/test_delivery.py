@@ -2,9 +2,11 @@
 
 import signal
 
+import msgspec
 import pytest
 
 from muster.agent.mps import HOST_FOLDER
+from muster.kube.wire.pods import read_pod
 from tests.node.machine import CARDS_GB, NODE
 from tests.node.status import inventory, stop_agent
 from tests.node.workloads import WHOLE, assert_delivered, container, mixed_gang, pod, start, started
@@ -33,6 +35,18 @@ async def test_slices_that_never_run_together_share_one_cards_memory(cluster, ma
     pods = await start(cluster, machine, manifests)
     assert_delivered(machine, pods)
     assert len({each["metadata"]["annotations"]["muster.dev/gpu"] for each in pods}) == 3
+
+
+async def test_a_kubelets_rejection_is_known_whatever_its_reason(cluster, machine):
+    unsafe = {"sysctls": [{"name": "kernel.msgmax", "value": "65536"}]}
+    await cluster.create(pod(machine, "unsafe", {}, securityContext=unsafe))
+
+    async def is_rejected():
+        stored = await cluster.get("Pod", "unsafe")
+        assert stored["status"].get("reason") == "SysctlForbidden"
+        assert read_pod(msgspec.json.encode(stored)).rejected
+
+    await eventually_passes(is_rejected)
 
 
 async def restart_agent(cluster, machine):

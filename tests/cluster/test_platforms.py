@@ -36,7 +36,7 @@ PLATFORMS = {
 
 @pytest.fixture(scope="module")
 def own_plane():
-    """The shared control plane must not see these definitions, or the chart's policies."""
+    """The shared control plane must not see these definitions."""
     with control_plane() as plane:
         yield plane
 
@@ -60,10 +60,10 @@ async def define(cluster, kind, plural):
 
 
 async def install(cluster, platform, *values):
-    flags = [f"--values={PAGES / platform}.yaml", *(f"--set={each}" for each in values)]
-    await cluster.helm(
-        "upgrade", "--install", "muster", ROOT / "charts" / "muster", "--no-hooks", *flags
-    )
+    """Without the objects that are the same on every platform, and that take longest."""
+    values += ("admissionPolicies=false", "flowSchema=false", "crds.queues=false")
+    flags = [f"--values={PAGES / platform}.yaml", f"--set={','.join(values)}", "--no-hooks"]
+    await cluster.helm("upgrade", "--install", "muster", ROOT / "charts" / "muster", *flags)
 
 
 async def says(cluster, *expected):
@@ -152,7 +152,7 @@ async def test_each_platforms_agent_starts_and_doctor_names_what_would_stop_it(c
         about = {"uid": uid, "namespace": cluster.namespace}
         await cluster.create(event | {"involvedObject": about, "message": refusal})
         await says(cluster, ("agent-pods", "failed", remedy))
-    await cluster.helm("uninstall", "muster")
+    await cluster.force_delete("DaemonSet", "muster-agent")
 
 
 async def test_doctor_finds_another_driver_on_a_sliced_node(cluster):

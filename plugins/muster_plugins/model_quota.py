@@ -27,7 +27,7 @@ from muster.model.guarantees import counts_gpus
 from muster.model.nodes import Node, product_of
 from muster.model.profiles import memory_of, requested_profiles
 from muster.model.queues import GPU_PARTS, counts_product, format_quota, is_model
-from muster.model.resources import GPU, LARGEST_AMOUNT, Resources
+from muster.model.resources import CLAIMED_GPU, GPU, LARGEST_AMOUNT, Resources
 
 
 class _Counted(Struct, frozen=True):
@@ -151,7 +151,8 @@ def _within_reach(context: SchedulingContext, queue: str, protected: bool) -> tu
 
 def _most_gpus(requests: Resources) -> int:
     """A slice is at most a whole card."""
-    return (requests.get(GPU, 0) + sum(requested_profiles(requests).values())) * GPU_PARTS
+    cards = requests.get(GPU, 0) + sum(requested_profiles(requests).values())
+    return cards * GPU_PARTS + requests.get(CLAIMED_GPU, 0)
 
 
 def _card_sizes(node: Node) -> frozenset[int]:

@@ -23,7 +23,7 @@ from muster.framework import (
 )
 from muster.model.gpus import GPU
 from muster.model.nodes import Node
-from muster.model.resources import GPU as WHOLE_CARD
+from muster.model.resources import whole_gpus
 from muster_plugins.model_quota import ModelQuota
 
 _AHEAD = "That counts what is kept for those ahead of it."
@@ -82,7 +82,7 @@ class Quota(Plugin):
         largest = self._card_gb(pod)[1]
         return (
             Depends(Scope.NODE, largest)
-            if largest < math.inf and WHOLE_CARD in pod.requests
+            if largest < math.inf and whole_gpus(pod.requests)
             else None
         )
 

@@ -21,9 +21,11 @@ class Unsupported(Plugin):
         if share := pod.shape.gpu_share:
             what = f"Muster does not support the annotation {share.annotation}, used by pod {pod}."
             return Cause(Reason.UNSUPPORTED, f"{what} Request {self._slices_for(share)} instead.")
-        if not pod.shape.unsupported:
-            return None
         features = " and ".join(pod.shape.unsupported)
+        if pod.shape.device_claims and pod.shape.devices is None:
+            features = "dynamic resource allocation (spec.resourceClaims) without a plugin for it"
+        if not features:
+            return None
         return Cause(Reason.UNSUPPORTED, f"Muster does not support {features}, used by pod {pod}.")
 
     def _slices_for(self, share: GpuShare) -> str:

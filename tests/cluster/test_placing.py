@@ -197,9 +197,9 @@ async def test_a_waiting_pod_is_told_the_real_cause_and_only_when_that_changes(c
 
 
 async def test_a_constraint_that_muster_cannot_honour_keeps_the_pod_pending(cluster):
-    claims = [{"name": "gpu", "resourceClaimName": "gpu"}]
-    await cluster.create_all([node("n1"), pod("p", resourceClaims=claims)])
-    await waiting(cluster, "p", "Unsupported", "spec.resourceClaims")
+    disk = {"name": "disk", "gcePersistentDisk": {"pdName": "disk"}}
+    await cluster.create_all([node("n1"), pod("p", volumes=[disk])])
+    await waiting(cluster, "p", "Unsupported", "inline gcePersistentDisk volumes")
 
 
 async def test_a_malformed_annotation_stops_only_its_own_gang_until_it_is_mended(cluster):

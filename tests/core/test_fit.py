@@ -124,7 +124,6 @@ def test_pods_without_gpus_stay_off_gpu_nodes_while_they_can():
 @pytest.mark.parametrize(
     ("manifest", "words"),
     [
-        (pod("p", resourceClaims=[{"name": "gpu"}]), "dynamic resource allocation"),
         (pod("p", workloadRef={"name": "w", "podGroup": "g"}), "spec.workloadRef"),
         (pod("p", annotations={"muster.dev/min-members": "2"}), "muster.dev/min-members"),
     ],

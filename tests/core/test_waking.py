@@ -31,7 +31,7 @@ CHANGES = {
         ([], pod("p", requests={"cpu": 2}), {"pod ends", "capacity", "new node"}),
         ([], pod("p", nodeSelector={"zone": "a"}), {"label", "new node"}),
         ([TAINT], pod("p"), {"taint", "new node"}),
-        ([], pod("p", resourceClaims=[{"name": "c"}]), set()),
+        ([], pod("p", workloadRef={"name": "w"}), set()),
     ],
     ids=["too large", "resources", "selector", "taint", "unsupported"],
 )

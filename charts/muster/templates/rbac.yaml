@@ -35,6 +35,16 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, devicetaintrules, resourceclaimtemplates, resourceslices]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [list, watch, patch]
+  # From Kubernetes 1.36, writing an allocation also takes the right to `binding`.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status, resourceclaims/binding]
+    verbs: [patch]
   # Muster patches a Job to suspend it on eviction, and to resume it on admission.
   - apiGroups: [batch]
     resources: [jobs]
@@ -144,6 +154,10 @@ rules:
     verbs: [list]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources:
+      [deviceclasses, devicetaintrules, resourceclaims, resourceclaimtemplates, resourceslices]
     verbs: [list]
   - {apiGroups: [batch], resources: [jobs], verbs: [list]}
   - {apiGroups: [muster.dev], resources: [queues], verbs: [list]}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from muster.framework import NodeRow
 from muster.model.gpus import GPU, takes_cards
 from muster.model.profiles import extract_profile_name, memory_of, requested_profiles
-from muster.model.resources import CPU, MEMORY, is_gpu
+from muster.model.resources import CLAIMED_GPU, CPU, GPU_PARTS, MEMORY, is_gpu
 from muster.model.resources import GPU as WHOLE_CARD
 
 
@@ -28,7 +28,11 @@ def request_of(requests: tuple[tuple[str, int], ...]) -> Request:
     whole = next((name for name in amounts if is_gpu(name) and not extract_profile_name(name)), "")
     slice_gb = memory_of(requested_profiles(amounts))
     cpu, memory = amounts.get(CPU, 0), amounts.get(MEMORY, 0)
-    return Request(cpu, memory, slice_gb, amounts.get(whole, 0), whole)
+    return Request(cpu, memory, slice_gb, _in_cards(whole, amounts.get(whole, 0)), whole)
+
+
+def _in_cards(resource: str, amount: int) -> int:
+    return amount // GPU_PARTS if resource == CLAIMED_GPU else amount
 
 
 class Card(NamedTuple):
@@ -56,7 +60,7 @@ class FreeCapacity(NamedTuple):
 
     @classmethod
     def of(cls, row: NodeRow) -> "FreeCapacity":
-        idle = sum([max(row.free(name), 0) for name in whole_gpu_resources(row)])
+        idle = sum([_in_cards(name, max(row.free(name), 0)) for name in whole_gpu_resources(row)])
         cards: tuple[Card, ...] = ()
         if row.cards and row.cards.has_free_capacity:
             cards = tuple(sorted(card for card in map(Card.of, row.cards.gpus) if card.free_gb))
@@ -108,4 +112,4 @@ def _whole_among(names: tuple[str, ...], *, sliced: bool) -> tuple[str, ...]:
 
 
 def gpu_count(row: NodeRow) -> int:
-    return sum(map(row.capacity, whole_gpu_resources(row)))
+    return sum([-_in_cards(name, -row.capacity(name)) for name in whole_gpu_resources(row)])

@@ -1,6 +1,7 @@
 """The public plugin API. Import from this package, never from its modules."""
 
 from muster.framework.accounts import Accounts, Ceiling, Tenant
+from muster.framework.amender import Amender, Outdated, amended
 from muster.framework.columns import Counts, Mask, Scores
 from muster.framework.coordinator import Code, Holdings, QueueUnit, Status
 from muster.framework.drafts import DraftState
@@ -46,6 +47,7 @@ from muster.model.subgroups import SubGroup
 __all__ = [
     "Accounts",
     "Action",
+    "Amender",
     "Arguments",
     "BindContext",
     "BindContextHandler",
@@ -73,6 +75,7 @@ __all__ = [
     "NodeRow",
     "Nodes",
     "Options",
+    "Outdated",
     "OwnedGang",
     "OwnerKind",
     "Patch",
@@ -98,6 +101,7 @@ __all__ = [
     "Tenant",
     "Victim",
     "WatchedKind",
+    "amended",
     "get_action",
     "get_plugin_builder",
     "parse_arguments",

@@ -22,6 +22,7 @@ CONSTRAINT_PLUGINS = (
     "nodeaffinity",
     "hostports",
     "cards",
+    "devices",
     "resources",
     "volumes",
     "topologyspread",

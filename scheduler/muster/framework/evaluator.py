@@ -7,10 +7,11 @@ from operator import or_
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from muster.framework.columns import Column, Mask, Recent, Rows, Scores
-from muster.framework.guard import Stopwatch
+from muster.framework.guard import PluginError, Stopwatch
 from muster.framework.hints import Depends, Scope
 from muster.framework.hooks import CardOrderFn, Hook, NodeHooks, cards_with_room
 from muster.framework.rows import NodeRow
@@ -132,6 +133,26 @@ class PodEvaluator:
         for plugin, fn in self._hooks.card_order_fns if len(gpus) > 1 else ():
             scores += self._call(plugin, self._card_scores, fn, row, gpus)
         return [(gpus[at].id,) for at in np.argsort(-scores, kind="stable")]
+
+    def with_devices(
+        self, pod: Pod, snapshot: Snapshot, row: NodeRow, *, alone: bool
+    ) -> Pod | None:
+        """This member with the devices that it gets on a row, which is read `alone` or not."""
+        if not (pod.shape.device_claims and (amender := snapshot.catalog.amender)):
+            return pod
+        self._stopwatch.load += 1
+        plugin = self._hooks.amenders[0][0]
+        return self._call(plugin, amender.choose, pod, row, None if alone else snapshot)
+
+    def placed(self, draft: Snapshot, at: int, cards: Cards) -> Pod:
+        """The pod as it is on a node that it passes the predicates of."""
+        pod = structs.replace(self.pod, cards=cards) if cards else self.pod
+        if not pod.shape.device_claims:
+            return pod
+        if chosen := self.with_devices(pod, draft, draft.row(at), alone=False):
+            return chosen
+        error = LookupError(f"it accepted a node for pod {pod}, but found no devices there")
+        raise PluginError(f"Plugin {self._hooks.amenders[0][0]}", error)
 
     def refusals(self, snapshot: Snapshot, rows: Rows) -> tuple[Counter[str], set[str]]:
         """How many of these nodes are refused for each reason, and by which plugins.

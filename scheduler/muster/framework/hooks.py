@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from muster.framework.accounts import Accounts, Tenant
+from muster.framework.amender import Amender
 from muster.framework.columns import Mask, Scores
 from muster.framework.config import PluginOption
 from muster.framework.guard import Stopwatch
@@ -48,6 +49,7 @@ NodeReduceFn: TypeAlias = Callable[[Pod, Scores], Scores]
 CardPredicateFn: TypeAlias = Callable[[Pod, NodeRow, GPU], str | None]
 CardOrderFn: TypeAlias = Callable[[Pod, NodeRow, list[GPU]], Scores]
 PreBindFn: TypeAlias = Callable[[BindContext, Catalog], Cause | None]
+AmenderFn: TypeAlias = Callable[[Catalog], Amender]
 SimulatedCreationFn: TypeAlias = Callable[[dict[str, Any]], Iterable[dict[str, Any]]]
 SimulatedStartFn: TypeAlias = Callable[[Sequence[Entry | Node | Pod]], Iterable[Entry | Node]]
 # Returns None where the hook has nothing to say about the pod, and is then not called.
@@ -79,6 +81,7 @@ class NodeHooks(Struct, frozen=True):
     reduce_fns: dict[str, NodeReduceFn] = {}
     card_predicates: list[CardPredicate] = []
     card_order_fns: list[tuple[str, CardOrderFn]] = []
+    amenders: list[tuple[str, AmenderFn]] = []  # At most one.
 
 
 class Hooks:
@@ -101,6 +104,10 @@ class Hooks:
         self._wake_hints: dict[str, Change] = {}
         self._simulated_creation_fns: list[tuple[str, SimulatedCreationFn]] = []
         self._simulated_start_fns: list[tuple[str, SimulatedStartFn]] = []
+
+    @property
+    def amender(self) -> tuple[str, AmenderFn] | None:
+        return next(iter(self._node_hooks.amenders), None)
 
     def wake_on(self, changes: Change) -> None:
         """Name all that can turn this plugin's refusal into a pass, besides an edit of the gang.
@@ -231,6 +238,12 @@ class Hooks:
             if other != kind and other.entry is kind.entry:
                 raise ValueError(f"{plugin} keeps {other.name} in {kind.entry.__name__} already")
         self.kinds.setdefault(kind, self._adding.name)
+
+    def add_amender(self, make: AmenderFn) -> None:
+        """Take charge of device claims. `make` is called for each state, with its catalog."""
+        if self.amender:
+            raise ValueError(f"{self.amender[0]} is in charge of device claims already")
+        self._node_hooks.amenders.append((self._adding.name, make))
 
     def add_owner_kind(self, kind: OwnerKind) -> None:
         """Have the objects of a kind make gangs of their pods, under `--gangs-from-owners`."""

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from muster.framework.columns import Column, Recent, Stamps
 from muster.framework.holds import Hold
+from muster.model.devices import Grant
 from muster.model.gpus import GPU, SlicedNode, Users, takes_cards
 from muster.model.nodes import Node
 from muster.model.pods import Pod
@@ -66,8 +67,8 @@ class NodeRow(Struct, frozen=True):
         return all(map(le, requests.values(), map(self.free, requests)))
 
     def admits(self, pod: Pod) -> bool:
-        """Whether there is room for a pod, on the very cards that it names."""
-        if not self.has_room(pod.requests):
+        """Whether there is room for a pod, on the very cards and devices that it names."""
+        if not self.has_room(pod.requests) or (pod.devices and self._has_taken(pod.devices)):
             return False
         if self.cards is None or not any(map(takes_cards, pod.requests)):
             return not pod.cards
@@ -121,6 +122,14 @@ class NodeRow(Struct, frozen=True):
             cards = _charged(self.node.cards, pods)
         requested = excess(self.requested, self.pods[at].requests)
         return NodeRow(self.node, pods, requested, cards, self._holds_without(uid))
+
+    def _has_taken(self, wanted: tuple[Grant, ...]) -> bool:
+        return any(
+            other.claim != grant.claim and not other.exclusive.isdisjoint(grant.exclusive)
+            for pod in self.pods
+            for other in pod.devices
+            for grant in wanted
+        )
 
     def _holds_without(self, uid: str) -> Mapping[str, Hold]:
         if uid not in self.holds:

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from msgspec import Struct, structs
 
+from muster.framework.amender import Amender
 from muster.framework.columns import Column, Counts, Mask, Rows, Stamps
 from muster.framework.rows import NodeRow, NodeTable
 from muster.model.catalog import Entry
@@ -24,6 +25,8 @@ FEW_ROWS = 8
 
 
 class Catalog(Protocol):
+    amender: Amender | None  # The one that a plugin has made for this catalog.
+
     def of(self, kind: type[E]) -> Mapping[str, E]:
         """Every object of a kind, by its key."""
 

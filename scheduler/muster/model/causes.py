@@ -13,6 +13,7 @@ class Reason(StrEnum):
     WAITING_FOR_MEMBERS = "WaitingForMembers"
     WAITING_FOR_POD_GROUP = "WaitingForPodGroup"
     WAITING_FOR_VOLUMES = "WaitingForVolumes"
+    WAITING_FOR_DEVICES = "WaitingForDevices"
     WAITING_FOR_NODE = "WaitingForNode"
     WAITING_FOR_AUTOSCALER = "WaitingForAutoscaler"  # Its gang's nodes are asked for as a whole.
     WAITING_FOR_QUEUE = "WaitingForQueue"

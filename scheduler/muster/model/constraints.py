@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from muster.model.devices import DeviceClaim, DeviceNeeds
 from muster.model.nodes import Taint
 from muster.model.selectors import LabelSelector, NodeTerm
 
@@ -82,6 +83,8 @@ class Shape(Struct, frozen=True, cache_hash=True):
     mps_clients: int = 0  # The most slices, of any sizes, at one time.
     node_features: tuple[str, ...] = ()  # What its node must have in `status.declaredFeatures`.
     mps_user: str = ""  # Whom its slices run as: "uid N", "image NAME", or one of `Users`.
+    device_claims: tuple[DeviceClaim, ...] = ()
+    devices: DeviceNeeds | None = None  # What those claims ask for, once a plugin has read them.
 
     @property
     def kubernetes_requests(self) -> dict[str, int]:

@@ -7,15 +7,17 @@ from muster.model.constraints import Shape
 from muster.model.gpus import takes_cards
 from muster.model.nodes import Node
 from muster.model.pods import Pod
-from muster.model.queues import GPU_MEMORY, GPU_PARTS, counts_product, quota_cost
-from muster.model.resources import GPU, Resources
+from muster.model.queues import GPU_MEMORY, GPU_PARTS, as_counted, counts_product, quota_cost
+from muster.model.resources import CLAIMED_GPU, GPU, Resources, is_claimed, total
 
 
 def capacity_of(node: Node) -> Resources:
     cards = len(node.cards.gpus) if node.cards else node.allocatable.get(GPU, 0)
-    plain = {name: amount for name, amount in node.allocatable.items() if not takes_cards(name)}
-    memory = sum(node.card_sizes) if node.cards else cards * sum(node.card_sizes)
-    return plain | {GPU: cards * GPU_PARTS, GPU_MEMORY: memory}
+    plain = {k: v for k, v in node.allocatable.items() if not (takes_cards(k) or is_claimed(k))}
+    claimed = dict(node.devices.own) if node.devices else {}
+    parts = cards * GPU_PARTS + claimed.get(CLAIMED_GPU, 0)
+    memory = sum(node.card_sizes) if node.cards else parts * sum(node.card_sizes) // GPU_PARTS
+    return {**as_counted(plain | claimed), GPU: parts, GPU_MEMORY: memory}
 
 
 def cost_on(pod: Pod, node: Node, models: Sequence[str] = ()) -> Resources:
@@ -23,8 +25,18 @@ def cost_on(pod: Pod, node: Node, models: Sequence[str] = ()) -> Resources:
     sizes: Sequence[int] = node.card_sizes
     if pod.cards and node.cards:
         sizes = [gpu.memory_gb for each in pod.cards if (gpu := node.cards.card(each))] or sizes
-    cost = shape_cost(pod.shape, sum(sizes) / len(sizes) if sizes else None)
-    return with_models(cost, [each for each in models if counts_product(each, node.product)])
+    card_gb = sum(sizes) / len(sizes) if sizes else None
+    of_node = [each for each in models if counts_product(each, node.product)]
+    if not (pod.devices and (gpus := [gpu for grant in pod.devices for gpu in grant.gpus])):
+        return with_models(shape_cost(pod.shape, card_gb), of_node)
+    # Each claimed GPU has its own model and memory, whatever else its node has.
+    others = {name: amount for name, amount in pod.requests.items() if name != CLAIMED_GPU}
+    costs = [with_models(quota_cost(others, card_gb), of_node)]
+    for product, parts, _ in gpus:
+        costs.append(with_models({GPU: parts}, [m for m in models if counts_product(m, product)]))
+    if memory := round(sum(gpu.memory_gb for gpu in gpus)):
+        costs.append({GPU_MEMORY: memory})
+    return total(costs)
 
 
 @lru_cache(maxsize=4096)

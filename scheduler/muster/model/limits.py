@@ -48,6 +48,7 @@ SELECTOR_VALUES = Limit(20_000, "selector values")
 TOLERATIONS = Limit(1_000, "tolerations")
 HOST_PORTS = Limit(2_000, "host ports")
 CLAIMS = Limit(256, "volume claims")
+DEVICE_CLAIMS = Limit(32, "resource claims")
 
 DEVICE_REQUESTS = Limit(128, "device requests and constraints")
 DEVICES = Limit(256, "devices")
@@ -100,6 +101,7 @@ def check_shape(shape: Shape) -> None:
     TOLERATIONS.check(len(shape.tolerations))
     HOST_PORTS.check(len(shape.host_ports))
     CLAIMS.check(len(shape.claims))
+    DEVICE_CLAIMS.check(len(shape.device_claims))
     terms = [*shape.affinity, *shape.anti_affinity, *(term for _, term in shape.preferred_pods)]
     POD_TERMS.check(len(terms) + len(shape.spread))
     selectors = [shape.node_selector, *(each.selector for each in shape.spread)]

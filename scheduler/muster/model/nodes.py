@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from muster.model.devices import NodeDevices
 from muster.model.gpus import SlicedNode
 from muster.model.resources import Resources
 
@@ -28,12 +29,15 @@ class Node(Struct, frozen=True):
     card_sizes: tuple[int, ...] = ()  # In gb: one for each sliced card, else one from a label.
     cards: SlicedNode | None = None  # The cards with no pods on them. None on an unsliced node.
     features: tuple[str, ...] = ()  # Those that its kubelet declares.
+    devices: NodeDevices | None = None  # Those that claims can get.
 
     @property
     def product(self) -> str:
-        """The name of its GPUs: the label's, or else that of its sliced cards if they agree."""
+        """The name of its GPUs: the label's, or else that of its cards or devices if they agree."""
         if label := self.labels.get(PRODUCT_LABEL):
             return label
+        if self.devices and self.devices.product:
+            return self.devices.product
         names = {gpu.model for gpu in self.cards.gpus} if self.cards else set()
         return names.pop() if len(names) == 1 else ""
 

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from muster.model.causes import Cause
 from muster.model.constraints import Shape
+from muster.model.devices import Grant
 from muster.model.gangs import Dialect, GangKey, GangSpec, Membership, SchedulingGroup
 from muster.model.gpus import Cards
 from muster.model.placements import Placement
@@ -65,6 +66,9 @@ class Pod(Struct, frozen=True):
     problem: Cause | None = None  # Why this pod cannot be placed as it is written.
     # The reason, message and time of a PodScheduled condition that is False.
     unscheduled: tuple[str, str, str] | None = None
+    # The ResourceClaim that was made from each of its templates, or None where none is needed.
+    generated_claims: Mapping[str, str | None] | None = None
+    devices: tuple[Grant, ...] = ()  # Those of its claims, once it has a place.
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

@@ -10,12 +10,21 @@ from muster.model.errors import quoted
 from muster.model.limits import QUEUE_DEPTH
 from muster.model.profiles import memory_of, requested_profiles
 from muster.model.provisioning import ProvisioningClass
-from muster.model.resources import GPU, Resources, format_amount, largest, total
+from muster.model.resources import (
+    CLAIMED,
+    CLAIMED_GPU,
+    GPU,
+    Resources,
+    format_amount,
+    is_claimed,
+    largest,
+    total,
+    whole_gpus,
+)
+from muster.model.resources import GPU_PARTS as GPU_PARTS
 
 DEFAULT_QUEUE = "default"
 GPU_MEMORY = "muster.dev/gpu-memory"  # In gb.
-# Quota counts GPUs in millionths, since a slice costs its share of a card.
-GPU_PARTS = 1_000_000
 ANY_NAMESPACE = "*"
 
 
@@ -145,12 +154,21 @@ def counts_product(resource: str, product: str) -> bool:
 
 def quota_cost(requests: Resources, card_gb: float | None) -> Resources:
     """What a pod counts for on cards of this size. What an unknown size would decide is free."""
-    whole, memory = requests.get(GPU, 0), memory_of(requested_profiles(requests))
+    whole, memory = whole_gpus(requests), memory_of(requested_profiles(requests))
+    parts = requests.get(GPU, 0) * GPU_PARTS + requests.get(CLAIMED_GPU, 0)
+    requests = as_counted(requests)
     if not whole and not memory:
         return requests
     share = int(memory * GPU_PARTS // card_gb) if card_gb else 0
-    gpus = {GPU: whole * GPU_PARTS + share, GPU_MEMORY: memory + round(whole * (card_gb or 0))}
+    gpus = {GPU: parts + share, GPU_MEMORY: memory + round(whole * (card_gb or 0))}
     return {name: amount for name, amount in {**requests, **gpus}.items() if amount}
+
+
+def as_counted(amounts: Resources) -> Resources:
+    """With claimed devices under the names that Queues use. GPUs are left to the caller."""
+    if not any(map(is_claimed, amounts)):
+        return amounts
+    return total({k.removesuffix(CLAIMED): v} for k, v in amounts.items() if k != CLAIMED_GPU)
 
 
 def format_quota(resource: str, amount: int) -> str:

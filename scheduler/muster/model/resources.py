@@ -15,6 +15,11 @@ CPU = "cpu"
 MEMORY = "memory"
 PODS = "pods"
 GPU = "nvidia.com/gpu"
+# Quota counts GPUs in millionths, since a slice costs its share of a card.
+GPU_PARTS = 1_000_000
+# Claimed devices have a resource of their own, which no container can request and no kubelet offer.
+CLAIMED = " (claimed)"
+CLAIMED_GPU = GPU + CLAIMED  # In `GPU_PARTS`, since a MIG device is a part of a card.
 
 Resources: TypeAlias = Mapping[str, int]
 
@@ -59,6 +64,8 @@ def format_amount(resource: str, amount: int) -> str:
     """An amount as a person would write it in a manifest."""
     if resource == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    if resource == CLAIMED_GPU:
+        return f"{round(amount / GPU_PARTS, 3):g}"
     if "/" not in resource and resource != PODS:
         for suffix, size in reversed(_BINARY.items()):
             if amount >= size:
@@ -70,6 +77,15 @@ def format_amount(resource: str, amount: int) -> str:
 def is_gpu(resource: str) -> bool:
     """Whether the resource is some vendor's GPU, or a part of one."""
     return _GPU_NAME.fullmatch(resource) is not None
+
+
+def is_claimed(resource: str) -> bool:
+    return resource.endswith(CLAIMED)
+
+
+def whole_gpus(amounts: Resources) -> float:
+    """The NVIDIA GPUs that are counted or claimed, and not sliced."""
+    return amounts.get(GPU, 0) + amounts.get(CLAIMED_GPU, 0) / GPU_PARTS
 
 
 def main_resource(requests: Resources) -> str:

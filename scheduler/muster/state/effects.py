@@ -13,6 +13,8 @@ from muster.model.pods import Pod
 from muster.model.provisioning import PodSet, ProvisioningClass, ProvisioningRequest, Purpose
 from muster.model.steps import Step
 
+NO_PLAN = ""  # In a step that frees the devices of waiting pods.
+
 
 class BindPod(Struct, frozen=True):
     """Answer with `BindSucceeded` or `BindFailed`."""

@@ -18,7 +18,7 @@ from muster.model.pods import Pod
 from muster.model.provisioning import Purpose
 from muster.state import events
 from muster.state.admission.attempts import Attempt
-from muster.state.effects import Effect, RecordRetry
+from muster.state.effects import NO_PLAN, Effect, RecordRetry
 from muster.state.gangs.victims import Occupants
 from muster.state.leadership import Leadership
 from muster.state.queue.scheduling_queue import PERIODIC_RETRY_SECONDS
@@ -117,12 +117,16 @@ class State:
         """Draw the consequences of all that has happened, and hand over the effects."""
         self._enter(now)
         caches, term = self._caches, self._term
+        if caches.amendments.active:
+            term.amendment_handler.follow(now)
         if term.rules.changed:
             term.rules.apply(now)
         term.late.check(now)
         if (term.deadlines.earliest or math.inf) <= now:
             term.deadlines.meet(now)
         while True:
+            if caches.amendments.active:
+                term.amendment_handler.follow(now)
             term.pod_handler.read_again(caches.gangs.take_superseded(), now)
             term.plans.advance(now)
             term.moves.advance(now)
@@ -189,7 +193,7 @@ class State:
     # A driver asks these just before a write, since the effect may be outdated by then.
 
     def wants_step(self, plan_id: str) -> bool:
-        return plan_id in self._term.plans.by_id
+        return plan_id in self._term.plans.by_id or (plan_id == NO_PLAN and self.leading)
 
     def wants_bind(self, plan_id: str, uid: str) -> bool:
         return self._term.plans.binding(plan_id, uid) is not None

@@ -19,7 +19,9 @@ from muster.state.binding.moves import Moves
 from muster.state.binding.plans import BindingPlans
 from muster.state.binding.probes import Probes
 from muster.state.binding.records import RecordReader
+from muster.state.binding.releases import Releases
 from muster.state.binding.repair import Repairs
+from muster.state.cache.amendments import Amendments
 from muster.state.cache.catalog import CatalogCache
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
@@ -31,6 +33,7 @@ from muster.state.gangs.health import Health
 from muster.state.gangs.owners import OwnerIndex
 from muster.state.gangs.reports import Reports
 from muster.state.gangs.scheduling_groups import SchedulingGroups
+from muster.state.handlers.amendments import AmendmentHandler
 from muster.state.handlers.deadlines import Deadlines
 from muster.state.handlers.entries import EntryHandler
 from muster.state.handlers.nodes import NodeHandler
@@ -61,7 +64,8 @@ class Caches:
         self.nodes = NodeCache(self.quota)
         self.holds = HoldCache(self.nodes)
         self.catalog = CatalogCache(self.nodes)
-        self.gangs = GangCache(self.catalog, frozenset(scheduler_names))
+        self.amendments = Amendments(framework, self.catalog, emit)
+        self.gangs = GangCache(self.catalog, frozenset(scheduler_names), self.amendments.template)
         self.scheduling_groups = SchedulingGroups()
         self.owners = OwnerIndex(framework, self.catalog, self.gangs)
         checks = "quota" in config.pre_filter_plugins
@@ -77,6 +81,7 @@ class Term:
     ) -> None:
         catalog, quota, gangs = caches.catalog, caches.quota, caches.gangs
         pods, nodes, holds = caches.pods, caches.nodes, caches.holds
+        amendments = caches.amendments
         self.groups = groups = GangGroups(gangs, catalog)
         health = Health(gangs, groups)
         self.reports = Reports(gangs, emit)
@@ -127,7 +132,7 @@ class Term:
         self.committer = Committer(framework, pods, nodes, holds, quota, gangs)
         self.evictions = Evictions(catalog, pods, holds, emit)
         self.plans = plans = BindingPlans(
-            framework, catalog, pods, nodes, holds, gangs, queue, self.evictions, emit
+            framework, catalog, pods, nodes, holds, gangs, queue, self.evictions, amendments, emit
         )
         self.probes = Probes(nodes, holds, quota, displacement, plans)
         self.moves = Moves(catalog, pods, holds, quota, gangs)
@@ -168,6 +173,7 @@ class Term:
             self.moves,
             self.repairs,
             self.late,
+            amendments,
         )
         self.rules = Rules(
             catalog,
@@ -183,7 +189,7 @@ class Term:
         )
         self.wake_ups = WakeUps(nodes, quota, queue, assumed, pipeline, self.suspended, self.probes)
         self.node_handler = NodeHandler(
-            leadership, catalog, nodes, holds, quota, plans, self.rules, emit
+            leadership, catalog, nodes, holds, quota, plans, self.rules, amendments, emit
         )
         self.pod_group_handler = PodGroupHandler(
             pods,
@@ -209,6 +215,17 @@ class Term:
             self.pod_handler,
             self.rules,
             self.wake_ups,
+            amendments,
+        )
+        self.amendment_handler = AmendmentHandler(
+            amendments,
+            pods,
+            nodes,
+            plans,
+            self.pod_handler,
+            self.node_handler,
+            self.rules,
+            self.wake_ups,
         )
         self.gang_review = GangReview(
             leadership,
@@ -225,6 +242,7 @@ class Term:
             self.provisioning,
             plans,
             self.repairs,
+            Releases(amendments, emit),
         )
         self.deadlines = Deadlines(
             pods,

@@ -44,7 +44,7 @@ from muster.model.gpus import takes_cards
 from muster.model.guarantees import is_within
 from muster.model.pods import Pod
 from muster.model.queues import GPU_PARTS
-from muster.model.resources import GPU, main_resource, total
+from muster.model.resources import CLAIMED_GPU, GPU, main_resource, total
 
 _MOST_ROUNDS = 16
 _STEPS_FOR_ROUNDS = 20_000
@@ -319,7 +319,7 @@ def _lacking(context: SchedulingContext) -> tuple[str, int] | None:
 def _idle_gpus(row: NodeRow) -> int:
     """In the units of quota, so that what is left of a sliced card counts."""
     if row.cards is None:
-        return max(row.free(GPU), 0) * GPU_PARTS
+        return max(row.free(GPU), 0) * GPU_PARTS + max(row.free(CLAIMED_GPU), 0)
     shares = (1 if gpu.idle else gpu.available_gb / gpu.memory_gb for gpu in row.cards.gpus)
     return math.ceil(sum(shares) * GPU_PARTS)
 

@@ -24,6 +24,7 @@ from muster.framework import (
     Arguments,
     Cause,
     Change,
+    Demand,
     Framework,
     Options,
     Plan,
@@ -32,10 +33,12 @@ from muster.framework import (
     SchedulingContext,
     parse_arguments,
 )
+from muster.framework.accounts import Credit
 from muster.framework.holds import Placeholder
 from muster.framework.victims import Victim
+from muster.model.costs import cost_on
 from muster.model.durations import parse_duration
-from muster.model.resources import excess, total
+from muster.model.resources import excess, is_claimed, total
 
 # A failed search is not repeated for this long for each victim that it had to look at, which keeps
 # such searches to about a tenth of the scheduler's time.
@@ -246,9 +249,23 @@ def _takes_more(context: SchedulingContext, eviction: Eviction) -> bool:
         judged, rest = demand.quorum.split(demand.pods)
         judged = judged or next(iter(demand.quorum.increments(judged, rest)), [])
         placed = (pod for pod, _ in eviction.layout.draft.placed if pod.gang_key == demand.gang)
-        if excess(total(pod.requests for pod in placed), total(pod.requests for pod in judged)):
+        more = excess(total(pod.requests for pod in placed), total(pod.requests for pod in judged))
+        if not all(map(is_claimed, more)):
             return True
-    return False
+    return any(_has_dearer_devices(context, each, eviction) for each in context.demands)
+
+
+def _has_dearer_devices(context: SchedulingContext, demand: Demand, eviction: Eviction) -> bool:
+    """Rights were judged by the least that claims can come to, so must hold for what they got."""
+    draft, asked = eviction.layout.draft, {pod.uid: pod for pod in demand.pods}
+    placed = [(pod, at) for pod, at in draft.placed if pod.uid in asked]
+    if not any(pod.devices and pod.requests != asked[pod.uid].requests for pod, _ in placed):
+        return False
+    models = sorted(context.accounts.tree.models)
+    cost = total(cost_on(pod, draft.row(at).node, models) for pod, at in placed)
+    own = (c for c in charges_of(eviction.victims).values() if c.pod.queue == demand.queue)
+    credits = [Credit(demand.queue, c.cost, 1) for c in own if not c.pod.terminating]
+    return not context.accounts.may_reclaim(demand.queue, cost, credits)
 
 
 def _give_up(framework: Framework, looked_at: int) -> Resumable[None]:

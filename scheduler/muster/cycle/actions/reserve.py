@@ -41,7 +41,7 @@ from muster.model.durations import doubled, parse_duration
 from muster.model.errors import InputError
 from muster.model.nodes import Node
 from muster.model.pods import Pod
-from muster.model.resources import GPU, main_resource, total
+from muster.model.resources import main_resource, total, whole_gpus
 
 # Once this share of a pool's nodes is reserved, no further gang joins in, as each idles room.
 _MOST_OF_A_POOL = 0.5
@@ -238,7 +238,7 @@ def _free_once_drained(row: NodeRow, resource: str) -> int:
 def _has_nothing_smaller(problem: PlacementProblem, snapshot: Snapshot, pool: Mask) -> bool:
     """A pod of one GPU gets the next that comes free anyway, unless slices compete for it."""
     quorum = problem.easiest_quorum()
-    single = sum(quorum) == 1 and problem.pod_sets[quorum.index(1)].requests.get(GPU) == 1
+    single = sum(quorum) == 1 and whole_gpus(problem.pod_sets[quorum.index(1)].requests) == 1
     return single and not snapshot.nodes.group(_is_sliced).among([True])[pool].any()
 
 

@@ -305,8 +305,8 @@ class PlacementProblem:
         return scores
 
     def place(self, layout: Layout, pod_set: int, row: int, cards: Cards) -> Layout:
-        counts, pod = layout.counts, self.next_member(layout, pod_set).pod
-        draft = layout.draft.with_pod(structs.replace(pod, cards=cards) if cards else pod, row)
+        counts, member = layout.counts, self.next_member(layout, pod_set)
+        draft = layout.draft.with_pod(member.placed(layout.draft, row, cards), row)
         return Layout(draft, (*counts[:pod_set], counts[pod_set] + 1, *counts[pod_set + 1 :]))
 
     def _interchangeable(

@@ -137,9 +137,8 @@ def _swapped(
     new = structs.replace(new, placed=())
     for index, (old, at) in enumerate(draft.placed):
         member = swaps.get(index) or members[old.uid]
-        if problem.scope > Scope.ROW and not member.passes(new, at):
+        if (problem.scope > Scope.ROW or old.devices) and not member.passes(new, at):
             return draft
-        pod = structs.replace(member.pod, cards=old.cards) if old.cards else member.pod
-        new = new.with_pod(pod, at)
+        new = new.with_pod(member.placed(new, at, old.cards), at)
         yield from problem.work.spend(load=1 if problem.scope > Scope.ROW else 0.2)
     return new

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable
+from functools import reduce
 
 from msgspec import structs
 
@@ -40,6 +41,8 @@ class Reprieve:
         }
         self._members: dict[int, list[Pod]] = defaultdict(list)
         for pod, at in layout.draft.placed:
+            if pod.devices:  # They are chosen again as victims return.
+                pod = structs.replace(self._evaluators[pod.uid].pod, cards=pod.cards)
             self._members[at].append(pod)
         # A member moves only within the narrowest domain that its sub-groups name.
         self._domains = {
@@ -80,8 +83,8 @@ class Reprieve:
             refused = []
             for pod, at in waiting:
                 yield from self._problem.work.spend(1)
-                if self._evaluators[pod.uid].passes(draft, at):
-                    draft = draft.with_pod(pod, at)
+                if (evaluator := self._evaluators[pod.uid]).passes(draft, at):
+                    draft = draft.with_pod(evaluator.placed(draft, at, pod.cards), at)
                 else:
                     refused.append((pod, at))
             if len(refused) == len(waiting):
@@ -113,7 +116,7 @@ class Reprieve:
                 return False
             if pod.cards and not evaluator.allows(row, pod.cards):
                 return False
-            row = row.with_pod(pod)
+            row = self._with_member(row, pod)
         return True
 
     def _has_room(self, at: int) -> bool:
@@ -125,4 +128,10 @@ class Reprieve:
         row = self._snapshot.row(at)
         self._problem.work.charge((len(row.pods) + len(members)) / 30)
         staying = (pod for pod in row.pods if pod.uid not in self._gone)
+        if any(pod.shape.device_claims for pod in members):
+            return reduce(self._with_member, members, NodeRow.of(row.node, (*staying,), row.holds))
         return NodeRow.of(row.node, (*staying, *members), row.holds)
+
+    def _with_member(self, row: NodeRow, pod: Pod) -> NodeRow:
+        chosen = self._evaluators[pod.uid].with_devices(pod, self._snapshot, row, alone=True)
+        return row.with_pod(chosen or pod)

@@ -18,7 +18,7 @@ from muster.model.guarantees import Claim, Level, contested, counts_gpus, is_wit
 from muster.model.nodes import Node, product_of
 from muster.model.profiles import requested_profiles
 from muster.model.queues import GPU_MEMORY, counts_product, is_model, quota_cost
-from muster.model.resources import GPU, Resources, excess, largest, total
+from muster.model.resources import CLAIMED, GPU, Resources, excess, largest, total, whole_gpus
 
 
 class Way(NamedTuple):
@@ -39,6 +39,7 @@ class Ways:
         self._outranks = min(demand.priority for demand in demands) if preempts else -math.inf
         self._cost = total(demand.cost for demand in demands)
         self._requests = total(pod.requests for demand in demands for pod in demand.pods)
+        self._has_claims = any(pod.shape.device_claims for each in demands for pod in each.pods)
         self._leaving = {c.pod.uid: c for v in context.occupancy.victims(()) for c in v.charges}
         doomed = defaultdict(list)
         for pod, _, cost in self._leaving.values():
@@ -108,7 +109,7 @@ class Ways:
         pods = [pod for each in self._context.demands for pod in each.pods[: max(each.needed, 1)]]
         requests, nodes = total(pod.requests for pod in pods), self._context.snapshot.nodes
         sliced = bool(requested_profiles(requests))
-        if not (sliced or (GPU in requests and GPU_MEMORY in self._accounts.tree.guaranteed)):
+        if not (sliced or (whole_gpus(requests) and GPU_MEMORY in self._accounts.tree.guaranteed)):
             yield self._cost, None
             return
         sizes = nodes.group(_card_size, min if sliced else max)
@@ -167,6 +168,10 @@ class Ways:
         owed = (name for debt in self._debts for name in debt.due)
         if any(name == resource or (counts_gpus(name) and counts_gpus(resource)) for name in owed):
             return True
+        # Counts cannot say which devices suit a claim. The search takes only victims that help.
+        counted = GPU if counts_gpus(resource) else resource
+        if self._has_claims and any(counted + CLAIMED in c.pod.requests for c in victim.charges):
+            return counted in self._cost
         located = (self._snapshot.locate(charge.node) for charge in victim.charges)
         return any(
             row.free(name) < min(self._requests.get(name, 0), row.capacity(name))

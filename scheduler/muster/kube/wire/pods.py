@@ -23,6 +23,7 @@ from muster.kube.wire.requests import (
 )
 from muster.model.causes import Cause, Reason
 from muster.model.constraints import ANY_ADDRESS, ClaimReference, HostPort, Shape, Toleration
+from muster.model.devices import DeviceClaim
 from muster.model.errors import InputError
 from muster.model.gpus import takes_cards
 from muster.model.limits import LimitError, check_shape
@@ -106,7 +107,7 @@ class _Spec(Wire, frozen=True):
     topology_spread_constraints: tuple[Spread, ...] = ()
     volumes: tuple[dict[str, msgspec.Raw], ...] = ()
     scheduling_gates: tuple[_Gate, ...] = ()
-    resource_claims: tuple[Any, ...] = ()
+    resource_claims: tuple[DeviceClaim, ...] = ()
     workload_ref: Any = None
     scheduling_group: _SchedulingGroup | None = None
 
@@ -130,6 +131,7 @@ class _Status(Wire, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resources: Requirements | None = None
     allocated_resources: Quantities = {}
+    resource_claim_statuses: tuple[DeviceClaim, ...] = ()
 
 
 class _Pod(Wire, frozen=True):
@@ -214,6 +216,9 @@ def read_pod(raw: Raw) -> Pod:
         unscheduled=(scheduled.reason, scheduled.message, scheduled.last_transition_time or "")
         if scheduled and scheduled.status == "False"
         else None,
+        generated_claims={e.name: e.resource_claim_name for e in status.resource_claim_statuses}
+        if status.resource_claim_statuses
+        else None,
     )
 
 
@@ -293,6 +298,7 @@ def _shape(metadata: Metadata, spec: _Spec, requests: Resources) -> Shape:
         claims=tuple(dict.fromkeys(_claims(metadata, spec))),
         unsupported=tuple(_unsupported(spec)),
         node_features=tuple(dict.fromkeys(_node_features(spec))),
+        device_claims=spec.resource_claims,
         gpu_share=None if share is None or any(map(takes_cards, requests)) else share,
     )
 
@@ -339,8 +345,6 @@ def _claims(metadata: Metadata, spec: _Spec) -> Iterator[ClaimReference]:
 
 
 def _unsupported(spec: _Spec) -> Iterator[str]:
-    if spec.resource_claims:
-        yield "dynamic resource allocation (spec.resourceClaims)"
     if spec.workload_ref:
         yield "the pod groups of Kubernetes 1.35 (spec.workloadRef)"
     if spec.scheduling_group and not spec.scheduling_group.pod_group_name:

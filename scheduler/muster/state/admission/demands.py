@@ -13,7 +13,7 @@ from muster.model.constraints import Shape
 from muster.model.pods import Pod
 from muster.model.profiles import memory_of, requested_profiles
 from muster.model.queues import GPU_MEMORY, GPU_PARTS
-from muster.model.resources import GPU, Resources, total
+from muster.model.resources import GPU, Resources, total, whole_gpus
 from muster.model.selectors import NodeTerm
 from muster.state.admission.units import Request
 from muster.state.gangs.gang import Gang
@@ -48,7 +48,7 @@ def admit(
     borrows = unit.preemptible
     if ceilings := quota.ceilings(unit.tenant, may_borrow=borrows, credits=unit.credits):
         over = [each for each in ceilings if each.excess(unit.resources)]
-        cost = total(costs.most_for(pod) for pod in quorum)
+        cost = total([*map(costs.most_for, quorum), costs.of_shared_claims(chain(quorum, *steps))])
         if any(each.excess(cost) for each in ceilings):
             card_gb = _affordable_cards(quorum, unit.resources, ceilings)
         ceilings = quota.ceilings(unit.tenant, may_borrow=borrows, credits=behind_others.credits)
@@ -116,11 +116,11 @@ def _affordable_cards(
 ) -> tuple[float, float]:
     """A slice costs more of a GPU on a smaller card, and a whole card more memory on a larger."""
     requests = total(pod.requests for pod in pods)
-    memory, whole = memory_of(requested_profiles(requests)), requests.get(GPU, 0)
+    memory, whole = memory_of(requested_profiles(requests)), whole_gpus(requests)
     smallest, biggest = 0.0, math.inf
     for each in ceilings:
         # Over a limit, evictions free what the cheapest cards cost.
-        left = max(each.bound - each.used, least.get(each.resource, 0))
+        left: float = max(each.bound - each.used, least.get(each.resource, 0))
         # Each pod's share of a card is rounded down.
         if each.resource == GPU and memory and (left := left - whole * GPU_PARTS) > 0:
             smallest = max(smallest, memory * GPU_PARTS / (left + len(pods)))

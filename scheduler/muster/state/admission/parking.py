@@ -181,7 +181,7 @@ def _lacks_only_gpus(context: SchedulingContext) -> bool:
     pods, snapshot = [pod for demand in context.demands for pod in demand.pods], context.snapshot
     shapes, asked = {pod.shape for pod in pods}, total(pod.requests for pod in pods)
     limited = any(context.accounts.ceilings(demand.queue) for demand in context.demands)
-    picky = any(shape.has_pod_terms or shape.host_ports or shape.claims for shape in shapes)
+    picky = any(e.has_pod_terms or e.host_ports or e.claims or e.device_claims for e in shapes)
     if limited or picky or snapshot.has_pod_terms or not any(map(takes_cards, asked)):
         return False
     free = snapshot.nodes.free

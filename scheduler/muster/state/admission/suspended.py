@@ -293,7 +293,8 @@ class SuspendedWorkloads:
     ) -> tuple[Workload, Cause | None]:
         classes, costs = self._catalog.of(PriorityClass), self._quota.costs
         if isinstance(source, Job):
-            unit, problem = units.of_job(source, self._siblings.spec_of(source), classes, costs)
+            spec, amend = self._siblings.spec_of(source), self._gangs.amend_template
+            unit, problem = units.of_job(source, spec, classes, costs, amend)
             template = source.workload.template if source.workload else None
             labels = template.pod.labels if isinstance(template, Template) else {}
         else:

@@ -1,6 +1,6 @@
 """Describes a gang, a suspended Job or a PodGroup as a unit, which is what the coordinator sees."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct, structs
 
@@ -88,9 +88,13 @@ def unclaimed_min_resources(gang: Gang, status: GangStatus, now: float) -> Resou
 
 
 def of_job(
-    job: Job, spec: GangSpec, classes: Mapping[str, PriorityClass], costs: Costs
+    job: Job,
+    spec: GangSpec,
+    classes: Mapping[str, PriorityClass],
+    costs: Costs,
+    amend: Callable[[Pod], Pod],
 ) -> tuple[QueueUnit, Cause | None]:
-    """`spec` is the settings that its pods will have."""
+    """`spec` is the settings that its pods will have. `amend` adds what their claims ask for."""
     assert job.workload is not None, f"Job {job.key} is not queued"
     workload = job.workload
     queue = spec.queue or workload.queue or None
@@ -107,6 +111,10 @@ def of_job(
         chosen = class_named(template.priority_class, classes)
         return chosen.value if chosen else 0
 
+    def cost(template: Template) -> Resources:
+        pod = amend(template.pod)
+        return costs.least(pod.requests, [pod])
+
     def usage(template: Template) -> Resources:
         return usage_of(template.pod.shape.kubernetes_requests, template.limits)
 
@@ -115,11 +123,12 @@ def of_job(
     scopes = dict(lead.scopes) | ({PRIORITY_SCOPE: chosen.key} if chosen else {})
     quorum = [(each, needed) for each, needed, _ in pod_sets]
     spot = [(each, count - needed) for each, needed, count in pod_sets]
+    shared = costs.of_shared_claims(amend(each.pod) for each, n in quorum if n)
     return structs.replace(
         unit,
         priority=priority_of(lead),
-        resources=total(times(costs.least_for([each.pod]), n) for each, n in quorum),
-        spot_resources=total(times(costs.least_for([each.pod]), n) for each, n in spot),
+        resources=total([shared, *(times(cost(each), n) for each, n in quorum)]),
+        spot_resources=total(times(cost(each), n) for each, n in spot),
         preemptible=spec.preemptible is not False,
         may_evict=not (lead.pod.never_evicts or (chosen and chosen.never_evicts)),
         footprint=Footprint(total(times(usage(e), n) for e, n in quorum), tuple(scopes.items())),

@@ -89,6 +89,8 @@ class LateBinds:
                 self._plans.abandon(plan, _OVERTAKEN, now)
 
     def _overcommit(self, pod: Pod) -> str | None:
+        if pod.shape.devices and (cause := pod.shape.devices.obstacle):
+            return cause.message if cause.reason is Reason.WAITING_FOR_DEVICES else None
         if row := self._nodes.row(pod.node):
             absent = {pod.uid, *(each.uid for each in row.pods if not self._stays(each))}
             if not row.without_pods(absent).admits(pod):

@@ -25,6 +25,7 @@ class BindingPlan:
     evicts: bool  # Its room has not been found free yet.
     grace_caps: dict[str, int]  # By UID, for the victims whose exit is capped.
     moves: bool  # The replacements of the pods that it evicts have places held.
+    claims_left: bool  # Its pods' device claims are yet to be written.
     waiting: Cause | None = None
     waiting_since: float = 0.0
     asked_at: float = 0.0  # When the pre-bind functions were last asked.

@@ -18,6 +18,7 @@ from muster.state.admission.attempts import Attempt
 from muster.state.binding import records, turns
 from muster.state.binding.evictions import Evictions, grace_caps, victims_due
 from muster.state.binding.plan import BindingPlan
+from muster.state.cache.amendments import Amendments
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
 from muster.state.cache.pods import PodCache
@@ -57,10 +58,11 @@ class BindingPlans:
         gangs: GangCache,
         queue: SchedulingQueue,
         evictions: Evictions,
+        amendments: Amendments,
         emit: Emit,
     ) -> None:
         self.by_id: dict[str, BindingPlan] = {}
-        self.preparing: dict[BindingPlan, None] = {}  # Those that are not permitted yet.
+        self.preparing: dict[BindingPlan, None] = {}  # Those that wait for more than their claims.
         self._framework = framework
         self._catalog = catalog
         self._pods = pods
@@ -69,6 +71,7 @@ class BindingPlans:
         self._gangs = gangs
         self._queue = queue
         self._evictions = evictions
+        self._amendments = amendments
         self._emit = emit
         self._timers: Timers[str] = Timers()
         self._unsent: dict[str, dict[str, BindingPlan]] = {}  # By node, then by pod.
@@ -117,6 +120,7 @@ class BindingPlans:
             evicts=bool(proposed.victims),
             grace_caps=grace_caps(proposed),
             moves=bool(proposed.moves),
+            claims_left=any(each.pod.devices for each in contexts),
         )
         self.preparing[plan] = None
         self._pods.add_victims(plan.victims)
@@ -263,6 +267,11 @@ class BindingPlans:
                 self.abandon(plan, cause, now)
                 return
             waiting = waiting or cause
+        if plan.claims_left and not (waiting or plan.steps_left):
+            waiting = self._write_claims(plan, now)
+            if waiting and waiting.reason is Reason.ERROR:
+                self.abandon(plan, waiting, now)
+                return
         if waiting and (plan.waiting is None or plan.waiting.key != waiting.key):
             plan.waiting_since = now
             for uid in plan.unbound:
@@ -271,10 +280,21 @@ class BindingPlans:
         plan.waiting, plan.asked_at = waiting, now
         if not waiting and not plan.steps_left:
             plan.permitted = True
-            del self.preparing[plan]
+            self.preparing.pop(plan, None)
             for uid in plan.unbound:
                 self._send(plan, uid, now)
         self._set_timer(plan)
+
+    def _write_claims(self, plan: BindingPlan, now: float) -> Cause | None:
+        """Claims are written last, so that none keeps its devices while a gang waits."""
+        steps = self._amendments.prepare(plan.unbound.values(), now)
+        if isinstance(steps, Cause):
+            return steps
+        del self.preparing[plan]
+        plan.claims_left, plan.steps_left = False, len(steps)
+        for step in steps:
+            self._emit(RunStep(plan.id, step))
+        return None
 
     def _pre_bind(self, context: BindContext) -> Cause | None:
         try:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from muster.framework import Amender
 from muster.model.catalog import Entry
 from muster.model.nodes import Node
 from muster.model.quotas import ResourceQuota
@@ -17,6 +18,7 @@ class CatalogCache:
 
     def __init__(self, nodes: NodeCache) -> None:
         self.resource_quotas: dict[str, dict[str, ResourceQuota]] = {}  # By namespace, then key.
+        self.amender: Amender | None = None
         self._nodes = nodes
         self._entries: dict[type[Entry], dict[str, Any]] = defaultdict(dict)
         self._epochs: Counter[type] = Counter()

@@ -9,7 +9,7 @@ from muster.framework.rows import NodeTable
 from muster.model.gpus import takes_cards
 from muster.model.nodes import PRODUCT_LABEL, Node
 from muster.model.pods import Pod
-from muster.model.resources import excess
+from muster.model.resources import CLAIMED_GPU, excess
 from muster.state.change_log import ChangeLog
 
 
@@ -42,7 +42,7 @@ class _Occupant(NamedTuple):
         """What the sums over nodes and queues depend on."""
         pod = self.pod
         standing = self.waiting, pod.terminating, pod.protected
-        return self.node, pod.shape, pod.cards, pod.queue, pod.priority, standing
+        return self.node, pod.shape, pod.cards, pod.devices, pod.queue, pod.priority, standing
 
     @property
     def details(self) -> tuple[object, ...]:
@@ -129,7 +129,8 @@ class NodeCache:
             return
         self._remove(old)
         self._add(new)
-        if (was.cards, was.queue) != (pod.cards, pod.queue) or excess(was.requests, pod.requests):
+        moved = (was.cards, was.queue) != (pod.cards, pod.queue) or {*was.devices} - {*pod.devices}
+        if moved or excess(was.requests, pod.requests):
             self.note_freed(node_name)
 
     def remove_pod(self, uid: str) -> None:
@@ -143,6 +144,13 @@ class NodeCache:
             self._usage.uncharge(each.pod)
             self._usage.charge(each.pod, each.node, row.node if row else None, each.waiting)
 
+    def touch(self, node_name: str, *, freed: bool) -> None:
+        """Predicates must look at a node again, since claims that none of its pods has changed."""
+        if row := self.row(node_name):
+            self._table.put(row)
+            if freed:
+                self.note_freed(node_name)
+
     def note_freed(self, node_name: str) -> None:
         self._changes |= Change.POD_RELEASED
         if node_name in self._table.index:
@@ -151,7 +159,7 @@ class NodeCache:
     def _add(self, occupant: _Occupant) -> None:
         pod, name, hold = self._occupants[occupant.pod.uid] = occupant
         self._table.pods_with_terms += pod.shape.has_pod_terms
-        self.gpu_changes += not occupant.waiting and any(map(takes_cards, pod.requests))
+        self.gpu_changes += not occupant.waiting and _has_gpus(pod)
         if row := self.row(name):
             self._table.put(row.with_pod(pod, hold))
         else:
@@ -161,7 +169,7 @@ class NodeCache:
     def _remove(self, occupant: _Occupant) -> None:
         pod, name, _ = self._occupants.pop(occupant.pod.uid)
         self._table.pods_with_terms -= pod.shape.has_pod_terms
-        self.gpu_changes += any(map(takes_cards, pod.requests))
+        self.gpu_changes += _has_gpus(pod)
         self._usage.uncharge(pod)
         if row := self.row(name):
             self._table.put(row.without_pod(pod.uid))
@@ -171,6 +179,10 @@ class NodeCache:
                 del self._without_node[name]
 
 
+def _has_gpus(pod: Pod) -> bool:
+    return CLAIMED_GPU in pod.requests or any(map(takes_cards, pod.requests))
+
+
 def _difference(old: Node, new: Node) -> Change:
     change = Change.NONE
     if (old.labels, old.features) != (new.labels, new.features):
@@ -178,6 +190,8 @@ def _difference(old: Node, new: Node) -> Change:
     if (old.taints, old.cordoned) != (new.taints, new.cordoned):
         change |= Change.NODE_TAINTS
     if (old.allocatable, old.cards, old.card_sizes) != (new.allocatable, new.cards, new.card_sizes):
+        change |= Change.NODE_CAPACITY
+    if old.devices != new.devices:
         change |= Change.NODE_CAPACITY
     if old.labels.get(PRODUCT_LABEL) != new.labels.get(PRODUCT_LABEL):
         change |= Change.NODE_CAPACITY  # Its GPUs are now another model's.

@@ -1,7 +1,7 @@
 """Owns every gang, with its PodGroup and its Jobs, and which gangs need another look."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec import structs
 
@@ -23,7 +23,13 @@ _DIALECT_ORDER = {dialect: at for at, dialect in enumerate(Dialect)}
 
 
 class GangCache:
-    def __init__(self, catalog: Catalog, scheduler_names: frozenset[str]) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        scheduler_names: frozenset[str],
+        amend_template: Callable[[Pod], Pod],
+    ) -> None:
+        self.amend_template = amend_template
         self.scheduler_names = scheduler_names
         self.jobs = JobIndex(scheduler_names)
         self.arrivals = itertools.count()  # Jobs that wait take their numbers here too.
@@ -101,6 +107,9 @@ class GangCache:
                     cause = Cause(Reason.WAITING_FOR_POD_GROUP, f"{why}.")
                     spec = structs.replace(spec, problem=cause)
                 status = resolve(gang, spec, group, self.jobs.of(gang), classes)
+                if any(pod.shape.device_claims for pod in status.expected):
+                    expected = [*map(self.amend_template, status.expected)]
+                    status = structs.replace(status, expected=expected)
             if spec.queue is None and (queue := self.queue_of(lead, spec)):
                 status = structs.replace(status, spec=structs.replace(status.spec, queue=queue))
             self._statuses[gang] = status

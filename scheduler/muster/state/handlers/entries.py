@@ -18,6 +18,7 @@ from muster.state.admission.suspended import SuspendedWorkloads
 from muster.state.binding.evictions import Evictions
 from muster.state.binding.plans import BindingPlans
 from muster.state.binding.records import RecordReader
+from muster.state.cache.amendments import Amendments
 from muster.state.cache.catalog import CatalogCache
 from muster.state.cache.pods import PodCache
 from muster.state.gangs.cache import GangCache
@@ -53,9 +54,11 @@ class EntryHandler:
         pod_handler: PodHandler,
         rules: Rules,
         wake_ups: WakeUps,
+        amendments: Amendments,
     ) -> None:
         self._framework = framework
         self._leadership = leadership
+        self._amendments = amendments
         self._catalog = catalog
         self._pods = pods
         self._gangs = gangs
@@ -74,6 +77,7 @@ class EntryHandler:
         if old == entry:
             return
         self._catalog.put(kind, key, entry)
+        self._amendments.put_entry(kind, old, entry)
         self._wake_ups.note(_CHANGES.get(kind) or self._framework.change_for(kind))
         self._plans.note_change()
         if kind in (Queue, PriorityClass, KindAccess):

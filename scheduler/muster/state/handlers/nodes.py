@@ -3,6 +3,7 @@
 from muster.framework import Change
 from muster.model.nodes import Node
 from muster.state.binding.plans import BindingPlans
+from muster.state.cache.amendments import Amendments
 from muster.state.cache.catalog import CatalogCache
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
@@ -22,9 +23,11 @@ class NodeHandler:
         quota: QuotaLedger,
         plans: BindingPlans,
         rules: Rules,
+        amendments: Amendments,
         emit: Emit,
     ) -> None:
         self._leadership = leadership
+        self._amendments = amendments
         self._catalog = catalog
         self._nodes = nodes
         self._holds = holds
@@ -35,13 +38,14 @@ class NodeHandler:
 
     def put(self, name: str, node: Node | None, now: float) -> None:
         old, kinds_of_card = self._catalog.node(name), self._quota.costs.kinds_of_card
-        if node is None:
+        if (node := self._amendments.put_node(name, node)) is None:
             holds = self._holds.on(name)
             self._nodes.remove_node(name)
             self._plans.invalidate_holds_on(name, now, holds)
         elif change := self._nodes.put_node(node):
             shrunk = old and any(node.allocatable.get(k, 0) < v for k, v in old.allocatable.items())
             cards_changed = node.cards != (old.cards if old else None)
+            shrunk = shrunk or (old and old.devices != node.devices)
             if shrunk or cards_changed or change & (Change.NODE_LABELS | Change.NODE_TAINTS):
                 self._plans.invalidate_holds_on(name, now)
             if cards_changed:

@@ -18,6 +18,7 @@ from muster.state.binding.moves import Moves
 from muster.state.binding.plans import BindingPlans
 from muster.state.binding.records import RecordReader
 from muster.state.binding.repair import Repairs
+from muster.state.cache.amendments import Amendments
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
 from muster.state.cache.pods import PodCache
@@ -48,8 +49,10 @@ class PodHandler:
         moves: Moves,
         repairs: Repairs,
         late: LateBinds,
+        amendments: Amendments,
     ) -> None:
         self._leadership = leadership
+        self._amendments = amendments
         self._pods = pods
         self._nodes = nodes
         self._holds = holds
@@ -73,6 +76,8 @@ class PodHandler:
         if (pod and pod.scheduling_group) or (old and old.scheduling_group):
             pod = self._scheduling_groups.put_pod(old, pod)
         pod = pod and self._pods.with_known_node(pod)
+        if (known := pod or old) and known.shape.device_claims:
+            pod = self._amendments.put_pod(old, pod, hold)
         if self._owners.enabled and (pod is None or self._gangs.is_ours(pod)):
             pod = self._owners.put(uid, pod)
         if pod and (pod.membership or not pod.finished):

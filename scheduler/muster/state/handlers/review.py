@@ -7,6 +7,7 @@ from muster.state.admission.parking import Parking
 from muster.state.admission.suspended import SuspendedWorkloads
 from muster.state.admission.waiting_gangs import WaitingGangs
 from muster.state.binding.plans import BindingPlans
+from muster.state.binding.releases import Releases
 from muster.state.binding.repair import Repairs
 from muster.state.cache.holds import HoldCache
 from muster.state.gangs.cache import GangCache
@@ -36,6 +37,7 @@ class GangReview:
         provisioning: Provisioning,
         plans: BindingPlans,
         repairs: Repairs,
+        releases: Releases,
     ) -> None:
         self._leadership = leadership
         self._holds = holds
@@ -51,6 +53,7 @@ class GangReview:
         self._provisioning = provisioning
         self._plans = plans
         self._repairs = repairs
+        self._releases = releases
 
     def review(self, gangs: list[Gang], now: float) -> None:
         if self._leadership.leading:
@@ -77,6 +80,7 @@ class GangReview:
     def _review_gang(self, gang: Gang, now: float) -> None:
         review_at = self._repairs.review(gang, now)
         self._waiting.review(gang, now)
+        review_at = min(review_at, self._releases.review(gang, now))
         self._parking.review(gang)
         self._assumed.note_gang(gang)
         if not gang.is_plain_pod:

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from muster.framework import Hold, HoldKind, NodeRow
 from muster.model.gangs import GangKey
 from muster.model.profiles import ProfileName
-from muster.model.resources import GPU
+from muster.model.resources import CLAIMED_GPU, GPU
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
 from muster.state.queue.displacement import Displacement
@@ -114,7 +114,7 @@ class RoomHints:
         """Moves can bring together room that comes free in pieces too small for any member."""
         if more is None:
             return hint
-        names = (GPU, ProfileName(1).resource_name) if more[0] == GPU else more[:1]
+        names = (GPU, CLAIMED_GPU, ProfileName(1).resource_name) if more[0] == GPU else more[:1]
         pieces = replace(
             shortage,
             requests=frozenset(((name, 1),) for name in names),

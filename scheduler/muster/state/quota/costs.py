@@ -11,7 +11,16 @@ from muster.model.nodes import PRODUCT_LABEL, Node
 from muster.model.pods import Pod
 from muster.model.profiles import memory_of, requested_profiles
 from muster.model.queues import counts_product, quota_cost
-from muster.model.resources import GPU, Resources, add_to, largest, times, total
+from muster.model.resources import (
+    CLAIMED_GPU,
+    GPU,
+    Resources,
+    add_to,
+    largest,
+    times,
+    total,
+    whole_gpus,
+)
 
 
 class _Product(NamedTuple):
@@ -39,7 +48,7 @@ class Costs:
         self._models = tuple(sorted(models))
 
     def count(self, node: Node, sign: int) -> None:
-        sizes = set(node.card_sizes or ([0] if node.allocatable.get(GPU) else []))
+        sizes = set(node.card_sizes or ([0] if whole_gpus(node.allocatable) else []))
         for tally in (self._all, self._sliced) if node.cards else (self._all,):
             tally.update(dict.fromkeys(sizes, sign))
             tally += Counter()  # Drops the sizes that are gone.
@@ -61,25 +70,34 @@ class Costs:
     def least_for(self, pods: Sequence[Pod]) -> Resources:
         if pods and all(pod.shape is pods[0].shape for pod in pods):
             cost = shape_cost(pods[0].shape, self._cheapest(pods[0].requests))
-            return times(with_models(cost, self._certain([pods[0].shape])), len(pods))
-        return total(self.least(pod.requests, [pod]) for pod in pods)
+            own = times(with_models(cost, self._certain([pods[0].shape])), len(pods))
+            return total([own, self.of_shared_claims(pods[:1])]) if pods[0].shape.devices else own
+        return total([*(self.least(p.requests, [p]) for p in pods), self.of_shared_claims(pods)])
+
+    def of_shared_claims(self, pods: Iterable[Pod]) -> Resources:
+        """Each claim that these pods share with others, and that nobody pays for yet, once."""
+        claims = {each: p for p in pods if p.shape.devices for each in p.shape.devices.shared}
+        return total(self.least(dict(amounts), [pod]) for (_, amounts), pod in claims.items())
 
     def most(self, requests: Resources) -> Resources:
         return with_models(self._dearest(requests), self._models)
 
     def most_for(self, pod: Pod) -> Resources:
         """With only the models that the pod cannot avoid. Placement keeps it within the others."""
-        return with_models(self._dearest(pod.requests), self._certain([pod.shape]))
+        needs = pod.shape.devices
+        requests = largest([pod.requests, dict(needs.most)]) if needs else pod.requests
+        return with_models(self._dearest(requests), self._certain([pod.shape]))
 
     def _dearest(self, requests: Resources) -> Resources:
-        if GPU in requests:
+        if GPU in requests or CLAIMED_GPU in requests:
             return quota_cost(requests, max(self._all, default=None))
         memory = memory_of(requested_profiles(requests))
         smallest = min((size for size in self._sliced if size >= memory), default=None)
         return largest(quota_cost(requests, size) for size in (smallest, self._cheapest(requests)))
 
     def _cheapest(self, requests: Resources) -> int | None:
-        return min(self._all, default=None) if GPU in requests else max(self._sliced, default=None)
+        whole = GPU in requests or CLAIMED_GPU in requests
+        return min(self._all, default=None) if whole else max(self._sliced, default=None)
 
     def _certain(self, shapes: Iterable[Shape]) -> list[str]:
         """The models that pods of these shapes draw on, whichever nodes they get."""
@@ -104,5 +122,12 @@ def _selectable(shape: Shape, known: frozenset[_Product]) -> frozenset[str]:
             product.name
             for product in (*known, *listed)
             if all(each.accepts(product.label) for each in rules)
+        )
+    if shape.devices and shape.devices.products and GPU not in dict(shape.requests):
+        # A node with no name for its GPUs may have any. Labels have dashes for spaces.
+        return frozenset(
+            product
+            for product in shape.devices.products
+            if any(not name or counts_product(f"@{name}", product) for name in names)
         )
     return frozenset(names)

@@ -1,0 +1,144 @@
+"""The least and the most that an unallocated claim can cost, on any of today's nodes."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from muster.model.resources import CLAIMED_GPU, Resources, add_to, largest, total
+from muster_plugins.devices.allocator import candidates
+from muster_plugins.devices.entries import Amounts, Device, Request
+from muster_plugins.devices.needs import Needs, Shortage, consumed
+from muster_plugins.devices.supply import Reach, Supply
+
+_MOST_UNUSED = 128
+
+
+class Estimate(NamedTuple):
+    least: Amounts = ()
+    most: Amounts = ()
+    products: frozenset[str] = frozenset()
+    wide: bool = False  # It could get a device that several nodes reach.
+    may_fail: bool = False  # One of its selectors fails on some device.
+    possible: bool = True
+
+
+class _Survey:
+    """One claim's estimate on each node. Nodes that are alike have equal ones."""
+
+    def __init__(self, needs: Needs, supply: Supply) -> None:
+        self.users: set[str] = set()
+        self._needs = needs
+        self._supply = supply
+        self._by_node: dict[str, Estimate] = {}
+        self._distinct: dict[Estimate, int] = {}
+        for name, reach in supply.reaches():
+            self._put(name, reach)
+        self.estimate = self._combined()
+
+    def put_node(self, name: str, reach: Reach | None) -> bool:
+        """Returns whether the estimate has changed."""
+        self._put(name, reach)
+        old, self.estimate = self.estimate, self._combined()
+        return old != self.estimate
+
+    def _put(self, name: str, reach: Reach | None) -> None:
+        if old := self._by_node.pop(name, None):
+            add_to(self._distinct, {old: 1}, -1)
+        if reach:
+            self._by_node[name] = self._on(reach)
+            add_to(self._distinct, {self._by_node[name]: 1}, 1)
+
+    def _combined(self) -> Estimate:
+        possible = [each for each in self._distinct if each.possible]
+        least = _smallest([dict(each.least) for each in possible]) if possible else self._guess()
+        return Estimate(
+            _amounts(least),
+            _amounts(largest([least, *(dict(each.most) for each in possible)])),
+            frozenset().union(*(each.products for each in possible)),
+            any(each.wide for each in possible),
+            any(each.may_fail for each in self._distinct),
+        )
+
+    def _guess(self) -> Resources:
+        """No node would do yet, as in a pool scaled to zero. Drivers name a class after them."""
+
+        def guess(request: Request) -> Resources:
+            price = None if request.admin_access else self._supply.prices.unseen(request.class_name)
+            return {price.resource: price.amount * (request.count or 1)} if price else {}
+
+        requests = (options for spec in self._needs.specs for options in spec.requests)
+        return total(_smallest([*map(guess, options)]) for options in requests)
+
+    def _on(self, reach: Reach) -> Estimate:
+        if isinstance(problem := self._needs.on(reach.inventory), Shortage):
+            return Estimate(may_fail=True, possible=False)
+        may_fail = any(each.failing for options in problem.requests for each in options)
+        least, most, products, wide = list[Resources](), list[Resources](), set[str](), False
+        for options in candidates(self._needs, reach.inventory):
+            if not (met := [(r, found) for r, found in options if len(found) >= (r.count or 1)]):
+                return Estimate(may_fail=may_fail, possible=False)
+            bounds = [self._bounds(request, devices, products) for request, devices in met]
+            least.append(_smallest([low for low, _ in bounds]))
+            most.append(largest(high for _, high in bounds))
+            wide |= any(d.id[:2] in reach.wide_pools for _, devices in met for d in devices)
+        low, high = _amounts(total(least)), _amounts(total(most))
+        return Estimate(low, high, frozenset(products), wide, may_fail)
+
+    def _bounds(
+        self, request: Request, devices: Sequence[Device], products: set[str]
+    ) -> tuple[Resources, Resources]:
+        costs: dict[str, list[int]] = {}
+        for device in () if request.admin_access else devices:
+            share = consumed(request, device) if device.shareable else None
+            if price := self._supply.price(device, share):
+                costs.setdefault(price.resource, []).append(price.amount)
+                if price.resource == CLAIMED_GPU:
+                    products.add(price.product)
+        count, low, high = request.count or len(devices), {}, {}
+        for name, amounts in costs.items():
+            ordered = [0] * (len(devices) - len(amounts)) + sorted(amounts)
+            low[name], high[name] = sum(ordered[:count]), sum(ordered[-count:])
+        if request.count is None and any(each.shareable for each in devices):
+            return {}, high  # `All` passes over the devices that have no room for a share.
+        return low, high
+
+
+class Estimates:
+    def __init__(self, supply: Supply) -> None:
+        self._supply = supply
+        self._surveys: dict[object, _Survey] = {}
+        self._of_user: dict[str, list[_Survey]] = {}
+        self._prune_at = _MOST_UNUSED
+
+    def of(self, needs: Needs, user: str) -> Estimate:
+        """`user` is told of changes until it is forgotten."""
+        key = needs.specs, *needs.classes.values()
+        if (survey := self._surveys.get(key)) is None:
+            if len(self._surveys) >= self._prune_at:
+                self._surveys = {key: each for key, each in self._surveys.items() if each.users}
+                self._prune_at = len(self._surveys) + _MOST_UNUSED
+            survey = self._surveys[key] = _Survey(needs, self._supply)
+        if user not in survey.users:
+            survey.users.add(user)
+            self._of_user.setdefault(user, []).append(survey)
+        return survey.estimate
+
+    def forget(self, user: str) -> None:
+        for survey in self._of_user.pop(user, ()):
+            survey.users.discard(user)
+
+    def put_node(self, name: str, reach: Reach | None) -> list[str]:
+        """Returns the users whose estimates have changed."""
+        changed = (each for each in self._surveys.values() if each.put_node(name, reach))
+        return [user for each in changed for user in each.users]
+
+
+def together(amounts: Iterable[Amounts]) -> Amounts:
+    return _amounts(total(map(dict, amounts)))
+
+
+def _smallest(amounts: Sequence[Resources]) -> Resources:
+    return {name: min(each.get(name, 0) for each in amounts) for name in amounts[0]}
+
+
+def _amounts(resources: Resources) -> Amounts:
+    return tuple(sorted(each for each in resources.items() if each[1]))

@@ -1,0 +1,134 @@
+"""Whether a node has devices for a pod's claims on a draft, and which ones the pod gets there."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from muster.framework import HoldKind, NodeRow, Pod, Snapshot
+from muster_plugins.devices.allocator import allocate, shortage
+from muster_plugins.devices.claims import NOTHING_TAKEN, ClaimIndex, key_of
+from muster_plugins.devices.entries import Allocation, Taken
+from muster_plugins.devices.grants import (
+    Held,
+    Want,
+    Wants,
+    granted,
+    held_by,
+    reference_to,
+    wants_of,
+)
+from muster_plugins.devices.needs import Shortage
+from muster_plugins.devices.prices import Price
+from muster_plugins.devices.supply import Supply, reach_of
+
+
+class Elsewhere(NamedTuple):
+    """What the pods on all nodes have of the devices and claims that are not one node's own."""
+
+    taken: Taken
+    claims: Mapping[str, Allocation]
+
+
+class Refused(NamedTuple):
+    reason: str
+    error: bool = False
+
+
+class Placer:
+    def __init__(self, supply: Supply, index: ClaimIndex) -> None:
+        self._supply = supply
+        self._index = index
+        self._latest: tuple[object, int, Elsewhere] | None = None
+
+    def elsewhere(self, draft: Snapshot) -> Elsewhere:
+        epoch = self._index.wide_epoch
+        if not (self._latest and self._latest[0] is draft.stamps and self._latest[1] == epoch):
+            found = frozenset().union(*draft.nodes.group_rows(_seen_from_afar).values())
+            wide = ((held.claim, held.allocation) for held, _ in found if held.wide)
+            taken = self._index.on_no_row(self._supply.wide).plus(wide)
+            claims = {held.claim: held.allocation for held, firm in found if firm}
+            self._latest = draft.stamps, epoch, Elsewhere(taken, claims)
+        return self._latest[2]
+
+    def refusal(self, wants: Wants, row: NodeRow, elsewhere: Elsewhere | None) -> Refused | None:
+        unallocated = []
+        for want in wants.claims:
+            if (allocation := _settled(want, row, elsewhere)) is None:
+                unallocated.append(want)
+            elif not allocation.nodes.matches(row.node):
+                return Refused(f"node(s) could not reach the devices that claim {want.name} has")
+        if not unallocated:
+            return None
+        inventory, taken = reach_of(row.node).inventory, self._taken(row, elsewhere)
+        if (found := shortage(needs := wants.needs(unallocated), inventory, taken)) is None:
+            return None
+        name = unallocated[found.claim].name
+        if found.error:
+            return Refused(f"claim {name} cannot be allocated: {found.text}", error=True)
+        # A figure that changes as devices come free would have every waiting pod told again.
+        if always := shortage(needs, inventory, NOTHING_TAKEN):
+            name = unallocated[always.claim].name
+            return Refused(f"node(s) could not allocate claim {name} ({always.text})")
+        return Refused(f"node(s) had too few free devices for claim {name} ({found.key})")
+
+    def choose(self, pod: Pod, row: NodeRow, draft: Snapshot | None) -> Pod | None:
+        if (wants := wants_of(pod)) is None:
+            return None
+        looks_far = wants.far or any(each.shared and not each.paid for each in wants.claims)
+        elsewhere = self.elsewhere(draft) if draft is not None and looks_far else None
+        settled = [_settled(want, row, elsewhere) for want in wants.claims]
+        unallocated = [w for w, found in zip(wants.claims, settled, strict=True) if found is None]
+        chosen = self._allocate(wants, unallocated, row, elsewhere)
+        if isinstance(chosen, Shortage):
+            return None
+        fresh, held = iter(chosen), list[tuple[Held, tuple[Price, ...]]]()
+        for want, found in zip(wants.claims, settled, strict=True):
+            reference, allocation = reference_to(pod, want), found or next(fresh)
+            key = key_of(pod, reference) or f"{pod.uid}/{want.name}"
+            prices, named = self._supply.bill(allocation), bool(reference.resource_claim_name)
+            paid = want.paid or (want.shared and _of_others(key, row, elsewhere))
+            own = Held(key, want.spec, allocation, prices, named, self._supply.is_wide(allocation))
+            held.append((own, () if paid else prices))
+        return granted(pod, pod.shape.devices, held)
+
+    def _allocate(
+        self, wants: Wants, claims: list[Want], row: NodeRow, elsewhere: Elsewhere | None
+    ) -> tuple[Allocation, ...] | Shortage:
+        """Devices that are free now go before those whose claim has yet to be cleared."""
+        needs, reach, index = wants.needs(claims), reach_of(row.node), self._index
+        taken = self._taken(row, elsewhere)
+        if index.leaving:
+            allocated = index.allocated_in(reach.own_pools + reach.wide_pools).items()
+            uncleared = taken.plus(each for each in allocated if each[0] in index.leaving)
+            if not isinstance(found := allocate(needs, reach.inventory, uncleared), Shortage):
+                return found
+        return allocate(needs, reach.inventory, taken)
+
+    def _taken(self, row: NodeRow, elsewhere: Elsewhere | None) -> Taken:
+        taken = elsewhere.taken if elsewhere else NOTHING_TAKEN
+        for pool in reach_of(row.node).own_pools:
+            if (fixed := self._index.fixed_in(pool)) is not NOTHING_TAKEN:
+                taken |= fixed
+        held = held_by([grant for pod in row.pods for grant in pod.devices])
+        return taken.plus([(each.claim, each.allocation) for each in held]) if held else taken
+
+
+def _settled(want: Want, row: NodeRow, elsewhere: Elsewhere | None) -> Allocation | None:
+    return want.allocation or (_of_others(want.shared, row, elsewhere) if want.shared else None)
+
+
+def _of_others(key: str, row: NodeRow, elsewhere: Elsewhere | None) -> Allocation | None:
+    """The devices that a claim has been given for another of its pods."""
+    if elsewhere:
+        return elsewhere.claims.get(key)
+    found = (held for held, firm in _seen_from_afar(row) if firm and held.claim == key)
+    return next((each.allocation for each in found), None)
+
+
+def _seen_from_afar(row: NodeRow) -> frozenset[tuple[Held, bool]]:
+    """Each with whether it is to be written. What a waiting gang holds may never be."""
+    return frozenset(
+        (held, pod.uid not in row.holds or row.holds[pod.uid].kind is HoldKind.BINDING)
+        for pod in row.pods
+        for held in held_by(pod.devices)
+        if held.named or held.wide
+    )

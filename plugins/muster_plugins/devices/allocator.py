@@ -6,8 +6,6 @@ taken = Taken().plus(allocations_by_claim)
 allocate(needs, inventory, taken)          # One allocation for each spec, or a Shortage.
 """
 
-from functools import lru_cache
-
 from muster.model import limits
 from muster.model.selectors import NodeTerm
 from muster_plugins.devices import shortages
@@ -27,6 +25,8 @@ from muster_plugins.devices.search import BudgetSpentError, Picks, Search, Selec
 
 # Claims that have spent the whole budget this often get a tenth of it on further nodes.
 _FULL_SEARCHES = 8
+_MOST_SOLVED = 8192
+_solved: dict[tuple[Problem, Use], Picks | Shortage] = {}
 
 
 def shortage(needs: Needs, inventory: Inventory, taken: Taken) -> Shortage | None:
@@ -62,13 +62,16 @@ def candidates(needs: Needs, inventory: Inventory) -> list[list[tuple[Request, l
 
 
 def _choose(needs: Needs, inventory: Inventory, taken: Taken) -> Picks | Shortage:
-    problem = needs.on(inventory)
-    return (
-        problem if isinstance(problem, Shortage) else _solve(needs, problem, inventory.use(taken))
-    )
+    if isinstance(problem := needs.on(inventory), Shortage):
+        return problem
+    key = problem, inventory.use(taken)
+    if (found := _solved.get(key)) is None:
+        if len(_solved) >= _MOST_SOLVED:
+            _solved.clear()
+        found = _solved[key] = _solve(needs, *key)
+    return found
 
 
-@lru_cache(maxsize=8192)
 def _solve(needs: Needs, problem: Problem, use: Use) -> Picks | Shortage:
     budget = limits.DEVICE_SEARCH.most // (1 if needs.abandoned_searches < _FULL_SEARCHES else 10)
     search = Search(problem, use, budget)

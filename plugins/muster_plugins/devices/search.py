@@ -18,7 +18,7 @@ class State(NamedTuple):
     taken: int  # Those that only admin access can have.
     shared: int  # The shareable devices that are in use, and so have their counters already.
     starved: int  # Those whose counters have run out.
-    touched: int  # Those that have a counter in common with a device in use.
+    touched: int  # The parts of the cards of which some part is in use.
     ruled_out: tuple[int, ...]  # By each constraint, given the picks.
     picks: Picks = ()
 
@@ -42,10 +42,13 @@ class Counters:
             for counter, amount in usage:
                 users = self._users[counter]
                 users[amount] = users.get(amount, 0) | 1 << device
-        self.neighbours = [0] * len(layout.consumes)
-        for device, usage in enumerate(layout.consumes):
-            for counter, _ in usage:
-                self.neighbours[device] |= sum(self._users[counter].values())
+        cards: list[int] = []
+        for users in self._users:
+            if devices := sum(users.values()):
+                joined = devices | sum(each for each in cards if each & devices)
+                cards = [*(each for each in cards if not each & devices), joined]
+        # For each device, all that counters connect it with: the parts of one card.
+        self.card = {device: card for card in cards for device in members(card)}
         # How many devices each one rules out on an idle node.
         self.sizes = [
             self.starves(n, layout.limits).bit_count() for n in range(len(self._consumes))
@@ -82,7 +85,7 @@ class Search:
         for counter, amount in use.capacity:
             left[counter] -= amount
         for device in members(use.whole | use.shared):
-            touched |= self._counters.neighbours[device]
+            touched |= self._counters.card.get(device, 0)
             for counter, amount in problem.layout.consumes[device]:
                 left[counter] -= amount
         starved = self._counters.starved(tuple(left))
@@ -127,7 +130,7 @@ class Search:
         for options in requests[position + 1 :]:
             self._spend(len(options))
             if not any(
-                each.failing or self._available(each, state).bit_count() >= self.count(each)
+                each.failing or self.supply(each, self._available(each, state)) >= self.count(each)
                 for each in options
             ):
                 return None
@@ -149,30 +152,36 @@ class Search:
             return self._meet(position + 1, state)
         among &= self._available(option, state)
         self._spend(1)
-        if self.most(option, among) < count:
+        bounds = [self.supply_under(rule, option, among) for rule in option.rules]
+        if min([self.supply(option, among), *bounds]) < count:
             return None
         for device in self._in_order(option, among, state):
             if not among >> device & 1:
                 continue
-            among ^= 1 << device
+            rest = among & (~(1 << device) | self._repeatable(option))
             after = self._with(option, device, state)
-            if (picks := self._pick(position, option, count - 1, among, after)) is not None:
+            if (picks := self._pick(position, option, count - 1, rest, after)) is not None:
                 return picks
+            among ^= 1 << device
             # Admin access tells apart devices that are otherwise alike: some are taken.
             if not option.request.admin_access:
                 among &= ~self._twins_of(device)
-            if among.bit_count() < count:
+            if self.supply(option, among) < count:
                 break
         return None
 
-    def most(self, option: Option, among: int) -> int:
-        """A bound on how many of these devices the option can have together."""
-        return min([among.bit_count(), *(self.most_under(rule, among) for rule in option.rules)])
+    def _repeatable(self, option: Option) -> int:
+        """As in Kubernetes 1.34, a count may be met by several shares of one device."""
+        return 0 if option.request.count is None else self.problem.layout.shareable
 
-    def most_under(self, rule: int, among: int) -> int:
+    def supply(self, option: Option, among: int) -> int:
+        """A bound on the count that these devices can meet."""
+        return MOST_RESULTS if among & self._repeatable(option) else among.bit_count()
+
+    def supply_under(self, rule: int, option: Option, among: int) -> int:
         found = self.problem.rules[rule]
         self._spend(len(found.groups) // 16)
-        sizes = [(group & among).bit_count() for group in found.groups]
+        sizes = [self.supply(option, group & among) for group in found.groups]
         return sum(map(bool, sizes)) if found.constraint.distinct else max(sizes, default=0)
 
     def _in_order(self, option: Option, among: int, state: State) -> list[int]:
@@ -183,8 +192,11 @@ class Search:
         rules = [self.problem.rules[each] for each in option.rules]
         groups = next((each.groups for each in rules if not each.constraint.distinct), ())
         peers = {n: (g & among).bit_count() for g in groups for n in members(g & among)}
+        own = {device for each, device in state.picks if each is option}
 
         def loss(device: int) -> tuple[int, ...]:
+            if device in own:
+                return (3,)
             if state.shared >> device & 1:
                 return 0, sum(state.left[counter] for counter, _ in option.shares[device])
             if state.touched >> device & 1:
@@ -200,7 +212,7 @@ class Search:
         if not shared & bit:
             usage += layout.consumes[device]
             starved |= self._counters.starves(device, left)
-            touched |= self._counters.neighbours[device]
+            touched |= self._counters.card.get(device, 0)
         if usage:
             amounts = list(left)
             for counter, amount in usage:

@@ -8,7 +8,9 @@ from muster.model.errors import InputError
 from muster_plugins.devices.entries import Device
 
 _MOST_VERDICTS = 1024
-_CALL_COST = 100  # Of any evaluation, in the steps that `limits.SELECTOR_COST` counts.
+# In the steps that `limits.SELECTOR_COST` counts.
+_LOOKUP_COST = 4
+_CALL_COST = 100
 
 
 class Selector:
@@ -25,6 +27,7 @@ class Selector:
 
     def verdict(self, device: Device, spend: Callable[[int], None]) -> bool | str:
         """Whether the device passes, or what went wrong. `spend` is told what that costs."""
+        spend(_LOOKUP_COST + len(self._readers))
         values = tuple([read(device) for read in self._readers])
         if (verdict := self._verdicts.get(values)) is None:
             spend(_CALL_COST + self._program.cost)

@@ -52,15 +52,15 @@ def _narrowing(search: Search, option: Option) -> Iterator[tuple[str, int]]:
     """Each thing that rules devices out, and how many are left after it."""
     state = search.start
     for label, devices in option.filters:
-        yield label, devices.bit_count()
+        yield label, search.supply(option, devices)
     free = option.usable & ~search.busy(option, state)
-    yield "use by other claims", free.bit_count()
+    yield "use by other claims", search.supply(option, free)
     free &= ~search.full(option, state)
-    yield "the capacity that other claims consume", free.bit_count()
+    yield "the capacity that other claims consume", search.supply(option, free)
     free &= ~state.starved | state.shared
-    yield "the use of shared counters", free.bit_count()
+    yield "the use of shared counters", search.supply(option, free)
     for rule in option.rules:
-        yield str(search.problem.rules[rule].constraint), search.most_under(rule, free)
+        yield str(search.problem.rules[rule].constraint), search.supply_under(rule, option, free)
 
 
 def _of_rivals(search: Search) -> Shortage | None:
@@ -77,8 +77,9 @@ def _of_rivals(search: Search) -> Shortage | None:
 
 
 def _named(options: list[Option]) -> str:
-    names = [each.request.name.partition("/")[0] for each in options]
-    return f"request{'s' * (len(names) > 1)} {listed(names)}"
+    names = list(dict.fromkeys(each.request.name.partition("/")[0] for each in options))
+    whose = "" if options[0].claim == options[-1].claim else " of the pod's claims"
+    return f"request{'s' * (len(options) > 1)} {listed(names)}{whose}"
 
 
 def _without(problem: Problem, rule: int) -> Problem:

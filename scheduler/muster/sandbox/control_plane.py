@@ -7,7 +7,7 @@ import http.client
 import secrets
 import ssl
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -29,7 +29,10 @@ class ControlPlaneError(Exception):
 class ControlPlane:
     """A running API server. Processes started in its `workspace` end with it."""
 
-    def __init__(self, workspace: Workspace, port: int, etcd_url: str) -> None:
+    def __init__(
+        self, workspace: Workspace, port: int, etcd_url: str, flags: Sequence[str]
+    ) -> None:
+        self._flags = flags
         self.workspace = workspace
         self._etcd_url = etcd_url
         self.port = port
@@ -60,7 +63,7 @@ class ControlPlane:
     def start_api_server(self, port: int) -> Program:
         """Start a kube-apiserver on this control plane's etcd, without waiting for readiness."""
         flags = _apiserver_flags(self.workspace.directory, port, self._etcd_url)
-        return _start(self.workspace, find_binary("kube-apiserver"), flags)
+        return _start(self.workspace, find_binary("kube-apiserver"), [*flags, *self._flags])
 
     def start_controllers(self, names: Iterable[str]) -> Program:
         """Run these controllers of the real kube-controller-manager.
@@ -82,7 +85,7 @@ class ControlPlane:
 
 
 @contextmanager
-def control_plane() -> Iterator[ControlPlane]:
+def control_plane(api_server_flags: Sequence[str] = ()) -> Iterator[ControlPlane]:
     """Raises `BinariesUnavailableError` or `ControlPlaneError` if it cannot be started."""
     require_demo_extra("cryptography")
     find_binary("kube-apiserver")  # Any download happens before a process is started.
@@ -90,7 +93,7 @@ def control_plane() -> Iterator[ControlPlane]:
     with Workspace() as workspace:
         port, etcd_port, peer_port = free_ports(3)
         etcd_url = f"http://{LOOPBACK}:{etcd_port}"
-        plane = ControlPlane(workspace, port, etcd_url)
+        plane = ControlPlane(workspace, port, etcd_url, api_server_flags)
         (workspace.directory / _TOKENS).write_text(f"{plane.token},admin,admin,system:masters\n")
         (workspace.directory / _SIGNING_KEY).write_bytes(_signing_key())
         programs = [

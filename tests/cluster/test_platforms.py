@@ -199,6 +199,9 @@ async def test_doctor_finds_what_is_left_of_volcano(cluster):
     await cluster.start_muster("--scheduler-name=volcano", "--no-leader-elect")
     keys = {"metadata": owned_by("Job", "train"), **member_of("volcano", "podgroup-train")}
     await cluster.create_all([pod(name, scheduler="volcano", **keys) for name in "ab"])
+    keys = {"metadata": owned_by("Job", "part"), **member_of("volcano", "podgroup-part")}
+    keys["labels"] = {"jobset.sigs.k8s.io/jobset-name": "whole"}
+    await cluster.create_all([pod(name, scheduler="volcano", **keys) for name in "cd"])
     await says(cluster)
 
     await define(cluster, "batch.volcano.sh/v1alpha1/Job", "jobs")
@@ -210,7 +213,7 @@ async def test_doctor_finds_what_is_left_of_volcano(cluster):
     await cluster.patch("Deployment", "volcano", ready, subresource="status")
     await says(
         cluster,
-        ("volcano", "warning", f"groups the pods of {cluster.namespace}/train"),
+        ("volcano", "warning", f"groups the pods of {cluster.namespace}/train, and Muster"),
         ("volcano", "warning", "is Muster's copy"),
         ("volcano", "failed", "both answer to volcano"),
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from muster.cli.doctor.findings import Finding, Status
 from muster.cli.doctor.objects import list_all
+from muster.cli.doctor.owners import job_of
 from muster.kube.reading import Reader
 from muster.kube.schedulers import Schedulers
 from muster.model.errors import listed
@@ -33,7 +34,8 @@ async def check_volcano(
     if await reader.fetch("/apis/batch.volcano.sh/v1alpha1", dict[str, Any], "discover") is None:
         return
     ours = (pod for pod in pods if pod.scheduler_name in schedulers.names and not pod.finished)
-    jobs = Counter(pod.job_key for pod in ours if pod.membership and not pod.names_gang)
+    patched = (pod for pod in ours if pod.membership and not pod.names_gang)
+    jobs = Counter(pod.job_key for pod in patched if not job_of(pod))
     if single := sorted(job for job, count in jobs.items() if job and count > 1):
         message = (
             f"Only Volcano's controller groups the pods of {listed(single)}, and Muster may bind "

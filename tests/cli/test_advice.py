@@ -14,6 +14,7 @@ from muster.simulator import simulation
 from muster.simulator.advice.position import place_of
 from muster.simulator.advice.search import suggest
 from muster.simulator.rehearsal import OutOfTimeError, Rehearsal
+from tests.support import claims
 from tests.support.advice import GPU, carried_out, copy_of, outcome, suggestions
 from tests.support.gangs import priority_class
 from tests.support.manifests import gang, member_of, node, nodes, pod, queue, slice_of, sliced_node
@@ -122,6 +123,49 @@ def in_rack(name, rack):
 def test_the_smallest_changes(manifests, expected):
     found = [" + ".join(change.text for change in each.changes) for each in suggestions(manifests)]
     assert found == expected
+
+
+CLAIMABLE = [*claims.device_nodes(1, 2, cpu="4"), *claims.nvidia_classes()]
+CLAIMING = claims.from_template("gpus")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "manifests", "expected"),
+    [
+        (
+            claims.wanted(2),
+            [queue("team", limit=1), *gang("train", [0], settings=TEAM, **CLAIMING)],
+            ["Raise the limit of the Queue team from 1 to 2 nvidia.com/gpu"],
+        ),
+        (
+            claims.wanted(2),
+            gang("train", [0] * 3, **CLAIMING),
+            [
+                "Add 2 nodes like n1 (2 GPUs each)",
+                "Lower its quorum from 3 to 1, if it can work with so few",
+            ],
+        ),
+        (
+            claims.wanted(),
+            [pod("train", requests={"cpu": 6}, **CLAIMING)],
+            ["Free or add 2 more cpu on n1"],
+        ),
+        (
+            claims.wanted(),
+            gang("train", [0], quorum=2, **CLAIMING),
+            [
+                "Create 1 more member like train-0",
+                "Lower its quorum from 2 to 1, if it can work with so few",
+            ],
+        ),
+        (claims.wanted(3), [pod("train", **CLAIMING)], []),
+        (claims.wanted(1, claims.having("productName", "B200")), [pod("train", **CLAIMING)], []),
+    ],
+    ids=["limit", "nodes", "cpu", "member", "huge", "selector"],
+)
+def test_changes_for_pods_with_claims(wanted, manifests, expected):
+    found = suggestions([*CLAIMABLE, claims.claim_template("gpus", wanted), *manifests])
+    assert [" + ".join(change.text for change in each.changes) for each in found] == expected
 
 
 def staged(**options):

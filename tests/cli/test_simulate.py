@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from muster.framework import Cause, Plugin, Reason, register_plugin_builder
+from tests.support import claims
 from tests.support.command import EXAMPLES
 from tests.support.manifests import gang, member_of, node, nodes, pod, pod_group, queue, queued_job
 
@@ -42,7 +43,7 @@ def test_the_manual_shows_the_table_that_its_example_gives(muster):
 def test_json_has_every_key_for_every_pod(muster):
     manifests = json.dumps([node("n1", gpus=1), pod("a", gpus=1), pod("b", gpus=1)])
     result = muster("simulate", "-f", "-", "-o", "json", stdin=manifests.encode())
-    common = {"namespace": "default", "gpu": None}
+    common = {"namespace": "default", "gpu": None, "devices": []}
     reason = "Unschedulable: 0/1 nodes are available: 1 Insufficient nvidia.com/gpu."
     assert json.loads(result.stdout) == {
         "pods": [
@@ -191,3 +192,49 @@ def test_hostile_names_stay_text(muster, simulate):
     result = muster("simulate", "-f", "-", stdin=json.dumps(manifests).encode())
     assert (result.stdout + result.stderr).count(r"[bold]\x1b[2J\n\u202e") == 4
     assert simulate(manifests)[name]["node"] == name
+
+
+ONE_CARD = [*claims.device_nodes(1, 1), *claims.nvidia_classes(), claims.claim_template("one")]
+OWN_CLAIM = claims.from_template("one")
+
+
+def test_the_manual_shows_the_devices_that_its_claims_get(muster):
+    result = muster("simulate", "-f", EXAMPLES / "claimed-gpus.yaml")
+    assert "3 of 3 pods bound" in result.stdout
+    assert result.stdout in (EXAMPLES.parent / "simulate.md").read_text()
+
+
+def test_a_shared_claim_keeps_its_device_until_its_last_pod_ends(simulate):
+    users = [pod(f"u{n}", annotations=lasting(f"{n}m"), **claims.sharing("both")) for n in (1, 2)]
+    fates = simulate([*users, pod("next", **OWN_CLAIM), claims.claim("both"), *ONE_CARD])
+    assert starts(fates) == {"u1": 0, "u2": 0, "next": 120}
+    assert [each["devices"] for each in fates.values()] == [["gpu.nvidia.com/n1/gpu-0"]] * 3
+
+
+def test_an_evicted_pods_replacement_gets_a_claim_of_its_own(muster):
+    template = {"spec": pod("", **OWN_CLAIM)["spec"]}
+    header = {"apiVersion": "apps/v1", "kind": "StatefulSet"}
+    web = header | {"metadata": {"name": "web", **at("09:00")}, "spec": {"template": template}}
+    urgent = pod("urgent", metadata=at("09:01"), annotations=lasting("1m"), priority=9, **OWN_CLAIM)
+    manifests = json.dumps([*ONE_CARD, web, urgent]).encode()
+    result = json.loads(muster("simulate", "-f", "-", "-o", "json", stdin=manifests).stdout)
+    found = {
+        (each["name"], each["boundAtSeconds"], len(each["devices"])) for each in result["pods"]
+    }
+    assert found == {("web-0", 0, 1), ("urgent", 60, 1), ("web-0", 120, 1)}
+    assert result["summary"]["lostGpuHours"] == pytest.approx(1 / 60, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("manifest", "why"),
+    [
+        (claims.allocated(claims.claim("theirs"), "n1", "gpu-0"), "'other', which does not exist"),
+        (claims.claim_template("other", claims.wanted(2)), "needs 2 devices"),
+        (claims.claim_template("other", claims.wanted(1, "device.driver == 'x'")), "== 'x'"),
+        (claims.claim_template("other", claims.wanted(of="mig.nvidia.com")), "mig.nvidia.com"),
+    ],
+)
+def test_a_pod_is_told_what_leaves_it_too_few_devices(simulate, manifest, why):
+    fate = simulate([*ONE_CARD, manifest, pod("p", **claims.from_template("other"))])["p"]
+    assert (fate["node"], fate["devices"]) == (None, [])
+    assert why in fate["reason"]

@@ -32,6 +32,8 @@ def test_every_scenario_runs_and_nothing_is_left(tmp_path):
     assert re.search(r"research +1 +gpu=2 +- +gpu=4 +gpu=2 +0", result.stdout)
     assert re.search(r"product +1 +gpu=2 +- +gpu=2 +- +0", result.stdout)
     assert re.search(r"Evicted: sweep-\d, sweep-\d\.", result.stdout)
+    assert re.search(r"dra-1 +gpu-\d +Pretend +80gb +0% +- +default/fit-1", result.stdout)
+    assert re.search(r"(?s)pods of picky say why they wait.*100Gi", result.stdout)
     assert re.search(r"notebook +Pending", result.stdout)
     assert re.search(r"llm-launcher-0-0-\w+ +Running +gpu-5", result.stdout)
     assert working_in(tmp_path) == list(tmp_path.iterdir()) == []

@@ -109,7 +109,7 @@ async def test_gpus_shows_each_card_with_its_slices_and_pods(cluster, get):
         "pods": [{"namespace": ns, "name": "a", "slices": {"4gb": 2}, "wholeCards": 0}],
     }
     rest = {"sliced": True, "problem": None, "gpus": 3, "freeGpus": 1, "unlocatedPods": []}
-    assert sliced == {"name": "n"} | rest
+    assert sliced == {"name": "n", "claimableCards": []} | rest
 
 
 async def test_gpus_shows_a_pod_with_an_init_container_at_its_peak(cluster, get):

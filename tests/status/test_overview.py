@@ -12,6 +12,7 @@ from muster.runtime.status.cards import Tally
 from muster.runtime.status.gauges import MOST_QUEUES, MOST_RESOURCES, gauges
 from muster.runtime.status.overview import OverviewCache
 from muster.state.events import LeadershipLost
+from tests.support import claims
 from tests.support.core import Core
 from tests.support.manifests import gang, node, nodes, pod, queue, queued_job, slice_of, sliced_node
 
@@ -183,3 +184,88 @@ async def test_the_oldest_are_found_among_thousands_and_no_message_spoils_the_an
     assert [round(row["seconds"]) for row in listed["rows"]] == [4999, 4998, 4997]
     assert (listed["matches"], listed["more"]) == (5000, True)
     assert len(msgspec.json.encode(listed)) < 4000
+
+
+def mig(name, gib, **fields):
+    attributes = {"type": "mig", "profile": f"{gib // 10}g.{gib}gb", "parentUUID": "GPU-0"}
+    return claims.card(f"gpu-0-mig-{name}", memory=f"{gib}Gi", **attributes) | fields
+
+
+def cut_on_demand():
+    """A card that can be had whole, or in halves."""
+
+    def using(*halves):
+        counters = {each: {"value": "1"} for each in halves}
+        return {"consumesCounters": [{"counterSet": "gpu-0", "counters": counters}]}
+
+    whole = claims.card("gpu-0", uuid="GPU-0") | using("a", "b")
+    found = claims.resource_slice("n", [whole, *(mig(each, 40, **using(each)) for each in "ab")])
+    counters = whole["consumesCounters"][0]["counters"]
+    found["spec"]["sharedCounters"] = [{"name": "gpu-0", "counters": counters}]
+    return found
+
+
+TWO_CARDS = claims.resource_slice("n", claims.cards(2))
+TAINTED = {"taints": [{"key": "example.com/hot", "effect": "NoSchedule"}]}
+PART = claims.claim_template("part", claims.wanted(of="mig.nvidia.com"))
+ONE, IN_PART = (pod("p", **claims.from_template(name)) for name in ("one", "part"))
+HALF_USED = Tally(1, free=1, free_in_used_nodes=1, most_free_on_a_node=1)
+
+
+@pytest.mark.parametrize(
+    ("objects", "expected", "uses"),
+    [
+        ([TWO_CARDS, ONE], HALF_USED, [["default/p"], []]),
+        (
+            [TWO_CARDS, claims.allocated(claims.claim("theirs"), "n", "gpu-1")],
+            HALF_USED,
+            [[], ["claim default/theirs"]],
+        ),
+        (
+            [TWO_CARDS, claims.claim("c"), *(pod(name, **claims.sharing("c")) for name in "ab")],
+            HALF_USED,
+            [["default/a, default/b"], []],
+        ),
+        (
+            [
+                TWO_CARDS,
+                *gang("g", [0, 0], settings={"mode": "NonStrict"}, **claims.from_template("two")),
+            ],
+            Tally(held=2),
+            [["default/g-0"]] * 2,
+        ),
+        (
+            [claims.resource_slice("n", [claims.card("gpu-0") | TAINTED])],
+            Tally(unavailable=1),
+            [[]],
+        ),
+        (
+            [claims.resource_slice("n", [mig("a", 20), mig("b", 20)]), PART, IN_PART],
+            Tally(0.25, 0, 0.25, 0.5, free_in_used_cards=0.25),
+            [["default/p (2g.20gb)"]],
+        ),
+        ([cut_on_demand()], Tally(free=1, most_free_on_a_node=1), [[]]),
+        ([cut_on_demand(), ONE], Tally(1), [["default/p"]]),
+        (
+            [cut_on_demand(), PART, IN_PART],
+            Tally(0.5, 0, 0.5, free_in_used_cards=0.5),
+            [["default/p (4g.40gb)"]],
+        ),
+    ],
+    ids=["own", "theirs", "shared", "held", "tainted", "static MIG", "uncut", "whole", "cut"],
+)
+async def test_where_each_claimable_gpu_is_counted(objects, expected, uses):
+    core = claims.Claiming(node("n", gpus=0), *objects)
+    assert (await census_of(core)).gpus == expected
+    shown = views.node(core.state.views, core.state.views.row("n"))
+    assert [each["uses"] for each in shown["claimable"]] == uses
+    assert core.used() == (expected.allocated + expected.held if core.all_of("Pod") else 0)
+
+
+async def test_a_claim_with_no_pod_shows_though_its_node_has_not_changed():
+    core = claims.Claiming(node("n", gpus=0), TWO_CARDS)
+    taker = OverviewCache(core.state)
+    assert (await taker.recent()).gpus.free == 2
+    core.add(claims.allocated(claims.claim("theirs"), "n", "gpu-1"))
+    taker._good_until = 0
+    assert (await taker.recent()).gpus == HALF_USED

@@ -27,6 +27,10 @@ _SWEPT = {
     "PersistentVolume": "",
     "StorageClass": "",
     "CSINode": "",
+    "resource.k8s.io/v1/DeviceClass": "",
+    "resource.k8s.io/v1/ResourceClaim": "",
+    "resource.k8s.io/v1/ResourceClaimTemplate": "",
+    "resource.k8s.io/v1/ResourceSlice": "",
     "PodDisruptionBudget": "",
     "PriorityClass": "metadata.name!=system-cluster-critical,metadata.name!=system-node-critical",
 }

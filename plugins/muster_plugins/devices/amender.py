@@ -36,6 +36,7 @@ from muster_plugins.devices.needs import needs_of
 from muster_plugins.devices.placement import Placer
 from muster_plugins.devices.prices import Price, PriceList, amounts_of
 from muster_plugins.devices.supply import Supply, reach_of
+from muster_plugins.devices.views import DeviceViews
 from muster_plugins.devices.writes import Writes
 
 _References: TypeAlias = list[tuple[DeviceClaim, str | None]]  # Each with its claim's key.
@@ -48,6 +49,7 @@ class DeviceAmender:
         self.supply = Supply(catalog, prices)
         self.index = ClaimIndex(catalog, self.supply)
         self.placer = Placer(self.supply, self.index)
+        self.views = DeviceViews(catalog, self.supply, self.index)
         self._catalog = catalog
         self._claims = catalog.of(ResourceClaim)
         self._classes = catalog.of(DeviceClass)

@@ -34,7 +34,7 @@ class QuotaRule(Options, frozen=True):
 
     def selects(self, device: Device) -> bool:
         return device.id.driver == self.driver and all(
-            _attribute(device, name) == value for name, value in self.attributes.items()
+            attribute_of(device, name) == value for name, value in self.attributes.items()
         )
 
 
@@ -74,14 +74,14 @@ class PriceList:
         rule = next((each for each in self._rules if each.selects(device)), None)
         if rule is None or rule.resource != GPU:
             return _whole(rule)
-        product, memory = str(_attribute(device, "productName") or ""), _memory_mib(device)
-        card = _card_mib(device, pool) if _is_part(device) else memory
-        if not _is_part(device):
+        product, memory = str(attribute_of(device, "productName") or ""), _memory_mib(device)
+        card = _card_mib(device, pool) if is_part(device) else memory
+        if not is_part(device):
             share = 1.0
         elif memory and card:
             share = min(memory / card, 1)
         else:
-            profile = _PROFILE.match(str(_attribute(device, "profile")))
+            profile = _PROFILE.match(str(attribute_of(device, "profile")))
             share = int(profile[1]) / _COMPUTE_SLICES if profile else 1
         card_gb = int((card or memory / share) // MIB_PER_GB)
         return Price(CLAIMED_GPU, int(share * GPU_PARTS), product, card_gb * share, card_gb)
@@ -120,7 +120,7 @@ def _whole(rule: QuotaRule | None) -> Price | None:
     return Price(rule.resource + CLAIMED, GPU_PARTS if rule.resource == GPU else 1)
 
 
-def _attribute(device: Device, name: str) -> object:
+def attribute_of(device: Device, name: str) -> object:
     found = device.attribute(name if "/" in name else f"{device.id.driver}/{name}")
     return found and next((each for each in structs.astuple(found) if each is not None), None)
 
@@ -129,18 +129,18 @@ def _memory_mib(device: Device) -> float:
     return (device.amount(f"{device.id.driver}/memory") or 0) / _MILLI_PER_MIB
 
 
-def _is_part(device: Device) -> bool:
-    return _attribute(device, "type") == "mig"
+def is_part(device: Device) -> bool:
+    return attribute_of(device, "type") == "mig"
 
 
 def _card_mib(part: Device, pool: Sequence[Device]) -> float:
     """A card that is cut for good is not published, so one like it or its name must tell."""
-    parent, product = _attribute(part, "parentUUID"), _attribute(part, "productName")
+    parent, product = attribute_of(part, "parentUUID"), attribute_of(part, "productName")
     sets = {name for name, _ in part.counters}
     for card in pool:
-        if not _is_part(card) and (
-            (parent and _attribute(card, "uuid") == parent)
-            or (product and _attribute(card, "productName") == product)
+        if not is_part(card) and (
+            (parent and attribute_of(card, "uuid") == parent)
+            or (product and attribute_of(card, "productName") == product)
             or any(name in sets for name, _ in card.counters)
         ):
             return _memory_mib(card)

@@ -177,11 +177,11 @@ def _fits(inventory: Inventory, taken: Taken, held: Held) -> bool:
         return False
     if not (limits := inventory.layout.limits):
         return True
-    before, after = _consumed(inventory, taken), _consumed(inventory, taken | own)
+    before, after = counters_used(inventory, taken), counters_used(inventory, taken | own)
     return all(n <= limits[counter] or n == before[counter] for counter, n in after.items())
 
 
-def _consumed(inventory: Inventory, taken: Taken) -> Counter[int]:
+def counters_used(inventory: Inventory, taken: Taken) -> Counter[int]:
     use = inventory.use(taken)
     amounts = Counter(dict(use.capacity))
     for device in members(use.whole | use.shared):

@@ -25,11 +25,22 @@ def published_config(scheduler: Scheduler) -> Config:
     return config
 
 
+def device_kinds(framework: Framework) -> list[kinds.Kind]:
+    """Those of the plugin that is in charge of device claims."""
+    plugin = framework.amender and framework.amender[0]
+    own = {(kind.api_version, kind.name) for kind, by in framework.kinds.items() if by == plugin}
+    return [kind for kind in kinds.watched(framework) if (kind.api_version, kind.name) in own]
+
+
 async def read_objects(
-    reader: Reader, scheduler: Scheduler | None, framework: Framework, new: Sequence[Pod] = ()
+    reader: Reader, scheduler: Scheduler | None, framework: Framework, asked: Sequence[Pod]
 ) -> list[Event]:
-    """All or nothing, since a plan that leaves out a kind could be wrong without showing it."""
-    watched = kinds.watched(framework)
+    """All or nothing, since a plan that leaves out a kind could be wrong without showing it.
+
+    `asked` are the pods that the plan is made for.
+    """
+    devices = device_kinds(framework)
+    watched = [kind for kind in kinds.watched(framework) if str(kind) not in map(str, devices)]
     objects: list[Event] = []
     for kind in watched:
         if kind.needed_by is None:
@@ -37,8 +48,13 @@ async def read_objects(
     # What only the Job controller reads: when a Job's pod ends, another may take its place.
     objects += map(EntryUpdated, await reader.objects(kind_named("Job"), read_job_spec))
     objects = with_pods_to_come(objects)
-    pods = (event.pod for event in objects if isinstance(event, PodUpdated))
-    waiting = [*new, *(pod for pod in pods if not pod.node)]
+    pods = [event.pod for event in objects if isinstance(event, PodUpdated)]
+    waiting = [*asked, *(pod for pod in pods if not pod.node)]
+    # The claims of running pods count too, since their queues pay for them.
+    if any(pod.shape.device_claims for pod in asked):
+        objects += [event for kind in devices for event in await reader.events(kind)]
+    elif any(pod.shape.device_claims and not pod.finished for pod in pods):
+        objects += await reader.permitted_events(devices)
     for kind in watched:
         if kind.needed_by and any(map(kind.needed_by, waiting)):
             objects += await _read_kind(reader, kind)

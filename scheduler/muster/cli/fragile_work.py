@@ -4,6 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from muster.cli.devices import read_devices
 from muster.framework import Framework
 from muster.framework.accounts import Accounts, Charge, Credit
 from muster.framework.config import Config
@@ -35,8 +36,12 @@ async def fragile_work(reader: Reader, pods: list[Pod]) -> dict[str, list[Pod]]:
     where = min(namespaces) if len(namespaces) == 1 else EVERYWHERE
     jobs = await reader.events(kind_named("Job"), where) if namespaces else []
     others = await reader.permitted_events([kinds.NODE, *kinds.POD_GROUPS.values()])
+    framework = Framework(Config())
+    if any(pod.shape.device_claims for pod in running):
+        framework, devices, _ = await read_devices(reader, reader.namespace)
+        others += devices
 
-    state, now = State(Framework(Config()), {pod.scheduler_name for pod in running}), time.time()
+    state, now = State(framework, {pod.scheduler_name for pod in running}), time.time()
     for event in (*queues, *jobs, *others, *map(PodUpdated, running)):
         state.apply(event, now)
     state.settle(now)

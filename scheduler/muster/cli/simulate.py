@@ -156,18 +156,18 @@ def warn_about_config(framework: "Framework", events: Sequence["Event"]) -> None
 
 
 def print_fates(fates: Sequence["Fate"]) -> None:
-    sliced = any(fate.gpu for fate in fates)
+    sliced, claimed = any(fate.gpu for fate in fates), any(fate.devices for fate in fates)
     rows = [
         (
             fate.namespace,
             fate.name,
             fate.node or "-",
             *([fate.gpu or "-"] if sliced else []),
+            *([",".join(each.rpartition("/")[2] for each in fate.devices) or "-"] * claimed),
             "-" if fate.bound_at_seconds is None else f"{fate.bound_at_seconds:.10g}s",
             fate.reason or "",
         )
         for fate in fates
     ]
-    print_table(
-        ("NAMESPACE", "NAME", "NODE", *(["CARD"] if sliced else []), "BOUND AT", "REASON"), rows
-    )
+    places = ["NODE", *["CARD"] * sliced, *["DEVICES"] * claimed]
+    print_table(("NAMESPACE", "NAME", *places, "BOUND AT", "REASON"), rows)

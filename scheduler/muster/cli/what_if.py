@@ -14,8 +14,9 @@ from muster.cli.terminal import print_table
 from muster.framework import Framework
 from muster.kube.reading import Reader, kind_named
 from muster.kube.schedulers import Scheduler, find_schedulers
-from muster.model.catalog import Job
+from muster.model.catalog import Job, Template
 from muster.model.errors import InputError
+from muster.model.owners import OwnerObject
 from muster.model.pods import Pod
 from muster.model.wire import timestamp
 from muster.simulator.admission import admit
@@ -82,15 +83,17 @@ async def simulate_on_copy(reader: Reader, options: WhatIfOptions) -> WhatIfRepo
     # The pods have picked the scheduler, whose plugins may read more of the manifests.
     framework = Framework(config)
     result = admitted(manifests, framework, defaults)
-    live = await read_objects(reader, scheduler, framework, pods)
+    live = await read_objects(reader, scheduler, framework, [*pods, *_templates(result.events)])
     present = set(map(_identity, live))
     kept = {_identity(each) for each in result.claims} & present  # They outlive their pods.
     new = [each for each in result.events if _identity(each) not in kept]
-    objects = [*_not_replaced(reader, live, new), *new]
+    staying, replaced = _split_replaced(reader, live, new)
+    objects = [*staying, *new]
     objects += settled_at_start(framework, objects)
     warn_about_config(framework, objects)
     copy = copy_of(objects, config, tuple(names or ["muster"]), options.timeout_seconds)
-    return _simulate(reader, structs.replace(copy, now=max(copy.now, now)), pods, _owners(new))
+    copy = structs.replace(copy, now=max(copy.now, now), deleted=tuple(replaced))
+    return _simulate(reader, copy, pods, _owners(new))
 
 
 def _as_new(manifests: list[Manifest], namespace: str) -> float:
@@ -129,21 +132,31 @@ async def _scheduler(reader: Reader, options: WhatIfOptions, pods: list[Pod]) ->
     return scheduler
 
 
-def _not_replaced(reader: Reader, live: list[Event], new: list[Event]) -> list[Event]:
-    """The live objects, less each pod or owner with a new one's name, and such an owner's pods."""
+def _templates(objects: list[Event]) -> list[Pod]:
+    """A suspended owner has no pods yet to show what it will need."""
+    entries = (each.entry for each in objects if isinstance(each, EntryUpdated))
+    sets = (each for e in entries if isinstance(e, OwnerObject) for each in e.pod_sets.values())
+    return [each.template.pod for each in sets if isinstance(each.template, Template)]
+
+
+def _split_replaced(
+    reader: Reader, live: list[Event], new: list[Event]
+) -> tuple[list[Event], list[Pod]]:
+    """The live objects that stay, and the pods that go, by their own or their owner's name."""
     owners = _owners(new)
     names = {*owners, *(("Pod", str(each.pod)) for each in new if isinstance(each, PodUpdated))}
-    kept, replaced = [], set[OwnerKey]()
+    kept, gone, replaced = [], list[Pod](), set[OwnerKey]()
     for each in live:
         if name := next((name for name in _names(each, names) if name in names), None):
             replaced.add(name)
+            gone += [each.pod] if isinstance(each, PodUpdated) else []
         else:
             kept.append(each)
     if replaced:
         more = f" and {len(replaced) - 1} more" if len(replaced) > 1 else ""
         first = " ".join(min(replaced))
         reader.gaps.append(f"in the cluster already, and taken as deleted: {first}{more}")
-    return kept
+    return kept, gone
 
 
 def _names(event: Event, known: set[OwnerKey]) -> list[OwnerKey]:

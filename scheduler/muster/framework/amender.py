@@ -4,7 +4,7 @@ The state tells an amender of each object, and stores the pods and nodes that co
 eviction, holds and packing see a claimed GPU as they see a requested one.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Protocol
 
@@ -14,7 +14,7 @@ from muster.framework.hints import Change
 from muster.model.catalog import Entry
 from muster.model.causes import Cause
 from muster.model.constraints import Shape
-from muster.model.devices import Amounts, DeviceNeeds, Grant
+from muster.model.devices import Amounts, ClaimableCard, DeviceNeeds, Grant
 from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.resources import Resources, is_claimed
@@ -37,8 +37,30 @@ class Outdated(Struct):
     change: Change = Change.NONE
 
 
+class AmenderViews(Protocol):
+    """What the commands, the status page and the simulator ask. None of it changes the amender."""
+
+    def cards(self, row: "NodeRow") -> Sequence[ClaimableCard]:
+        """The node's own devices that count as GPUs."""
+
+    def devices_of(self, pod: Pod) -> list[str]:
+        """Those that its claims are allocated, each as driver/pool/device."""
+
+    def problems(self) -> Iterable[tuple[str, list[str]]]:
+        """The mistakes in classes and devices, each with the objects that it concerns."""
+
+    def simulate_controller(self, pod: Pod) -> tuple[Pod, Sequence[Entry]]:
+        """A pod and its changed claims, once the controller has seen it come or end."""
+
+    def simulate_drivers(self, model: str, nodes: Sequence[str]) -> Sequence[Entry]:
+        """What would be published for new nodes that have the devices of the node `model`."""
+
+
 class Amender(Protocol):
     """One is made for each state. It sees only the pods that have `spec.resourceClaims`."""
+
+    @property
+    def views(self) -> AmenderViews: ...
 
     def put_entry(self, old: Entry | None, new: Entry | None) -> None:
         """An object of one of the plugin's kinds has changed in the catalog, or a `KindAccess`."""

@@ -3,12 +3,15 @@
 A plugin's `Amender` fills these values in, and keeps all else in their `details`.
 """
 
-from collections.abc import Hashable
-from typing import NamedTuple, TypeAlias
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
 from muster.model.causes import Cause
+
+if TYPE_CHECKING:
+    from muster.model.pods import Pod
 
 Amounts: TypeAlias = tuple[tuple[str, int], ...]  # Of claimed resources, sorted by name.
 
@@ -53,3 +56,24 @@ class NodeDevices(Struct, frozen=True):
     details: object
     own: Amounts = ()  # The part of its allocatable that no other node offers too.
     product: str = ""  # Of its GPUs, if they agree.
+
+
+class DeviceUse(Struct, frozen=True):
+    """What one claim has of a card."""
+
+    device: str
+    profile: str  # Empty unless the device is a MIG part.
+    share: float
+    claim: str
+    pods: tuple["Pod", ...]  # Those of the card's node that use the claim, the bound ones first.
+
+
+class ClaimableCard(Struct, frozen=True):
+    """A GPU that claims get whole or in parts. What is neither used nor free is unavailable."""
+
+    name: str
+    uuid: str
+    product: str
+    memory_gb: int
+    free: float
+    uses: Sequence[DeviceUse]

@@ -22,6 +22,7 @@ class ClusterCopy(Struct, frozen=True):
     scheduler_names: tuple[str, ...]
     now: float
     seconds_left: Callable[[], float] = lambda: math.inf  # For planning, on the real clock.
+    deleted: tuple[Pod, ...] = ()  # Left out of `objects`, though claims may still name them.
 
     @property
     def pods(self) -> list[Pod]:

@@ -42,6 +42,9 @@ class Rehearsal(Simulation):
         self._controllers = Controllers(copy.objects)
         for event in sorted(copy.objects, key=_created):
             self._enter(event)
+        for pod in copy.deleted:
+            for event in self._end_claims(pod):
+                self.state.apply(event, copy.now)
         self.state.apply(events.LeadershipGained(epoch=0), copy.now)
         self._work()
 
@@ -95,7 +98,7 @@ class Rehearsal(Simulation):
             return
         # Kubelets are taken to admit what is bound, as they do whatever is bound later.
         pod = structs.replace(pod, started=bool(pod.node))
-        self.state.apply(events.PodUpdated(pod), self._now)
+        self._tell(events.PodUpdated(pod))
         if pod.node and pod.deleted_at is not None and not pod.finished:
             self._terminating[pod.uid] = pod.deleted_at - pod.grace_seconds
             self._leave(pod, pod.deleted_at)

@@ -42,6 +42,7 @@ class Fate(Struct, rename="camel"):
     gpu: str | None = None
     bound_at_seconds: float | None = None
     reason: str | None = None
+    devices: list[str] = []
 
 
 class Simulation:
@@ -74,7 +75,10 @@ class Simulation:
         times = [each.created for each in entries if isinstance(each, OperatedSpec) and each.runs]
         self._start = self._now = min((*times, *(pod.created for pod in pods)), default=0.0)
         self._controllers = Controllers(objects)
-        for event in (*objects, *settled_at_start(self.state.framework, objects)):
+        # What a plugin watches comes first, as a claim template must come before its pods.
+        watched = {kind.entry for kind in self.state.framework.kinds}
+        ordered = sorted(objects, key=lambda event: _entry_type(event) not in watched)
+        for event in (*ordered, *settled_at_start(self.state.framework, objects)):
             self._introduce(event)
         self._schedule(self._start, events.LeadershipGained(epoch=0))
         while True:
@@ -180,8 +184,30 @@ class Simulation:
                 event = events.PodDeleted(pod.uid)  # Its run has ended within its grace period.
         if isinstance(event, events.PodDeleted):
             self._gone.add(event.uid)
-        self.state.apply(event, self._now)
+        self._tell(event)
         self._controllers.observe(event, self._now)
+
+    def _tell(self, event: events.Event) -> None:
+        """Applies an event to the state, with all that the claim controller does about it."""
+        before: list[events.Event] = []
+        after: list[events.Event] = []
+        match event:
+            case events.PodUpdated(pod) if pod.shape.device_claims and pod.finished:
+                after = self._end_claims(pod)
+            case events.PodUpdated(pod) if pod.shape.device_claims:
+                pod, before = self._steps.follow_claims(pod)
+                event = events.PodUpdated(pod)
+                if pod.node:
+                    self._fates[pod.uid].devices = self._steps.devices_of(pod)
+            case events.PodDeleted(uid) if uid in self.state.views.pods:
+                after = self._end_claims(self.state.views.pods[uid])
+        for each in (*before, event, *after):
+            self.state.apply(each, self._now)
+
+    def _end_claims(self, pod: Pod) -> list[events.Event]:
+        if not pod.shape.device_claims:
+            return []
+        return self._steps.follow_claims(structs.replace(pod, phase="Failed"))[1]
 
     def _sync_controllers(self) -> bool:
         catalog, acted, made = self.state.views.catalog, False, False
@@ -300,6 +326,10 @@ class Simulation:
         if pod.gated:
             return "SchedulingGated", "It has scheduling gates."
         return "Ended", "It was deleted, or ended, before it had a node."
+
+
+def _entry_type(event: events.Event) -> type | None:
+    return type(event.entry) if isinstance(event, events.EntryUpdated) else None
 
 
 def simulated_runtime(pod: Pod) -> float | None:

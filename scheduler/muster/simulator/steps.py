@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from muster.framework import Catalog, Framework, Step
 from muster.framework.guard import PluginError
 from muster.model.catalog import Entry
 from muster.model.errors import InputError
 from muster.model.nodes import Node
+from muster.model.pods import Pod
 from muster.simulator.controllers.manager import is_owner_spec
 from muster.state.effects import AbandonPlan, BindPod, Effect, RunStep
 from muster.state.events import EntryUpdated, Event, NodeUpdated, PodUpdated, StepFinished
@@ -18,6 +20,9 @@ class SimulatedSteps:
     def __init__(self, framework: Framework, catalog: Catalog) -> None:
         self._registry = framework.steps
         self._catalog = catalog
+        self._call = partial(
+            framework.stopwatch.call, framework.amender[0] if framework.amender else ""
+        )
         self._undos: dict[str, list[Step]] = {}  # By plan, until its first bind or its end.
 
     def results(self, effect: Effect) -> Iterator[Event]:
@@ -39,6 +44,18 @@ class SimulatedSteps:
                         yield from _events(self._registry.simulate(undo, self._catalog))
             case BindPod(plan_id):
                 self._undos.pop(plan_id, None)
+
+    def follow_claims(self, pod: Pod) -> tuple[Pod, list[Event]]:
+        """What the claim controller makes of a pod and its claims, once it has come or ended."""
+        if amender := self._catalog.amender:
+            with suppress(PluginError):  # Only this pod goes without its claims.
+                pod, claims = self._call(amender.views.simulate_controller, pod)
+                return pod, _events(claims)
+        return pod, []
+
+    def devices_of(self, pod: Pod) -> list[str]:
+        amender = self._catalog.amender
+        return amender.views.devices_of(pod) if amender and pod.shape.device_claims else []
 
 
 def settled_at_start(framework: Framework, objects: list[Event]) -> list[Event]:

@@ -3,17 +3,18 @@
 What these return is the state's own, and is good only until the next event.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct, structs
 
 from muster.framework import Accounts, Catalog, Hold, NodeRow, QueueUnit, Tenant
 from muster.model.causes import Cause
+from muster.model.devices import ClaimableCard
 from muster.model.gangs import GangKey
 from muster.model.owners import OwnerObject
 from muster.model.pods import Pod
 from muster.model.quotas import ResourceQuota
-from muster.model.resources import Resources
+from muster.model.resources import Resources, largest, total
 from muster.state.admission.assumed import key_of_job
 from muster.state.admission.suspended import Suspended, SuspendedWorkloads
 from muster.state.binding.plan import BindingPlan
@@ -111,7 +112,22 @@ class Views:
         return self._holds.all()
 
     def most_cost(self, pod: Pod) -> Resources:
-        return self._quota.costs.most(pod.requests)
+        requests, needs = pod.requests, pod.shape.devices
+        if needs:
+            shared = (dict(amounts) for _, amounts in needs.shared)
+            requests = total([largest([requests, dict(needs.most)]), *shared])
+        return self._quota.costs.most(requests)
+
+    def amended(self, pod: Pod) -> Pod:
+        """The pod with what its device claims ask for, whether or not it exists yet."""
+        if not pod.shape.device_claims:
+            return pod
+        known = self.pods.get(pod.uid) or self._gangs.amend_template(pod)
+        return structs.replace(pod, shape=known.shape, requests=known.requests)
+
+    def claimable_cards(self, row: NodeRow) -> Sequence[ClaimableCard]:
+        amender = self.catalog.amender
+        return amender.views.cards(row) if amender and row.node.devices else ()
 
     def usage_history(self) -> Mapping[Tenant, Mapping[str, float]]:
         return self._quota.history()

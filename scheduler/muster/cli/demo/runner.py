@@ -8,7 +8,7 @@ from functools import partial
 import aiohttp
 import anyio
 
-from muster.cli.demo import gangs, queues, slices, stages
+from muster.cli.demo import claims, gangs, queues, slices, stages
 from muster.cli.demo.scenario import Body, DemoCluster, say
 from muster.cli.options import load_framework
 from muster.cli.simulate import print_fates
@@ -30,8 +30,8 @@ from muster.simulator.controllers.operators.manager import Operators
 from muster.simulator.manifests import Manifest
 from muster.simulator.simulation import Simulation
 
-_SCENARIOS = (gangs.SCENARIO, slices.SCENARIO, queues.SCENARIO, stages.SCENARIO)
-_CONTROLLERS = ("job", "statefulset", "garbagecollector")
+_SCENARIOS = (gangs.SCENARIO, slices.SCENARIO, queues.SCENARIO, claims.SCENARIO, stages.SCENARIO)
+_CONTROLLERS = ("job", "statefulset", "garbagecollector", "resourceclaim-controller")
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _MUSTER = (sys.executable, "-m", "muster")
 _NAMESPACE = "default"
@@ -104,9 +104,10 @@ async def _run_live(plane: ControlPlane, *, keep: bool) -> None:
 
 
 async def _create(client: Client, operators: Operators, objects: list[Body]) -> None:
+    watched = kinds.by_type(kinds.watched(load_framework(None)))
     for body in objects:
-        is_queue = body["kind"] == kinds.QUEUE.name
-        path = collection_path(kinds.QUEUE, "") if is_queue else object_path(operators, body)
+        kind = watched.get((body["apiVersion"], body["kind"]))
+        path = collection_path(kind, _NAMESPACE) if kind else object_path(operators, body)
         await client.request("POST", path, body)
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from muster.cli.doctor.agent_pods import check_agent_pods, check_drivers
 from muster.cli.doctor.autoscalers import check_autoscalers
+from muster.cli.doctor.devices import check_devices
 from muster.cli.doctor.findings import Check, Finding, Report, Status
 from muster.cli.doctor.gpu_operator import check_gpu_operator
 from muster.cli.doctor.owners import check_owners
@@ -64,6 +65,7 @@ async def examine(reader: Reader, namespace: str | None, home: str | None) -> Re
         "gpu-operator": check_gpu_operator(reader, sliced),
         "autoscaler": check_autoscalers(reader, seen),
         "volcano": check_volcano(reader, seen, schedulers),
+        "devices": check_devices(reader, list(filter(_is_pending, seen))),
         "queues": check_queues(reader, pods, schedulers),
         "pods": _unserved_pods(pods, schedulers),
         "eviction": _evictions(reader, seen),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 
+from muster.cli.devices import read_devices
 from muster.cli.doctor.findings import Finding, Status
 from muster.kube import kinds
 from muster.kube.reading import Reader
@@ -13,7 +14,7 @@ from muster.model.errors import InputError, counted, listed
 from muster.model.pods import Pod
 from muster.model.queue_warnings import queue_warnings
 from muster.model.queues import ANY_NAMESPACE, DEFAULT_QUEUE, QueueTree
-from muster.model.resources import is_gpu
+from muster.model.resources import CLAIMED, is_gpu
 
 
 async def check_queues(
@@ -25,15 +26,18 @@ async def check_queues(
         return
     tree = QueueTree(queues)
     findings = [*_unusable(tree), *_open_to_all(tree)]
-    if isinstance(pods, list):
-        findings += _foreign_pods(pods, schedulers)
+    known, devices = pods if isinstance(pods, list) else [], await read_devices(reader)
+    findings += _foreign_pods(list(map(devices.on((), known).amended, known)), schedulers)
     for finding in findings:
         yield finding
+    views = devices.on(await reader.nodes())
     by_text: dict[str, list[str]] = defaultdict(list)
     # Whether Muster may use that API is for the check of its rights to say.
     kind = kinds.PROVISIONING_REQUEST
     access = {str(kind): KindAccess(str(kind), await reader.serves(kind))}
-    for name, warnings in sorted(queue_warnings(tree, await reader.nodes(), access).items()):
+    for name, warnings in sorted(
+        queue_warnings(tree, [row.node for row in views.rows], access).items()
+    ):
         for text in warnings:
             by_text[text].append(name)
     for text, names in by_text.items():
@@ -72,7 +76,11 @@ def _foreign_pods(pods: list[Pod], schedulers: Schedulers) -> Iterator[Finding]:
     """If no Muster has published its names, the default one and the pods' records tell them."""
     ours = schedulers.names or {"muster", *(pod.scheduler_name for pod in pods if pod.placement)}
     foreign = [pod for pod in pods if pod.scheduler_name not in ours and not pod.finished]
-    if names := [str(pod) for pod in foreign if any(map(is_gpu, pod.requests))]:
+    if names := [
+        str(pod)
+        for pod in foreign
+        if any(is_gpu(name.removesuffix(CLAIMED)) for name in pod.requests)
+    ]:
         message = (
             f"Other schedulers' pods ask for GPUs: {listed(names)}. They are in no queue, so no "
             "limit holds them and no guarantee can reclaim from them."

@@ -49,7 +49,9 @@ async def diagnose(
         if member and is_alive(member) and answer.stages:
             schedulers = await find_schedulers(reader, scheduler_namespace)
             asked = member.scheduler_name
-            if copy := await _copy(reader, schedulers, asked, None, answer, timeout_seconds):
+            if copy := await _copy(
+                reader, schedulers, asked, None, answer, target, timeout_seconds
+            ):
                 find_holds(answer, member, copy)
         return answer
     answer.reported = await reported_cause(reader, target)
@@ -60,7 +62,8 @@ async def diagnose(
     if problem and (problem.reason == NOT_RUNNING or not answer.reported or not answered):
         answer.reason, answer.message = problem.reason, problem.message
     rename = problem.meant if problem and target.unbound else None
-    if copy := await _copy(reader, schedulers, rename or asked, problem, answer, timeout_seconds):
+    asked_of = rename or asked
+    if copy := await _copy(reader, schedulers, asked_of, problem, answer, target, timeout_seconds):
         plan(answer, target, namespace_pods, copy, rename)
     if answer.reason is None and answer.reported:
         answer.reason, answer.message = answer.reported.reason, answer.reported.message
@@ -75,12 +78,13 @@ async def _copy(
     name: str,
     problem: NameProblem | None,
     answer: Explanation,
+    target: Target,
     timeout_seconds: float,
 ) -> ClusterCopy | None:
     try:
         scheduler = _scheduler_to_copy(schedulers, name, problem, answer)
         config, names = published_config(scheduler), scheduler.published.scheduler_names
-        objects = await read_objects(reader, scheduler, Framework(config))
+        objects = await read_objects(reader, scheduler, Framework(config), target.to_place)
     except InputError as error:
         answer.notes.append(f"No plan was made: {error}.")
         return None

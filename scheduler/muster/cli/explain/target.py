@@ -14,7 +14,7 @@ from muster.cli.standby import SIZES, owner_kinds, quietly, read_gangs, read_own
 from muster.kube import kinds
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, collection_path
 from muster.kube.wire.pods import read_pod
-from muster.model.catalog import Job
+from muster.model.catalog import Job, Template
 from muster.model.errors import InputError, listed, quoted
 from muster.model.gangs import PodGroup
 from muster.model.owners import OwnerObject, owner_key
@@ -55,6 +55,14 @@ class Target(Struct, frozen=True):
     @property
     def unbound(self) -> list[Pod]:
         return list(filter(is_unbound, self.pods))
+
+    @property
+    def to_place(self) -> list[Pod]:
+        """Its unbound pods, and those of the templates that further ones would be made from."""
+        workload = self.source.workload if isinstance(self.source, Job) else None
+        templates = [each.template for each in self.owner.pod_sets.values()] if self.owner else []
+        templates += [workload.template] if workload else []
+        return [*self.unbound, *(each.pod for each in templates if isinstance(each, Template))]
 
     @property
     def member(self) -> Pod | None:

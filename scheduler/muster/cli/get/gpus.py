@@ -1,14 +1,16 @@
 """`muster get gpus`: each GPU node, with its cards and the pods that are bound to them."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
 from msgspec import Struct, field
 
+from muster.cli.devices import read_devices
 from muster.cli.terminal import plain, print_table, warn
 from muster.framework import NodeRow
 from muster.kube.reading import ForbiddenError, Reader
+from muster.model.devices import ClaimableCard, DeviceUse
 from muster.model.gpus import GPU, takes_cards
 from muster.model.pods import Pod
 from muster.model.profiles import requested_profiles
@@ -40,6 +42,23 @@ class CardEntry(Struct, frozen=True):
     pods: list[PodEntry]
 
 
+class DeviceEntry(Struct, frozen=True):
+    name: str
+    profile: str | None
+    share: float
+    claim: str | None
+    pods: list[PodEntry]
+
+
+class ClaimableEntry(Struct, frozen=True):
+    name: str
+    uuid: str | None
+    model: str
+    memory_gb: int = field(name="memoryGb")
+    free: float | None
+    devices: list[DeviceEntry]
+
+
 class NodeEntry(Struct, frozen=True, rename="camel"):
     name: str
     sliced: bool
@@ -48,23 +67,32 @@ class NodeEntry(Struct, frozen=True, rename="camel"):
     free_gpus: int | None
     cards: list[CardEntry]
     unlocated_pods: list[PodEntry]
+    claimable_cards: list[ClaimableEntry]
 
 
 class GpuReport(Struct, frozen=True):
     nodes: list[NodeEntry]
 
     def print_tables(self) -> None:
-        cards = [_card_row(node, card) for node in self.nodes for card in node.cards]
-        unsliced = [_unsliced_row(node) for node in self.nodes if not node.sliced]
-        notes = [note for node in self.nodes if (note := _note(node))]
-        if cards:
-            headings = ("NODE", "CARD", "MODEL", "HEALTH", "MEMORY", "FREE", "SLICES", "PODS")
-            print_table(headings, cards)
-        if unsliced:
-            print(end="\n" if cards else "")
-            print_table(("UNSLICED NODE", "GPUS", "FREE", "PODS"), unsliced)
-        if notes:
-            print(end="\n" if cards or unsliced else "")
+        tables = {
+            ("NODE", "CARD", "MODEL", "HEALTH", "MEMORY", "FREE", "SLICES", "PODS"): [
+                _card_row(node, card) for node in self.nodes for card in node.cards
+            ],
+            ("UNSLICED NODE", "GPUS", "FREE", "PODS"): [
+                _unsliced_row(node) for node in self.nodes if _counted_gpus(node)
+            ],
+            ("DRA NODE", "CARD", "MODEL", "MEMORY", "FREE", "MIG", "HELD BY"): [
+                _claimable_row(node, card) for node in self.nodes for card in node.claimable_cards
+            ],
+        }
+        gap = ""
+        for headings, rows in tables.items():
+            if rows:
+                print(end=gap)
+                print_table(headings, rows)
+                gap = "\n"
+        if notes := [note for node in self.nodes if (note := _note(node))]:
+            print(end=gap)
             print(*(plain(note).plain for note in notes), sep="\n")
         if not self.nodes:
             warn("no node has GPUs")
@@ -75,9 +103,13 @@ class _PodVisibility(Struct, frozen=True):
 
     complete: bool  # Without every namespace's pods, nothing is known to be free.
     namespace: str | None  # Only this namespace's pods are named. All pods are counted.
+    has_claims: bool  # Every namespace's, without which no claimable card is known to be free.
+
+    def names(self, namespace: str) -> bool:
+        return not self.namespace or namespace == self.namespace
 
     def entries(self, pods: Iterable[Pod]) -> list[PodEntry]:
-        named = (pod for pod in pods if not self.namespace or pod.namespace == self.namespace)
+        named = (pod for pod in pods if self.names(pod.namespace))
         return [_pod_entry(pod) for pod in sorted(named, key=str)]
 
 
@@ -88,12 +120,23 @@ async def list_gpus(reader: Reader, namespace: str | None) -> GpuReport:
     for pod in pods:
         if not pod.finished and any(map(takes_cards, pod.requests)):
             by_node[pod.node].append(pod)
-    rows = (
-        NodeRow.of(node, tuple(by_node[node.name]))
+    devices = await read_devices(reader, namespace or reader.namespace)
+    claimable: dict[str, Sequence[ClaimableCard]] = {}
+    if devices.objects:
+        views = devices.on(nodes, (pod for pod in pods if pod.node))
+        claimable = {row.node.name: views.claimable_cards(row) for row in views.rows}
+    visibility = _PodVisibility(complete, namespace, not devices.refused)
+    entries = [
+        _node_entry(NodeRow.of(node, tuple(by_node[node.name])), cards, visibility)
         for node in sorted(nodes, key=lambda node: node.name)
-        if node.cards or node.allocatable.get(WHOLE_CARD)
-    )
-    return GpuReport([_node_entry(row, _PodVisibility(complete, namespace)) for row in rows])
+        if (cards := claimable.get(node.name, ())) or node.cards or node.allocatable.get(WHOLE_CARD)
+    ]
+    uses_claims = any(claimable.values()) or any(pod.shape.device_claims for pod in pods)
+    if devices.refused and (uses_claims or not entries):
+        reader.gaps.append(
+            f"you may not list {', '.join(devices.refused)}, so this may be incomplete"
+        )
+    return GpuReport(entries)
 
 
 async def _visible_pods(reader: Reader, fallback: str) -> tuple[list[Pod], bool]:
@@ -111,17 +154,39 @@ async def _visible_pods(reader: Reader, fallback: str) -> tuple[list[Pod], bool]
     return pods, False
 
 
-def _node_entry(row: NodeRow, visibility: _PodVisibility) -> NodeEntry:
+def _node_entry(
+    row: NodeRow, claimable: Sequence[ClaimableCard], visibility: _PodVisibility
+) -> NodeEntry:
     gpus = row.cards.gpus if row.cards else ()
     located = {pod.uid for gpu in gpus for pod in row.pods_on(gpu)}
+    known = visibility.complete and (visibility.has_claims or not claimable)
+    free = max(row.free(WHOLE_CARD), 0) + sum(card.free == 1 for card in claimable)
     return NodeEntry(
         row.node.name,
         sliced=row.cards is not None,
         problem=row.cards.problem or None if row.cards else None,
-        gpus=len(gpus) if row.cards else row.capacity(WHOLE_CARD),
-        free_gpus=max(row.free(WHOLE_CARD), 0) if visibility.complete else None,
+        gpus=(len(gpus) if row.cards else row.capacity(WHOLE_CARD)) + len(claimable),
+        free_gpus=free if known else None,
         cards=[_card_entry(row, gpu, visibility) for gpu in gpus],
         unlocated_pods=visibility.entries(pod for pod in row.pods if pod.uid not in located),
+        claimable_cards=[_claimable_entry(card, visibility, known=known) for card in claimable],
+    )
+
+
+def _claimable_entry(
+    card: ClaimableCard, visibility: _PodVisibility, *, known: bool
+) -> ClaimableEntry:
+    def device(use: DeviceUse) -> DeviceEntry:
+        claim = use.claim if visibility.names(use.claim.partition("/")[0]) else ""
+        pods = visibility.entries(use.pods)
+        return DeviceEntry(
+            use.device, use.profile or None, round(use.share, 6), claim or None, pods
+        )
+
+    free = round(card.free, 6) if known else None
+    devices = list(map(device, card.uses))
+    return ClaimableEntry(
+        card.name, card.uuid or None, card.product, round(card.memory_gb), free, devices
     )
 
 
@@ -166,9 +231,34 @@ def _card_row(node: NodeEntry, card: CardEntry) -> tuple[str, ...]:
     )
 
 
+def _counted_gpus(node: NodeEntry) -> int:
+    return 0 if node.sliced else node.gpus - len(node.claimable_cards)
+
+
 def _unsliced_row(node: NodeEntry) -> tuple[str, ...]:
-    free = "?" if node.free_gpus is None else str(node.free_gpus)
-    return node.name, str(node.gpus), free, _names(node.unlocated_pods)
+    claimable = sum(card.free == 1 for card in node.claimable_cards)
+    free = "?" if node.free_gpus is None else str(node.free_gpus - claimable)
+    return node.name, str(_counted_gpus(node)), free, _names(node.unlocated_pods)
+
+
+def _claimable_row(node: NodeEntry, card: ClaimableEntry) -> tuple[str, ...]:
+    profiles = Counter(
+        profile for _, profile in {(e.name, e.profile) for e in card.devices} if profile
+    )
+    holders = (
+        _names(each.pods) if each.pods else f"claim:{each.claim}"
+        for each in card.devices
+        if each.pods or each.claim
+    )
+    return (
+        node.name,
+        card.name,
+        card.model or "-",
+        f"{card.memory_gb}gb" if card.memory_gb else "-",
+        "?" if card.free is None else f"{card.free:.0%}",
+        ",".join(f"{count}x{name}" for name, count in sorted(profiles.items())) or "-",
+        ",".join(dict.fromkeys(holders)) or "-",
+    )
 
 
 def _note(node: NodeEntry) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from muster.cli.devices import read_devices
 from muster.cli.standby import read_owners
 from muster.cli.terminal import print_table, warn
 from muster.framework import Framework
@@ -94,7 +95,16 @@ async def _status_of_default(reader: Reader) -> QueueStatus | None:
     names = (await find_schedulers(reader, None)).names or {"muster"}
     pods = [event.pod for event in objects if isinstance(event, PodUpdated)]
     owners = await read_owners(reader, pods, EVERYWHERE)
-    state, now = State(owners.framework if owners.pods else Framework(Config()), names), time.time()
+    framework = owners.framework if owners.pods else Framework(Config())
+    if any(pod.shape.device_claims for pod in pods):
+        devices = await read_devices(reader)
+        if devices.refused:
+            return None
+        framework, objects = (
+            framework if owners.pods else devices.framework,
+            devices.objects + objects,
+        )
+    state, now = State(framework, names), time.time()
     for event in (*owners.objects, *objects, LeadershipGained(epoch=0)):
         state.apply(event, now)
     state.settle(now)

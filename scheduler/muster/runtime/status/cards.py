@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from muster.framework import NodeRow
+from muster.model.devices import ClaimableCard, DeviceUse
 from muster.model.gpus import GPU, SlicedNode
 from muster.model.pods import Pod
 from muster.model.profiles import memory_of, requested_profiles
@@ -65,11 +66,15 @@ class Tally(Struct, gc=False):
         self.most_free_on_a_node = max(self.most_free_on_a_node, whole)
 
 
-def use_of(row: NodeRow) -> NodeUse:
+def use_of(row: NodeRow, claimable: Iterable[ClaimableCard]) -> NodeUse:
     node = row.node
     # A reserved card may still have other pods on it, and those come first.
     pods = sorted(row.pods, key=lambda pod: not pod.node)
     cards = tuple(_sliced(row, row.cards, pods) if row.cards else _counted(row, pods))
+    cards += tuple(
+        Cards(1, 0 if node.cordoned else card.free, tuple(map(_claimed, card.uses)))
+        for card in claimable
+    )
     cpu = None
     if not cards:
         capacity = node.allocatable.get(CPU) or 1
@@ -114,6 +119,13 @@ def _sliced(row: NodeRow, node: SlicedNode, pods: list[Pod]) -> Iterator[Cards]:
         else:
             room = open_to_slices and gpu.available_gb
             yield Cards(1, room and room / gpu.memory_gb, parts)
+
+
+def _claimed(use: DeviceUse) -> Part:
+    """A claim that none of the node's pods has is in no queue, like another scheduler's pod."""
+    pod = use.pods[0] if use.pods else None
+    namespace = pod.namespace if pod else use.claim.partition("/")[0]
+    return Part(use.share, pod.queue if pod else "", namespace, bool(pod and not pod.node))
 
 
 def _share(pod: Pod, gpu: GPU) -> float:

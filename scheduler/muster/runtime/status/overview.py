@@ -117,8 +117,9 @@ class OverviewCache:
         async for rows in pace.batches(self._state.views.rows):
             for row in rows:
                 known = self._uses.pop(row.node.name, None)
-                if known is None or known[0] is not row:
-                    known = row, use_of(row)
+                # Claims can take a node's devices without any change to its row.
+                if known is None or known[0] is not row or row.node.devices:
+                    known = row, use_of(row, self._state.views.claimable_cards(row))
                 uses[row.node.name] = known
                 tally.add(known[1])
         self._uses = uses

@@ -80,7 +80,7 @@ class Page:
     async def _node(self, request: web.Request) -> web.Response:
         name = request.query.get("name", "")
         if row := self._state.views.row(name):
-            return json_answer(views.node(row))
+            return json_answer(views.node(self._state.views, row))
         return complaint(f"There is no node {quoted(name)}.", HTTPStatus.NOT_FOUND)
 
     async def _gang(self, request: web.Request) -> web.Response:

@@ -7,9 +7,11 @@ from typing import Annotated, Any, TypeAlias
 from msgspec import Meta, Struct
 
 from muster.framework import NodeRow
+from muster.model.devices import ClaimableCard
+from muster.model.errors import listed
 from muster.model.pods import Pod
 from muster.model.queues import format_quota
-from muster.model.resources import CPU, MEMORY, format_amount, is_gpu
+from muster.model.resources import CLAIMED_GPU, CPU, MEMORY, format_amount, is_claimed, is_gpu
 from muster.runtime.pace import Pace
 from muster.runtime.status.cards import is_card
 from muster.runtime.status.gauges import resources_of
@@ -69,21 +71,25 @@ async def waiting(overview: Overview, views: Views, wanted: Wanted) -> View:
     return {"matches": matches, "rows": rows, "more": len(rows) < min(matches, MOST_WAITERS)}
 
 
-def node(row: NodeRow) -> View:
+def node(views: Views, row: NodeRow) -> View:
     resources = [*filter(is_card, row.node.allocatable), CPU, MEMORY]
     cards = row.cards.gpus if row.cards else ()
     index = {card_id: gpu.index for gpu in cards for card_id in (gpu.id, str(gpu.index))}
-    by_weight = sorted(row.pods, key=lambda pod: (not any(map(is_gpu, pod.requests)), str(pod)))
+    by_weight = sorted(row.pods, key=lambda pod: (not _gpus_of(pod), str(pod)))
+    claimable = views.claimable_cards(row)
+    free = f"{round(sum(card.free for card in claimable), 3):g} of {len(claimable)} {CLAIMED_GPU}"
     return {
         "cordoned": row.node.cordoned,
         "problem": clipped(row.cards.problem) if row.cards else "",
         "taints": [f"{each.key}:{each.effect}" for each in row.node.taints],
-        "free": [
+        "free": [free] * bool(claimable)
+        + [
             f"{format_amount(name, max(row.free(name), 0))} of "
             f"{format_amount(name, row.capacity(name))} {name}"
             for name in resources
         ],
         "pods": [_pod(pod, [index[k] for k in pod.cards if k in index]) for pod in by_weight],
+        "claimable": list(map(_claimable, claimable)),
     }
 
 
@@ -146,14 +152,26 @@ def _waiter(waiter: Waiter, views: Views, now: float) -> View:
     }
 
 
+def _claimable(card: ClaimableCard) -> View:
+    uses = []
+    for use in card.uses:
+        holder = listed(list(map(str, use.pods))) if use.pods else f"claim {use.claim}"
+        uses.append(f"{holder} ({use.profile})" if use.profile else holder)
+    return {"name": card.name, "model": card.product, "free": card.free, "uses": uses}
+
+
+def _gpus_of(pod: Pod) -> list[str]:
+    amounts = pod.requests.items()
+    return [f"{format_amount(k, v)} {k}" for k, v in amounts if is_gpu(k) or is_claimed(k)]
+
+
 def _pod(pod: Pod, cards: list[int]) -> View:
-    gpus = {k: v for k, v in pod.requests.items() if is_gpu(k)}
     return {
         "id": str(pod),
         "gang": str(pod.gang_key),
         "queue": pod.queue,
         "namespace": pod.namespace,
-        "gpus": ", ".join(f"{count} {name}" for name, count in gpus.items()),
+        "gpus": ", ".join(_gpus_of(pod)),
         "cards": cards,
         "state": "terminating" if pod.terminating else "" if pod.node else "held",
     }

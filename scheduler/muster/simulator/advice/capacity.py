@@ -12,10 +12,21 @@ from muster.model.gpus import takes_cards
 from muster.model.nodes import HOSTNAME, Node
 from muster.model.pods import Pod
 from muster.model.profiles import requested_profiles
-from muster.model.resources import GPU, PODS, Resources, excess, format_amount, largest, total
+from muster.model.resources import (
+    CLAIMED_GPU,
+    GPU,
+    PODS,
+    Resources,
+    excess,
+    format_amount,
+    is_claimed,
+    largest,
+    total,
+    whole_gpus,
+)
 from muster.simulator.advice.constraints import is_open_to
 from muster.simulator.advice.levers import Case, Change, Lever, Move
-from muster.state.events import Event, NodeUpdated
+from muster.state.events import EntryUpdated, Event, NodeUpdated
 
 _USUAL_PODS = 110  # What a kubelet offers unless it is told otherwise.
 _MOST_KINDS = 3
@@ -34,13 +45,15 @@ def adding_room(case: Case, quorum: list[Pod]) -> Iterator[Lever]:
         pod.shape: [row for row in rows if _could_grow_for(pod, row.node)]
         for pod in {pod.shape: pod for pod in quorum}.values()
     }
-    for pod in sorted(quorum, key=lambda pod: -pod.requests.get(GPU, 0)):
+    for pod in sorted(quorum, key=lambda pod: -whole_gpus(pod.requests)):
         if not usable[pod.shape]:
             return
         row = min(usable[pod.shape], key=lambda row: _distance(pod, row, taken[row.node.name]))
         name = row.node.name
         taken[name] = total([taken[name], pod.requests])
         extra[name] = excess(taken[name], {each: row.free(each) for each in taken[name]})
+    if any(is_claimed(name) for amounts in extra.values() for name in amounts):
+        return  # Devices are no amount that a node could have more of: each has its attributes.
     alike: dict[tuple[tuple[str, int], ...], list[str]] = defaultdict(list)
     for name, amounts in sorted(extra.items()):
         if amounts:
@@ -67,16 +80,17 @@ def adding_nodes(case: Case, most: int) -> Iterator[Lever]:
             plain = (
                 each for each in node.allocatable.items() if not requested_profiles(dict([each]))
             )
-            kinds[frozenset(plain), node.card_sizes, node.cards is None].append(node)
+            claimed = node.devices and node.devices.product
+            kinds[frozenset(plain), node.card_sizes, node.cards is None, claimed].append(node)
     most = min(most, _MOST_NEW_NODES)
     for nodes in sorted(kinds.values(), key=len, reverse=True)[:_MOST_KINDS]:
         model = nodes[0]
-        gpus = len(model.cards.gpus) if model.cards else model.allocatable.get(GPU, 0)
+        gpus = len(model.cards.gpus) if model.cards else round(whole_gpus(model.allocatable))
         each = f" ({counted(gpus, 'GPU')} each)" if gpus else ""
-        yield _cloning(model, most, f"like {model.name}{each}", (model.name,), {})
+        yield _cloning(case, model, most, f"like {model.name}{each}", (model.name,), {})
     size = largest(pod.requests for pod in pods)
     too_large = not all(any(_holds(nodes[0], pod) for nodes in kinds.values()) for pod in pods)
-    if too_large and not requested_profiles(size):
+    if too_large and not requested_profiles(size) and not any(map(is_claimed, size)):
         selected = (each for pod in pods for each in pod.shape.node_selector.requirements)
         labels = {each.key: each.values[0] for each in selected if each.key != HOSTNAME}
         levels = (case.spec.required_topology or ()) + (case.spec.subgroup_topology or ())
@@ -85,7 +99,9 @@ def adding_nodes(case: Case, most: int) -> Iterator[Lever]:
         what = f"with {_amounts(size) or 'room for a pod'}{marks and ', labelled '}{marks}"
         size.pop(PODS, None)
         values = _quantities(size) | {f"label:{key}": value for key, value in labels.items()}
-        yield _cloning(Node("new", size | {PODS: _USUAL_PODS}, labels), most, what, (), values)
+        yield _cloning(
+            case, Node("new", size | {PODS: _USUAL_PODS}, labels), most, what, (), values
+        )
 
 
 def _rows(case: Case) -> list[NodeRow]:
@@ -98,11 +114,15 @@ def _rows(case: Case) -> list[NodeRow]:
         if all(level in row.node.labels for level in levels):
             domains[tuple(row.node.labels[level] for level in levels)].append(row)
 
-    def preference(domain: list[NodeRow]) -> tuple[bool, int]:
+    def preference(domain: list[NodeRow]) -> tuple[bool, float]:
         home = any(p.node and p.gang_key == lead.gang_key for row in domain for p in row.pods)
-        return home, sum(row.free(GPU) for row in domain if is_open_to(lead, row.node))
+        return home, sum(_free_gpus(row) for row in domain if is_open_to(lead, row.node))
 
     return max(domains.values(), key=preference, default=[])
+
+
+def _free_gpus(row: NodeRow) -> float:
+    return whole_gpus({each: row.free(each) for each in (GPU, CLAIMED_GPU)})
 
 
 def _staying(row: NodeRow, gang: GangKey) -> tuple[Pod, ...]:
@@ -117,14 +137,19 @@ def _holds(node: Node, pod: Pod) -> bool:
 
 
 def _cloning(
-    model: Node, most: int, what: str, objects: tuple[str, ...], values: dict[str, str]
+    case: Case, model: Node, most: int, what: str, objects: tuple[str, ...], values: dict[str, str]
 ) -> Lever:
+    offered = {name: amount for name, amount in model.allocatable.items() if not is_claimed(name)}
+    plain = structs.replace(model, allocatable=offered, devices=None)  # As its kubelet has it.
+
     def at(count: int) -> Move:
         names = [f"{model.name}+{number}" for number in range(count)]
-        new = [
-            NodeUpdated(structs.replace(model, name=name, labels={**model.labels, HOSTNAME: name}))
+        new: list[Event] = [
+            NodeUpdated(structs.replace(plain, name=name, labels={**model.labels, HOSTNAME: name}))
             for name in names
         ]
+        if model.devices and (amender := case.views.catalog.amender):
+            new += map(EntryUpdated, amender.views.simulate_drivers(model.name, names))
         text = f"Add {counted(count, 'node')} {what if count > 1 else what.replace(' each)', ')')}"
         change = Change("AddNodes", text, objects, {"count": str(count), **values})
         return Move((change,), lambda events: [*events, *new])

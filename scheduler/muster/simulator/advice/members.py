@@ -148,5 +148,7 @@ def _sibling(pod: Pod, role: str, number: int, now: float) -> Pod:
         name=f"{pod.name}+{number}",
         created=now,
         gated=False,
+        generated_claims=None,
+        devices=(),
         membership=structs.replace(pod.membership, role=role),
     )

@@ -42,7 +42,7 @@ def suggest(copy: ClusterCopy, goal: Goal) -> Iterator[Suggestion]:
 
 def _case(copy: ClusterCopy, goal: Goal, as_it_is: Rehearsal) -> Case:
     views = as_it_is.state.views
-    unbound = [views.as_member(pod) for pod in copy.pods if is_unbound(pod)]
+    unbound = [views.as_member(views.amended(pod)) for pod in copy.pods if is_unbound(pod)]
     gangs = {pod.gang_key for pod in unbound if pod.uid in goal.uids}
     pods = sorted((pod for pod in unbound if pod.gang_key in gangs), key=lambda pod: pod.name)
     gang = views.gang_of(pods[0]) if pods else goal.unit and views.gang(goal.unit)
@@ -60,7 +60,7 @@ def _case(copy: ClusterCopy, goal: Goal, as_it_is: Rehearsal) -> Case:
 def _levers(case: Case) -> Iterator[Lever]:
     """In the order in which they are shown. A later one is let go sooner."""
     views = case.views
-    waiting = [pod for pod in case.copy.pods if is_unbound(pod)]
+    waiting = [views.amended(pod) for pod in case.copy.pods if is_unbound(pod)]
     waiting += (pod for each in views.gangs() for pod in views.status(each).expected)
     gang = views.gang_of(case.pods[0]) if case.pods else None
     needed = views.status(gang).needed if gang else 0

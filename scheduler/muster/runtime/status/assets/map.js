@@ -150,11 +150,19 @@ export function showNode(name, node) {
     pod.state && h("span.badge.calm", {}, pod.state),
     h("span.dim.end", {}, pod.gpus, pod.cards.length > 0 && ` on card ${pod.cards.join(", ")}`),
   );
+  const card = ({ name, model, free, uses }) => h(
+    "li.line",
+    {},
+    h("span.id", {}, name),
+    h("span.dim", {}, model),
+    h("span.dim.end", {}, [...uses, free > 0 && `${number(100 * free)}% free`].filter(Boolean).join(" · ") || "unavailable"),
+  );
   fill(
     byId("node"),
     h("div.line", {}, h("h3", {}, name), choice("a.end", "node", name, {}, "Close")),
     h("p.note", {}, facts.filter(Boolean).join(" · ")),
     node.problem && h("p.problem", {}, node.problem),
     h("ol.scroll", {}, node.pods.map(row)),
+    node.claimable.length > 0 && h("ol.scroll", {}, node.claimable.map(card)),
   );
 }

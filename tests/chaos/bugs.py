@@ -10,6 +10,7 @@ from muster.cli.main import main
 from muster.kube.lease import Lease
 from muster.state.binding.late_binds import LateBinds
 from muster.state.binding.repair import Repairs
+from muster.state.cache.amendments import Amendments
 from muster.state.cache.nodes import NodeCache
 from muster.state.queue.scheduling_queue import SchedulingQueue
 from muster.state.quota.ledger import QuotaLedger
@@ -34,6 +35,10 @@ def leaks_quota():
         used["memory"] = used.get("memory", 0) + 1
 
     QuotaLedger.uncharge = leak
+
+
+def never_frees_devices():
+    Amendments.release = lambda self, gang, cause: ()
 
 
 def never_repairs():

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from tests.chaos.devices import Claim, Claims
 from tests.chaos.room import Pod, Room
 
 CARD_GB = 80
@@ -27,6 +28,7 @@ class Job:
     lost_bound: bool = False  # To someone other than Muster.
     first_loss: int | None = None  # The epoch in which it first lost a pod to anyone.
     doomed: set = field(default_factory=set)  # Bound when it was seen below its quorum.
+    served: set = field(default_factory=set)  # Those that a claim has ever been reserved for.
 
     @property
     def bound(self):
@@ -42,6 +44,8 @@ class Checker:
         self.violations = []
         self.seen = Counter()
         self.jobs = defaultdict(Job)
+        self.claims = Claims()
+        self._pods = {}
         self._room = Room(CARD_GB)
         self._epoch = 0
         self._terms = []  # (when it began, holder)
@@ -58,13 +62,18 @@ class Checker:
                     self._room.nodes[name] = manifest
                 case "Queue":
                     self._room.queues[name] = manifest
+                case "ResourceSlice":
+                    spec = manifest["spec"]
+                    self._room.devices[spec["nodeName"]] = len(spec["devices"])
+                case "ResourceClaim":
+                    self._claim(Claim.of(manifest), gone=change == "DELETED")
                 case "Lease":
                     self._lease(manifest["spec"])
                 case "Pod" if manifest["spec"]["schedulerName"] == "muster":
                     self._pod(Pod.of(manifest), gone=change == "DELETED")
 
     def read_requests(self, requests):
-        """Each bind or eviction as (when it began, whose it was, what it was)."""
+        """Each bind, eviction or write to a claim as (when it began, whose it was, what it was)."""
         for at, identity, what in requests:
             begun = bisect_right(self._terms, at, key=lambda term: term[0])
             if not begun or self._terms[begun - 1][1] != identity:
@@ -72,16 +81,26 @@ class Checker:
 
     def unsettled(self):
         over = self._room.overfull(self._placed.values())
+        unserved = (p.name for p in self._placed.values() if p.counts and not self.claims.serve(p))
         return [
+            *(f"devices: {name} is left bound without its devices" for name in unserved),
+            *(f"devices: {name} is left stranded" for name in self.claims.stranded(self._placed)),
             *(f"room: {place} is left over by {float(by):g}" for place, by in over.items()),
             *(f"gang: {name} is left partly bound" for name in self._half_bound()),
             *(f"placed: {name} fits, but waits" for name in self._waiting() if self._fits(name)),
         ]
 
     def hopeless(self):
-        """The waiting pods that have no room, unless they are owed a verdict as half-bound."""
+        """The waiting pods that have no room, unless Muster has yet to release pods or devices."""
+        waiting = (pod for pod in self._pods.values() if pod.pending)
         names = self._waiting() - self._half_bound()
+        names -= {pod.job for pod in waiting if self.claims.keep_devices(pod)}
         return [pod for name in names if not self._fits(name) for pod in self.jobs[name].pending]
+
+    def orphans(self):
+        """The claims with no devices whose pods have gone."""
+        claims = self.claims.by_name.values()
+        return [e.name for e in claims if e.owner and e.owner not in self._pods and not e.devices]
 
     def at_rest(self):
         pods = (pod for job in self.jobs.values() for pod in job.pods.values())
@@ -94,6 +113,17 @@ class Checker:
             self._terms.append(term)
             self.seen["terms"] += 1
 
+    def _claim(self, claim, *, gone):
+        pod, old = self._pods.get(claim.owner), self.claims.by_name.get(claim.name)
+        was_served = pod and pod.counts and self.claims.serve(pod)
+        self.violations += self.claims.put(claim, gone=gone)
+        if was_served and not self.claims.serve(pod) and pod.uid not in self._late:
+            self.violations.append(f"devices: {pod.name} lost its devices while it ran")
+        if pod and pod.uid in claim.reserved_for:
+            self.jobs[pod.job].served.add(pod.uid)
+        if pod and pod.pending and old and old.devices and not claim.devices:
+            self.seen["claims of waiting pods cleared"] += 1
+
     def _pod(self, pod, *, gone):
         job = self.jobs[pod.job]
         old = job.pods.get(pod.uid)
@@ -102,11 +132,11 @@ class Checker:
         if pod.nominated:
             self._nominees.add((pod.queue, pod.priority))
             self._nominated_gangs.add(pod.gang)
-        job.pods[pod.uid] = self._placed[pod.uid] = pod
+        job.pods[pod.uid] = self._placed[pod.uid] = self._pods[pod.uid] = pod
         if gone or not pod.takes_room:
             del self._placed[pod.uid]
         if gone:
-            del job.pods[pod.uid]
+            del job.pods[pod.uid], self._pods[pod.uid]
         elif pod.node and not (old and old.node):
             self._bind(job, pod)
         if not job.bound:
@@ -123,6 +153,11 @@ class Checker:
             self.seen["late binds"] += 1
             self._late.add(pod.uid)
             job.late = True
+        elif not self.claims.serve(pod):
+            self.violations.append(f"devices: {pod.name} was bound before its claim was reserved")
+        elif pod.claimed and len(job.served) < pod.quorum:
+            self.violations.append(f"devices: {pod.name} was bound before its gang had its claims")
+        self.seen["binds with claims"] += bool(pod.claimed)
         if self._room.overfull(self._placed.values()):
             timely = [each for each in self._placed.values() if each.uid not in self._late]
             others = self._room.overfull(each for each in timely if each is not pod)

@@ -8,8 +8,9 @@ import aiohttp
 import anyio
 from aiohttp import web
 
+from muster.sandbox.devices import claiming, gpu_slice
 from tests.chaos.checker import CARD_GB
-from tests.chaos.replicas import is_bind, is_eviction, is_pod_watch
+from tests.chaos.replicas import is_bind, is_claim_write, is_eviction, is_pod_watch
 from tests.chaos.workload import MAIN
 from tests.support.manifests import gang, node, owned_by, pod, queue, slice_of, sliced_node
 from tests.support.proxy import answer, cut_mid_line, hang, lose_answer, relay
@@ -54,7 +55,7 @@ async def _spoil(run, fault, when, *, times=None, reconnect=False):
 
 
 def _is_write(call):
-    return is_bind(call) or is_eviction(call)
+    return is_bind(call) or is_eviction(call) or is_claim_write(call)
 
 
 def _some_calls(run):
@@ -155,15 +156,30 @@ SMALL = (
 
 
 async def kill_in_mid_gang(run):
-    """One bind of a new gang lands, and the others never do."""
-    leader, label = await run.leader(), f"cut{next(_serial)}"
+    """One bind of a new gang lands, and the others never do.
+
+    Two more gangs get as far as having their claims written. One of them then loses a member, so
+    the next leader must finish the one and clear the claims of the other.
+    """
+    leader, label, jobs = await run.leader(), f"cut{next(_serial)}", run.checker.jobs
     pods = gang(label, [0] * 4, settings={"wait-time": "3s"}, **_options(label, "serving", MAIN))
-    rest = {f"{label}-{at}" for at in (1, 2, 3)}
+    pool, claimants = {"pool": label}, (f"{label}.whole", f"{label}.short")
+    stage = [queue(label), node(label, gpus=0, labels=pool), gpu_slice(label, 4)]
+    for name in claimants:
+        pods += (claiming(p, "gpus-1") for p in gang(name, [0] * 2, **_options(name, label, pool)))
+    rest = {each["metadata"]["name"] for each in pods[1:]}
+
+    def is_under_way():
+        written = all(name in jobs and len(jobs[name].served) == 2 for name in claimants)
+        return written and label in jobs and jobs[label].bound
+
     with _injected([leader], hang, when=lambda c: is_bind(c) and c.path.split("/")[-2] in rest):
-        await run.cluster.create_all(pods)
-        await _until(lambda: label in run.checker.jobs and run.checker.jobs[label].bound, 20)
+        await run.cluster.create_all([*stage, *pods])
+        await _until(is_under_way, 20)
         leader.service.kill()
-    run.props.append(label)
+    await run.workload.delete(f"{label}.short-1", grace=0)
+    run.props += label, *claimants
+    run.scenery += stage
     await run.shorten_lease(leader)
     await run.restart(leader)
 

@@ -1,4 +1,4 @@
-"""The API server's history of pods, nodes, Queues and Leases, read with no code of Muster's."""
+"""The API server's history of pods, nodes, claims, Queues and Leases. It has no Muster code."""
 
 import json
 import ssl
@@ -10,6 +10,8 @@ import anyio
 _COLLECTIONS = {
     "Pod": "/api/v1/pods",
     "Node": "/api/v1/nodes",
+    "ResourceSlice": "/apis/resource.k8s.io/v1/resourceslices",
+    "ResourceClaim": "/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaims",
     "Queue": "/apis/muster.dev/v1/queues",
     "Lease": "/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases",
 }
@@ -26,6 +28,7 @@ class History:
         self._session = session
         self._pods = f"/api/v1/namespaces/{namespace}/pods"
         self._paths = {kind: at.format(namespace=namespace) for kind, at in _COLLECTIONS.items()}
+        self._claims = self._paths["ResourceClaim"]
         self._reached = dict.fromkeys(_COLLECTIONS, 0)
         self._events = []
         self._marks = 0
@@ -36,7 +39,8 @@ class History:
         patch = {"metadata": {"labels": {_MARKER: str(self._marks)}}}
         headers = {"Content-Type": "application/merge-patch+json"}
         now = version(await self._call("PATCH", f"{self._pods}/{_MARKER}", patch, headers))
-        due = {"Pod": now}
+        claim = await self._call("PATCH", f"{self._claims}/{_MARKER}", patch, headers)
+        due = {"Pod": now, "ResourceClaim": version(claim)}  # A list would not show deletions.
         for kind in self._paths.keys() - due.keys():
             items = (await self._call("GET", self._paths[kind]))["items"]
             due[kind] = max(map(version, items), default=0)
@@ -50,6 +54,7 @@ class History:
     async def start(self, tasks):
         spec = {"schedulerName": "nobody", "containers": [{"name": "main", "image": "main"}]}
         await self._call("POST", self._pods, {"metadata": {"name": _MARKER}, "spec": spec})
+        await self._call("POST", self._claims, {"metadata": {"name": _MARKER}, "spec": {}})
         for kind, path in self._paths.items():
             listed = await self._call("GET", path)
             self._events += (("ADDED", {"kind": kind, **each}) for each in listed["items"])

@@ -29,6 +29,10 @@ def is_eviction(call):
     return call.method == "DELETE" or b"DisruptionTarget" in call.body
 
 
+def is_claim_write(call):
+    return call.method != "GET" and "/resourceclaims/" in call.path
+
+
 def is_pod_watch(call):
     return call.is_watch and call.path == "/api/v1/pods"
 
@@ -96,7 +100,7 @@ class Account:
 
 
 class Replica:
-    """A place for one process after another. Its proxy logs their binds and evictions."""
+    """A place for one process after another. Its proxy logs their binds, evictions and claims."""
 
     def __init__(self, cluster, proxy, env, planted):
         self.proxy = proxy
@@ -151,6 +155,6 @@ class Replica:
         self.proxy.calls.clear()
         if "/leases" in call.path and call.body:
             self.identity = json.loads(call.body)["spec"]["holderIdentity"] or self.identity
-        elif is_bind(call) or is_eviction(call):
+        elif is_bind(call) or is_eviction(call) or is_claim_write(call):
             self.requests.append((time.time(), self.identity, f"{call.method} {call.path}"))
         return False

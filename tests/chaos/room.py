@@ -1,6 +1,7 @@
 """The checker's own arithmetic: what pods take of nodes, cards and queues, and what would fit.
 
-It knows only what the workload uses: whole CPUs, GPUs, slices, a node selector and queue limits.
+It knows only what the workload uses: whole CPUs, GPUs, slices, one claim from a template called
+gpus-COUNT, a node selector and queue limits.
 """
 
 import json
@@ -25,6 +26,8 @@ class Pod:
     cpu: int
     gpus: int
     slice_gb: int
+    claimed: int  # GPUs.
+    claim: str | None  # None until the claim controller has made it.
     node: str
     cards: tuple
     epoch: int | None
@@ -44,6 +47,8 @@ class Pod:
         reasons = {each["type"]: each.get("reason") for each in status.get("conditions", ())}
         messages = " ".join(each.get("message", "") for each in status.get("conditions", ()))
         move = re.search(r"moved it to make room for gang \S+/(\S+)\.", messages)
+        templates = (each["resourceClaimTemplateName"] for each in spec.get("resourceClaims", ()))
+        claims = (each["resourceClaimName"] for each in status.get("resourceClaimStatuses", ()))
         return cls(
             uid=metadata["uid"],
             name=metadata["name"],
@@ -56,6 +61,8 @@ class Pod:
             cpu=int(asks.get("cpu", 0)),
             gpus=int(asks.get(GPU, 0)),
             slice_gb=sum(int(size[1]) * int(asks[size[0]]) for size in sizes if size),
+            claimed=sum(int(each.removeprefix("gpus-")) for each in templates),
+            claim=next(claims, None),
             node=spec.get("nodeName", ""),
             cards=tuple(filter(None, notes.get("muster.dev/gpu", "").split(","))),
             epoch=json.loads(notes.get("muster.dev/placement", "{}")).get("epoch"),
@@ -87,6 +94,7 @@ class Room:
     def __init__(self, card_gb):
         self.nodes = {}
         self.queues = {}
+        self.devices = Counter()  # By node.
         self._card_gb = card_gb
 
     def overfull(self, pods):
@@ -117,6 +125,9 @@ class Room:
             shared = {each.cards for each in there if each.slice_gb}
             taken = sum(each.gpus for each in there) + len(shared)
             places.append((int(has.get(GPU, 0)) - taken) // pod.gpus)
+        if pod.claimed:
+            free = self.devices[node["metadata"]["name"]] - sum(each.claimed for each in there)
+            places.append(free // pod.claimed)
         if pod.slice_gb:
             cards = [[e for e in there if str(at) in e.cards] for at in range(_sliced_cards(node))]
             places.append(
@@ -141,7 +152,7 @@ class Room:
         yield from self._queue_charges(pod)
 
     def _queue_charges(self, pod):
-        cost = {"cpu": pod.cpu, GPU: pod.gpus + Fraction(pod.slice_gb, self._card_gb)}
+        cost = {"cpu": pod.cpu, GPU: pod.gpus + pod.claimed + Fraction(pod.slice_gb, self._card_gb)}
         name = pod.queue
         while name:
             spec = self.queues[name]["spec"]

@@ -182,6 +182,7 @@ async def open_run(cluster, seed, *, hurried=False, planted=None):
     """`planted` names one of `bugs`."""
     run = Run(cluster, seed, hurried=hurried)
     async with AsyncExitStack() as stack:
+        cluster.start_controllers(["resourceclaim-controller"])
         await run.account.create()
         await run.workload.set_up()
         run.history = await stack.enter_async_context(

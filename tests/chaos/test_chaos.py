@@ -32,6 +32,8 @@ async def test_every_rule_holds_under_every_fault_but_not_with_a_planted_bug(pri
         await run.storm(*upheavals, until=all_has_happened)
         assert await run.rest() == []
         assert seen["late binds that overcommitted"]
+        assert seen["binds with claims"]
+        assert seen["claims of waiting pods cleared"]
         assert seen["moves"]
         assert seen["moves that kept their place"]
 

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from muster.sandbox.devices import claiming, gpu_slice
 from tests.chaos.checker import CARD_GB, MUSTERS_GRACE, Checker
 from tests.support.manifests import gang, node, owned_by, queue, slice_of, sliced_node
 
@@ -20,6 +21,8 @@ class Story:
         cluster = [
             node("n1", gpus=4, labels={"pool": "a"}),
             sliced_node("s1", gb=CARD_GB),
+            node("d1", gpus=0),
+            gpu_slice("d1", 2),
             queue("all", limit=4),
             queue("team", parent="all"),
             queue("open"),
@@ -37,11 +40,15 @@ class Story:
         }
         self.checker.read([("MODIFIED", {"kind": "Lease", "metadata": {"name": ""}, "spec": spec})])
 
-    def submit(self, name, gpus, team="open", gb=0, **options):
+    def submit(self, name, gpus, team="open", gb=0, claimed=0, **options):
         labels = {"job": name, "muster.dev/queue": team}
         requests = {"cpu": 1, **(slice_of(gb) if gb else {})}
         for each in gang(name, gpus, labels=labels, requests=requests, **options):
             each["metadata"]["uid"], each["status"] = each["metadata"]["name"], {"phase": "Pending"}
+            if claimed:
+                each |= claiming(each, f"gpus-{claimed}")
+                made = {"name": "gpu", "resourceClaimName": f"{each['metadata']['name']}-gpu"}
+                each["status"]["resourceClaimStatuses"] = [made]
             self._pods[each["metadata"]["name"]] = each
             self._tell(each)
 
@@ -54,6 +61,14 @@ class Story:
             }
             each["spec"]["nodeName"] = to
             self._tell(each)
+
+    def allocate(self, name, *devices, pool="d1", reserved=True):
+        """With no devices, it clears the pod's claim."""
+        results = [{"pool": pool, "device": f"gpu-{each}"} for each in devices]
+        status = {"allocation": {"devices": {"results": results}}}
+        status["reservedFor"] = [{"uid": name}] * bool(reserved and devices)
+        metadata = {"name": f"{name}-gpu", "ownerReferences": [{"uid": name}]}
+        self._tell({"kind": "ResourceClaim", "metadata": metadata, "status": status})
 
     def nominate(self, name):
         self._pods[name]["status"]["nominatedNodeName"] = "n1"
@@ -212,6 +227,9 @@ def test_a_request_counts_by_who_held_the_lease_when_it_began(story):
         ([0, 0], {"gb": 40, "team": "team"}, False),
         ([1], {"team": "team"}, True),
         ([1, 1], {"team": "team"}, False),
+        ([0, 0], {"claimed": 1}, True),
+        ([0, 0], {"claimed": 2}, False),
+        ([0], {"claimed": 2, "team": "team"}, False),
     ],
 )
 def test_what_fits_must_not_wait(story, gpus, options, fits):
@@ -221,3 +239,65 @@ def test_what_fits_must_not_wait(story, gpus, options, fits):
     story.bind("slice-0", to="s1")
     story.submit("g", gpus, **options)
     assert story.wrong == (["placed: g fits, but waits"] if fits else [])
+
+
+@pytest.mark.parametrize(
+    ("cleared", "wrong"),
+    [(True, []), (False, ["devices: d1/gpu-0 is in both a-0-gpu and b-0-gpu"])],
+)
+def test_a_device_is_in_two_claims_until_the_first_is_cleared(story, cleared, wrong):
+    for name in "ab":
+        story.submit(name, [0], claimed=1)
+    story.allocate("a-0", 0)
+    story.delete("a-0")
+    if cleared:
+        story.allocate("a-0")
+    story.allocate("b-0", 0)
+    story.bind("b-0", to="d1")
+    story.allocate("a-0")
+    assert story.wrong == wrong
+
+
+@pytest.mark.parametrize(
+    ("devices", "options"),
+    [((), {}), ((0,), {}), ((0, 1), {"reserved": False}), ((0, 1), {"pool": "d2"})],
+)
+def test_a_pod_is_bound_only_with_all_of_its_devices(story, devices, options):
+    story.submit("g", [0], claimed=2)
+    story.allocate("g-0", *devices, **options)
+    story.bind("g-0", to="d1")
+    story.allocate("g-0", 0, 1)
+    assert story.wrong == ["devices: g-0 was bound before its claim was reserved"]
+
+
+def test_no_member_is_bound_before_its_gang_has_its_claims(story):
+    story.submit("g", [0, 0], claimed=1)
+    for at in range(2):
+        story.allocate(f"g-{at}", at)
+        story.bind(f"g-{at}", to="d1")
+    assert story.wrong == ["devices: g-0 was bound before its gang had its claims"]
+
+
+def test_a_running_pod_keeps_its_devices(story):
+    story.submit("g", [0], claimed=1)
+    story.allocate("g-0", 0)
+    story.bind("g-0", to="d1")
+    story.allocate("g-0")
+    assert story.checker.violations == ["devices: g-0 lost its devices while it ran"]
+
+
+def test_a_late_bind_may_lack_its_devices_until_it_is_repaired(story):
+    story.submit("g", [0], claimed=1)
+    story.hand_over("second")
+    story.bind("g-0", to="d1", epoch=0)
+    assert story.wrong == ["devices: g-0 is left bound without its devices"]
+    story.delete("g-0", "GangReleased")
+    assert story.wrong == []
+
+
+def test_a_pod_that_cannot_start_must_give_up_its_devices(story):
+    story.submit("g", [0], quorum=2, claimed=1)
+    story.allocate("g-0", 0)
+    assert (story.wrong, story.checker.hopeless()) == (["devices: g-0-gpu is left stranded"], [])
+    story.allocate("g-0")
+    assert (story.wrong, len(story.checker.hopeless())) == ([], 1)

@@ -1,4 +1,4 @@
-"""A churning mix of gangs, slices and plain pods, in queues that evict from each other.
+"""A churning mix of gangs, slices, claims and plain pods, in queues that evict from each other.
 
 It plays the jobs' controllers too: lost members are replaced, and so is any pod of a ReplicaSet.
 Like the kubelet, it talks to an API server that no fault touches, so work goes on changing while
@@ -13,6 +13,7 @@ import anyio
 
 from muster.kube.client import ApiError
 from muster.sandbox.definitions import queue_definition
+from muster.sandbox.devices import API_VERSION, claiming, gpu_class, gpu_slice, gpu_template
 from tests.chaos.checker import CARD_GB
 from tests.support.manifests import gang, node, owned_by, pod, queue, slice_of, sliced_node
 
@@ -20,6 +21,12 @@ MAIN = {"pool": "main"}
 NODES = [
     *(node(f"n{at}", gpus=4, cpu="12", labels=MAIN) for at in range(6)),
     *(sliced_node(f"s{at}", 2, gb=CARD_GB, cpu="16", labels=MAIN) for at in range(3)),
+    *(node(f"d{at}", gpus=0, cpu="12", labels=MAIN) for at in range(3)),
+]
+DEVICES = [
+    gpu_class(),
+    *(gpu_slice(f"d{at}", 4) for at in range(3)),
+    *(gpu_template(f"gpus-{count}", count) for count in (1, 2)),
 ]
 QUEUES = [
     queue("science", limit=22),
@@ -53,10 +60,13 @@ class Workload:
             }
             for name, value in PRIORITIES.items()
         )
-        await self._api.create_all([queue_definition(), *classes, *NODES, *QUEUES])
+        await self._api.create_all([queue_definition(), *classes, *NODES, *DEVICES, *QUEUES])
 
     async def step(self):
         """Replace what was lost, end some job and submit another."""
+        # The real garbage collector would look for the ReplicaSets, which do not exist.
+        for name in self._checker.orphans():
+            await self._api.force_delete(f"{API_VERSION}/ResourceClaim", name)
         for label, (_, size, owned, make) in list(self._jobs.items()):
             job = self._checker.jobs.get(label)
             live = [each for each in job.pods.values() if each.grace is None] if job else []
@@ -99,6 +109,8 @@ class Workload:
         label = f"{name}.{next(self._serial)}"
         size = choose([1, 1, 2, 3, 4, 6])
         gpus, slices = choose([(1, {}), (1, {}), (2, {}), (0, slice_of(choose([10, 20, 40])))])
+        claimed = choose([0, 0, gpus])
+        gpus -= claimed
         options = {
             "requests": {"cpu": choose([1, 2, 3]), **slices},
             "labels": {"job": label, "muster.dev/queue": choose(QUEUES[1:])["metadata"]["name"]},
@@ -113,6 +125,9 @@ class Workload:
         runtime = choose([{}, {"muster.dev/simulated-runtime": "2s"}])
 
         def make():
+            return claiming(member(), f"gpus-{claimed}") if claimed else member()
+
+        def member():
             at = next(self._serial)
             if size == 1:
                 return pod(name if at % 2 else f"{name}-{at}", gpus, annotations=runtime, **options)

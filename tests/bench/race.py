@@ -3,7 +3,6 @@
 import asyncio
 import re
 import time
-from collections import Counter
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from muster.kube.client import Client
 from muster.kube.credentials import load_credentials
 from muster.kube.watch import Updated, Watch
-from tests.bench.backlog import CREATORS, GPUS_PER_NODE, PODS_PATH
+from tests.bench.backlog import CREATORS, PODS_PATH
 
 _BOUND_PODS = f"{PODS_PATH}?fieldSelector=spec.nodeName!%3D"
 _STALL_SECONDS = 120
@@ -24,7 +23,7 @@ _QUIET_SECONDS = 3
 _POLL_SECONDS = 0.5
 _WRITE_VERBS = {"POST", "PUT", "PATCH", "APPLY", "DELETE"}
 # Leases and the like are left out: the API server writes its own, and none grows with the backlog.
-_COUNTED = {"pods", "bindings", "events", "podgroups"}
+_COUNTED = {"pods", "bindings", "events", "podgroups", "resourceclaims"}
 
 
 class RaceError(Exception):
@@ -108,9 +107,9 @@ async def race(plane, backlog, name, contender):
                 memory_mib = _peak_memory_mib(program)
                 bound = await _sample(client, program, at=bindings.last_at)
                 drained = await _until_quiet(client, program, bound)
+        if mistake := await backlog.mistake(client, bindings.nodes):
+            raise RaceError(f"{name} {mistake}")
 
-    if max(Counter(bindings.nodes.values()).values()) > GPUS_PER_NODE:
-        raise RaceError(f"{name} overfilled a node")
     if bindings.last_at == bindings.first_at:
         raise RaceError("the backlog is too small to time")
     return Result(

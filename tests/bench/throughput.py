@@ -20,6 +20,7 @@ from rich.table import Table
 from muster.sandbox.binaries import BinariesUnavailableError
 from muster.sandbox.control_plane import ControlPlaneError, control_plane
 from tests.bench.backlog import Backlog
+from tests.bench.claims import Claims
 from tests.bench.contenders import BIND_ONLY, CONTENDERS, KUBE_SCHEDULER, MUSTER_NAME, run_muster
 from tests.bench.job_sets import JobSets
 from tests.bench.race import RaceError, race
@@ -84,10 +85,10 @@ def drain(nodes, pods, *, compares_memory=False):
     return Workload(f"{pods:,} one-GPU pods onto {nodes:,} nodes", entrants, DRAIN_ROWS, targets)
 
 
-def duel(title, measure, backlog, rival, rows, fields):
+def duel(title, measure, backlog, rival, rows, fields, most=1.5):
     names = MUSTER_NAME, rival
     entrants = {name: partial(on_fresh_plane, measure, backlog, name) for name in names}
-    return Workload(title, entrants, rows, [Target(*names, each, most=1.5) for each in fields])
+    return Workload(title, entrants, rows, [Target(*names, each, most=most) for each in fields])
 
 
 def owners(nodes, pods):
@@ -141,6 +142,15 @@ WORKLOADS = {
         KUBE_SCHEDULER,
         STEADY_ROWS,
         STEADY_ROWS,
+    ),
+    "claims": duel(
+        "2,000 pods with a ResourceClaim each onto 500 nodes of 8 devices",
+        race,
+        Claims(500, 2_000, gang_size=1),
+        KUBE_SCHEDULER,
+        DRAIN_ROWS,
+        ["bound_seconds", "cpu_ms_per_pod"],
+        most=0.5,
     ),
     "owners": owners(1_000, 5_000),
     "simulate": scaling(),

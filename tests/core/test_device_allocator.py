@@ -393,3 +393,25 @@ def test_identical_nodes_share_one_search(monkeypatch):
         inventory = inventory_of([resource_slice(name, devices)], node(name))
         assert shortage(needs, inventory, Taken()) is None
     assert len(runs) == 1
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        on_n1(cards(0, 1, model="a", capacity={"memory": 2})),
+        on_n1(cards(0, 0, model="b", capacity={"memory": 2})),
+        on_n1(cards(0, 0, model="a", capacity={"memory": 1})),
+        on_n1(cards(0, 0, model="a", capacity={"memory": 2}, fields={"taints": [HOT]})),
+        on_n1(cards(0, 0, model="a", capacity={"memory": 2}), future=1),
+        on_n1(cards(0, 0, model="a", capacity={"memory": 2}), pool={"resourceSliceCount": 2}),
+        on_n1(
+            cards(0, 0, model="a", capacity={"memory": 2}, counters={"s": {"n": 1}}),
+            counters={"s": {"n": 1}},
+        ),
+    ],
+)
+def test_a_node_that_differs_in_one_thing_has_its_own_verdict(other):
+    asked = wanted("All", f"{A}.model == 'a'", capacity={"requests": {"memory": 2}})
+    manifest = claim(asked, **MATCH)
+    assert outcome(manifest, on_n1(cards(0, 0, model="a", capacity={"memory": 2}))) == "gpu-0 gpu-1"
+    assert "gpu-0" not in outcome(manifest, other)

@@ -71,13 +71,12 @@ class Case:
             features -= {"partitions"} if feature in _RULE_OUT else _RULE_OUT
         self._features = features
         # Muster counts NVIDIA's devices as GPUs, which must not change where a pod fits.
-        counted = "pools" not in features and self._chance(0.5)
+        counted = "pools" not in features and self._chance(0.25)
         self.name, self.driver = name, "gpu.nvidia.com" if counted else f"{name}.example.com"
         self.meanings = {self._spelt(text): meaning for text, meaning in SELECTORS.items()}
         self.node = node(name, labels={"case": name})
-        self.device_class = device_class(
-            name, self._spelt(f"device.driver == '{self.driver}' && has(A.type)")
-        )
+        of_class = f"device.driver == '{self.driver}'", self._spelt("has(A.type)")
+        self.device_class = device_class(name, *of_class)
         if self._chance(0.3):
             self.device_class["spec"]["config"] = [opaque(self.driver, of="class")]
         self.slices = []
@@ -162,7 +161,8 @@ class Case:
             stale = f"{name}-{choice(['a', 'z'])}"
             self._slice(stale, old, {"name": name}, reachable=False, nodeName=name)
         if self._chance(0.8, "pools"):
-            near = [{"allNodes": True}, {"nodeSelector": self._selector(name)}, {"nodeName": name}]
+            near = [{"nodeSelector": self._selector(name)}, {"nodeName": name}]
+            near += [{"allNodes": True}] * self._chance(0.4)  # Every other case's node has these.
             far = [{"nodeSelector": self._selector("none")}, {"nodeName": "none"}]
             devices, pool = [self._device(f"far-{n}", n) for n in range(2)], {"name": f"{name}-far"}
             if self._chance(0.5):

@@ -64,7 +64,7 @@ def candidates(needs: Needs, inventory: Inventory) -> list[list[tuple[Request, l
 def _choose(needs: Needs, inventory: Inventory, taken: Taken) -> Picks | Shortage:
     if isinstance(problem := needs.on(inventory), Shortage):
         return problem
-    key = problem, inventory.use(taken)
+    key = problem, inventory.use(taken) if problem.layout.consumes else Use()
     if (found := _solved.get(key)) is None:
         if len(_solved) >= _MOST_SOLVED:
             _solved.clear()

@@ -72,10 +72,15 @@ class DeviceAmender:
         elif isinstance(entry, ResourceClaimTemplate):
             outdated.pods |= dict.fromkeys(self._without_claim)
             outdated.templates = True
-        elif isinstance(entry, DeviceClass | DeviceTaintRule):
-            self._unbound_are_outdated |= isinstance(entry, DeviceClass)
-            if isinstance(entry, DeviceTaintRule) or self._catalog.of(DeviceTaintRule):
-                self.supply.note_taints_changed()
+        elif isinstance(entry, DeviceClass):
+            self._unbound_are_outdated = True
+            for rule in self._catalog.of(DeviceTaintRule).values():
+                if rule.class_name == entry.key:
+                    self.supply.note_taint_rule(rule)
+        elif isinstance(entry, DeviceTaintRule):
+            for version in (old, new):
+                if isinstance(version, DeviceTaintRule):
+                    self.supply.note_taint_rule(version)
         else:
             before, self._unreadable = self._unreadable, unreadable(self._catalog)
             self._unbound_are_outdated |= before != self._unreadable

@@ -74,7 +74,8 @@ class _Survey:
         may_fail = any(each.failing for options in problem.requests for each in options)
         least, most, products, wide = list[Resources](), list[Resources](), set[str](), False
         for options in candidates(self._needs, reach.inventory):
-            if not (met := [(r, found) for r, found in options if len(found) >= (r.count or 1)]):
+            repeated = [(r, _with_repeats(r, found)) for r, found in options]
+            if not (met := [(r, found) for r, found in repeated if len(found) >= (r.count or 1)]):
                 return Estimate(may_fail=may_fail, possible=False)
             bounds = [self._bounds(request, devices, products) for request, devices in met]
             least.append(_smallest([low for low, _ in bounds]))
@@ -134,6 +135,11 @@ class Estimates:
 
 def together(amounts: Iterable[Amounts]) -> Amounts:
     return _amounts(total(map(dict, amounts)))
+
+
+def _with_repeats(request: Request, devices: list[Device]) -> list[Device]:
+    """A count may be met by several shares of one device."""
+    return devices + [each for each in devices if each.shareable] * ((request.count or 1) - 1)
 
 
 def _smallest(amounts: Sequence[Resources]) -> Resources:

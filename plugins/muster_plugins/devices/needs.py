@@ -1,13 +1,13 @@
 """A pod's unallocated claims, and what they come to on one node, in that node's numbers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import lru_cache
-from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
 from muster.model import limits
 from muster.model.errors import InputError, quoted
+from muster.model.nodes import Node
 from muster_plugins.devices.entries import (
     Amounts,
     ClaimSpec,
@@ -16,10 +16,13 @@ from muster_plugins.devices.entries import (
     DeviceClass,
     Request,
 )
+from muster_plugins.devices.likeness import Reads, alike, interned, view_of
 from muster_plugins.devices.pools import Inventory, Layout, Usage, members
 from muster_plugins.devices.selectors import Allowance, Selector, compiled
 
 MOST_RESULTS = 32  # The API's limit for one claim.
+_MOST_PROBLEMS = 8192
+_NO_DEVICES = Inventory(Node("", {}), ())
 
 
 class Shortage(Struct, frozen=True):
@@ -77,8 +80,11 @@ class Needs:
         self.abandoned_searches = 0
         self._allowance = Allowance()
         self._selectors: dict[str, Selector] = {}
-        self._problems: WeakKeyDictionary[Inventory, Problem] = WeakKeyDictionary()
+        self._problems: dict[Hashable, Problem] = {}  # By the view of a node.
         self.fault = self._check()  # What rules out every node.
+        paths = {path for each in self._selectors.values() for path in each.reads}
+        constrained = {each.attribute for spec in specs for each in spec.constraints}
+        self._reads = Reads(tuple(sorted(paths)), tuple(sorted(constrained)))
 
     def _check(self) -> Shortage | None:
         requests = characters = 0
@@ -114,24 +120,44 @@ class Needs:
     def on(self, inventory: Inventory) -> Problem | Shortage:
         if self.fault:
             return self.fault
-        if (problem := self._problems.get(inventory)) is not None:
+        if (problem := self._problems.get(inventory.views.get(self._reads))) is not None:
             return problem
         self._allowance.credit(len(inventory.devices))
+        try:
+            if not any(self._may_select(each, inventory) for each in self.classes.values()):
+                inventory = _NO_DEVICES
+            if (view := view_of(inventory, self._reads)) not in self._problems:
+                if len(self._problems) >= _MOST_PROBLEMS:
+                    self._problems.clear()
+                self._problems[view] = interned(self._pose(inventory))
+        except limits.LimitError as error:
+            self.fault = fault(0, str(error))
+            return self.fault
+        return self._problems[view]
+
+    def _may_select(self, of_class: DeviceClass, inventory: Inventory) -> bool:
+        """A quick test by the first selector, which spares the nodes of other drivers."""
+        if not of_class.selectors:
+            return True
+        verdicts = self._verdicts(of_class.selectors[0], inventory, -1)
+        return any(verdict is not False for _, verdict in verdicts)
+
+    def _verdicts(
+        self, expression: str, inventory: Inventory, among: int
+    ) -> Iterator[tuple[int, bool | str]]:
+        selector, spend = self._selectors[expression], self._allowance.spend
+        for group in alike(inventory, selector.reads):
+            if group := group & among:
+                yield group, selector.verdict(inventory.devices[group.bit_length() - 1], spend)
+
+    def _pose(self, inventory: Inventory) -> Problem:
         rules: list[Rule] = []
         requests = []
         for claim, spec in enumerate(self.specs):
-            rules += (Rule(claim, each, _groups(each, inventory)) for each in spec.constraints)
-            try:
-                for options in spec.requests:
-                    requests.append(
-                        tuple(self._option(claim, o, rules, inventory) for o in options)
-                    )
-            except limits.LimitError as error:
-                self.fault = fault(claim, str(error))
-                return self.fault
-        problem = _interned(Problem(inventory.layout, tuple(requests), tuple(rules)))
-        self._problems[inventory] = problem
-        return problem
+            rules += (Rule(claim, c, inventory.groups(c.attribute)) for c in spec.constraints)
+            for options in spec.requests:
+                requests.append(tuple(self._option(claim, o, rules, inventory) for o in options))
+        return Problem(inventory.layout, tuple(requests), tuple(rules))
 
     def _option(
         self, claim: int, request: Request, rules: list[Rule], inventory: Inventory
@@ -148,16 +174,14 @@ class Needs:
 
         failing, failure = 0, ""
         for label, expression in self._expressions(request):
-            selector, passing = self._selectors[expression], 0
-            for number in members(left):
-                device = devices[number]
-                verdict = selector.verdict(device, self._allowance.spend)
+            passing = 0
+            for group, verdict in self._verdicts(expression, inventory, left):
                 if not isinstance(verdict, str):
-                    passing |= verdict << number
-                elif not device.problem:
-                    failing |= 1 << number
-                    where = f"device {device.id.name} of {device.id.driver}"
-                    failure = failure or f"{label} fails on {where}: {verdict}"
+                    passing |= group * verdict
+                elif group := inventory.where(lambda each: not each.problem, group):
+                    failing |= group
+                    driver, _, name = devices[next(members(group))].id
+                    failure = failure or f"{label} fails on device {name} of {driver}: {verdict}"
             keep(label, passing)
         if request.capacity:
             fitting = inventory.where(lambda each: consumed(request, each) is not None, left)
@@ -208,11 +232,6 @@ def consumed(request: Request, device: Device) -> Amounts | None:
 _needs = lru_cache(maxsize=256)(Needs)
 
 
-@lru_cache(maxsize=1024)
-def _interned(problem: Problem) -> Problem:
-    return problem
-
-
 def _requests(spec: ClaimSpec) -> list[Request]:
     return [each for options in spec.requests for each in options]
 
@@ -224,11 +243,3 @@ def _obstacle(request: Request, device: Device) -> str:
         if not any(each.tolerates(taint) for each in request.tolerations):
             return f"the taint {taint.key}"
     return ""
-
-
-def _groups(constraint: Constraint, inventory: Inventory) -> tuple[int, ...]:
-    groups: dict[object, int] = {}
-    for number, device in enumerate(inventory.devices):
-        if (value := device.attribute(constraint.attribute)) is not None:
-            groups[value] = groups.get(value, 0) | 1 << number
-    return tuple(groups.values())

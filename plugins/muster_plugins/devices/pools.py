@@ -4,7 +4,7 @@ An inventory numbers its devices, and a set of them is an integer with one bit f
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeAlias
 
 from msgspec import Struct, structs
@@ -113,6 +113,9 @@ class Inventory:
 
     def __init__(self, node: Node, pools: Iterable[Pool]) -> None:
         self.node = node.name
+        # The caches of `likeness.py`, which end with the inventory.
+        self.views: dict[Hashable, Hashable] = {}
+        self.alike: dict[Hashable, tuple[int, ...]] = {}
         ordered = sorted(pools, key=lambda pool: pool.id)
         reached = [(p, found) for p in ordered if (found := p.reached_from(node)) is not None]
         self.problem = next((pool.problem for pool, _ in reached if pool.problem), "")
@@ -149,6 +152,14 @@ class Inventory:
 
     def where(self, test: Callable[[Device], object], among: int) -> int:
         return sum(1 << number for number in members(among) if test(self.devices[number]))
+
+    def groups(self, attribute: str) -> tuple[int, ...]:
+        """The devices that have each value of an attribute."""
+        groups: dict[object, int] = {}
+        for number, device in enumerate(self.devices):
+            if (value := device.attribute(attribute)) is not None:
+                groups[value] = groups.get(value, 0) | 1 << number
+        return tuple(groups.values())
 
     def use(self, taken: Taken) -> Use:
         numbers = self._numbers

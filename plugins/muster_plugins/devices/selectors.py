@@ -22,7 +22,8 @@ class Selector:
         except ImportError as error:
             raise InputError(f"CEL needs the package cel-expr-python: {error}") from error
         self._program = Program(expression)
-        self._readers = [_reader(path) for path in sorted(self._program.reads)]
+        self.reads = tuple(sorted(self._program.reads))
+        self._readers = [reader(path) for path in self.reads]
         self._verdicts: dict[Hashable, bool | str] = {}
 
     def verdict(self, device: Device, spend: Callable[[int], None]) -> bool | str:
@@ -60,7 +61,7 @@ def compiled(expression: str) -> Selector | str:
         return str(error)
 
 
-def _reader(path: tuple[str, ...]) -> Callable[[Device], Hashable]:
+def reader(path: tuple[str, ...]) -> Callable[[Device], Hashable]:
     """A function whose result is equal for devices that are alike at this path of `device`."""
     match path:
         case ("driver", *_):

@@ -74,8 +74,13 @@ class Supply:
             self._slices[new.pool][new.key] = new
             self._changed.add(new.pool)
 
-    def note_taints_changed(self) -> None:
-        self._changed.update(self._pools)
+    def note_taint_rule(self, rule: DeviceTaintRule) -> None:
+        """The rule has come or gone, or its class has changed."""
+        self._changed.update(
+            (driver, name)
+            for driver, name in self._pools
+            if rule.driver in ("", driver) and rule.pool in ("", name)
+        )
 
     def rebuild(self) -> tuple[set[PoolId], set[str]]:
         """Take in the changed slices. Returns their pools, and the nodes that reach or did."""

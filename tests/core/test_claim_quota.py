@@ -102,6 +102,20 @@ def test_a_shared_claim_costs_once_whichever_of_its_pods_are_left():
     assert (core.used("a"), core.devices) == (0, {})
 
 
+@pytest.mark.parametrize(
+    ("team", "preemptible", "joins"),
+    [("a", "true", True), ("a", "false", False), ("small", "true", False), ("b", "true", True)],
+)
+def test_a_pod_joins_a_claim_only_if_it_could_have_all_of_it(team, preemptible, joins):
+    limits = {"a": 4, "b": 4, "small": 2}
+    queues = [queue(name, parent="all", guarantee=1, limit=n) for name, n in limits.items()]
+    core = Claiming(*device_nodes(1, 4), queue("all", limit=4), *queues, claim("c", wanted(4)))
+    core.add(work("first", "a", sharing("c")))
+    core.add(work("p", team, sharing("c"), {"preemptible": preemptible}))
+    assert (("p" in core.bound), core.used("all")) == (joins, 4)
+    assert joins or core.cause("p").reason is Reason.WAITING_FOR_QUOTA
+
+
 def test_a_limit_by_model_sends_claims_to_other_models():
     limit = queue("a", limit={"nvidia.com/gpu@H100": 1})
     core = Claiming(*device_nodes(1, 4), *device_nodes(1, 1, A100, first=2), limit)
@@ -248,6 +262,21 @@ def test_a_reservation_keeps_devices_from_all_but_pods_that_end_in_time():
     assert "big-four" not in core.devices
     core.delete("Pod", second, "short")
     assert core.bound["big"] == reserved
+
+
+def test_a_claim_that_may_cost_less_does_not_take_reserved_devices():
+    either = claim("c", wanted(2), wanted(1, of=MIG))
+    parts = resource_slice("n2", [mig("a")]), node("n2", gpus=0)
+    core = Claiming(*device_nodes(1, 4), *parts, either, claim_template("three", wanted(3)))
+    core.add_in_turn(pod("running", **TWO), pod("big", **from_template("three")))
+    core.add(pod("p", **sharing("c")))
+    assert core.devices["c"] == ["n2/a"]
+
+
+def test_a_pod_joins_a_claim_whose_devices_a_reservation_waits_for():
+    core = Claiming(*device_nodes(1, 2), claim("c"))
+    core.add_in_turn(pod("first", **sharing("c")), pod("big", **TWO), pod("p", **sharing("c")))
+    assert list(core.bound) == ["first", "p"]
 
 
 def test_claimed_gpus_are_packed_and_pods_without_them_keep_away():

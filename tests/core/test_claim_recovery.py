@@ -5,6 +5,7 @@ import pytest
 from muster.model.causes import Reason
 from muster.state import effects
 from muster_plugins.devices.entries import FINALIZER
+from tests.support import operators, owned
 from tests.support.claims import (
     Claiming,
     allocated,
@@ -68,6 +69,18 @@ def test_a_gang_that_cannot_start_after_a_crash_keeps_no_device(writes, aftermat
     core.restart()
     assert len(core.bound) < 3
     assert set(core.devices) == {f"{name}-one" for name in core.bound}
+
+
+def test_the_claims_of_a_gang_from_an_owner_are_released_too():
+    job_set = operators.job_set("s", operators.role("w", 2, pod("", **ONE)), metadata={"uid": "s"})
+    core = Claiming(*device_nodes(2, 1), job_set, gangs_from_owners=True)
+    core.answers = False
+    core.add(*owned.jobs_of(job_set))
+    crash_after(core, 4)
+    core.delete("Node", "n2", run=False)
+    assert core.devices
+    core.restart()
+    assert (core.bound, core.devices) == ({}, {})
 
 
 def test_a_pod_whose_node_has_gone_is_placed_afresh():

@@ -164,7 +164,7 @@ class DeviceAmender:
             shared = (held.allocation, held.claim, True) if len(payers) > 1 else ()
             wants.append(Want(reference.name, held.spec, *shared))
         far = any(held.wide for held, _ in paid)
-        details = Wants(tuple(wants), self._classes_of(wants), far)
+        details = Wants(tuple(wants), self._classes_of(wants), far, varies=True)
         return granted(pod, DeviceNeeds(details, unreserved), paid)
 
     def _unbound(self, pod: Pod, references: _References, user: str) -> Pod:
@@ -190,8 +190,10 @@ class DeviceAmender:
         if self._unreadable:
             obstacle = Cause(Reason.UNSUPPORTED, self._unreadable)
         far = any(e.wide for e in estimates) or any(w.shared and not w.allocation for w in wants)
+        varies = bool(shared) or any(each.least != each.most for each in own)
+        may_fail = any(each.may_fail for each in estimates)
         needs = DeviceNeeds(
-            Wants(tuple(wants), self._classes_of(wants), far, any(e.may_fail for e in estimates)),
+            Wants(tuple(wants), self._classes_of(wants), far, varies, may_fail),
             obstacle,
             together(each.most for each in own),
             tuple(shared),

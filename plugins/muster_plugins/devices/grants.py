@@ -25,7 +25,8 @@ class Wants(Struct, frozen=True, cache_hash=True):
     claims: tuple[Want, ...] = ()
     classes: tuple[DeviceClass, ...] = ()
     far: bool = False  # Pods on other nodes can decide whether a node will do.
-    may_fail: bool = False
+    varies: bool = False  # They can come to more than the pod's requests have.
+    may_fail: bool = False  # A selector fails on some device.
 
     def needs(self, claims: Iterable[Want]) -> Needs:
         return needs_of([each.spec for each in claims], {c.key: c for c in self.classes}.get)
@@ -40,6 +41,7 @@ class Held(Struct, frozen=True, cache_hash=True):
     prices: tuple[Price, ...]  # Of the whole claim.
     named: bool  # Other pods may use the claim.
     wide: bool  # Some of its devices are in a pool that several nodes reach.
+    found: bool = False  # The claim had this allocation before the pod was placed.
 
 
 def wants_of(pod: Pod) -> Wants | None:
@@ -65,7 +67,7 @@ def granted(
             frozenset(
                 result.device
                 for result in each.allocation.results
-                if result.consumed is None and not result.admin_access
+                if result.consumed is None and not (result.admin_access or each.found)
             ),
             tuple(filter(None, [price.gpu for price in paid])),
             each,

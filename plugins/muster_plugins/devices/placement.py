@@ -6,7 +6,7 @@ from typing import NamedTuple
 from muster.framework import HoldKind, NodeRow, Pod, Snapshot
 from muster_plugins.devices.allocator import allocate, shortage
 from muster_plugins.devices.claims import NOTHING_TAKEN, ClaimIndex, key_of
-from muster_plugins.devices.entries import Allocation, Taken
+from muster_plugins.devices.entries import Allocation, Amounts, Taken
 from muster_plugins.devices.grants import (
     Held,
     Want,
@@ -17,7 +17,7 @@ from muster_plugins.devices.grants import (
     wants_of,
 )
 from muster_plugins.devices.needs import Shortage
-from muster_plugins.devices.prices import Price
+from muster_plugins.devices.prices import Price, amounts_of
 from muster_plugins.devices.supply import Supply, reach_of
 
 
@@ -31,6 +31,12 @@ class Elsewhere(NamedTuple):
 class Refused(NamedTuple):
     reason: str
     error: bool = False
+
+
+class _Choice(NamedTuple):
+    allocation: Allocation
+    prices: tuple[Price, ...]
+    pays: bool  # No other pod of the claim does.
 
 
 class Placer:
@@ -56,11 +62,9 @@ class Placer:
                 unallocated.append(want)
             elif not allocation.nodes.matches(row.node):
                 return Refused(f"node(s) could not reach the devices that claim {want.name} has")
-        if not unallocated:
-            return None
-        inventory, taken = reach_of(row.node).inventory, self._taken(row, elsewhere)
-        if (found := shortage(needs := wants.needs(unallocated), inventory, taken)) is None:
-            return None
+        needs, inventory = wants.needs(unallocated), reach_of(row.node).inventory
+        if (found := shortage(needs, inventory, self._taken(row, elsewhere))) is None:
+            return self._over_count(wants, row, elsewhere) if wants.varies else None
         name = unallocated[found.claim].name
         if found.error:
             return Refused(f"claim {name} cannot be allocated: {found.text}", error=True)
@@ -75,33 +79,47 @@ class Placer:
             return None
         looks_far = wants.far or any(each.shared and not each.paid for each in wants.claims)
         elsewhere = self.elsewhere(draft) if draft is not None and looks_far else None
-        settled = [_settled(want, row, elsewhere) for want in wants.claims]
-        unallocated = [w for w, found in zip(wants.claims, settled, strict=True) if found is None]
-        chosen = self._allocate(wants, unallocated, row, elsewhere)
-        if isinstance(chosen, Shortage):
+        taken, index = self._taken(row, elsewhere), self._index
+        if (choices := self._choices(wants, row, elsewhere, taken)) is None:
             return None
-        fresh, held = iter(chosen), list[tuple[Held, tuple[Price, ...]]]()
-        for want, found in zip(wants.claims, settled, strict=True):
-            reference, allocation = reference_to(pod, want), found or next(fresh)
-            key = key_of(pod, reference) or f"{pod.uid}/{want.name}"
-            prices, named = self._supply.bill(allocation), bool(reference.resource_claim_name)
-            paid = want.paid or (want.shared and _of_others(key, row, elsewhere))
-            own = Held(key, want.spec, allocation, prices, named, self._supply.is_wide(allocation))
-            held.append((own, () if paid else prices))
+        if index.leaving:  # Devices that are free now go before those yet to be cleared.
+            reach = reach_of(row.node)
+            allocated = index.allocated_in(reach.own_pools + reach.wide_pools).items()
+            taken = taken.plus(each for each in allocated if each[0] in index.leaving)
+            sooner = self._choices(wants, row, elsewhere, taken)
+            if sooner is not None and _paid(sooner) == _paid(choices):
+                choices = sooner
+        held = []
+        for want, (allocation, prices, pays) in zip(wants.claims, choices, strict=True):
+            reference, wide = reference_to(pod, want), self._supply.is_wide(allocation)
+            key, named = key_of(pod, reference), bool(reference.resource_claim_name)
+            key = key or f"{pod.uid}/{want.name}"
+            own = Held(key, want.spec, allocation, prices, named, wide, bool(want.allocation))
+            held.append((own, prices if pays else ()))
         return granted(pod, pod.shape.devices, held)
 
-    def _allocate(
-        self, wants: Wants, claims: list[Want], row: NodeRow, elsewhere: Elsewhere | None
-    ) -> tuple[Allocation, ...] | Shortage:
-        """Devices that are free now go before those whose claim has yet to be cleared."""
-        needs, reach, index = wants.needs(claims), reach_of(row.node), self._index
-        taken = self._taken(row, elsewhere)
-        if index.leaving:
-            allocated = index.allocated_in(reach.own_pools + reach.wide_pools).items()
-            uncleared = taken.plus(each for each in allocated if each[0] in index.leaving)
-            if not isinstance(found := allocate(needs, reach.inventory, uncleared), Shortage):
-                return found
-        return allocate(needs, reach.inventory, taken)
+    def _choices(
+        self, wants: Wants, row: NodeRow, elsewhere: Elsewhere | None, taken: Taken
+    ) -> list[_Choice] | None:
+        settled = [_settled(want, row, elsewhere) for want in wants.claims]
+        unallocated = [w for w, found in zip(wants.claims, settled, strict=True) if found is None]
+        chosen = allocate(wants.needs(unallocated), reach_of(row.node).inventory, taken)
+        if isinstance(chosen, Shortage):
+            return None
+        fresh, choices = iter(chosen), []
+        for want, found in zip(wants.claims, settled, strict=True):
+            allocation = found or next(fresh)
+            paid = want.paid or (want.shared and _of_others(want.shared, row, elsewhere))
+            choices.append(_Choice(allocation, self._supply.bill(allocation), not paid))
+        return choices
+
+    def _over_count(
+        self, wants: Wants, row: NodeRow, elsewhere: Elsewhere | None
+    ) -> Refused | None:
+        """Free devices may still be counted as taken, as they are by a reservation."""
+        choices = self._choices(wants, row, elsewhere, self._taken(row, elsewhere)) or []
+        short = (name for name, amount in _paid(choices) if amount > max(row.free(name), 0))
+        return next((Refused(f"Insufficient {name}") for name in short), None)
 
     def _taken(self, row: NodeRow, elsewhere: Elsewhere | None) -> Taken:
         taken = elsewhere.taken if elsewhere else NOTHING_TAKEN
@@ -110,6 +128,10 @@ class Placer:
                 taken |= fixed
         held = held_by([grant for pod in row.pods for grant in pod.devices])
         return taken.plus([(each.claim, each.allocation) for each in held]) if held else taken
+
+
+def _paid(choices: list[_Choice]) -> Amounts:
+    return amounts_of(price for each in choices if each.pays for price in each.prices)
 
 
 def _settled(want: Want, row: NodeRow, elsewhere: Elsewhere | None) -> Allocation | None:

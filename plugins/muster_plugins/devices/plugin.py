@@ -9,6 +9,7 @@ from muster.framework import (
     Arguments,
     Cause,
     Change,
+    Credit,
     Depends,
     Framework,
     Mask,
@@ -20,10 +21,13 @@ from muster.framework import (
     Scope,
     parse_arguments,
 )
+from muster.model.constraints import Shape
+from muster.model.costs import cost_on
+from muster.model.nodes import Node
 from muster.model.resources import CLAIMED
 from muster_plugins.devices.amender import DeviceAmender
 from muster_plugins.devices.entries import DeviceClass, ResourceClaim
-from muster_plugins.devices.grants import Want, Wants, wants_of
+from muster_plugins.devices.grants import Held, Want, Wants, granted, wants_of
 from muster_plugins.devices.kinds import KINDS
 from muster_plugins.devices.placement import Elsewhere
 from muster_plugins.devices.prices import PriceList, QuotaRule
@@ -77,10 +81,10 @@ class Devices(Plugin):
         cause, wants = needs.obstacle, wants_of(pod) or Wants()
         for want in wants.claims:
             if want.shared and not cause:
-                cause = self._contention(pod, want)
+                cause = self._contention(pod, want) or self._beyond_quota(pod, want)
         if wants.may_fail and not cause:
             cause = self._failure(pod, wants)
-        if cause is None or cause.reason is Reason.ERROR:
+        if cause is None or cause.reason in (Reason.ERROR, Reason.WAITING_FOR_QUOTA):
             return cause
         message = f"Pod {pod} cannot have its devices: {cause.message}."
         return Cause(cause.reason, message, topic=cause.message)
@@ -102,6 +106,30 @@ class Devices(Plugin):
         else:
             why = f"is in use by {MOST_CONSUMERS} pods, which is all that Kubernetes allows"
         return Cause(Reason.WAITING_FOR_DEVICES, f"claim {want.name} {why}")
+
+    def _beyond_quota(self, pod: Pod, want: Want) -> Cause | None:
+        """A pod that joins a claim may come to pay for all of it, or to protect all of it."""
+        if not (want.paid and want.allocation):
+            return None
+        accounts, amender = self._framework.context.accounts, self._amender
+        if not accounts.ceilings(pod.queue, may_borrow=not pod.protected):
+            return None
+        payers, queues = amender.index.payers(want.shared), accounts.tree.subtree
+        charges = [
+            charge
+            for queue in queues(accounts.tree.root(pod.queue))
+            for charge in map(accounts.charges(queue).get, payers)
+            if charge
+        ]
+        if any(c.pod.queue == pod.queue and c.pod.protected >= pod.protected for c in charges):
+            return None
+        prices = amender.supply.bill(want.allocation)
+        whole = Held(want.shared, want.spec, want.allocation, prices, named=True, wide=False)
+        alone = granted(Pod("", "", "", {}, Shape(())), None, [(whole, prices)])
+        cost = cost_on(alone, Node("", {}), sorted(accounts.tree.models))
+        credits = [Credit(each.pod.queue, cost, 1) for each in charges[:1]]
+        over = accounts.exceeded(pod.queue, cost, may_borrow=not pod.protected, credits=credits)
+        return over[0].cause(cost) if over else None
 
     def _failure(self, pod: Pod, wants: Wants) -> Cause | None:
         """As in kube-scheduler, a selector that fails on a node open to the pod fails the pod."""

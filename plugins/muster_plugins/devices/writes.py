@@ -114,6 +114,8 @@ class Writes:
         if key in self.releasing or (earlier and self._may_land(earlier, now)):
             return _IN_TURN
         if claim.allocation is None:
+            if held.found:  # Its pods may not have been charged for it.
+                return _failed(f"Claim {key} was cleared meanwhile.")
             if cause := self._obstacle(held, node, now):
                 return cause
         elif claim.allocation.results != held.allocation.results:

@@ -1,6 +1,6 @@
 """The public plugin API. Import from this package, never from its modules."""
 
-from muster.framework.accounts import Accounts, Ceiling, Tenant
+from muster.framework.accounts import Accounts, Ceiling, Credit, Tenant
 from muster.framework.amender import Amender, Outdated, amended
 from muster.framework.columns import Counts, Mask, Scores
 from muster.framework.coordinator import Code, Holdings, QueueUnit, Status
@@ -57,6 +57,7 @@ __all__ = [
     "Change",
     "Code",
     "Counts",
+    "Credit",
     "CycleState",
     "Demand",
     "Depends",

@@ -45,7 +45,7 @@ class Grant(Struct, frozen=True, cache_hash=True):
     """The devices of one claim, on a pod that has a place."""
 
     claim: str
-    exclusive: frozenset[Hashable]  # The devices that no other claim may have.
+    exclusive: frozenset[Hashable]  # The devices that the commit must find in no other claim.
     gpus: tuple[ClaimedGpu, ...]  # What this pod pays for.
     details: Hashable
 

@@ -221,6 +221,7 @@ class Term:
             amendments,
             pods,
             nodes,
+            holds,
             plans,
             self.pod_handler,
             self.node_handler,

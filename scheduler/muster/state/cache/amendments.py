@@ -3,7 +3,7 @@
 An amender that raises costs only the pod or the node in question its devices.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from typing import TypeVar, TypeVarTuple
 
 from muster.framework import BindContext, Framework, Hold, HoldKind, Outdated, Step, amended
@@ -42,6 +42,7 @@ class Amendments:
         self._deferred: dict[GangKey, dict[str, None]] = {}
         self._allocated: dict[GangKey, dict[str, Pod]] = {}
         self._resumed: dict[str, None] = {}
+        self._stale: Container[str] = ()  # The pods that are being read again.
 
     def put_entry(self, kind: type[Entry], old: Entry | None, new: Entry | None) -> None:
         if self._amender and kind in self._kinds:
@@ -60,29 +61,38 @@ class Amendments:
     def node(self, name: str) -> Node | None:
         return self._nodes.get(name)
 
-    def put_pod(self, old: Pod | None, pod: Pod | None, hold: Hold | None) -> Pod | None:
-        """For a pod that has device claims."""
+    def put_pod(
+        self, old: Pod | None, pod: Pod | None, hold: Hold | None, *, ours: bool
+    ) -> Pod | None:
+        """For a pod that has device claims. Another scheduler's matters once it has a node."""
         if self._amender is None:
             return pod
         self.active = True
-        planned = hold.pod if hold and hold.kind is HoldKind.BINDING else None
+        stale = False
         if old:
-            _discard(self._deferred, old)
+            stale = _discard(self._deferred, old) or old.uid in self._stale
             _discard(self._allocated, old)
-        if pod is None or pod.finished:
+        if pod is None or pod.finished or not (ours or pod.node):
             if old:
                 self._ask(self._amender.remove_pod, old.uid)
             return pod
-        if planned and old and not pod.node:  # The plan's own writes must not outdate the plan.
-            self._deferred.setdefault(pod.gang_key, {})[pod.uid] = None
+        if old and self.defer(pod, hold):
             return _like(pod, old)
-        earlier = planned if planned and hold and hold.node == pod.node else old
-        pod = self._pod(
-            pod, self._ask(self._amender.put_pod, pod, earlier.devices if earlier else ())
-        )
+        if old and old.shape.devices and not stale and _read_from(old) == _read_from(pod):
+            pod = _like(pod, old)
+        else:
+            earlier = hold.pod if hold and hold.node == pod.node and _is_planned(hold) else old
+            grants = earlier.devices if earlier else ()
+            pod = self._pod(pod, self._ask(self._amender.put_pod, pod, grants))
         if pod.shape.devices and pod.shape.devices.allocated:
             self._allocated.setdefault(pod.gang_key, {})[pod.uid] = pod
         return pod
+
+    def defer(self, pod: Pod, hold: Hold | None) -> bool:
+        """Whether a plan keeps a pod as it is, so that the plan's own writes do not outdate it."""
+        if planned := not pod.node and _is_planned(hold):
+            self._deferred.setdefault(pod.gang_key, {})[pod.uid] = None
+        return planned
 
     def template(self, pod: Pod) -> Pod:
         """A pod that does not exist yet, with what its claims will ask for."""
@@ -103,10 +113,10 @@ class Amendments:
         result = self._ask(self._amender.take_outdated) if self._amender else None
         outdated = result if isinstance(result, Outdated) else Outdated()
         self.active = isinstance(result, Outdated)
-        if not (self.active or self._resumed):
-            return None
         outdated.pods |= self._resumed
-        self._resumed = {}
+        self._stale, self._resumed = outdated.pods, {}
+        if not (self.active or outdated.pods):
+            return None
         if outdated.templates:
             known, self._templates = self._templates, {}
             outdated.templates = len(known) > _MOST_TEMPLATES or any(
@@ -144,14 +154,24 @@ class Amendments:
 
 
 def _like(pod: Pod, other: Pod) -> Pod:
-    if pod.shape is other.shape:
+    if pod.shape is other.shape and pod.devices is other.devices:
         return pod
     amounts = tuple([each for each in other.shape.requests if is_claimed(each[0])])
-    return amended(pod, other.shape.devices, amounts)
+    return amended(pod, other.shape.devices, amounts, other.devices)
 
 
-def _discard(table: dict[GangKey, dict[str, T]], pod: Pod) -> None:
-    if table and (uids := table.get(pod.gang_key)) is not None:
-        uids.pop(pod.uid, None)
-        if not uids:
-            del table[pod.gang_key]
+def _read_from(pod: Pod) -> object:
+    """All that an amender reads of a pod, and that can change."""
+    return pod.node, pod.generated_claims, pod.placement is None
+
+
+def _is_planned(hold: Hold | None) -> bool:
+    return hold is not None and hold.kind is HoldKind.BINDING
+
+
+def _discard(table: dict[GangKey, dict[str, T]], pod: Pod) -> bool:
+    if found := bool(table) and pod.uid in table.get(key := pod.gang_key, ()):
+        del table[key][pod.uid]
+        if not table[key]:
+            del table[key]
+    return found

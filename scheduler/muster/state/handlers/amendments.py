@@ -2,6 +2,7 @@
 
 from muster.state.binding.plans import BindingPlans
 from muster.state.cache.amendments import Amendments
+from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
 from muster.state.cache.pods import PodCache
 from muster.state.handlers.nodes import NodeHandler
@@ -16,6 +17,7 @@ class AmendmentHandler:
         amendments: Amendments,
         pods: PodCache,
         nodes: NodeCache,
+        holds: HoldCache,
         plans: BindingPlans,
         pod_handler: PodHandler,
         node_handler: NodeHandler,
@@ -25,6 +27,7 @@ class AmendmentHandler:
         self._amendments = amendments
         self._pods = pods
         self._nodes = nodes
+        self._holds = holds
         self._plans = plans
         self._pod_handler = pod_handler
         self._node_handler = node_handler
@@ -36,7 +39,9 @@ class AmendmentHandler:
             for name in outdated.nodes:
                 if node := self._amendments.node(name):
                     self._node_handler.put(name, node, now)
-            self._pod_handler.read_again(filter(None, map(self._pods.get, outdated.pods)), now)
+            for pod in filter(None, map(self._pods.get, outdated.pods)):
+                if not self._amendments.defer(pod, self._holds.get(pod.uid)):
+                    self._pod_handler.read_again([pod], now)
             for name, freed in outdated.rows.items():
                 self._nodes.touch(name, freed=freed)
             if outdated.templates:

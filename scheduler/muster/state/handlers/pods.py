@@ -76,8 +76,6 @@ class PodHandler:
         if (pod and pod.scheduling_group) or (old and old.scheduling_group):
             pod = self._scheduling_groups.put_pod(old, pod)
         pod = pod and self._pods.with_known_node(pod)
-        if (known := pod or old) and known.shape.device_claims:
-            pod = self._amendments.put_pod(old, pod, hold)
         if self._owners.enabled and (pod is None or self._gangs.is_ours(pod)):
             pod = self._owners.put(uid, pod)
         if pod and (pod.membership or not pod.finished):
@@ -87,6 +85,8 @@ class PodHandler:
         else:
             pod = None
             self._records.forget(uid)
+        if (known := pod or old) and known.shape.device_claims:
+            pod = self._amendments.put_pod(old, pod, hold, ours=self._gangs.is_ours(known))
         pod = self._surges.put(old, pod)
         self._pods.put(uid, pod, now)
         if pod and not old and not pod.node:

@@ -7,6 +7,7 @@ import pytest
 from playwright.async_api import Error, expect
 
 from muster.sandbox.definitions import queue_definition
+from tests.support import claims
 from tests.support.browser import open_page
 from tests.support.manifests import gang, node, nodes, pod, queue, queued_job, slice_of, sliced_node
 from tests.support.outcomes import bound, waiting
@@ -102,6 +103,21 @@ async def test_it_shows_queues_causes_cards_and_cycles_and_follows_the_cluster(c
     await page.goto(f"{service.url}/#gang={MARKUP}&node={MARKUP}&team={MARKUP}&queue={MARKUP}")
     for panel in ("#cycles", "#node", "#legend", "#reasons"):
         await expect(page.locator(panel)).to_contain_text(MARKUP)
+    user = pod("user", annotations=blue, **claims.sharing("own"))
+    cards = claims.device_nodes(1, 2, MARKUP)
+    await cluster.create_all([*cards, *claims.nvidia_classes(), claims.claim("own"), user])
+    await page.goto(f"{service.url}/#node=n1")
+    await expect(page.locator("#node li")).to_have_text(
+        [
+            f"{here}/user1 nvidia.com/gpu (claimed)",
+            f"gpu-0{MARKUP}{here}/user",
+            f"gpu-1{MARKUP}100% free",
+        ]
+    )
+    await expect(page.locator(".tile", has_text="n1").locator(".card i:not(.free)")).to_have_count(
+        1
+    )
+    assert await colours(page.locator(".tile", has_text="n1").locator("i")) == [blue_colour, free]
     assert await page.locator("main img").count() == 0
 
     await page.goto(f"{service.url}/#/")

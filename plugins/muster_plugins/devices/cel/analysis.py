@@ -111,7 +111,7 @@ class Analysis:
 
     def _part(self, whole: Bound, key: str | None) -> Bound:
         if whole.path is None or key is None or len(whole.path) == 3:
-            return self._read(whole).element or _SCALAR
+            return self._read(whole).element or _TEXT
         path = (*whole.path, key)
         if path[0] not in ("attributes", "capacity"):
             return _TEXT._replace(path=path)
@@ -164,7 +164,7 @@ class Analysis:
         """All macros are loops. `cel.bind` is one over nothing, whose accumulator is the name."""
         over = self._visit(loop.range, scope)
         accumulated = self._visit(loop.start, scope)
-        item = self._read(over).element or _SCALAR
+        item = self._read(over).element or _TEXT
         inner = {**scope, loop.variable: _TEXT if over.path else item}
         inner[loop.accumulator] = accumulated
         if over.length:
@@ -182,7 +182,8 @@ def _result(name: str, arguments: list[Bound], first: Bound, second: Bound, thir
     if name in _GIVE_AN_ARGUMENT:
         return _largest(arguments) or _SCALAR
     if name in FUNCTIONS or name == "string":
-        return Bound(max(first.size, _TEXT.length))
+        text = Bound(max(first.size, _TEXT.length))
+        return Bound(1, text) if name == "semver" else text
     match name:
         case "_+_":
             return Bound(first.length + second.length, _largest([first.element, second.element]))

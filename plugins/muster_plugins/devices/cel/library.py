@@ -15,6 +15,7 @@ from muster.model.resources import parse_milli
 
 Value: TypeAlias = dict[str, str]
 
+_LARGEST_MILLI = 10**50  # The cost of an expression assumes that quantities are short.
 _NUMBER = r"(0|[1-9][0-9]{0,18})"
 _IDENTIFIER = r"(?:0|[1-9][0-9]{0,18}|[0-9]*[A-Za-z-][0-9A-Za-z-]*)"
 _SEMVER = re.compile(
@@ -32,9 +33,10 @@ def version_of(text: str) -> Value:
 
 
 def _quantity(text: str) -> Value:
-    if text != text.strip():
+    milli = parse_milli(text.removeprefix("-"))
+    if text != text.strip() or milli > _LARGEST_MILLI:
         raise InputError(f"{quoted(text)} is not a quantity")
-    return quantity_of(-parse_milli(text[1:]) if text.startswith("-") else parse_milli(text))
+    return quantity_of(-milli if text.startswith("-") else milli)
 
 
 def _milli(value: Value | int) -> int:

@@ -205,6 +205,8 @@ class Case:
             fields["tolerations"] = [choice(TOLERATIONS)]
         if admin_allowed and self._chance(0.1):
             fields["adminAccess"] = True
+        # With `All`, kube-scheduler's check of the wrong device is its only one, so it overcommits.
+        all_allowed &= not (self._comparable and "shares" in self._features)
         count = "All" if all_allowed and self._chance(0.12) else choice([1, 1, 1, 2, 2, 3])
         return wanted(1 if single else count, *expressions, of=self.name, **fields)
 

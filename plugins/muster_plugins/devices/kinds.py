@@ -43,11 +43,12 @@ _NEEDED = (
 KINDS = (
     *_NEEDED,
     _kind(
-        f"{_GROUP}/v1alpha3",
+        API_VERSION,
         "DeviceTaintRule",
         "devicetaintrules",
         DeviceTaintRule,
         decoders.read_taint_rule,
+        other_versions=(f"{_GROUP}/v1beta2", f"{_GROUP}/v1alpha3"),
     ),
 )
 

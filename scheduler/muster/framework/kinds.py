@@ -24,6 +24,7 @@ class WatchedKind(Struct, frozen=True):
     optional: bool = False  # If the kind is not served or is forbidden, Muster goes on without it.
     # A copy of the cluster includes the kind only if a waiting pod passes this test.
     needed_by: Callable[[Pod], bool] | None = None
+    other_versions: tuple[str, ...] = ()  # Of an optional kind, for where `api_version` lacks it.
 
 
 class OwnerKind(Struct, frozen=True):

@@ -263,6 +263,7 @@ def _of_plugin(kind: WatchedKind, plugin: str) -> Kind:
         namespaced=kind.namespaced,
         rights=kind.rights,
         custom=kind.optional,
+        other_versions=kind.other_versions,
         optional=kind.optional,
         needed_by=_guarded(plugin, lambda pod: bool(needed_by(pod))) if needed_by else None,
     )

@@ -379,8 +379,12 @@ async def rights_of(cluster, account, namespace):
 
 async def test_the_service_account_may_do_what_muster_needs_and_nothing_else(cluster):
     storage = "storageclasses csinodes csidrivers csistoragecapacities volumeattachments"
+    devices = "deviceclasses devicetaintrules resourceclaimtemplates resourceslices"
     everywhere = {
         *rights([""], "nodes namespaces resourcequotas", "list watch"),
+        *rights(["resource.k8s.io"], devices, "list watch"),
+        *rights(["resource.k8s.io"], "resourceclaims", "list watch patch"),
+        *rights(["resource.k8s.io"], "resourceclaims/status resourceclaims/binding", "patch"),
         *rights([""], "nodes", "patch"),
         *rights(["muster.dev"], "placements", "create"),
         *rights([""], "pods", "list watch get delete"),

@@ -24,6 +24,7 @@ from tests.support.claims import (
     wanted,
 )
 from tests.support.manifests import gang, node, nodes, pod, queue, queued_job
+from tests.support.replicas import Replacing, consolidating, replica
 
 ONE, TWO, FOUR = map(from_template, ("one", "two", "four"))
 MIG = "mig.nvidia.com"
@@ -277,6 +278,22 @@ def test_a_pod_joins_a_claim_whose_devices_a_reservation_waits_for():
     core = Claiming(*device_nodes(1, 2), claim("c"))
     core.add_in_turn(pod("first", **sharing("c")), pod("big", **TWO), pod("p", **sharing("c")))
     assert list(core.bound) == ["first", "p"]
+
+
+def test_a_pod_is_moved_to_bring_free_devices_together():
+    class Moving(Claiming, Replacing):
+        pass
+
+    core = Moving(*device_nodes(1, 4), config=consolidating())
+    core.add(replica("a-0", 0, None, **TWO), pod("filler", **TWO))
+    core.add(*device_nodes(1, 4, first=2), pod("fixed", **TWO))
+    core.delete("Pod", "filler")
+    core.wait(3600)
+    core.add(pod("big", **FOUR))
+    assert (core.released, core.bound["big"]) == (["a-0"], "n1")
+    core.add(pod("rival", **ONE))
+    (replacement,) = core.replace()
+    assert (core.bound[replacement], "rival" in core.bound) == ("n2", False)
 
 
 def test_claimed_gpus_are_packed_and_pods_without_them_keep_away():

@@ -350,7 +350,7 @@ async def test_what_if_replaces_a_live_deployment_and_waits_for_a_live_jobs_wave
     assert [(each["name"], each["boundAtSeconds"]) for each in again["pods"]] == [("web-0", 0)]
 
 
-async def test_every_command_knows_claimed_gpus(cluster, cli):
+async def test_every_command_knows_claimed_gpus(cluster, cli, monkeypatch):
     ns, one = cluster.namespace, claims.from_template("one")
     part = claims.card("gpu-1-mig-0", memory="20Gi", type="mig", profile="2g.20gb", parentUUID="U")
     wanted = {
@@ -402,8 +402,11 @@ async def test_every_command_knows_claimed_gpus(cluster, cli):
 
     assert (await examined(cli, cluster))[1]["devices"] == ["ok: Claims can get devices on 1 node."]
     await cluster.create(claims.resource_slice("n1", [part]) | {"metadata": {"name": "again"}})
-    [warning] = (await examined(cli, cluster))[1]["devices"]
-    assert "of n1, given a pool that lists device gpu-1-mig-0 twice" in warning
+    await cluster.create(pod("lost", **claims.from_template("absent")))
+    monkeypatch.setattr("muster.cli.doctor.devices._PATIENCE_SECONDS", -1)
+    pool, lost = (await examined(cli, cluster))[1]["devices"]
+    assert "of n1, given a pool that lists device gpu-1-mig-0 twice" in pool
+    assert lost.endswith(f"ResourceClaimTemplate 'absent', which does not exist: {ns}/lost.")
 
     # As under the viewer's role of a chart that knew no claims.
     groups = ["", "batch", "muster.dev", "policy", "scheduling.k8s.io", "scheduling.volcano.sh"]
@@ -416,6 +419,7 @@ async def test_every_command_knows_claimed_gpus(cluster, cli):
     assert answer["message"] == answer["reported"]["message"]
     assert (await asked(viewer, "explain", "plain"))["planned"]
     assert "you may not list deviceclasses" in (await viewer("get", "gpus")).stderr
+    assert (await examined(viewer, cluster))[1]["devices"][0].startswith("unknown: Not checked")
 
 
 def config_map(name, **documents):

@@ -45,10 +45,15 @@ async def read_devices(reader: Reader, fallback: str | None = None) -> Devices:
                 objects += (
                     await reader.events(kind, fallback) if fallback and kind.namespaced else ()
                 )
-    if any(isinstance(e, EntryUpdated) and not isinstance(e.entry, KindAccess) for e in objects):
+    if any(map(is_device_object, objects)):
         for scheduler in (await find_schedulers(reader, None, asks_leases=False)).current[:1]:
             try:
                 framework = Framework(published_config(scheduler))
             except InputError as error:
                 reader.gaps.append(f"devices are counted as by default, as {error}")
     return Devices(framework, objects, refused)
+
+
+def is_device_object(event: Event) -> bool:
+    """The other events only say that a kind is not served."""
+    return isinstance(event, EntryUpdated) and not isinstance(event.entry, KindAccess)

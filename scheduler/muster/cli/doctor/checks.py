@@ -8,7 +8,7 @@ import msgspec
 
 from muster.cli.doctor.agent_pods import check_agent_pods, check_drivers
 from muster.cli.doctor.autoscalers import check_autoscalers
-from muster.cli.doctor.devices import check_devices
+from muster.cli.doctor.devices import check_devices, read_device_state
 from muster.cli.doctor.findings import Check, Finding, Report, Status
 from muster.cli.doctor.gpu_operator import check_gpu_operator
 from muster.cli.doctor.owners import check_owners
@@ -51,7 +51,9 @@ async def examine(reader: Reader, namespace: str | None, home: str | None) -> Re
         nodes: list[tuple[Node, bool]] | InputError = await reader.objects(kinds.NODE, _read_node)
     except InputError as error:
         nodes = error
-    sliced = [node for node, _ in nodes if node.cards] if isinstance(nodes, list) else []
+    plain = [node for node, _ in nodes] if isinstance(nodes, list) else nodes
+    sliced = [node for node in plain if node.cards] if isinstance(plain, list) else []
+    devices = await read_device_state(reader, plain, seen)
     checks = {
         "leader": _leaders(schedulers),
         "config": _configs(reader, schedulers),
@@ -65,8 +67,8 @@ async def examine(reader: Reader, namespace: str | None, home: str | None) -> Re
         "gpu-operator": check_gpu_operator(reader, sliced),
         "autoscaler": check_autoscalers(reader, seen),
         "volcano": check_volcano(reader, seen, schedulers),
-        "devices": check_devices(reader, list(filter(_is_pending, seen))),
-        "queues": check_queues(reader, pods, schedulers),
+        "devices": check_devices(devices, list(filter(_is_pending, seen))),
+        "queues": check_queues(reader, pods, schedulers, devices),
         "pods": _unserved_pods(pods, schedulers),
         "eviction": _evictions(reader, seen),
     }

@@ -3,28 +3,51 @@
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
+from typing import NamedTuple
 
-from muster.cli.devices import read_devices
+from muster.cli.devices import Devices, read_devices
 from muster.cli.doctor.findings import Finding, Status
-from muster.kube.reading import Reader
+from muster.cli.options import load_framework
+from muster.kube.reading import ForbiddenError, Reader
 from muster.model.causes import Cause
-from muster.model.errors import counted, listed
+from muster.model.errors import InputError, counted, listed
+from muster.model.nodes import Node
 from muster.model.pods import Pod
+from muster.state.views import Views
 
 # The claim controller has made a pod's claims within this time.
 _PATIENCE_SECONDS = 60
 
 
-async def check_devices(reader: Reader, pending: list[Pod]) -> AsyncIterator[Finding]:
-    """Says nothing of a cluster that has neither devices nor pods that wait for any."""
-    devices = await read_devices(reader)
-    claimants = [pod for pod in pending if pod.shape.device_claims]
+class DeviceState(NamedTuple):
+    views: Views  # Of the nodes with their devices, and of the pods that have claims.
+    unread_nodes: InputError | None
+    unread_devices: InputError | None
+
+
+async def read_device_state(
+    reader: Reader, nodes: list[Node] | InputError, pods: list[Pod]
+) -> DeviceState:
+    unread: InputError | None = None
+    try:
+        devices = await read_devices(reader)
+    except InputError as error:
+        devices, unread = Devices(load_framework(None), [], []), error
     if devices.refused:
-        if claimants:
-            message = f"Not checked: you may not list {', '.join(devices.refused)}."
-            yield Finding(Status.UNKNOWN, message)
+        unread = ForbiddenError(f"you may not list {', '.join(devices.refused)}")
+    if isinstance(nodes, InputError):
+        return DeviceState(devices.on((), pods), nodes, unread)
+    return DeviceState(devices.on(nodes, pods), None, unread)
+
+
+async def check_devices(devices: DeviceState, pending: list[Pod]) -> AsyncIterator[Finding]:
+    """Says nothing of a cluster that has neither devices nor pods with claims."""
+    views = devices.views
+    if error := devices.unread_devices or devices.unread_nodes:
+        if views.pods:
+            raise error
         return
-    views = devices.on(await reader.nodes(), claimants)
+    claimants = [pod for pod in pending if pod.shape.device_claims]
     amender, overdue = views.catalog.amender, time.time() - _PATIENCE_SECONDS
     findings = [
         Finding(Status.WARNING, f"{text}.", names)

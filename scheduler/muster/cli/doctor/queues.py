@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 
-from muster.cli.devices import read_devices
+from muster.cli.doctor.devices import DeviceState
 from muster.cli.doctor.findings import Finding, Status
 from muster.kube import kinds
 from muster.kube.reading import Reader
@@ -18,7 +18,7 @@ from muster.model.resources import CLAIMED, is_gpu
 
 
 async def check_queues(
-    reader: Reader, pods: list[Pod] | InputError, schedulers: Schedulers
+    reader: Reader, pods: list[Pod] | InputError, schedulers: Schedulers, devices: DeviceState
 ) -> AsyncIterator[Finding]:
     queues = {each.key: each for each in await reader.objects(kinds.QUEUE, read_queue)}
     if not queues:
@@ -26,18 +26,19 @@ async def check_queues(
         return
     tree = QueueTree(queues)
     findings = [*_unusable(tree), *_open_to_all(tree)]
-    known, devices = pods if isinstance(pods, list) else [], await read_devices(reader)
-    findings += _foreign_pods(list(map(devices.on((), known).amended, known)), schedulers)
+    if isinstance(pods, list):
+        findings += _foreign_pods(list(map(devices.views.amended, pods)), schedulers)
     for finding in findings:
         yield finding
-    views = devices.on(await reader.nodes())
+    # Without the devices that claims use, a sound guarantee would look too large.
+    if error := devices.unread_nodes or (devices.unread_devices if devices.views.pods else None):
+        raise error
+    nodes = [row.node for row in devices.views.rows]
     by_text: dict[str, list[str]] = defaultdict(list)
     # Whether Muster may use that API is for the check of its rights to say.
     kind = kinds.PROVISIONING_REQUEST
     access = {str(kind): KindAccess(str(kind), await reader.serves(kind))}
-    for name, warnings in sorted(
-        queue_warnings(tree, [row.node for row in views.rows], access).items()
-    ):
+    for name, warnings in sorted(queue_warnings(tree, nodes, access).items()):
         for text in warnings:
             by_text[text].append(name)
     for text, names in by_text.items():

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
-from muster.cli.devices import read_devices
+from muster.cli.devices import is_device_object, read_devices
 from muster.cli.terminal import plain, print_table, warn
 from muster.framework import NodeRow
 from muster.kube.reading import ForbiddenError, Reader
@@ -122,7 +122,7 @@ async def list_gpus(reader: Reader, namespace: str | None) -> GpuReport:
             by_node[pod.node].append(pod)
     devices = await read_devices(reader, namespace or reader.namespace)
     claimable: dict[str, Sequence[ClaimableCard]] = {}
-    if devices.objects:
+    if any(map(is_device_object, devices.objects)):
         views = devices.on(nodes, (pod for pod in pods if pod.node))
         claimable = {row.node.name: views.claimable_cards(row) for row in views.rows}
     visibility = _PodVisibility(complete, namespace, not devices.refused)

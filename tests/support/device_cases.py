@@ -60,7 +60,7 @@ TOLERATIONS = [
 class Case:
     """Cases with one seed and the same first feature differ only in their names.
 
-    A `comparable` case keeps clear of three bugs of kube-scheduler 1.34, each named where it is.
+    A `comparable` case keeps clear of the bugs of kube-scheduler 1.34, each named where it is.
     """
 
     def __init__(self, name, seed, feature, *, comparable=False):
@@ -102,6 +102,7 @@ class Case:
         attributes = {
             "type": "gpu" if not counters or name.endswith("whole") else "mig",
             "index": index,
+            "uuid": name,
             "model": choice(["h100", "h100", "a100", "l4"]),
             "cuda": {"version": choice(["8.0.0-rc.1", "8.0.0", "9.0.0", "10.0.0"])},
         }
@@ -214,7 +215,7 @@ class Case:
         choice = self._random.choice
         constrained = self._chance(0.85, "constraints")
         kind = choice(["matchAttribute", "matchAttribute", "distinctAttribute"])
-        # For distinctAttribute, kube-scheduler remembers only one device of each request.
+        # Under distinctAttribute, kube-scheduler only keeps two requests off the same device.
         single = self._comparable and constrained and kind == "distinctAttribute"
         requests, names = [], []
         for letter in "ab"[: self._random.randint(1, most_requests)]:
@@ -222,13 +223,16 @@ class Case:
             if self._chance(0.7, "alternatives"):
                 # kube-scheduler fails a pod outright if one alternative cannot have `All`.
                 all_allowed = not (constrained or self.incomplete)
-                requests.append([self._wanted(single, all_allowed, False) for _ in range(2)])
+                # It also loses track of which alternative it is at, if a later one has `All`.
+                allowed = all_allowed, all_allowed and not self._comparable
+                requests.append([self._wanted(single, each, False) for each in allowed])
                 names.append(f"{letter}/{choice(['x0', 'x1'])}")
             else:
                 requests.append(self._wanted(single, True, True))
         more = {}
         if constrained:
             attribute = choice([f"{self.driver}/numa", f"{self.driver}/model", "example.com/root"])
+            attribute = f"{self.driver}/uuid" if single else attribute
             among = {"requests": [choice(names)]} if self._chance(0.3) else {}
             more["constraints"] = [{kind: attribute, **among}]
         if self._chance(0.3):

@@ -92,6 +92,20 @@ def test_no_claim_gets_round_a_limit(dodge, users):
     assert (len(core.bound), core.used("a")) == (users, len(core.devices["c"]))
 
 
+@pytest.mark.parametrize("users", [1, 2])
+def test_a_claim_goes_where_its_queue_can_afford_it(users):
+    core = Claiming(*device_nodes(1, 4), *device_nodes(1, 2, first=2), queue("a", limit=3))
+    prefers = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]}
+    terms = {
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 9, "preference": prefers}]
+    }
+    pods = (
+        work(f"p{n}", "a", sharing("c"), affinity={"nodeAffinity": terms}) for n in range(users)
+    )
+    core.add(claim("c", wanted(None)), *pods)
+    assert list(core.bound.values()) == ["n2"] * users
+
+
 def test_a_shared_claim_costs_once_whichever_of_its_pods_are_left():
     core = Claiming(*device_nodes(1, 4), queue("a", limit=2), claim("c", wanted(2)))
     core.add(*gang("g", [0] * 3, settings={"queue": "a"}, **sharing("c")))

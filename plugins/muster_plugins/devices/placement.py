@@ -20,6 +20,8 @@ from muster_plugins.devices.needs import Shortage
 from muster_plugins.devices.prices import Price, amounts_of
 from muster_plugins.devices.supply import Supply, reach_of
 
+TOO_DEAR = "node(s) would give it devices that its queue has no quota for"
+
 
 class Elsewhere(NamedTuple):
     """What the pods on all nodes have of the devices and claims that are not one node's own."""
@@ -55,7 +57,9 @@ class Placer:
             self._latest = draft.stamps, epoch, Elsewhere(taken, claims)
         return self._latest[2]
 
-    def refusal(self, wants: Wants, row: NodeRow, elsewhere: Elsewhere | None) -> Refused | None:
+    def refusal(
+        self, wants: Wants, row: NodeRow, elsewhere: Elsewhere | None, budget: Amounts = ()
+    ) -> Refused | None:
         unallocated = []
         for want in wants.claims:
             if (allocation := _settled(want, row, elsewhere)) is None:
@@ -64,7 +68,7 @@ class Placer:
                 return Refused(f"node(s) could not reach the devices that claim {want.name} has")
         needs, inventory = wants.needs(unallocated), reach_of(row.node).inventory
         if (found := shortage(needs, inventory, self._taken(row, elsewhere))) is None:
-            return self._over_count(wants, row, elsewhere) if wants.varies else None
+            return self._over_count(wants, row, elsewhere, budget) if wants.varies else None
         name = unallocated[found.claim].name
         if found.error:
             return Refused(f"claim {name} cannot be allocated: {found.text}", error=True)
@@ -114,11 +118,14 @@ class Placer:
         return choices
 
     def _over_count(
-        self, wants: Wants, row: NodeRow, elsewhere: Elsewhere | None
+        self, wants: Wants, row: NodeRow, elsewhere: Elsewhere | None, budget: Amounts
     ) -> Refused | None:
         """Free devices may still be counted as taken, as they are by a reservation."""
         choices = self._choices(wants, row, elsewhere, self._taken(row, elsewhere)) or []
-        short = (name for name, amount in _paid(choices) if amount > max(row.free(name), 0))
+        paid = dict(_paid(choices))
+        if any(paid.get(name, 0) > most for name, most in budget):
+            return Refused(TOO_DEAR)
+        short = (name for name, amount in paid.items() if amount > max(row.free(name), 0))
         return next((Refused(f"Insufficient {name}") for name in short), None)
 
     def _taken(self, row: NodeRow, elsewhere: Elsewhere | None) -> Taken:

@@ -9,7 +9,6 @@ from muster.framework import (
     Arguments,
     Cause,
     Change,
-    Credit,
     Depends,
     Framework,
     Mask,
@@ -21,13 +20,11 @@ from muster.framework import (
     Scope,
     parse_arguments,
 )
-from muster.model.constraints import Shape
-from muster.model.costs import cost_on
-from muster.model.nodes import Node
 from muster.model.resources import CLAIMED
+from muster_plugins.devices import budgets
 from muster_plugins.devices.amender import DeviceAmender
-from muster_plugins.devices.entries import DeviceClass, ResourceClaim
-from muster_plugins.devices.grants import Held, Want, Wants, granted, wants_of
+from muster_plugins.devices.entries import Amounts, DeviceClass, ResourceClaim
+from muster_plugins.devices.grants import Want, Wants, wants_of
 from muster_plugins.devices.kinds import KINDS
 from muster_plugins.devices.placement import Elsewhere
 from muster_plugins.devices.prices import PriceList, QuotaRule
@@ -53,16 +50,17 @@ class Devices(Plugin):
         framework.add_amender(partial(DeviceAmender, self._prices))
         framework.add_pre_predicate_fn(self._obstacle)
         # The search for victims asks only the predicates that read one row.
-        framework.add_batch_predicate_fn(self._on_own_row, _row_depends)
+        framework.add_batch_predicate_fn(self._on_own_row, self._row_depends)
         framework.add_batch_predicate_fn(self._beside_other_rows, self._cluster_depends)
         nodes = Change.NODE_ADDED | Change.NODE_LABELS | Change.NODE_CAPACITY
         framework.wake_on(Change.POD_RELEASED | Change.PLUGIN_OBJECT | nodes)
 
     def on_cycle_end(self, framework: Framework) -> None:
-        """Muster makes no claim for a plain request, so it says how to reach such devices."""
         context = framework.context
         if not (refusal := context.refusal):
             return
+        budgets.name_the_cause(context, refusal)
+        # Muster makes no claim for a plain request, so it says how to reach such devices.
         for each in context.snapshot.catalog.of(DeviceClass).values():
             name, message = each.extended_resource, refusal.cause.message
             if name and f"Insufficient {name}" in message.replace(name + CLAIMED, ""):
@@ -81,7 +79,9 @@ class Devices(Plugin):
         cause, wants = needs.obstacle, wants_of(pod) or Wants()
         for want in wants.claims:
             if want.shared and not cause:
-                cause = self._contention(pod, want) or self._beyond_quota(pod, want)
+                cause = self._contention(pod, want) or budgets.why_not_join(
+                    pod, want, self._framework.context, self._amender
+                )
         if wants.may_fail and not cause:
             cause = self._failure(pod, wants)
         if cause is None or cause.reason in (Reason.ERROR, Reason.WAITING_FOR_QUOTA):
@@ -107,30 +107,6 @@ class Devices(Plugin):
             why = f"is in use by {MOST_CONSUMERS} pods, which is all that Kubernetes allows"
         return Cause(Reason.WAITING_FOR_DEVICES, f"claim {want.name} {why}")
 
-    def _beyond_quota(self, pod: Pod, want: Want) -> Cause | None:
-        """A pod that joins a claim may come to pay for all of it, or to protect all of it."""
-        if not (want.paid and want.allocation):
-            return None
-        accounts, amender = self._framework.context.accounts, self._amender
-        if not accounts.ceilings(pod.queue, may_borrow=not pod.protected):
-            return None
-        payers, queues = amender.index.payers(want.shared), accounts.tree.subtree
-        charges = [
-            charge
-            for queue in queues(accounts.tree.root(pod.queue))
-            for charge in map(accounts.charges(queue).get, payers)
-            if charge
-        ]
-        if any(c.pod.queue == pod.queue and c.pod.protected >= pod.protected for c in charges):
-            return None
-        prices = amender.supply.bill(want.allocation)
-        whole = Held(want.shared, want.spec, want.allocation, prices, named=True, wide=False)
-        alone = granted(Pod("", "", "", {}, Shape(())), None, [(whole, prices)])
-        cost = cost_on(alone, Node("", {}), sorted(accounts.tree.models))
-        credits = [Credit(each.pod.queue, cost, 1) for each in charges[:1]]
-        over = accounts.exceeded(pod.queue, cost, may_borrow=not pod.protected, credits=credits)
-        return over[0].cause(cost) if over else None
-
     def _failure(self, pod: Pod, wants: Wants) -> Cause | None:
         """As in kube-scheduler, a selector that fails on a node open to the pod fails the pod."""
         framework, placer = self._framework, self._amender.placer
@@ -140,6 +116,14 @@ class Devices(Plugin):
             refusals = (placer.refusal(wants, row, None) for row in Nodes(snapshot, rows))
             known[pod.shape] = next((e.reason for e in refusals if e and e.error), None)
         return Cause(Reason.INVALID, known[pod.shape]) if known[pod.shape] else None
+
+    def _budget(self, pod: Pod, wants: Wants) -> Amounts:
+        return budgets.budget_of(pod, self._framework.context) if wants.varies else ()
+
+    def _row_depends(self, pod: Pod) -> Depends | None:
+        if pod.shape.devices is None or (wants := wants_of(pod)) is None:
+            return None
+        return Depends(Scope.ROW, (wants, self._budget(pod, wants)))
 
     def _cluster_depends(self, pod: Pod) -> Depends | None:
         if pod.shape.devices is None or not ((wants := wants_of(pod)) and wants.far):
@@ -155,12 +139,9 @@ class Devices(Plugin):
     def _refusals(self, pod: Pod, nodes: Nodes, elsewhere: Elsewhere | None) -> dict[str, Mask]:
         refused: dict[str, Mask] = defaultdict(lambda: np.zeros(len(nodes), np.bool_))
         wants, placer = wants_of(pod) or Wants(), self._amender.placer
+        budget = () if elsewhere else self._budget(pod, wants)
         self._framework.stopwatch.load += len(nodes) / 5
         for at, row in enumerate(nodes):
-            if refusal := placer.refusal(wants, row, elsewhere):
+            if refusal := placer.refusal(wants, row, elsewhere, budget):
                 refused[refusal.reason][at] = True
         return refused
-
-
-def _row_depends(pod: Pod) -> Depends | None:
-    return None if pod.shape.devices is None else Depends(Scope.ROW, pod.shape.devices.details)

@@ -9,6 +9,7 @@ from tests.support import operators, owned
 from tests.support.claims import (
     A100,
     H100,
+    NVIDIA,
     Claiming,
     allocated,
     card,
@@ -314,3 +315,38 @@ def test_claimed_gpus_are_packed_and_pods_without_them_keep_away():
     core = Claiming(*device_nodes(3, 4), node("plain", gpus=0))
     core.add_in_turn(*(pod(f"p{n}", **ONE) for n in range(4)), pod("cpu", requests={"cpu": 1}))
     assert list(core.bound.values()) == ["n1"] * 4 + ["plain"]
+
+
+def test_a_whole_card_is_reserved_from_claims_for_its_parts():
+    def drawing(device, amount):
+        return device | {"consumesCounters": [{"counterSet": "g", "counters": memory(amount)}]}
+
+    def memory(amount):
+        return {"memory": {"value": amount}}
+
+    halves = (drawing(mig(name, memory="40Gi"), "40Gi") for name in "ab")
+    listed = resource_slice("n1", [drawing(card("whole"), "80Gi"), *halves])
+    listed["spec"]["sharedCounters"] = [{"name": "g", "counters": memory("80Gi")}]
+    core = Claiming(node("n1", gpus=0), listed, claim_template("half", wanted(of=MIG)))
+    core.add(*(pod(name, **from_template("half")) for name in ("first", "second")))
+    core.add_in_turn(pod("big", **ONE), pod("late", **from_template("half")))
+    core.delete("Pod", "first")
+    core.delete("Pod", "second")
+    assert list(core.bound) == ["big"]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_pod_on_a_withdrawn_card_is_charged_and_leaves_the_others_free(restarts):
+    core = Claiming(*device_nodes(1, 2), pod("first", **ONE))
+    assert core.devices == {"first-one": ["n1/gpu-0"]}
+    core.patch("ResourceSlice", f"n1-{NVIDIA}", {"spec": {"devices": cards(1, first=1)}})
+    if restarts:
+        core.restart()
+    core.add_in_turn(pod("second", **ONE), pod("third", **ONE))
+    assert (list(core.bound), core.used()) == (["first", "second"], 2)
+
+
+def test_devices_that_no_slice_lists_do_not_get_round_a_limit():
+    earlier = allocated(claim("c", wanted(2)), "n1", "gpu-0", "gpu-1")
+    core = Claiming(node("n1", gpus=0), queue("a", limit=1), earlier, work("p", "a", sharing("c")))
+    assert core.cause("p").reason is Reason.WAITING_FOR_QUOTA

@@ -171,3 +171,15 @@ def test_an_old_leaders_bind_that_lands_after_the_release_is_taken_back():
     bound = {"metadata": {"annotations": late.annotations}, "spec": {"nodeName": "n1"}}
     core.patch("Pod", "p", bound)
     assert core.released == ["p"]
+
+
+def test_a_write_that_always_fails_is_remembered_once_and_delays_others_briefly():
+    core = Claiming(*device_nodes(1, 1))
+    core.unwritable.add("p-one")
+    core.add(pod("p", **ONE))
+    core.wait(120)
+    assert len(core.state._caches.catalog.amender._writes._unseen["default/p-one"]) == 1
+    core.add(pod("q", **ONE))
+    assert "an earlier write" in core.cause("q").message
+    core.wait(31)
+    assert list(core.bound) == ["q"]

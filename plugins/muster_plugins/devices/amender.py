@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import TypeAlias
 
+from msgspec import structs
+
 from muster.framework import (
     BindContext,
     Catalog,
@@ -19,6 +21,7 @@ from muster.framework import (
 from muster.model.devices import DeviceClaim, DeviceNeeds, Grant
 from muster.model.errors import quoted
 from muster.model.nodes import Node
+from muster.model.resources import total
 from muster_plugins.devices.claims import ClaimIndex, User, key_of
 from muster_plugins.devices.entries import (
     FINALIZER,
@@ -35,7 +38,7 @@ from muster_plugins.devices.kinds import unreadable
 from muster_plugins.devices.needs import needs_of
 from muster_plugins.devices.placement import Placer
 from muster_plugins.devices.prices import Price, PriceList, amounts_of
-from muster_plugins.devices.supply import Supply, reach_of
+from muster_plugins.devices.supply import Supply, pools_of, reach_of
 from muster_plugins.devices.views import DeviceViews
 from muster_plugins.devices.writes import Writes
 
@@ -67,6 +70,11 @@ class DeviceAmender:
             self._writes.put_claim(entry.key, claim)
             self.index.put_claim(entry.key, old if isinstance(old, ResourceClaim) else None, claim)
             outdated.templates |= entry.key in self._named_by_templates
+            for each in (old, claim):
+                found = each.allocation if isinstance(each, ResourceClaim) else None
+                if found and not self.supply.is_published(found):
+                    names = filter(None, map(self.supply.node_of, pools_of(found)))
+                    outdated.nodes |= dict.fromkeys(names)
         elif isinstance(old, ResourceSlice | None) and isinstance(new, ResourceSlice | None):
             self.supply.put_slice(old, new)
         elif isinstance(entry, ResourceClaimTemplate):
@@ -92,11 +100,15 @@ class DeviceAmender:
             users = self._estimates.put_node(name, reach_of(node) if devices else None)
             self.index.outdated.pods |= dict.fromkeys(users)
             self.index.outdated.templates |= _TEMPLATES in users
+        # A pod on a card that the driver has withdrawn must not count against the healthy ones.
+        allocated = self.index.allocated_in(reach_of(node).own_pools)
+        if node and allocated and (gone := self.supply.withdrawn(allocated.values())):
+            return structs.replace(node, allocatable=total([node.allocatable, dict(gone)]))
         return node
 
     def take_outdated(self) -> Outdated | None:
         outdated, (pools, nodes) = self.index.outdated, self.supply.rebuild()
-        outdated.nodes = dict.fromkeys(sorted(nodes))
+        outdated.nodes = dict.fromkeys(sorted(nodes := nodes.union(outdated.nodes)))
         self.index.outdate_users(self.index.allocated_in(pools))
         if self._unbound_are_outdated:
             outdated.pods |= dict.fromkeys(self.index.unbound())
@@ -153,7 +165,7 @@ class DeviceAmender:
                 known = held and held.allocation.results == found.results
                 if not known or supply.is_published(found):
                     named, wide = bool(reference.resource_claim_name), supply.is_wide(found)
-                    prices = supply.bill(found, guess=True)
+                    prices = supply.bill(found)
                     held = Held(claim.key, claim.spec, found, prices, named, wide)
             if held is None:
                 continue

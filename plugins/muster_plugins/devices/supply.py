@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from muster.framework import Catalog
 from muster.model.devices import NodeDevices
 from muster.model.nodes import Node
-from muster.model.resources import CLAIMED_GPU
+from muster.model.resources import CLAIMED_GPU, GPU_PARTS
 from muster_plugins.devices.entries import (
     Allocation,
     Amounts,
@@ -17,11 +17,12 @@ from muster_plugins.devices.entries import (
     DeviceClass,
     DeviceId,
     DeviceTaintRule,
+    NodeSelection,
     PoolId,
     ResourceSlice,
 )
 from muster_plugins.devices.pools import Inventory, Pool
-from muster_plugins.devices.prices import Price, PriceList, on_offer
+from muster_plugins.devices.prices import Price, PriceList, amounts_of, on_offer
 from muster_plugins.devices.taint_rules import with_taints
 
 
@@ -133,15 +134,21 @@ class Supply:
     def is_wide(self, allocation: Allocation) -> bool:
         return bool(self.wide) and not self.wide.isdisjoint(pools_of(allocation))
 
-    def bill(self, allocation: Allocation, *, guess: bool = False) -> tuple[Price, ...]:
-        """With `guess`, a device that no slice lists counts as a whole one of its driver."""
+    def bill(self, allocation: Allocation) -> tuple[Price, ...]:
+        """A device that no slice lists counts as a whole one of its driver."""
         prices = []
         for each in (result for result in allocation.results if not result.admin_access):
             if known := self._devices.get(each.device):
                 prices.append(self.price(known[0], each.consumed))
-            elif guess:
+            else:
                 prices.append(self.prices.unseen(each.device.driver))
         return tuple(filter(None, prices))
+
+    def withdrawn(self, allocations: Iterable[Allocation]) -> Amounts:
+        """What the allocated devices that no slice lists can come to."""
+        results = (result for each in allocations for result in each.results)
+        gone = tuple([each for each in results if each.device not in self._devices])
+        return amounts_of(self.bill(Allocation(gone, NodeSelection()))) if gone else ()
 
     def _add(self, key: PoolId) -> Iterable[str]:
         rules = self._catalog.of(DeviceTaintRule).values()
@@ -186,4 +193,8 @@ class Supply:
             return old  # A driver that restarts publishes the same devices anew.
         own = on_offer((each for each in priced if each[0].nodes.name), with_shares=False)
         products = {each.product for each in gpus}
-        return NodeDevices(reach, own, products.pop() if len(products) == 1 else "")
+        divided = any(
+            price.resource == CLAIMED_GPU and (each.shareable or price.amount < GPU_PARTS)
+            for each, price in priced
+        )
+        return NodeDevices(reach, own, products.pop() if len(products) == 1 else "", divided)

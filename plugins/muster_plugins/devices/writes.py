@@ -32,6 +32,10 @@ _PATIENCE_SECONDS, _LONGEST_SECONDS = 30.0, 660.0
 _UNCLEARED = Cause(
     Reason.WAITING_FOR_DEVICES, "Its devices are held until the claims that had them are cleared."
 )
+_UNCONFIRMED = Cause(
+    Reason.WAITING_FOR_DEVICES,
+    "Its devices are held until an earlier write, which gives them to another claim, has failed.",
+)
 _IN_TURN = Cause(Reason.WAITING_FOR_DEVICES, "Its place is held while a shared claim is updated.")
 
 
@@ -80,6 +84,9 @@ class Writes:
         for step, pods in () if waiting else steps:
             uids = frozenset([pod.uid for pod in pods])
             unseen = _Unseen(step, uids, step.adds_finalizer, now + _LONGEST_SECONDS)
+            for each in list(self._unseen.get(step.claim, ())):
+                if each.step == step or each.expires <= now:  # It may be retried for ever.
+                    self._forget(each)
             self._unseen.setdefault(step.claim, []).append(unseen)
             for pool in pools_of(step.allocation):
                 self._unseen_in.setdefault(pool, set()).add(unseen)
@@ -151,9 +158,10 @@ class Writes:
         ending = self._index.leaving | self.releasing
         if not fits(each for each in allocated if each[0] not in ending):
             return _failed(f"A device that was chosen for claim {held.claim} went to another.")
-        if fits(allocated):
-            self._may_land(unseen, now)
-        return _UNCLEARED
+        if not fits(allocated):
+            return _UNCLEARED
+        self._may_land(unseen, now)
+        return _UNCONFIRMED
 
     def _may_land(self, writes: Collection[_Unseen], now: float) -> bool:
         for each in writes:

@@ -56,6 +56,7 @@ class NodeDevices(Struct, frozen=True):
     details: object
     own: Amounts = ()  # The part of its allocatable that no other node offers too.
     product: str = ""  # Of its GPUs, if they agree.
+    divided: bool = False  # Claims can get less than a whole one of its GPUs.
 
 
 class DeviceUse(Struct, frozen=True):

@@ -236,14 +236,14 @@ def _free_once_drained(row: NodeRow, resource: str) -> int:
 
 
 def _has_nothing_smaller(problem: PlacementProblem, snapshot: Snapshot, pool: Mask) -> bool:
-    """A pod of one GPU gets the next that comes free anyway, unless slices compete for it."""
+    """A pod of one GPU gets the next that comes free anyway, unless parts of GPUs compete."""
     quorum = problem.easiest_quorum()
     single = sum(quorum) == 1 and whole_gpus(problem.pod_sets[quorum.index(1)].requests) == 1
-    return single and not snapshot.nodes.group(_is_sliced).among([True])[pool].any()
+    return single and not snapshot.nodes.group(_divides_gpus).among([True])[pool].any()
 
 
-def _is_sliced(node: Node) -> bool:
-    return node.cards is not None
+def _divides_gpus(node: Node) -> bool:
+    return node.cards is not None or bool(node.devices and node.devices.divided)
 
 
 def _end_of(pod: Pod, now: float) -> float:

@@ -132,6 +132,23 @@ def test_a_pod_joins_a_claim_only_if_it_could_have_all_of_it(team, preemptible, 
     assert joins or core.cause("p").reason is Reason.WAITING_FOR_QUOTA
 
 
+@pytest.mark.parametrize("members", [["cd"], ["c", "d"], ["ce"]], ids=["pod", "gang", "with own"])
+def test_the_claims_that_a_gang_joins_are_added_up(members):
+    def naming(names):
+        return {"resourceClaims": [{"name": each, "resourceClaimName": each} for each in names]}
+
+    claims = (claim(name, wanted(2)) for name in "cde")
+    core = Claiming(*device_nodes(1, 6), queue("a", limit=3), queue("b"), *claims)
+    core.add(work("first", "b", naming("cd")))
+    manifests = gang("g", [0] * len(members), settings={"queue": "a"})
+    for each, names in zip(manifests[-len(members) :], members, strict=True):
+        each["spec"] |= naming(names)
+    core.add(*manifests)
+    assert (list(core.bound), core.cause("g-0").reason) == (["first"], Reason.WAITING_FOR_QUOTA)
+    core.patch("Queue", "a", {"spec": {"limit": {"nvidia.com/gpu": "4"}}})
+    assert len(core.bound) == 1 + len(members)
+
+
 def test_a_limit_by_model_sends_claims_to_other_models():
     limit = queue("a", limit={"nvidia.com/gpu@H100": 1})
     core = Claiming(*device_nodes(1, 4), *device_nodes(1, 1, A100, first=2), limit)

@@ -1,23 +1,24 @@
 """Keeps a pod's claims within quota where admission could not know what they come to."""
 
+from collections.abc import Iterable
+
 from msgspec import structs
 
-from muster.framework import Cause, Credit, Pod, Reason, Refusal, SchedulingContext
+from muster.framework import Cause, Credit, Demand, Pod, Reason, Refusal, SchedulingContext
 from muster.model.constraints import Shape
 from muster.model.costs import cost_on
 from muster.model.nodes import Node
-from muster.model.resources import CLAIMED
+from muster.model.resources import CLAIMED, Resources, total
 from muster_plugins.devices.amender import DeviceAmender
 from muster_plugins.devices.entries import Amounts
 from muster_plugins.devices.estimates import together
-from muster_plugins.devices.grants import Held, Want, granted
+from muster_plugins.devices.grants import Held, granted, wants_of
 from muster_plugins.devices.placement import TOO_DEAR
 
 
 def budget_of(pod: Pod, context: SchedulingContext) -> Amounts:
     """The most that a member may take, were the others to take their least. The commit adds up."""
-    needs, key = pod.shape.devices, pod.gang_key
-    demand = next((each for each in context.demands if each.gang == key), None)
+    needs, demand = pod.shape.devices, _demand_of(pod, context)
     if needs is None or demand is None:
         return ()
     shared = dict(together(amounts for _, amounts in needs.shared))
@@ -42,26 +43,38 @@ def name_the_cause(context: SchedulingContext, refusal: Refusal) -> None:
         context.outcome = new if outcome is refusal else structs.replace(outcome, rest=new)
 
 
-def why_not_join(
-    pod: Pod, want: Want, context: SchedulingContext, amender: DeviceAmender
-) -> Cause | None:
-    """A pod that joins a claim may come to pay for all of it, or to protect all of it."""
-    accounts, borrows = context.accounts, not pod.protected
-    if not (want.paid and want.allocation and accounts.ceilings(pod.queue, may_borrow=borrows)):
+def why_not_join(pod: Pod, context: SchedulingContext, amender: DeviceAmender) -> Cause | None:
+    """A gang may come to pay for, or to protect, all of each claim that it joins, and its own."""
+    accounts, borrows, demand = context.accounts, not pod.protected, _demand_of(pod, context)
+    if not (_joined([pod]) and accounts.ceilings(pod.queue, may_borrow=borrows)):
         return None
-    payers = amender.index.payers(want.shared)
-    charges = [
-        charge
-        for queue in accounts.tree.subtree(accounts.tree.root(pod.queue))
-        for charge in map(accounts.charges(queue).get, payers)
-        if charge
-    ]
-    if any(c.pod.queue == pod.queue and c.pod.protected >= pod.protected for c in charges):
+    queues = accounts.tree.subtree(accounts.tree.root(pod.queue))
+    costs, credits = list[Resources](), list(demand.credits if demand else ())
+    for key, whole in _joined([pod, *(demand.pods[: demand.needed] if demand else ())]).items():
+        payers = amender.index.payers(key)
+        paying = [c.pod for queue in queues for c in map(accounts.charges(queue).get, payers) if c]
+        if not any(each.queue == pod.queue and each.protected >= pod.protected for each in paying):
+            prices = amender.supply.bill(whole.allocation)
+            alone = granted(Pod("", "", "", {}, Shape(())), None, [(whole, prices)])
+            costs.append(cost_on(alone, Node("", {}), sorted(accounts.tree.models)))
+            credits += [Credit(each.queue, costs[-1], 1) for each in paying[:1]]
+    if not any(costs):
         return None
-    prices = amender.supply.bill(want.allocation)
-    whole = Held(want.shared, want.spec, want.allocation, prices, named=True, wide=False)
-    alone = granted(Pod("", "", "", {}, Shape(())), None, [(whole, prices)])
-    cost = cost_on(alone, Node("", {}), sorted(accounts.tree.models))
-    credits = [Credit(each.pod.queue, cost, 1) for each in charges[:1]]
+    cost = total([*costs, demand.cost if demand else {}])
     over = accounts.exceeded(pod.queue, cost, may_borrow=borrows, credits=credits)
     return over[0].cause(cost) if over else None
+
+
+def _joined(pods: Iterable[Pod]) -> dict[str, Held]:
+    """The claims of these pods that bound pods pay for."""
+    return {
+        want.shared: Held(want.shared, want.spec, want.allocation, (), named=True, wide=False)
+        for wants in dict.fromkeys(map(wants_of, pods))
+        for want in (wants.claims if wants else ())
+        if want.paid and want.allocation
+    }
+
+
+def _demand_of(pod: Pod, context: SchedulingContext) -> Demand | None:
+    key = pod.gang_key
+    return next((each for each in context.demands if each.gang == key), None)

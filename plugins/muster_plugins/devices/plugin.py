@@ -79,9 +79,8 @@ class Devices(Plugin):
         cause, wants = needs.obstacle, wants_of(pod) or Wants()
         for want in wants.claims:
             if want.shared and not cause:
-                cause = self._contention(pod, want) or budgets.why_not_join(
-                    pod, want, self._framework.context, self._amender
-                )
+                cause = self._contention(pod, want)
+        cause = cause or budgets.why_not_join(pod, self._framework.context, self._amender)
         if wants.may_fail and not cause:
             cause = self._failure(pod, wants)
         if cause is None or cause.reason in (Reason.ERROR, Reason.WAITING_FOR_QUOTA):

@@ -19,13 +19,13 @@ from tests.support.manifests import gang, node, owned_by, pod, queue, slice_of, 
 
 MAIN = {"pool": "main"}
 NODES = [
-    *(node(f"n{at}", gpus=4, cpu="12", labels=MAIN) for at in range(6)),
+    *(node(f"n{at}", gpus=4, cpu="12", labels=MAIN) for at in range(4)),
     *(sliced_node(f"s{at}", 2, gb=CARD_GB, cpu="16", labels=MAIN) for at in range(3)),
-    *(node(f"d{at}", gpus=0, cpu="12", labels=MAIN) for at in range(3)),
+    *(node(f"d{at}", gpus=0, cpu="12", labels=MAIN) for at in range(2)),
 ]
 DEVICES = [
     gpu_class(),
-    *(gpu_slice(f"d{at}", 4) for at in range(3)),
+    *(gpu_slice(f"d{at}", 4) for at in range(2)),
     *(gpu_template(f"gpus-{count}", count) for count in (1, 2)),
 ]
 QUEUES = [

@@ -188,7 +188,7 @@ class DeviceAmender:
                 obstacle = obstacle or _cause(Reason.WAITING_FOR_DEVICES, reference, why)
             if (want := self._want(pod, reference, claim, user)) is None:
                 continue
-            estimate, fault = self._estimate(want, reference, user)
+            estimate, fault = self._estimate(want, reference, user, pod.namespace)
             obstacle = obstacle or fault
             wants.append(want)
             estimates.append(estimate)
@@ -250,7 +250,7 @@ class DeviceAmender:
         return Want(reference.name, claim.spec, claim.allocation, claim.key, paid)
 
     def _estimate(
-        self, want: Want, reference: DeviceClaim, user: str
+        self, want: Want, reference: DeviceClaim, user: str, namespace: str
     ) -> tuple[Estimate, Cause | None]:
         if found := want.allocation:
             prices = self.supply.bill(found)
@@ -259,7 +259,7 @@ class DeviceAmender:
             cause = _cause(Reason.UNSUPPORTED, reference, why) if why else None
             return Estimate(amounts, amounts, products), cause
         needs = needs_of([want.spec], self._classes.get)
-        estimate = self._estimates.of(needs, user)
+        estimate = self._estimates.of(needs, user, namespace)
         if needs.fault is None:
             return estimate, None
         named = (each.class_name for options in want.spec.requests for each in options)

@@ -78,6 +78,7 @@ class Needs:
         self.specs = specs
         self.classes = {each.key: each for each in classes}
         self.abandoned_searches = 0
+        self.posed = 0  # On how many nodes it has been worked out, and not found in the cache.
         self._allowance = Allowance()
         self._selectors: dict[str, Selector] = {}
         self._problems: dict[Hashable, Problem] = {}  # By the view of a node.
@@ -129,6 +130,7 @@ class Needs:
             if (view := view_of(inventory, self._reads)) not in self._problems:
                 if len(self._problems) >= _MOST_PROBLEMS:
                     self._problems.clear()
+                self.posed += 1
                 self._problems[view] = interned(self._pose(inventory))
         except limits.LimitError as error:
             self.fault = fault(0, str(error))

@@ -43,6 +43,7 @@ class _Choice(NamedTuple):
 
 class Placer:
     def __init__(self, supply: Supply, index: ClaimIndex) -> None:
+        self.posed = 0  # The sum of `Needs.posed`, over all that `refusal` has asked.
         self._supply = supply
         self._index = index
         self._latest: tuple[object, int, Elsewhere] | None = None
@@ -67,7 +68,10 @@ class Placer:
             elif not allocation.nodes.matches(row.node):
                 return Refused(f"node(s) could not reach the devices that claim {want.name} has")
         needs, inventory = wants.needs(unallocated), reach_of(row.node).inventory
-        if (found := shortage(needs, inventory, self._taken(row, elsewhere))) is None:
+        before = needs.posed
+        found = shortage(needs, inventory, self._taken(row, elsewhere))
+        self.posed += needs.posed - before
+        if found is None:
             return self._over_count(wants, row, elsewhere, budget) if wants.varies else None
         name = unallocated[found.claim].name
         if found.error:

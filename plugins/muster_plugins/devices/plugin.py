@@ -113,7 +113,9 @@ class Devices(Plugin):
         if pod.shape not in known:
             rows = framework.judge(pod).feasible(snapshot, Scope.NODE).nonzero()[0]
             refusals = (placer.refusal(wants, row, None) for row in Nodes(snapshot, rows))
+            posed = placer.posed
             known[pod.shape] = next((e.reason for e in refusals if e and e.error), None)
+            self._charge(len(rows), placer.posed - posed)
         return Cause(Reason.INVALID, known[pod.shape]) if known[pod.shape] else None
 
     def _budget(self, pod: Pod, wants: Wants) -> Amounts:
@@ -139,8 +141,15 @@ class Devices(Plugin):
         refused: dict[str, Mask] = defaultdict(lambda: np.zeros(len(nodes), np.bool_))
         wants, placer = wants_of(pod) or Wants(), self._amender.placer
         budget = () if elsewhere else self._budget(pod, wants)
-        self._framework.stopwatch.load += len(nodes) / 5
+        posed = placer.posed
         for at, row in enumerate(nodes):
             if refusal := placer.refusal(wants, row, elsewhere, budget):
                 refused[refusal.reason][at] = True
+        self._charge(len(nodes), placer.posed - posed)
         return refused
+
+    def _charge(self, nodes: int, posed: int) -> None:
+        """Each node on which selectors had to run is a step of the cycle's budget."""
+        stopwatch = self._framework.stopwatch
+        stopwatch.steps += posed
+        stopwatch.load += nodes / 5 + posed

@@ -58,6 +58,8 @@ SELECTOR_TEXT = Limit(32_768, "characters of device selectors")
 SELECTOR_COST = Limit(100_000, "steps for one device")
 SELECTOR_STEPS_PER_DEVICE = 1_000  # Only what selectors cost beyond this counts toward the total.
 SELECTOR_TOTAL_COST = Limit(2_000_000, "selector steps over all devices")
+SURVEYED_REQUESTS = 16  # Of one namespace's distinct claims, those that are priced on every node.
+ESTIMATES_PER_SURVEYED_REQUEST = 64  # How often its claims are read before it may survey one more.
 
 QUEUE_DEPTH = Limit(32, "levels")
 CARDS = Limit(256, "cards")

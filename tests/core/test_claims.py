@@ -240,3 +240,26 @@ def test_a_config_with_tiers_of_its_own_still_allocates():
     config = {"actions": "allocate", "tiers": [{"plugins": [{"name": "priority"}]}]}
     core = Claiming(*nodes(1, 1), *device_nodes(1, 1, first=2), pod("p", **ONE), config=config)
     assert core.devices == {"p-one": ["n2/gpu-0"]}
+
+
+@pytest.mark.parametrize("choosy", [0, 1])
+@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize(
+    "easy",
+    [
+        [wanted(1)],
+        [wanted(2)],
+        [wanted(1, having("productName", H100)), wanted(1, having("productName", A100))],
+    ],
+)
+def test_a_member_leaves_the_only_h100_to_the_one_that_needs_it(easy, full, choosy):
+    mixed = resource_slice("n1", [*cards(1), *cards(2, A100, first=1)])
+    h100 = claim_template("h100", wanted(1, having("productName", H100)))
+    core = Claiming(node("n1", gpus=0), mixed, h100, claim_template("easy", *easy))
+    if full:
+        core.add(claim("all", wanted(3)), pod("low", **sharing("all")))
+    members = gang("g", [0, 0], priority=9, **from_template("easy"))
+    members[choosy]["spec"] |= from_template("h100")
+    core.add(*members)
+    assert core.bound == {"g-0": "n1", "g-1": "n1"}
+    assert core.devices[f"g-{choosy}-h100"] == ["n1/gpu-0"]

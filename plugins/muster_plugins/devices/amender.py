@@ -139,6 +139,9 @@ class DeviceAmender:
         self._named_by_templates.update(key for _, key in named if key)
         return self._unbound(pod, named, _TEMPLATES)
 
+    def candidates(self, pod: Pod) -> Sequence[int]:
+        return self.placer.candidates(pod)
+
     def choose(self, pod: Pod, row: NodeRow, draft: Snapshot | None) -> Pod | None:
         return self.placer.choose(pod, row, draft)
 

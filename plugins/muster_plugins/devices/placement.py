@@ -1,6 +1,9 @@
 """Whether a node has devices for a pod's claims on a draft, and which ones the pod gets there."""
 
+from collections import Counter
 from collections.abc import Mapping
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from muster.framework import HoldKind, NodeRow, Pod, Snapshot
@@ -81,6 +84,16 @@ class Placer:
             name = unallocated[always.claim].name
             return Refused(f"node(s) could not allocate claim {name} ({always.text})")
         return Refused(f"node(s) had too few free devices for claim {name} ({found.key})")
+
+    def candidates(self, pod: Pod) -> list[int]:
+        wants = wants_of(pod) or Wants()
+        needs = wants.needs(each for each in wants.claims if not each.allocation)
+        counts = [0] * sum(len(spec.requests) for spec in needs.specs)
+        problems = Counter(needs.on(reach.inventory) for _, reach in self._supply.reaches())
+        for problem, nodes in problems.items():
+            for at, options in enumerate(() if isinstance(problem, Shortage) else problem.requests):
+                counts[at] += nodes * reduce(or_, [each.usable for each in options], 0).bit_count()
+        return sorted(counts)
 
     def choose(self, pod: Pod, row: NodeRow, draft: Snapshot | None) -> Pod | None:
         if (wants := wants_of(pod)) is None:

@@ -80,6 +80,9 @@ class Amender(Protocol):
     def take_outdated(self) -> Outdated | None:
         """What has become outdated since the last call."""
 
+    def candidates(self, pod: Pod) -> Sequence[int]:
+        """For each request, how many devices would do if free. The fewest come first."""
+
     def choose(self, pod: Pod, row: "NodeRow", draft: "Snapshot | None") -> Pod | None:
         """The pod with its devices on a node, or None. With no draft, only the row is read."""
 

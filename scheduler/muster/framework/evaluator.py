@@ -134,6 +134,13 @@ class PodEvaluator:
             scores += self._call(plugin, self._card_scores, fn, row, gpus)
         return [(gpus[at].id,) for at in np.argsort(-scores, kind="stable")]
 
+    def candidate_devices(self, snapshot: Snapshot) -> tuple[int, ...]:
+        """For each request of the pod's claims, how many devices would do. The fewest first."""
+        if not (amender := snapshot.catalog.amender):
+            return ()
+        self._stopwatch.load += len(snapshot) / 20
+        return self._call(self._hooks.amenders[0][0], lambda: tuple(amender.candidates(self.pod)))
+
     def with_devices(
         self, pod: Pod, snapshot: Snapshot, row: NodeRow, *, alone: bool
     ) -> Pod | None:

@@ -157,7 +157,9 @@ class PlacementProblem:
             for template, pod_set in self.templates.items():
                 difficulty[template] = self._difficulty(pod_set)
                 yield from self.work.spend(1)
-            self.pod_sets.sort(key=lambda each: difficulty[each.template])
+            order = yield from self._choosiest_first(sorted(difficulty, key=difficulty.__getitem__))
+            rank = {template: at for at, template in enumerate(order)}
+            self.pod_sets.sort(key=lambda each: rank[each.template])
         self.sizes = tuple([len(each.members) for each in self.pod_sets])
         for at, pod_set in enumerate(self.pod_sets):
             self.scope = max(self.scope, pod_set.evaluator.scope)
@@ -335,6 +337,20 @@ class PlacementProblem:
             first, *others = groups.values() or [[]]
             result.append([leaders + first, *others])
         return result
+
+    def _choosiest_first(self, order: list[int]) -> Resumable[list[int]]:
+        """Templates with claims swap places, since a member keeps the devices that it has got."""
+        evaluators = {template: each.evaluator for template, each in self.templates.items()}
+        claiming = [each for each in order if evaluators[each].pod.shape.device_claims]
+        if len(claiming) < 2:
+            return order
+        keys = {}
+        for template in claiming:
+            evaluator = evaluators[template]
+            keys[template] = evaluator.relaxes, evaluator.candidate_devices(self._context.snapshot)
+            yield from self.work.spend(1)
+        swapped = dict(zip(claiming, sorted(claiming, key=keys.__getitem__), strict=True))
+        return [swapped.get(each, each) for each in order]
 
     def _tree_builder(self, gangs: Mapping[PodSet, str]) -> TreeBuilder:
         kinds, templates, pod_sets = dict[Hashable, int](), dict[int, int](), []

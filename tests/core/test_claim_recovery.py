@@ -7,14 +7,19 @@ from muster.state import effects
 from muster_plugins.devices.entries import FINALIZER
 from tests.support import operators, owned
 from tests.support.claims import (
+    A100,
+    NVIDIA,
     Claiming,
     allocated,
+    cards,
     claim,
     device_nodes,
     from_template,
+    having,
+    resource_slice,
     sharing,
 )
-from tests.support.manifests import gang, pod, queue
+from tests.support.manifests import gang, node, pod, queue
 
 ONE = from_template("one")
 
@@ -132,6 +137,25 @@ def test_a_device_waits_for_the_write_of_an_abandoned_plan(lands):
         core.run()
     core.wait(5 if lands else 35)
     assert (list(core.bound), list(core.devices)) == (["p"], ["p-two"])
+
+
+@pytest.mark.parametrize(
+    ("patch", "device"),
+    [
+        ({"spec": {"selectors": [{"cel": {"expression": having("productName", A100)}}]}}, "gpu-1"),
+        ({"metadata": {"labels": {"edited": "yes"}}}, "gpu-0"),
+    ],
+)
+def test_a_plan_that_waits_for_victims_ends_when_its_class_changes(patch, device):
+    mixed = resource_slice("n1", [*cards(1), *cards(1, A100, first=1)])
+    core = Claiming(node("n1", gpus=0), mixed, pod("low", **from_template("two")))
+    core.lingers = True
+    core.add(pod("high", priority=9, **ONE))
+    core.patch("DeviceClass", NVIDIA, patch)
+    core.delete("Pod", "low")
+    assert bool(core.bound) == (device == "gpu-0")
+    core.wait(60)
+    assert (core.bound, core.devices) == ({"high": "n1"}, {"high-one": [f"n1/{device}"]})
 
 
 def test_a_device_that_another_scheduler_takes_first_is_not_written():

@@ -14,11 +14,12 @@ from muster_plugins.devices.entries import (
     FINALIZER,
     Allocation,
     Consumer,
+    DeviceClass,
     PoolId,
     ResourceClaim,
     Taken,
 )
-from muster_plugins.devices.grants import Held, held_by
+from muster_plugins.devices.grants import Held, Wants, held_by, wants_of
 from muster_plugins.devices.pools import Inventory, members
 from muster_plugins.devices.steps import ReleaseClaim, ReserveClaim
 from muster_plugins.devices.supply import Supply, pools_of, reach_of
@@ -123,7 +124,7 @@ class Writes:
         if claim.allocation is None:
             if held.found:  # Its pods may not have been charged for it.
                 return _failed(f"Claim {key} was cleared meanwhile.")
-            if cause := self._obstacle(held, node, now):
+            if cause := self._changed_class(held, pods[0]) or self._obstacle(held, node, now):
                 return cause
         elif claim.allocation.results != held.allocation.results:
             return _failed(f"Claim {key} was given other devices meanwhile.")
@@ -136,6 +137,14 @@ class Writes:
         allocation = None if claim.allocation else held.allocation
         identity = key, claim.uid, claim.resource_version
         return ReserveClaim(*identity, reserved, claim.spec, allocation, claim.finalizers)
+
+    def _changed_class(self, held: Held, pod: Pod) -> Cause | None:
+        """A planned pod still has the classes by which its devices were chosen."""
+        named = {each.class_name for options in held.spec.requests for each in options}
+        for each in (wants_of(pod) or Wants()).classes:
+            if each.key in named and self._catalog.of(DeviceClass).get(each.key) != each:
+                return _failed(f"DeviceClass {each.key} was changed or deleted meanwhile.")
+        return None
 
     def _obstacle(self, held: Held, node: str, now: float) -> Cause | None:
         """Why the planned devices cannot be written to an unallocated claim."""

@@ -16,7 +16,6 @@ from tests.support.claims import (
     cards,
     claim,
     claim_template,
-    device_class,
     device_nodes,
     from_template,
     having,
@@ -26,6 +25,7 @@ from tests.support.claims import (
 )
 from tests.support.manifests import gang, node, nodes, pod, queue, queued_job
 from tests.support.replicas import Replacing, consolidating, replica
+from tests.support.resource_api import device_class
 
 ONE, TWO, FOUR = map(from_template, ("one", "two", "four"))
 MIG = "mig.nvidia.com"

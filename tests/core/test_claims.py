@@ -15,7 +15,6 @@ from tests.support.claims import (
     cards,
     claim,
     claim_template,
-    device_class,
     device_nodes,
     from_template,
     having,
@@ -24,6 +23,7 @@ from tests.support.claims import (
     wanted,
 )
 from tests.support.manifests import gang, node, nodes, owned_by, pod
+from tests.support.resource_api import device_class
 
 ONE, TWO = from_template("one"), from_template("two")
 

@@ -1,4 +1,4 @@
-"""Manifests for device claims, and a core that has the API server's and the controller's parts."""
+"""NVIDIA's devices and claims for them, and a core that plays the API server and the controller."""
 
 import copy
 
@@ -6,26 +6,15 @@ import msgspec
 
 from muster.model.resources import GPU, GPU_PARTS
 from muster.state import effects, events
-from muster_plugins.devices.entries import API_VERSION, FINALIZER
+from muster_plugins.devices.entries import FINALIZER
 from muster_plugins.devices.steps import ReleaseClaim, ReserveClaim
+from tests.support import resource_api
 from tests.support.core import Core
 from tests.support.manifests import node
+from tests.support.resource_api import device, device_class, resource
 
 NVIDIA = "gpu.nvidia.com"
 H100, A100 = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-40GB"
-
-
-def _object(kind, name, spec, **metadata):
-    metadata = {"name": name, **metadata}
-    return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
-
-
-def _selectors(expressions):
-    return [{"cel": {"expression": each}} for each in expressions]
-
-
-def device_class(name, *expressions, **spec):
-    return _object("DeviceClass", name, {"selectors": _selectors(expressions), **spec})
 
 
 def having(attribute, value):
@@ -42,11 +31,7 @@ def nvidia_classes():
 
 def card(name, product=H100, memory="80Gi", **attributes):
     attributes = {"type": "gpu", "productName": product, **attributes}
-    return {
-        "name": name,
-        "attributes": {key: {"string": value} for key, value in attributes.items()},
-        "capacity": {"memory": {"value": memory}},
-    }
+    return device(name, capacity={"memory": memory}, **attributes)
 
 
 def cards(count, product=H100, first=0, **options):
@@ -55,9 +40,9 @@ def cards(count, product=H100, first=0, **options):
 
 def resource_slice(pool, devices, driver=NVIDIA, **where):
     """The pool is the node of that name, unless `where` has another way to reach it."""
-    spec = {"driver": driver, "pool": {"name": pool, "generation": 1, "resourceSliceCount": 1}}
-    spec |= {"devices": devices, **(where or {"nodeName": pool})}
-    return _object("ResourceSlice", f"{pool}-{driver}", spec)
+    where = where or {"nodeName": pool}
+    name = f"{pool}-{driver}"
+    return resource_api.resource_slice(name, devices, driver=driver, pool={"name": pool}, **where)
 
 
 def device_nodes(count, gpus, product=H100, *, first=1, **options):
@@ -69,8 +54,7 @@ def device_nodes(count, gpus, product=H100, *, first=1, **options):
 
 def wanted(count=1, *expressions, of=NVIDIA, **fields):
     """An `exactly`, or an alternative. A count of None is `All`."""
-    amount = {"allocationMode": "All"} if count is None else {"count": count}
-    return {"deviceClassName": of, "selectors": _selectors(expressions), **amount, **fields}
+    return resource_api.wanted("All" if count is None else count, *expressions, of=of, **fields)
 
 
 def _claim_spec(alternatives):
@@ -81,11 +65,11 @@ def _claim_spec(alternatives):
 
 
 def claim_template(name, *alternatives, **metadata):
-    return _object("ResourceClaimTemplate", name, {"spec": _claim_spec(alternatives)}, **metadata)
+    return resource("ResourceClaimTemplate", name, {"spec": _claim_spec(alternatives)}, **metadata)
 
 
 def claim(name, *alternatives, **metadata):
-    return _object("ResourceClaim", name, _claim_spec(alternatives), **metadata)
+    return resource("ResourceClaim", name, _claim_spec(alternatives), **metadata)
 
 
 def allocated(manifest, node_name, *devices):
@@ -219,7 +203,7 @@ class Claiming(Core):
                 if ("ResourceClaim", own) in self.objects:
                     return False  # An earlier pod of that name had it.
                 spec = found["spec"]["spec"]
-                self.add(_object("ResourceClaim", own, spec, ownerReferences=owners), run=False)
+                self.add(resource("ResourceClaim", own, spec, ownerReferences=owners), run=False)
                 made = [*made, {"name": each["name"], "resourceClaimName": own}]
                 self.patch("Pod", name, {"status": {"resourceClaimStatuses": made}}, run=False)
                 return True

@@ -27,11 +27,11 @@ def resource_slice(name, devices, *, driver=DRIVER, pool=None, counters=None, **
     pool = {"name": name, "generation": 1, "resourceSliceCount": 1} | (pool or {})
     shared = [{"name": key, "counters": _values(each)} for key, each in (counters or {}).items()]
     spec = _set(driver=driver, pool=pool, devices=devices, sharedCounters=shared, **spec)
-    return _object("ResourceSlice", name, spec)
+    return resource("ResourceSlice", name, spec)
 
 
 def device_class(name, *expressions, **spec):
-    return _object("DeviceClass", name, _set(selectors=_selectors(expressions), **spec))
+    return resource("DeviceClass", name, _set(selectors=_selectors(expressions), **spec))
 
 
 def wanted(count=1, *expressions, of="gpu", **fields):
@@ -51,20 +51,20 @@ def resource_claim(name, *requests, **devices):
         }
         for letter, each in zip("abcdefghijklmnopqrstuvwxyz", requests, strict=False)
     ]
-    return _object("ResourceClaim", name, {"devices": _set(requests=listed, **devices)})
+    return resource("ResourceClaim", name, {"devices": _set(requests=listed, **devices)})
 
 
 def taint_rule(name, taint, selector):
     spec = {"taint": taint, "deviceSelector": selector}
-    return _object("DeviceTaintRule", name, spec) | {"apiVersion": f"{API}alpha3"}
+    return resource("DeviceTaintRule", name, spec) | {"apiVersion": f"{API}alpha3"}
 
 
 def opaque(driver=DRIVER, **parameters):
     return {"opaque": {"driver": driver, "parameters": parameters}}
 
 
-def _object(kind, name, spec):
-    return {"apiVersion": API, "kind": kind, "metadata": {"name": name}, "spec": spec}
+def resource(kind, name, spec, **metadata):
+    return {"apiVersion": API, "kind": kind, "metadata": {"name": name, **metadata}, "spec": spec}
 
 
 def _selectors(expressions):

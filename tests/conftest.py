@@ -9,5 +9,11 @@ _AMBIENT_PREFIXES = ("KUBERNETES_", "OTEL_", "HELM_")
 for name in [name for name in os.environ if name.startswith(_AMBIENT_PREFIXES)]:
     del os.environ[name]
 os.environ["KUBECONFIG"] = os.devnull  # if unset, it would mean ~/.kube/config
+os.environ["GOGC"] = "400"  # Kubernetes' programs then trade memory for CPU.
 
 gc.set_threshold(50_000, 20, 20)  # As the service does, since the core leaves few cycles.
+
+
+def pytest_collection_modifyitems(items):
+    """The longest file that never waits goes first, so that no worker is left alone with it."""
+    items.sort(key=lambda item: item.path.name != "test_properties.py")

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from muster.sandbox.binaries import find_binary
-from muster.sandbox.control_plane import control_plane
+from muster.sandbox.control_plane import control_plane, go_environment
 from tests.support.allocation import allocated_in, results_of
 from tests.support.api import ALL_NAMESPACES
 from tests.support.cluster import open_cluster
@@ -67,7 +67,7 @@ async def start_kube_scheduler(cluster, *flags):
     path.write_text(yaml.safe_dump(config))
     binary = await anyio.to_thread.run_sync(find_binary, REFERENCE)
     command = [binary, f"--config={path}", "--secure-port=0", *flags]
-    cluster.programs.append(workspace.start(REFERENCE, command, env={}))
+    cluster.programs.append(workspace.start(REFERENCE, command, env=go_environment()))
 
 
 async def build(cluster, world):

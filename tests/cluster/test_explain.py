@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 from muster.cli.main import main
+from muster.kube import kinds
 from muster.kube.wire.publication import CONFIG_MAP
 from muster.sandbox.definitions import minimal_definition, queue_definition
 from tests.support import claims
@@ -409,7 +410,7 @@ async def test_every_command_knows_claimed_gpus(cluster, cli, monkeypatch):
     assert lost.endswith(f"ResourceClaimTemplate 'absent', which does not exist: {ns}/lost.")
 
     # As under the viewer's role of a chart that knew no claims.
-    groups = ["", "batch", "muster.dev", "policy", "scheduling.k8s.io", "scheduling.volcano.sh"]
+    groups = ["", "batch", "policy", *(kind.group for kind in kinds.CUSTOM)]
     rules = [{"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list"]}]
     role = {"apiVersion": f"{RBAC}/v1", "kind": "ClusterRole", "metadata": {"name": ns}}
     await cluster.create(role | {"rules": rules})

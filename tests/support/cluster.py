@@ -11,6 +11,7 @@ import yaml
 from muster.kube.client import Client
 from muster.kube.credentials import load_credentials
 from muster.sandbox.binaries import find_binary
+from muster.sandbox.control_plane import go_environment
 from muster.sandbox.kubelet import run_kubelet
 from tests.support.api import Api
 from tests.support.service import Service
@@ -93,7 +94,10 @@ class Cluster(Api):
         env = {"PATH": os.environ["PATH"], "HOME": str(home), "KUBECONFIG": str(self.kubeconfig)}
         with anyio.fail_after(120):
             result = await anyio.run_process(
-                [binary, *args], input=stdin and stdin.encode(), env=env, check=False
+                [binary, *args],
+                input=stdin and stdin.encode(),
+                env=env | go_environment(),
+                check=False,
             )
         result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
         assert not check or result.returncode == 0, f"{name} failed: {result.stderr}"

@@ -8,6 +8,7 @@ import inspect
 import anyio
 
 _POLL_SECONDS = 0.05
+_LONGEST_POLL_SECONDS = 0.5
 
 
 async def eventually(check, *, within_seconds=60):
@@ -25,12 +26,15 @@ async def eventually_passes(check, *, within_seconds=60):
     """Call `check` until its assertions hold. A timeout shows the one that failed last."""
     deadline = anyio.current_time() + within_seconds
     while True:
+        began = anyio.current_time()
         try:
             return await _call(check)
         except AssertionError:
             if anyio.current_time() > deadline:
                 raise
-        await anyio.sleep(_POLL_SECONDS)
+        # A costly check, such as a long list, must leave the CPU to what it waits for.
+        cost = anyio.current_time() - began
+        await anyio.sleep(min(max(8 * cost, _POLL_SECONDS), _LONGEST_POLL_SECONDS))
 
 
 async def _call(check):

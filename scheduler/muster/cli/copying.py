@@ -1,6 +1,5 @@
 """Takes the read-only copy of a live cluster that `explain` and `simulate` plan on."""
 
-import gc
 import time
 from collections.abc import Sequence
 
@@ -69,6 +68,5 @@ async def _read_kind(reader: Reader, kind: kinds.Kind) -> list[Event]:
 def copy_of(
     objects: list[Event], config: Config, names: tuple[str, ...], timeout_seconds: float
 ) -> ClusterCopy:
-    gc.set_threshold(50_000, 20, 20)  # Each plan builds a whole state, which sets off collections.
     deadline = time.monotonic() + timeout_seconds
     return ClusterCopy(objects, config, names, time.time(), lambda: deadline - time.monotonic())

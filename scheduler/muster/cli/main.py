@@ -1,5 +1,6 @@
 """The `muster` command. Each command imports its heavy parts only when it runs."""
 
+import gc
 import io
 import sys
 from importlib.metadata import version
@@ -47,8 +48,12 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a name's letters.
+    # Imports and plans make many objects and few cycles, so frequent collections only cost.
+    gc.set_threshold(50_000, 20, 20)
     try:
         app(prog_name="muster")
     except InputError as error:
         warn(str(error))
         sys.exit(1)
+    finally:
+        gc.freeze()  # The exit need not search every module for cycles.

@@ -4,6 +4,7 @@ Everything here blocks, so start the control plane before the event loop or on a
 """
 
 import http.client
+import os
 import secrets
 import ssl
 import time
@@ -105,10 +106,14 @@ def control_plane(api_server_flags: Sequence[str] = ()) -> Iterator[ControlPlane
         yield plane
 
 
+def go_environment() -> dict[str, str]:
+    """Only Go's own tuning, which keeps out ETCD_* settings and proxies meant for other things."""
+    return {name: os.environ[name] for name in ("GOGC",) if name in os.environ}
+
+
 def _start(workspace: Workspace, binary: Path, flags: list[str]) -> Program:
     try:
-        # An empty environment keeps out ETCD_* settings and proxies meant for something else.
-        return workspace.start(binary.name, [binary, *flags], env={})
+        return workspace.start(binary.name, [binary, *flags], env=go_environment())
     except OSError as error:
         raise ControlPlaneError(f"cannot run {binary}: {error.strerror}") from error
 

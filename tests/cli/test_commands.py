@@ -117,3 +117,15 @@ def test_commands_complete_in_the_shell():
 
 def test_the_flags_of_a_cluster_need_from_cluster():
     assert "need --from-cluster" in complaint(muster("simulate", "-f", "-", "--context", "prod"))
+
+
+def test_the_client_library_s_generated_code_is_loaded_only_for_a_plugin_that_wants_it():
+    script = """
+import sys
+import muster.kube.client
+print(any(name.startswith("kubernetes_asyncio.client.models.") for name in sys.modules))
+from kubernetes_asyncio import client, watch
+print(client.CoreV1Api.__name__, client.V1Pod().kind, client.models.V1Node.__name__, bool(watch))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert printed == ["False", "CoreV1Api", "None", "V1Node", "True"]

@@ -15,9 +15,9 @@ import aiohttp
 import anyio
 import msgspec
 from aiohttp.abc import AbstractStreamWriter
-from kubernetes_asyncio.client.rest import RESTClientObject
 
 from muster.kube.credentials import Credentials
+from muster.kube.library import RESTClientObject
 
 JSON = "application/json"
 APPLY_PATCH = "application/apply-patch+yaml"

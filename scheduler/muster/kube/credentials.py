@@ -18,13 +18,16 @@ from urllib.parse import urlsplit
 
 import anyio
 import structlog
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
-from kubernetes_asyncio.config.incluster_config import SERVICE_HOST_ENV_NAME, InClusterConfigLoader
-from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
 from muster.kube.exec_plugin import log_in
 from muster.kube.kubeconfig import select_context, with_login
+from muster.kube.library import (
+    SERVICE_HOST_ENV_NAME,
+    Configuration,
+    InClusterConfigLoader,
+    KubeConfigLoader,
+    RESTClientObject,
+)
 from muster.model.errors import InputError
 
 log = structlog.get_logger()

@@ -15,8 +15,8 @@ from typing import Any, Literal
 
 import anyio
 import msgspec
-from kubernetes_asyncio.config.kube_config import ConfigNode, FileOrData
 
+from muster.kube.library import ConfigNode, FileOrData
 from muster.model.errors import InputError, quoted
 
 _CLUSTER_FIELDS = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url")

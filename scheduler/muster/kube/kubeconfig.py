@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 import msgspec
 import yaml
-from kubernetes_asyncio.config.kube_config import ConfigNode
 
 from muster.kube.bounded import check_yaml, read_bytes
+from muster.kube.library import ConfigNode
 from muster.model.errors import InputError, quoted
 
 

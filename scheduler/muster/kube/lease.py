@@ -80,6 +80,14 @@ class Lease:
         """How many terms came before the present one."""
         return self._seen.lease_transitions if self._seen else 0
 
+    async def next_epoch_if_vacant(self) -> int | None:
+        """The epoch of the next term, if nobody leads just now."""
+        try:
+            record = await self._read()
+        except (KubeError, msgspec.DecodeError):
+            return None  # `acquire` reports it.
+        return None if self.holder else self.epoch + (record is not None)
+
     async def acquire(self) -> None:
         """Return once we lead."""
         while True:

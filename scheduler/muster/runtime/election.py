@@ -39,6 +39,7 @@ class Election:
         self._usage = usage
         self._publisher = publisher
         self._ready = False
+        self._epoch_after_lists: int | None = None  # No other term lies between them and this one.
 
     @property
     def leader(self) -> str | None:
@@ -53,6 +54,11 @@ class Election:
 
     def may_write(self) -> bool:
         return self._lease is None or self._lease.held
+
+    async def look(self) -> None:
+        """Call this before the informers begin to list."""
+        if self._lease:
+            self._epoch_after_lists = await self._lease.next_epoch_if_vacant()
 
     async def run(self) -> None:
         await self._informers.synced()
@@ -85,7 +91,8 @@ class Election:
         term.cancel()
 
     async def _take_over(self, epoch: int) -> None:
-        await self._informers.catch_up()
+        if epoch != self._epoch_after_lists:
+            await self._informers.catch_up()
         await self._main.call(self._lead, epoch)
 
     async def _lead(self, epoch: int) -> None:

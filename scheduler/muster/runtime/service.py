@@ -154,6 +154,7 @@ class _Service:
             if probe_listen:
                 await servers.enter_async_context(serving(probe_listen, self._routes.probes()))
             log.info("started", server=self._server, scheduler_names=self._settings.scheduler_names)
+            await self._election.look()
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._informers.run)
                 tasks.start_soon(self._election.run)

@@ -351,6 +351,38 @@ async def test_what_if_replaces_a_live_deployment_and_waits_for_a_live_jobs_wave
     assert [(each["name"], each["boundAtSeconds"]) for each in again["pods"]] == [("web-0", 0)]
 
 
+async def test_explain_finds_a_controller_by_its_pods_and_a_namespace_of_that_name(cluster, cli):
+    hashed = {"pod-template-hash": "5d8f"}
+    chat = {"labels": hashed, "metadata": owned_by("ReplicaSet", "chat-5d8f")}
+    if not await cluster.get("Namespace", "deploy"):
+        await cluster.create(
+            {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "deploy"}}
+        )
+    await cluster.create_all(
+        [
+            pod("chat-5d8f-a", nodeName="n1", **chat),
+            pod("chat-5d8f-b", **chat),
+            pod("chat-0", nodeName="n1", metadata=owned_by("StatefulSet", "chat")),
+            pod("sync-29000000-a", nodeName="n1", metadata=owned_by("Job", "sync-29000000")),
+            queued_job("nightly-29000000", "default"),
+            pod("lone", nodeName="n1", metadata={"namespace": "deploy"}),
+        ]
+    )
+    for arguments, expected in {
+        "deployment/chat": ("Deployment", "Waiting"),
+        "deployment.apps/chat -A": ("Deployment", "Waiting"),
+        "rs/chat-5d8f": ("ReplicaSet", "Waiting"),
+        "sts/chat": ("StatefulSet", "Placed"),
+        "cronjob/sync": ("CronJob", "Placed"),
+        "cj/nightly": ("CronJob", "Waiting"),
+        "deploy/lone": ("Pod", "Placed"),
+    }.items():
+        answer = await asked(cli, "explain", *arguments.split())
+        assert (answer["kind"], answer["state"]) == expected, arguments
+    assert "no pod of the Deployment" in complaint(await cli("explain", "deploy/sync"))
+    await cluster.kubectl("delete", "pod", "lone", "--namespace=deploy", "--force")
+
+
 async def test_every_command_knows_claimed_gpus(cluster, cli, monkeypatch):
     ns, one = cluster.namespace, claims.from_template("one")
     part = claims.card("gpu-1-mig-0", memory="20Gi", type="mig", profile="2g.20gb", parentUUID="U")

@@ -32,10 +32,26 @@ class Kind(StrEnum):
     POD = "Pod"
     JOB = "Job"
     POD_GROUP = "PodGroup"
+    DEPLOYMENT = "Deployment"
+    REPLICA_SET = "ReplicaSet"
+    STATEFUL_SET = "StatefulSet"
+    DAEMON_SET = "DaemonSet"
+    CRON_JOB = "CronJob"
 
 
 _KINDS = {f"{kind.lower()}{plural}": kind for kind in Kind for plural in ("", "s")}
-_SHORT_NAMES = {"lws": "leaderworkerset", "js": "jobset"}
+# Muster does not watch these kinds, so knows them only by their pods.
+_CONTROLLERS = Kind.DEPLOYMENT, Kind.REPLICA_SET, Kind.STATEFUL_SET, Kind.DAEMON_SET, Kind.CRON_JOB
+_SHORT_NAMES = {
+    "cj": "cronjob",
+    "deploy": "deployment",
+    "ds": "daemonset",
+    "js": "jobset",
+    "lws": "leaderworkerset",
+    "rs": "replicaset",
+    "sts": "statefulset",
+}
+_SCHEDULED_JOB = re.compile(r"[^/]+/(.+)-\d{8,}")  # A CronJob adds the minute to its own name.
 
 
 class ReportedCause(Struct, frozen=True):
@@ -100,29 +116,27 @@ class Found(NamedTuple):
     views: Views
 
 
-class _MissingError(InputError):
-    """Nothing has the name."""
-
-
 async def find_target(reader: Reader, text: str, namespace: str | None, home: str | None) -> Found:
     """If several objects have the name, a waiting one wins. `home` is Muster's namespace."""
     prefix, _, name = text.rpartition("/")
     if not _NAME.fullmatch(name):
         raise InputError(f"{quoted(text)} is not a name: write NAME, KIND/NAME or NAMESPACE/NAME")
-    if not prefix or prefix.lower() in _KINDS:
-        return await _find(reader, _KINDS.get(prefix.lower()), name, namespace, home)
-    if (kind := _owner_kind(prefix.lower())) is None:
+    if not prefix:
+        return await _find(reader, None, name, namespace, home)
+    if (kind := _kind(prefix.lower())) is None:
         return await _find(reader, None, name, prefix, home)
     try:
         return await _find(reader, kind, name, namespace, home)
-    except _MissingError:
+    except InputError:
         with suppress(InputError):  # A namespace may be called as a kind is.
             return await _find(reader, None, name, prefix, home)
         raise
 
 
-def _owner_kind(word: str) -> kinds.Kind | None:
+def _kind(word: str) -> Kind | kinds.Kind | None:
     word = _SHORT_NAMES.get(word, word)
+    if kind := _KINDS.get(word.removesuffix(".apps").removesuffix(".batch")):
+        return kind
     return next((k for k in owner_kinds() if word in (k.name.lower(), k.plural, str(k))), None)
 
 
@@ -131,7 +145,7 @@ async def _find(
 ) -> Found:
     of_owner = kind if isinstance(kind, kinds.Kind) else None
     if scope == EVERYWHERE:
-        scope = await _namespace_of(reader, name, of_owner)
+        scope = await _namespace_of(reader, name, kind)
     namespace = scope or reader.namespace
     pods = await _pods(reader, namespace, name)
     owners = await read_owners(reader, pods, namespace, home, always=bool(of_owner))
@@ -139,15 +153,19 @@ async def _find(
     pods = list(map(views.as_member, pods))
     wanted = of_owner.name if of_owner else kind
     found = [*_of_pods(namespace, name, pods), *_of_owners(name, pods, views)]
+    if kind in _CONTROLLERS and (own := [pod for pod in pods if _controls(kind, name, pod)]):
+        found.append(_of_gangs(str(kind), namespace, name, own))
     found = [each for each in found if wanted in (None, each.kind)]
     if not (any(each.waits for each in found) or kind is Kind.POD or of_owner):
-        others = _of_others(namespace, name, pods, await reader.permitted_events(SIZES, namespace))
+        events = await reader.permitted_events(SIZES, namespace)
+        others = _of_others(kind, namespace, name, pods, events)
         wanted = Kind.POD_GROUP if kind is Kind.GANG else kind
         found += (each for each in others if wanted in (None, each.kind))
     if not found:
         what = of_owner.name if of_owner else kind or "gang, pod, Job or PodGroup"
+        what = f"pod of the {what}" if kind in _CONTROLLERS else what
         gaps = "".join(f" ({gap})" for gap in reader.gaps)
-        raise _MissingError(f"there is no {what} {quoted(name)} in the namespace {namespace}{gaps}")
+        raise InputError(f"there is no {what} {quoted(name)} in the namespace {namespace}{gaps}")
     return Found(next((each for each in found if each.waits), found[0]), pods, views)
 
 
@@ -178,16 +196,20 @@ async def reported_cause(reader: Reader, target: Target) -> ReportedCause | None
     return None
 
 
-async def _namespace_of(reader: Reader, name: str, of_owner: kinds.Kind | None) -> str:
+async def _namespace_of(reader: Reader, name: str, kind: Kind | kinds.Kind | None) -> str:
+    of_owner = kind if isinstance(kind, kinds.Kind) else None
     pods = [] if of_owner else await reader.pods()
-    namespaces = {pod.namespace for pod in pods if name in (pod.name, pod.gang_key.name)}
+    if kind in _CONTROLLERS:
+        namespaces = {pod.namespace for pod in pods if _controls(kind, name, pod)}
+    else:
+        namespaces = {pod.namespace for pod in pods if name in (pod.name, pod.gang_key.name)}
     events = await reader.events(of_owner) if of_owner else []
     if not (namespaces or of_owner):
         events += await reader.permitted_events(SIZES)
         events += await quietly(reader, owner_kinds(), EVERYWHERE)
     for event in events:
         match event:
-            case EntryUpdated(Job(key)) if key.endswith(f"/{name}"):
+            case EntryUpdated(Job(key)) if _job_name(kind, key) == name:
                 namespaces.add(key.partition("/")[0])
             case PodGroupUpdated(group) if group.key.name == name:
                 namespaces.add(group.key.namespace)
@@ -227,19 +249,43 @@ def _of_owners(name: str, pods: list[Pod], views: Views) -> Iterator[Target]:
         parent = owner.parent and owner_key(owner.namespace, owner.parent.kind, owner.parent.name)
         top = known.get(parent or "", owner)
         own = [pod for pod in pods if owner.key in (each.key for each in views.owners_of(pod))]
-        own.sort(key=lambda pod: (not pod.membership, len(pod.gang_key.name), pod.gang_key))
-        gangs = list(dict.fromkeys(pod.membership.name for pod in own if pod.membership))
-        if first := next(filter(is_unbound, own), None):
-            own = [pod for pod in own if pod.gang_key == first.gang_key]
-        yield Target(owner.kind, owner.namespace, name, own, owner=top, gangs=gangs)
+        yield _of_gangs(owner.kind, owner.namespace, name, own, top)
 
 
-def _of_others(namespace: str, name: str, pods: list[Pod], others: list[Event]) -> Iterator[Target]:
+def _of_gangs(
+    kind: str, namespace: str, name: str, own: list[Pod], owner: OwnerObject | None = None
+) -> Target:
+    own = sorted(own, key=lambda pod: (not pod.membership, len(pod.gang_key.name), pod.gang_key))
+    gangs = list(dict.fromkeys(pod.membership.name for pod in own if pod.membership))
+    if first := next(filter(is_unbound, own), None):
+        own = [pod for pod in own if pod.gang_key == first.gang_key]
+    return Target(kind, namespace, name, own, owner=owner, gangs=gangs)
+
+
+def _controls(kind: Kind | kinds.Kind | None, name: str, pod: Pod) -> bool:
+    if kind is Kind.DEPLOYMENT:
+        return pod.deployment == name
+    if kind is Kind.CRON_JOB:
+        return _job_name(kind, pod.job_key) == name
+    return any(owner.kind == kind and owner.name == name for owner in pod.owners)
+
+
+def _job_name(kind: Kind | kinds.Kind | None, key: str) -> str:
+    """The name by which a Job is asked for: its own, or its CronJob's."""
+    if kind is not Kind.CRON_JOB:
+        return key.partition("/")[2]
+    return scheduled[1] if (scheduled := _SCHEDULED_JOB.fullmatch(key)) else ""
+
+
+def _of_others(
+    kind: Kind | kinds.Kind | None, namespace: str, name: str, pods: list[Pod], others: list[Event]
+) -> Iterator[Target]:
     for event in others:
         match event:
-            case EntryUpdated(Job() as job) if job.key == f"{namespace}/{name}":
+            case EntryUpdated(Job() as job) if _job_name(kind, job.key) == name:
                 owned = [pod for pod in pods if pod.owner_uid == job.uid]
-                yield Target(Kind.JOB, namespace, name, owned, job)
+                shown = Kind.CRON_JOB if kind is Kind.CRON_JOB else Kind.JOB
+                yield Target(shown, namespace, name, owned, job)
             case PodGroupUpdated(group) if group.key.name == name:
                 members = [pod for pod in pods if pod.membership and pod.membership.name == name]
                 yield Target(Kind.POD_GROUP, namespace, name, members, group)

@@ -220,6 +220,21 @@ def test_changes_for_a_gang_from_an_owner_cover_its_later_stages(manifests, expe
     assert [" + ".join(change.text for change in each.changes) for each in found] == expected
 
 
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [
+        ([node("n2", gpus=2), pod("a", 2, nodeName="n2")], "Free or add 2 more {} on n2"),
+        ([], "Add 2 more {} on n1"),
+    ],
+    ids=["elsewhere", "nowhere"],
+)
+def test_the_room_of_a_gangs_own_survivor_is_never_to_be_freed(others, expected):
+    survivor, replacement = gang("train", [2, 2])
+    survivor["spec"]["nodeName"] = "n1"
+    first, *_ = suggestions([node("n1", gpus=2), *others, survivor, replacement])
+    assert [change.text for change in first.changes] == [expected.format(GPU)]
+
+
 def test_those_ahead_take_new_nodes_first_and_a_priority_passes_them():
     manifests = [*nodes(1, 1), pod("old", 1, nodeName="n1"), pod("a", 1), pod("b", 1)]
     manifests += [pod("train", 1), priority_class("high", 10), priority_class("top", 20)]

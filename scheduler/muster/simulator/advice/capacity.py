@@ -45,20 +45,37 @@ def adding_room(case: Case, quorum: list[Pod]) -> Iterator[Lever]:
         pod.shape: [row for row in rows if _could_grow_for(pod, row.node)]
         for pod in {pod.shape: pod for pod in quorum}.values()
     }
+    own = {
+        row.node.name: NodeRow.of(row.node, members)
+        for row in rows
+        if (members := tuple(pod for pod in row.pods if pod.gang_key == quorum[0].gang_key))
+    }
+
+    def is_in_own_way(name: str, more: Resources) -> bool:
+        """Whether the node could be freed for it only by ending the gang's own members."""
+        return name in own and not own[name].has_room(total([taken[name], more]))
+
     for pod in sorted(quorum, key=lambda pod: -whole_gpus(pod.requests)):
         if not usable[pod.shape]:
             return
-        row = min(usable[pod.shape], key=lambda row: _distance(pod, row, taken[row.node.name]))
+        row = min(
+            usable[pod.shape],
+            key=lambda row: (
+                is_in_own_way(row.node.name, pod.requests),
+                _distance(pod, row, taken[row.node.name]),
+            ),
+        )
         name = row.node.name
         taken[name] = total([taken[name], pod.requests])
         extra[name] = excess(taken[name], {each: row.free(each) for each in taken[name]})
     if any(is_claimed(name) for amounts in extra.values() for name in amounts):
         return  # Devices are no amount that a node could have more of: each has its attributes.
-    alike: dict[tuple[tuple[str, int], ...], list[str]] = defaultdict(list)
+    alike: dict[tuple[str, tuple[tuple[str, int], ...]], list[str]] = defaultdict(list)
     for name, amounts in sorted(extra.items()):
         if amounts:
-            alike[tuple(sorted(amounts.items()))].append(name)
-    changes = tuple(_room(dict(amounts), names) for amounts, names in alike.items())
+            verb = "Add" if is_in_own_way(name, {}) else "Free or add"
+            alike[verb, tuple(sorted(amounts.items()))].append(name)
+    changes = tuple(_room(verb, dict(amounts), names) for (verb, amounts), names in alike.items())
 
     def grown(event: Event) -> Event:
         if not (isinstance(event, NodeUpdated) and extra.get(event.node.name)):
@@ -171,10 +188,10 @@ def _distance(pod: Pod, row: NodeRow, taken: Resources) -> tuple[float, int]:
     return short, free.get(GPU, 0)
 
 
-def _room(amounts: Resources, names: list[str]) -> Change:
+def _room(verb: str, amounts: Resources, names: list[str]) -> Change:
     where = f"each of {listed(names)}" if len(names) > 1 else names[0]
     what = _amounts(amounts, "more ") or f"{amounts[PODS]} more {PODS}"
-    return Change("AddRoom", f"Free or add {what} on {where}", tuple(names), _quantities(amounts))
+    return Change("AddRoom", f"{verb} {what} on {where}", tuple(names), _quantities(amounts))
 
 
 def _quantities(amounts: Resources) -> dict[str, str]:

@@ -269,6 +269,21 @@ async def test_the_schema_refuses_a_bad_value_by_name(cluster, values, culprit):
     assert re.search(f"schema.*{culprit}", refusal.stderr, re.DOTALL)
 
 
+async def test_a_misspelt_action_is_refused_and_a_plugins_action_is_not(cluster):
+    slips = {
+        "reclam": "reclaim",
+        "premept": "preempt",
+        "Reserves": "reserve",
+        "allocete": "allocate",
+    }
+    for name, meant in slips.items():
+        refusal = await helm(cluster, "template", check=False, config={"actions": f"ours, {name}"})
+        assert f'names "{name}": did you mean "{meant}"?' in refusal.stderr
+    actions = "approval, allocate, consolidate, reclaim, preempt, reserve, preserve,"
+    config = {"actions": actions, "configurations": [{"name": "preserve"}]}
+    assert actions in (await helm(cluster, "template", config=config)).stdout
+
+
 async def test_values_reach_the_pods(cluster):
     config = {"actions": "allocate", "tiers": [{"plugins": [{"name": "packing"}]}]}
     config["plugins"] = {"victims": {}, "packing": {"arguments": {"strategy": "spread"}}}

@@ -78,3 +78,25 @@ metadata:
   name: {{ $name }}
   labels: {{- include "muster.labels" $root | nindent 4 }}
 {{- end }}
+
+{{/* Plugins may add actions, so only a name that is one slip from a built-in one is refused. */}}
+{{- define "muster.checkActions" -}}
+{{- $builtIn := list "allocate" "consolidate" "preempt" "reclaim" "reserve" -}}
+{{- $known := $builtIn -}}
+{{- range .configurations }}{{ $known = append $known .name }}{{ end -}}
+{{- range $listed := splitList "," (.actions | default "") -}}
+  {{- $name := trim $listed -}}
+  {{- range $meant := ternary list $builtIn (has $name $known) -}}
+    {{- range $at := until (len $meant) -}}
+      {{- $before := substr 0 $at $meant -}}
+      {{- $letter := substr $at (add1 $at | int) $meant -}}
+      {{- $after := substr (add1 $at | int) -1 $meant -}}
+      {{- $swapped := print (trunc 1 $after) $letter (regexReplaceAll "^." $after "") -}}
+      {{- $slips := printf "(?i)^%s((.?|.%s|%s.)%s|%s)$" $before $letter $letter $after $swapped -}}
+      {{- if regexMatch $slips $name -}}
+        {{- fail (printf "config.actions names %q: did you mean %q? If it is a plugin's action, list it in config.configurations too." $name $meant) -}}
+      {{- end -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}

@@ -1,4 +1,5 @@
 {{- if .Values.config }}
+{{- include "muster.checkActions" .Values.config }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "muster.metadata" . | nindent 2 }}

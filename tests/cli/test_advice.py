@@ -235,6 +235,16 @@ def test_the_room_of_a_gangs_own_survivor_is_never_to_be_freed(others, expected)
     assert [change.text for change in first.changes] == [expected.format(GPU)]
 
 
+@pytest.mark.parametrize(("gb", "helps"), [(4, True), (16, False)])
+def test_sharing_is_suggested_where_another_queues_slice_locks_a_card_with_room(gb, helps):
+    small = pod("small", requests=slice_of(2), annotations={"muster.dev/queue": "other"})
+    found = suggestions(
+        [sliced_node("n1"), queue("other", guarantee=1), small, pod("train", requests=slice_of(gb))]
+    )
+    actions = [change.action for each in found for change in each.changes]
+    assert actions == (["AddNodes", "ShareAcrossQueues"] if helps else ["AddNodes"])
+
+
 def test_those_ahead_take_new_nodes_first_and_a_priority_passes_them():
     manifests = [*nodes(1, 1), pod("old", 1, nodeName="n1"), pod("a", 1), pod("b", 1)]
     manifests += [pod("train", 1), priority_class("high", 10), priority_class("top", 20)]

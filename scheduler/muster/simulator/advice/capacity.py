@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from msgspec import structs
+from msgspec import structs, to_builtins
 
 from muster.framework import HoldKind, NodeRow
+from muster.framework.config import Config
 from muster.model.errors import counted, listed
 from muster.model.gangs import GangKey
 from muster.model.gpus import takes_cards
@@ -119,6 +120,20 @@ def adding_nodes(case: Case, most: int) -> Iterator[Lever]:
         yield _cloning(
             case, Node("new", size | {PODS: _USUAL_PODS}, labels), most, what, (), values
         )
+
+
+def sharing_cards(case: Case) -> Iterator[Lever]:
+    """By default, the smallest slice keeps every other queue off its card."""
+    if not any(requested_profiles(pod.requests) for pod in (*case.pods, *case.expected)):
+        return
+    shared = {"plugins": {"cards": {"arguments": {"shareAcrossQueues": True}}}}
+    config = Config.parse(to_builtins(case.copy.config) | shared)
+    text = (
+        "Set shareAcrossQueues: true for the cards plugin in Muster's config, if a fault in one "
+        "queue's pod may reach another's on the same card"
+    )
+    move = Move((Change("ShareAcrossQueues", text),), list, config)
+    yield Lever(lambda _: move, combines=False)
 
 
 def _rows(case: Case) -> list[NodeRow]:

@@ -6,6 +6,7 @@ from typing import TypeAlias, TypeVar
 
 from msgspec import Struct, structs
 
+from muster.framework.config import Config
 from muster.model.catalog import Entry, Job, Template
 from muster.model.gangs import Dialect, GangSpec, PodGroup
 from muster.model.owners import OwnerObject
@@ -31,6 +32,7 @@ class Change(Struct, frozen=True):
 class Move(Struct, frozen=True):
     changes: tuple[Change, ...]
     edit: Edit  # The same, done to a copy.
+    config: Config | None = None  # The copy's new one, if that is what changes.
 
 
 class Lever(Struct, frozen=True, eq=False):

@@ -8,7 +8,7 @@ theirs first.
 from collections.abc import Iterator
 from contextlib import suppress
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from muster.model.resources import total
 from muster.simulator.advice import capacity, constraints, members, quotas
@@ -78,6 +78,7 @@ def _levers(case: Case) -> Iterator[Lever]:
         by_turn = sorted(case.pods, key=lambda pod: (not pod.leads, pod.created))
         yield from capacity.adding_room(case, [*by_turn[: max(needed, 1)], *case.expected])
         yield from capacity.adding_nodes(case, len(waiting))
+        yield from capacity.sharing_cards(case)
     yield from members.lowering_quorum(case)
     yield from members.raising_priority(case)
 
@@ -126,7 +127,8 @@ def _trial(case: Case, pulled: dict[Lever, int]) -> Suggestion | None:
     objects = case.copy.objects
     for move in reversed(moves):  # New members come last, so that they are like the changed ones.
         objects = move.edit(objects)
-    rehearsal = Rehearsal(case.copy.holding(objects), timed=False)
+    config = next((move.config for move in moves if move.config), case.copy.config)
+    rehearsal = Rehearsal(structs.replace(case.copy, objects=objects, config=config), timed=False)
     if not rehearsal.play_until(lambda: rehearsal.has_met(case.goal)):
         return None
     changes = [change for move in moves for change in move.changes]

@@ -2,6 +2,7 @@ import re
 import tracemalloc
 
 import pytest
+from msgspec import structs
 
 from muster.runtime.traces.history import BYTES_IN_ALL, CYCLES_PER_GANG
 from muster.runtime.traces.tracer import Tracer
@@ -56,3 +57,9 @@ def test_memory_is_bounded(gangs, members):
     finally:
         tracemalloc.stop()
     assert used < BYTES_IN_ALL
+
+
+def test_a_message_that_is_not_valid_unicode_is_kept_as_far_as_it_can_be():
+    tracer = Tracer()
+    tracer.record(structs.replace(cycle(), message="bad \ud800 text"))
+    assert tracer.recent("ml/train")[0].message == "bad ? text"

@@ -6,16 +6,23 @@ others nothing. When the whole store is full, the gang that has been quiet longe
 
 from collections import OrderedDict
 
-from muster.runtime.traces.record import CycleRecord
+import msgspec
+
+from muster.runtime.traces.record import CycleRecord, clipped
 
 CYCLES_PER_GANG = 10
-BYTES_PER_GANG = 512 * 1024
-BYTES_IN_ALL = 16 * 1024 * 1024
+BYTES_PER_GANG = 128 * 1024
+BYTES_IN_ALL = 4 * 1024 * 1024
+
+# A cycle is seldom read again, and as bytes it takes a quarter of the memory of its objects.
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(CycleRecord).decode
+_OVERHEAD_BYTES = 400  # Of a gang's entries in the tables.
 
 
 class History:
     def __init__(self) -> None:
-        self._cycles: OrderedDict[str, list[CycleRecord]] = OrderedDict()  # quietest first
+        self._cycles: OrderedDict[str, list[bytes]] = OrderedDict()  # quietest first
         self._gang_bytes: dict[str, int] = {}
         self._bytes = 0
 
@@ -23,8 +30,8 @@ class History:
         gang = cycle.gang
         cycles = self._cycles.setdefault(gang, [])
         self._cycles.move_to_end(gang)
-        cycles.append(cycle)
-        self._charge(gang, _size(cycle))
+        cycles.append(_packed(cycle))
+        self._charge(gang, _size(cycles[-1]))
 
         # The newest cycle stays whatever its size: it is the one that people ask for.
         while len(cycles) > 1 and (
@@ -36,14 +43,20 @@ class History:
             self._bytes -= self._gang_bytes.pop(quietest)
 
     def recent(self, gang: str) -> list[CycleRecord]:
-        return list(self._cycles.get(gang, ()))
+        return list(map(_decode, self._cycles.get(gang, ())))
 
     def _charge(self, gang: str, size: int) -> None:
         self._gang_bytes[gang] = self._gang_bytes.get(gang, 0) + size
         self._bytes += size
 
 
-def _size(cycle: CycleRecord) -> int:
-    """Roughly the bytes that a record keeps alive. Counting them exactly would cost too much."""
-    parts = 150 * len(cycle.stages) + 450 * len(cycle.binds) + 250 * len(cycle.links)
-    return 1000 + parts + len(cycle.message)
+def _packed(cycle: CycleRecord) -> bytes:
+    try:
+        packed = _encode(cycle)
+    except UnicodeEncodeError:  # A plugin's message may have a lone surrogate.
+        packed = _encode(msgspec.structs.replace(cycle, message=clipped(cycle.message)))
+    return bytes(memoryview(packed))  # The encoder's buffer has room to spare.
+
+
+def _size(packed: bytes) -> int:
+    return len(packed) + _OVERHEAD_BYTES

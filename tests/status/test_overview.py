@@ -23,6 +23,15 @@ def stranger(name, gpus=0, **options):
     return pod(name, gpus, scheduler="other", nodeName="n", **options)
 
 
+def not_ready(manifest, status="False"):
+    manifest["status"]["conditions"][0]["status"] = status
+    return manifest
+
+
+def tainted(key, effect="NoSchedule"):
+    return node("n", gpus=1, taints=[{"key": key, "effect": effect}])
+
+
 def in_queue(name):
     return {"annotations": {"muster.dev/queue": name}}
 
@@ -44,6 +53,11 @@ async def series(core):
             Tally(allocated=1, free=7, free_in_used_nodes=3, most_free_on_a_node=4),
         ),
         ([node("n", gpus=4, unschedulable=True), stranger("p", 1)], Tally(1, unavailable=3)),
+        ([not_ready(node("n", gpus=4)), stranger("p", 1)], Tally(1, unavailable=3)),
+        ([not_ready(sliced_node("n", 2), "Unknown")], Tally(unavailable=2)),
+        ([tainted("node.kubernetes.io/unreachable", "NoExecute")], Tally(unavailable=1)),
+        ([tainted("ToBeDeletedByClusterAutoscaler")], Tally(unavailable=1)),
+        ([tainted("nvidia.com/gpu")], Tally(free=1, most_free_on_a_node=1)),
         ([node("n", gpus=2), stranger("p", 5)], Tally(allocated=2)),
         ([node("n", gpus=0), pod("p", requests={"cpu": 1})], Tally()),
         (
@@ -71,6 +85,11 @@ async def series(core):
     ids=[
         "whole",
         "cordoned",
+        "NotReady",
+        "silent",
+        "unreachable",
+        "leaving",
+        "dedicated",
         "overfilled",
         "no GPU",
         "another vendor",

@@ -11,6 +11,14 @@ from muster.model.resources import Resources
 HOSTNAME = "kubernetes.io/hostname"
 PRODUCT_LABEL = "nvidia.com/gpu.product"
 
+# How the taints begin that Kubernetes and autoscalers put on a node that is failing or leaving.
+_OUT_OF_SERVICE = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupt",
+)
+
 
 class Taint(Struct, frozen=True):
     key: str
@@ -19,7 +27,7 @@ class Taint(Struct, frozen=True):
 
 
 class Node(Struct, frozen=True):
-    """Heartbeats and conditions are left out, so that a node changes only when it matters."""
+    """Heartbeats are left out, so that a node changes only when it matters."""
 
     name: str
     allocatable: Resources
@@ -30,6 +38,15 @@ class Node(Struct, frozen=True):
     cards: SlicedNode | None = None  # The cards with no pods on them. None on an unsliced node.
     features: tuple[str, ...] = ()  # Those that its kubelet declares.
     devices: NodeDevices | None = None  # Those that claims can get.
+    ready: bool = True  # Only for display. Placement goes by taints, as kube-scheduler's does.
+
+    @property
+    def outage(self) -> str:
+        """Why its idle GPUs are not free, if so. A taint that dedicates a node is no outage."""
+        if not self.ready or self.cordoned:
+            return "cordoned" if self.ready else "NotReady"
+        barring = (each.key for each in self.taints if each.effect != "PreferNoSchedule")
+        return next((key.split("/")[-1] for key in barring if key.startswith(_OUT_OF_SERVICE)), "")
 
     @property
     def product(self) -> str:

@@ -77,7 +77,10 @@ class Actor:
                 opened_ns = clock.now_ns()
                 proposed = await _drive(cycle(attempt.context))
                 plan_id, closing_ns = self._recorder.new_plan_id(), clock.now_ns()
+                before = self.state.views.cause(attempt.gang) if attempt.periodic else None
                 outcome = self.state.close_attempt(proposed, plan_id, clock.now())
+                waits = isinstance(outcome, Refusal) or outcome.rest
+                told = self.state.views.cause(attempt.gang) if waits else None
                 self._recorder.cycle_closed(
                     plan_id,
                     attempt,
@@ -85,6 +88,8 @@ class Actor:
                     opened_ns,
                     closing_ns,
                     overruled=outcome is not proposed,
+                    told=told,
+                    is_news=bool(before and told and before.key != told.key),
                 )
             self._settle()
         return attempt

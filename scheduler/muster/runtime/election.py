@@ -43,13 +43,14 @@ class Election:
 
     @property
     def leader(self) -> str | None:
-        return self._lease.holder if self._lease else self._identity
+        """The other replica that held the Lease at the last look. Never this one."""
+        holder = self._lease.holder if self._lease else None
+        return None if holder == self._identity else holder
 
     @property
     def ready(self) -> bool:
         """The lists are in, and this replica leads or knows who does."""
-        follows = self.leader not in (None, self._identity)
-        self._ready = self._ready or follows or self._actor.state.leading
+        self._ready = self._ready or self.leader is not None or self._actor.state.leading
         return self._ready
 
     def may_write(self) -> bool:

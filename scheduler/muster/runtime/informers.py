@@ -3,6 +3,7 @@
 Only discovery may say that a kind is gone, and only a custom one.
 """
 
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
@@ -23,6 +24,8 @@ from muster.state.events import Event, ReportsLost
 log = structlog.get_logger()
 
 _DISCOVERY_SECONDS = 3
+_STALE_DISCOVERY_SECONDS = 8
+_STALE_WATCH_SECONDS = 60  # A healthy watch has news within this, even if nothing changes.
 
 
 def connections(watched: Sequence[kinds.Kind]) -> int:
@@ -41,6 +44,7 @@ class Informers:
         self.queues: dict[str, ShownQueue] = {}
         self._client = client
         self._submit = submit
+        self._answered_at = time.monotonic()
         # A custom kind has a watch only while it is served.
         self._watches = {kind: self._watch(kind) for kind in watched if not kind.custom}
         self._discovered = {kind: anyio.Event() for kind in watched if kind.custom}
@@ -73,6 +77,13 @@ class Informers:
         """For each watch, by kubectl's name for its kind, the seconds since it last had news."""
         return {str(kind): watch.silent_seconds for kind, watch in self._watches.items()}
 
+    def stale_seconds(self) -> float:
+        """How long the API server has been silent, or 0 if that is no longer than usual."""
+        if (unanswered := time.monotonic() - self._answered_at) > _STALE_DISCOVERY_SECONDS:
+            return unanswered
+        silent = max(self._watches[kind].silent_seconds for kind in (kinds.POD, kinds.NODE))
+        return silent if silent > _STALE_WATCH_SECONDS else 0
+
     async def catch_up(self) -> None:
         """A watch can lag, so make sure of every bind that the last leader made."""
         await self._watches[kinds.POD].resync()
@@ -89,6 +100,7 @@ class Informers:
             except (KubeError, msgspec.DecodeError) as error:
                 log.warning("discovery failed", api=kind.api_version, error=str(error))
             else:
+                self._answered_at = time.monotonic()
                 await self._note_definition(kind, answer, tasks)
                 if not (answer or discovered.is_set()):
                     await self._note_access(kind, None)

@@ -76,9 +76,15 @@ class Recorder:
         closing_ns: int,
         *,
         overruled: bool,
+        told: Cause | None = None,
+        is_news: bool = False,
     ) -> None:
+        """`told` is the cause that the pods get, which a queue's limit can make differ from the
+        cycle's own. A periodic retry is recorded only if that `is_news` to them.
+        """
         refusal = outcome.cause if isinstance(outcome, Refusal) and not overruled else None
-        if attempt.probes or (attempt.periodic and refusal and refusal.reason is not Reason.ERROR):
+        repeats = attempt.periodic and not is_news
+        if attempt.probes or (repeats and refusal and refusal.reason is not Reason.ERROR):
             return  # Nothing changed, and such cycles would crowd out the ones that matter.
         closed_ns = clock.now_ns()
         self._metrics.cycle_seconds.observe((closed_ns - opened_ns) / 1e9)
@@ -99,7 +105,7 @@ class Recorder:
             links=links_of(pod for demand in attempt.context.demands for pod in demand.pods),
         )
         if isinstance(outcome, Refusal):
-            self._finish(record, "conflict" if overruled else "waiting", outcome.cause)
+            self._finish(record, "conflict" if overruled else "waiting", told or outcome.cause)
         elif outcome.complete and outcome.placements:
             prepares = (
                 any(each.steps or each.extensions for each in outcome.placements)
@@ -112,7 +118,7 @@ class Recorder:
                 record, attempt.gang.namespace, len(outcome.placements), prepares
             )
         else:
-            self._finish(record, "held", outcome.rest.cause if outcome.rest else None)
+            self._finish(record, "held", told)
 
     def bind_ended(self, effect: BindPod, start_ns: int, error: str | None) -> None:
         end_ns = clock.now_ns()

@@ -4,6 +4,7 @@ What these return is the state's own, and is good only until the next event.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from msgspec import Struct, structs
 
@@ -179,11 +180,18 @@ class Views:
             pods, plan = gang.members.pending, self._plans.of(gang)
             if pods and not (plan and plan.permitted):
                 first, kind = next(iter(pods.values())), "Pod" if gang.is_plain_pod else "Gang"
-                cause = self._cause_of(gang, first.uid)
+                cause = self.cause(gang.key)
                 yield Waiter(kind, gang.key, self._queue_of(gang), len(pods), first.created, cause)
         for key, each in list(self.suspended.items()):
             unit = each.workload.unit
             yield Waiter(unit.kind, key, unit.tenant, 0, each.source.created, each.cause)
+
+    def cause(self, key: GangKey) -> Cause | None:
+        """Why a gang waits, as its pods say. Those above its quorum may have another cause."""
+        if (gang := self._gangs.get(key)) is None:
+            return None
+        needed = (uid for uid in gang.members.pending if uid not in gang.wait.left_out)
+        return self._cause_of(gang, next(chain(needed, gang.members.pending), ""))
 
     def _cause_of(self, gang: Gang, uid: str) -> Cause | None:
         return self._provisioning.shown(gang, self._plans.cause_of(gang, uid))

@@ -14,10 +14,16 @@ class _Spec(Wire, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
+class _Condition(Wire, frozen=True):
+    type: str = ""
+    status: str = ""
+
+
 class _Status(Wire, frozen=True):
     allocatable: Quantities | None = None
     capacity: Quantities = {}
     declared_features: tuple[str, ...] = ()
+    conditions: tuple[_Condition, ...] | None = None
 
 
 class _Node(Wire, frozen=True):
@@ -48,4 +54,5 @@ def read_node(raw: Raw) -> Node:
         else labelled_size(wire.metadata),
         cards=cards,
         features=wire.status.declared_features,
+        ready=all(e.status == "True" for e in wire.status.conditions or () if e.type == "Ready"),
     )

@@ -33,6 +33,7 @@ class NodeUse(Struct, frozen=True, array_like=True, gc=False):
     name: str
     cards: tuple[Cards, ...]
     cpu: Cards | None  # What a node with no GPU is drawn by.
+    outage: str = ""  # Why nothing on it is free.
 
 
 class Tally(Struct, gc=False):
@@ -67,20 +68,19 @@ class Tally(Struct, gc=False):
 
 
 def use_of(row: NodeRow, claimable: Iterable[ClaimableCard]) -> NodeUse:
-    node = row.node
+    node, outage = row.node, row.node.outage
     # A reserved card may still have other pods on it, and those come first.
     pods = sorted(row.pods, key=lambda pod: not pod.node)
     cards = tuple(_sliced(row, row.cards, pods) if row.cards else _counted(row, pods))
-    cards += tuple(
-        Cards(1, 0 if node.cordoned else card.free, tuple(map(_claimed, card.uses)))
-        for card in claimable
-    )
+    cards += tuple(Cards(1, card.free, tuple(map(_claimed, card.uses))) for card in claimable)
     cpu = None
     if not cards:
         capacity = node.allocatable.get(CPU) or 1
         parts = _parts((pod, pod.requests.get(CPU, 0) / capacity) for pod in pods)
-        cpu = Cards(1, 0 if node.cordoned else max(row.free(CPU), 0) / capacity, parts)
-    return NodeUse(node.name, cards, cpu)
+        cpu = Cards(1, 0 if outage else max(row.free(CPU), 0) / capacity, parts)
+    if outage:
+        cards = tuple(Cards(each.count, 0, each.parts) for each in cards)
+    return NodeUse(node.name, cards, cpu, outage)
 
 
 def is_card(resource: str) -> bool:
@@ -99,12 +99,11 @@ def _counted(row: NodeRow, pods: list[Pod]) -> Iterator[Cards]:
                 left -= count
         yield from (Cards(count, 0, (part,)) for part, count in counts.items())
         if left:
-            yield Cards(left, 0 if row.node.cordoned else 1)
+            yield Cards(left, 1)
 
 
 def _sliced(row: NodeRow, node: SlicedNode, pods: list[Pod]) -> Iterator[Cards]:
-    open_to_slices = node.has_free_capacity and not row.node.cordoned
-    open_to_whole = not node.unlocated_slices and not row.node.cordoned
+    open_to_slices, open_to_whole = node.has_free_capacity, not node.unlocated_slices
     # Whole cards that pods hold with no word of which. Any idle card stands for one.
     unlocated = (
         pod for pod in pods if not pod.cards for _ in range(pod.requests.get(WHOLE_CARD, 0))

@@ -113,11 +113,7 @@ class Accounts:
 
     def dominant_share(self, queues: Iterable[str], namespace: str | None = None) -> float:
         """The most of any resource that these queues' own pods take, now and lately: 0 to 1."""
-        load: dict[str, float] = defaultdict(float)
-        for account in self._direct(queues, namespace):
-            self._age(account)
-            for resource, past in account.past.items():
-                load[resource] += (past + account.used.get(resource, 0)) / 2
+        load = self._load(queues, namespace)
         shares = (
             v / self.capacity[k] for k, v in load.items() if self.capacity.get(k) and k != PODS
         )
@@ -211,6 +207,14 @@ class Accounts:
     def charges(self, queue: str) -> Mapping[str, Charge]:
         """The queue's own bound pods and holds, by UID."""
         return self._charges.get(queue, {})
+
+    def _load(self, queues: Iterable[str], namespace: str | None) -> dict[str, float]:
+        load: dict[str, float] = defaultdict(float)
+        for account in self._direct(queues, namespace):
+            self._age(account)
+            for resource, past in account.past.items():
+                load[resource] += (past + account.used.get(resource, 0)) / 2
+        return load
 
     def _partings(self, queue: str) -> Iterator[tuple[str, Claim]]:
         others = (other for other, charges in self._charges.items() if charges and other != queue)

@@ -136,7 +136,7 @@ class State:
                 term.gang_review.review(dirty, now)
                 continue
             term.wake_ups.wake()
-            if not term.suspended.queue:
+            if not term.suspended.has_turn(term.queue):
                 break
             term.suspended.admit_next()
         effects = self._effects.copy()

@@ -3,8 +3,10 @@
 What these return is the state's own, and is good only until the next event.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
+from operator import attrgetter
 
 from msgspec import Struct, structs
 
@@ -33,7 +35,9 @@ from muster.state.gangs.reports import Reports
 from muster.state.gangs.status import GangStatus
 from muster.state.gangs.summary import GangSummary, summarise
 from muster.state.provisioning.requests import Provisioning
+from muster.state.queue.order import Workload
 from muster.state.queue.scheduling_queue import SchedulingQueue
+from muster.state.queue.turns import Turns
 from muster.state.quota.ledger import QuotaLedger
 
 __all__ = [
@@ -62,10 +66,19 @@ class Waiter(Struct, frozen=True, gc=False):
     pods: int  # Those that have no node.
     since: float
     cause: Cause | None  # None until it has had its turn.
+    # Only `in_order` sets these. What cannot be tried yet, as for lack of members, has no position.
+    position: int | None = None  # In its queue, from 1.
+    length: int = 0  # How many in its queue have a position.
 
     @property
     def reason(self) -> str:
         return self.cause.reason if self.cause else IN_LINE
+
+
+class _Line(Struct):
+    planned: list[Waiter] = []  # They have had their turn, and wait for victims or for a step.
+    queued: dict[tuple[int, GangKey], tuple[Waiter, Workload]] = {}  # By arrival and key.
+    others: list[Waiter] = []
 
 
 class Views:
@@ -83,6 +96,7 @@ class Views:
         suspended: SuspendedWorkloads,
         plans: BindingPlans,
         provisioning: Provisioning,
+        turns: Turns,
     ) -> None:
         self.catalog: Catalog = catalog
         self.accounts: Accounts = quota
@@ -101,6 +115,7 @@ class Views:
         self._suspended = suspended
         self._plans = plans
         self._provisioning = provisioning
+        self._turns = turns
 
     @property
     def rows(self) -> list[NodeRow]:
@@ -202,22 +217,37 @@ class Views:
             return workload.unit.tenant
         return self.accounts.tree.queue_for(self.status(gang).spec.queue, gang.key.namespace)
 
-    def in_order(self, key: GangKey, *, has_pods: bool) -> tuple[str, list[GangKey]] | None:
-        """A workload's queue, and all of its kind that wait there, as they would be tried now."""
-        queue = self._queue if has_pods else self._suspended.queue
-        keys = [gang.key for gang in self._gangs if gang.members.pending and not gang.plan]
-        keys = (
-            keys if has_pods else [k for k, each in self.suspended.items() if not each.inadmissible]
-        )
-        tree = self.accounts.tree
-        waiting = {
-            k: each for k in keys if (each := queue.get(k)) and not tree.problem(*each.tenant)
-        }
-        if key not in waiting:
-            return None
-        name = waiting[key].unit.tenant
-        rivals = (each for each in waiting.values() if each.unit.tenant == name)
-        return name, [each.key for each in sorted(rivals, key=queue.turn)]
+    def in_order(self, queue: str | None = None) -> Iterator[Waiter]:
+        """All that waits, queue by queue, in the order in which it would start.
+
+        The state may change between two of these, as with `waiters`.
+        """
+        lines: dict[str, _Line] = defaultdict(_Line)
+        for waiter in sorted(self.waiters(), key=attrgetter("since", "key")):
+            if queue not in (None, waiter.queue):
+                continue
+            if waiter.pods and self._gangs[waiter.key].plan:
+                lines[waiter.queue].planned.append(waiter)
+            elif workload := self._workload_in_line(waiter):
+                lines[waiter.queue].queued[workload.rank.arrival, waiter.key] = waiter, workload
+            else:
+                lines[waiter.queue].others.append(waiter)
+        for name in sorted(lines):
+            line = lines[name]
+            turns = self._turns.of(workload for _, workload in line.queued.values())
+            in_turn = (line.queued[each.rank.arrival, each.key][0] for each in turns)
+            length = len(line.planned) + len(line.queued)
+            for position, waiter in enumerate(chain(line.planned, in_turn), 1):
+                yield structs.replace(waiter, position=position, length=length)
+            yield from (structs.replace(waiter, length=length) for waiter in line.others)
+
+    def _workload_in_line(self, waiter: Waiter) -> Workload | None:
+        if waiter.pods:
+            workload = self._queue.get(waiter.key)
+        else:
+            suspended = self.suspended[waiter.key]
+            workload = None if suspended.inadmissible else suspended.workload
+        return workload if workload and not self.accounts.tree.problem(*workload.tenant) else None
 
     def units(self) -> list[QueueUnit]:
         """Every Job and PodGroup that waits to be admitted, or has been."""

@@ -49,6 +49,7 @@ from muster.state.queue.displacement import Displacement
 from muster.state.queue.hints import RoomHints
 from muster.state.queue.order import TenantOrder
 from muster.state.queue.scheduling_queue import SchedulingQueue
+from muster.state.queue.turns import Turns
 from muster.state.quota.ledger import QuotaLedger
 from muster.state.timers import Timers
 from muster.state.views import Views
@@ -153,6 +154,7 @@ class Term:
             self.suspended,
             plans,
             self.provisioning,
+            Turns(framework, quota, holds.reservations),
         )
 
         timers: Timers[GangKey] = Timers()

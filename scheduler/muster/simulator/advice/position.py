@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from muster.model.gangs import GangKey
-from muster.state.views import Views
+from muster.state.views import Views, Waiter
 
 _NAMED_AHEAD = 3
 
@@ -16,9 +16,16 @@ class Place(Struct, frozen=True):
 
 
 def place_of(views: Views, key: GangKey, *, has_pods: bool) -> Place | None:
-    """Among the gangs that have their members, or else among suspended Jobs and PodGroups."""
-    if (found := views.in_order(key, has_pods=has_pods)) is None:
-        return None
-    queue, keys = found
-    at = keys.index(key)
-    return Place(queue, at + 1, len(keys), [str(each) for each in keys[: min(at, _NAMED_AHEAD)]])
+    """A suspended Job and a pod may have the same key, which `has_pods` tells apart."""
+
+    def is_meant(waiter: Waiter) -> bool:
+        return waiter.key == key and bool(waiter.pods) == has_pods
+
+    queue = next((each.queue for each in views.waiters() if is_meant(each)), None)
+    ahead: list[str] = []
+    for each in views.in_order(queue) if queue is not None else ():
+        if is_meant(each) and each.position:
+            return Place(each.queue, each.position, each.length, ahead)
+        if len(ahead) < _NAMED_AHEAD:
+            ahead.append(str(each.key))
+    return None

@@ -185,6 +185,13 @@ class SuspendedWorkloads:
                 waiting, status = self.by_key[key], _as_status(_UNRESUMED)
                 self._refuse(waiting, waiting.workload, usage.workload.unit, status)
 
+    def has_turn(self, gangs: SchedulingQueue) -> bool:
+        """Admission takes no cycle, but must not take the quota of a gang that is ahead."""
+        if (first := self.queue.first()) is None:
+            return False
+        gang = gangs.first() if self._pipeline.is_bounded(first.unit) else None
+        return not (gang and self.queue.order.is_ahead(gang, first))
+
     def admit_next(self) -> None:
         if (popped := self.queue.pop()) is None:
             return

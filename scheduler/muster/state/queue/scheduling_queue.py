@@ -19,7 +19,7 @@ from muster.framework import Change, Refusal, Tenant
 from muster.framework.holds import Rank, Reservation
 from muster.model.durations import doubled
 from muster.model.gangs import GangKey
-from muster.state.queue.active import ActiveQueue, ByRank, Turn, by_rank
+from muster.state.queue.active import ActiveQueue, ByRank, by_rank
 from muster.state.queue.aging import Aging
 from muster.state.queue.order import TenantOrder, Workload
 from muster.state.timers import Timers
@@ -104,8 +104,9 @@ class SchedulingQueue:
     def get(self, key: GangKey) -> Workload | None:
         return entry.workload if (entry := self._entries.get(key)) else None
 
-    def turn(self, workload: Workload) -> Turn:
-        return self._active.turn(workload)
+    def first(self) -> Workload | None:
+        """The active workload whose turn it is."""
+        return self._active.first() if self._active else None
 
     def add(self, workload: Workload, now: float) -> None:
         """Make a workload active, at once or when its back-off ends."""

@@ -200,9 +200,16 @@ class AssumedUsages:
 
     def against_gang(self, workload: Workload) -> Iterator[Credit]:
         """Only while pods are expected. After that they are gangs, and take their own turns."""
+        priority = workload.unit.priority
         for usage in self._expecting.values():
             other = usage.workload
-            if other.tenant.queue != workload.tenant.queue or other.rank < workload.rank:
+            # Between namespaces, fair share and not age has given the other its turn.
+            by_share = other.tenant != workload.tenant and other.unit.priority >= priority
+            if (
+                by_share
+                or other.tenant.queue != workload.tenant.queue
+                or other.rank < workload.rank
+            ):
                 yield other.unit.as_used(usage.uncharged)
 
     def footprints(self, namespace: str) -> tuple[tuple[Footprint, ...], ...]:

@@ -10,7 +10,8 @@ from urllib.request import ProxyHandler, build_opener
 import msgspec
 import typer
 
-from muster.cli.terminal import open_console, plain
+from muster.cli.options import Output, OutputOption
+from muster.cli.terminal import open_console, plain, print_json
 from muster.cli.waterfall import waterfall
 from muster.model.errors import InputError, quoted
 from muster.runtime.traces.record import CycleRecord
@@ -32,8 +33,9 @@ def trace(
     server: Annotated[
         str, typer.Option(metavar="URL", help="The leader's --listen address.")
     ] = "http://127.0.0.1:10251",
+    output: OutputOption = Output.TABLE,
 ) -> None:
-    """Draw a gang's recent scheduling cycles."""
+    """Draw a gang's recent scheduling cycles, with what each decided and why."""
     if "/" in name:
         namespace, name = name.split("/", 1)
     gang = quoted(f"{namespace}/{name}")
@@ -45,7 +47,10 @@ def trace(
             f"no recent cycles for {gang}: check the name and the namespace "
             "(the history is short, and starts again with each leader)"
         )
-    open_console().print(waterfall(cycles))
+    if output is Output.JSON:
+        print_json(cycles)
+    else:
+        open_console().print(waterfall(cycles))
 
 
 def fetch_cycles(server: str, namespace: str, name: str) -> list[CycleRecord]:

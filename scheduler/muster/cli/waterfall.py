@@ -5,10 +5,12 @@ from datetime import UTC, datetime
 
 import msgspec
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from muster.cli.terminal import plain
+from muster.runtime.traces.lines import decision_lines
 from muster.runtime.traces.record import QUEUE_WAIT, Bind, CycleRecord, Stage
 
 _MAX_BIND_ROWS = 8
@@ -23,7 +25,10 @@ def waterfall(cycles: Sequence[CycleRecord]) -> RenderableType:
     for cycle in cycles:
         if parts:
             parts.append(Text())
-        parts += [*_heading(cycle), _timeline(cycle), *_footnotes(cycle)]
+        parts += _heading(cycle)
+        if not cycle.evicted_by:
+            parts += [_timeline(cycle), *_footnotes(cycle)]
+        parts += map(_indented, decision_lines(cycle))
     return Group(*parts)
 
 
@@ -34,7 +39,7 @@ def _heading(cycle: CycleRecord) -> Iterator[Text]:
         "  ",
         _styled(cycle.outcome, _OUTCOME_STYLES.get(cycle.outcome, "red")),
         f"  {cycle.members} {'pod' if cycle.members == 1 else 'pods'}",
-        f"  {_duration(whole.end_ns - whole.start_ns)}",
+        "" if cycle.evicted_by else f"  {_duration(whole.end_ns - whole.start_ns)}",
     )
     ended = datetime.fromtimestamp(whole.end_ns / 1e9, UTC)
     yield _styled(f"trace {cycle.trace_id}  {ended:%Y-%m-%d %H:%M:%S} UTC", "dim")
@@ -94,6 +99,12 @@ class _Bar(msgspec.Struct, frozen=True):
         last = round((self.times.end_ns - self.axis.start_ns) * cells_per_ns)
         block = "#" if options.ascii_only else "█"
         yield Text.assemble(" " * first, (block * max(last - first, 1), self.style))
+
+
+def _indented(line: str) -> Padding:
+    """A line that wraps stays under its own start."""
+    text = line.lstrip(" ")
+    return Padding(plain(text), (0, 0, 0, 2 + len(line) - len(text)), expand=False)
 
 
 def _styled(text: str, style: str) -> Text:

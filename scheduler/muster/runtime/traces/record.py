@@ -1,4 +1,4 @@
-"""The plain timings of one cycle, from which spans and waterfalls are both drawn.
+"""The timings and the decision of one cycle, from which spans and waterfalls are both drawn.
 
 The records are also the JSON that the service sends to `muster trace`. Times are epoch nanoseconds.
 """
@@ -6,6 +6,8 @@ The records are also the JSON that the service sends to `muster trace`. Times ar
 import heapq
 
 import msgspec
+
+from muster.model.decisions import Decision, Evicted
 
 QUEUE_WAIT = "queue wait"
 LONGEST_TEXT = 1024
@@ -35,17 +37,32 @@ class Link(msgspec.Struct, frozen=True, gc=False):
     sampled: bool
 
 
+class EvictedBy(msgspec.Struct, frozen=True, gc=False):
+    """An eviction as its victim sees it. Where no other gang asked for it, the names are empty."""
+
+    victim: Evicted
+    gang: str
+    queue: str
+    trace_id: str  # Of the evicting cycle.
+
+
 class CycleRecord(msgspec.Struct, frozen=True, gc=False):
+    """A cycle, or with the outcome `evicted`, a late addition to the one that bound a gang."""
+
     trace_id: str  # 32 hex digits
     gang: str  # namespace/name
     members: int  # 1 for a lone pod
     stages: tuple[Stage, ...]
     binds: tuple[Bind, ...]
-    outcome: str  # bound, held, waiting, conflict or error
+    outcome: str  # bound, held, waiting, conflict, error or evicted
     reason: str
     message: str
     plugin_seconds: dict[str, float]
     links: tuple[Link, ...] = ()
+    k8s: dict[str, str] = {}  # The gang's pod or owner, under OpenTelemetry's names.
+    peers: tuple[str, ...] = ()  # The other gangs of its gang group.
+    decision: Decision | None = None
+    evicted_by: EvictedBy | None = None
 
     @property
     def whole(self) -> Stage:

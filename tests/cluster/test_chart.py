@@ -405,6 +405,7 @@ async def test_the_service_account_may_do_what_muster_needs_and_nothing_else(clu
         *rights([""], "pods", "list watch get delete"),
         *rights([""], "pods/binding events", "create"),
         *rights([""], "pods/status", "patch"),
+        *rights([""], "configmaps", "get list create patch", name="muster-status"),
         *rights([""], "persistentvolumeclaims persistentvolumes", "list watch patch"),
         *rights(["batch"], "jobs", "list watch patch"),
         *rights(["muster.dev"], "queues", "list watch"),

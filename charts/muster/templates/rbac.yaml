@@ -29,6 +29,11 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # What Muster tells each namespace of its own work. Server-side apply creates it.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [muster-status]
+    verbs: [get, list, create, patch]
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch, patch]
@@ -184,6 +189,7 @@ rules:
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}
   {{- end }}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-schedulers], verbs: [list]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-status], verbs: [get, list]}
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [{{ include "muster.name" . }}-usage]

@@ -13,6 +13,7 @@ from muster.framework.moves import Move, Owners
 from muster.framework.snapshot import Snapshot
 from muster.framework.victims import Occupancy
 from muster.model.causes import Cause
+from muster.model.evictions import Grounds
 from muster.model.gangs import GangKey
 from muster.model.pods import Pod
 from muster.model.quorum import Quorum
@@ -106,6 +107,7 @@ class Plan(Struct, frozen=True):
     max_grace_seconds: Mapping[str, float] = {}  # By UID, for the victims whose exit is capped.
     reservation: Reservation | None = None  # For an incomplete plan whose places are not free yet.
     moves: tuple[Move, ...] = ()  # For those of the victims whose replacements get a place.
+    grounds: Mapping[str, Grounds] = {}  # By UID: by what right each victim goes.
 
 
 class SchedulingContext(Struct):

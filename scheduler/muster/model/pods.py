@@ -82,6 +82,10 @@ class Pod(Struct, frozen=True):
         return 30.0 if self.stated_grace_seconds is None else self.stated_grace_seconds
 
     @property
+    def running_since(self) -> float:
+        return self.started_at or (self.placement.at if self.placement else self.created)
+
+    @property
     def overdue_at(self) -> float:
         """From when a terminating pod counts as stuck, as on a node that cannot be reached."""
         return math.inf if self.deleted_at is None else self.deleted_at + OVERSTAY_SECONDS

@@ -15,6 +15,7 @@ from muster.framework import Plan, Refusal, SchedulingContext
 from muster.kube.writes import KubeEvent
 from muster.runtime import clock
 from muster.runtime.binder import Binder
+from muster.runtime.eviction_history import EvictionHistory
 from muster.runtime.evictor import Evictor
 from muster.runtime.inbox import Inbox
 from muster.runtime.provisioner import Provisioner
@@ -38,6 +39,7 @@ class Actor:
         evictor: Evictor,
         status: StatusWriter,
         provisioner: Provisioner,
+        evictions: EvictionHistory,
     ) -> None:
         self.state = state
         self.work_arrived = Wakeup()
@@ -47,6 +49,7 @@ class Actor:
         self._evictor = evictor
         self._status = status
         self._provisioner = provisioner
+        self._evictions = evictions
         self._writing = anyio.Lock(fast_acquire=True)
         self._wakes_at = math.inf
 
@@ -156,6 +159,8 @@ class Actor:
                 self._recorder.gang_retried(effect)
             case effects.RecordWait():
                 self._recorder.gang_held_back(effect)
+            case effects.RecordEviction(eviction):
+                self._evictions.add(eviction)
             case _:
                 assert_never(effect)
 

@@ -23,10 +23,19 @@ from muster.kube.lease import Lease
 from muster.kube.wire.publication import VERSION, Publication
 from muster.logs import configure_logging
 from muster.model.errors import InputError
-from muster.runtime import binder, evictor, garbage, informers, provisioner, status_writer
+from muster.runtime import (
+    binder,
+    evictor,
+    garbage,
+    informers,
+    provisioner,
+    status_writer,
+    tenant_status,
+)
 from muster.runtime.actor import Actor
 from muster.runtime.config_warnings import log_config_warnings
 from muster.runtime.election import Election
+from muster.runtime.eviction_history import EvictionHistory
 from muster.runtime.inbox import Inbox
 from muster.runtime.lane import Lane, connections
 from muster.runtime.loops import MainLoop
@@ -94,10 +103,12 @@ class _Service:
         self._watch_client = Client(off_loop, connections=informers.connections(watched))
         self._lease_client = Client(off_loop, connections=2)
         widths = binder.WIDTH, evictor.WIDTH, status_writer.WIDTH, provisioner.WIDTH
-        sizes = (*map(connections, widths), 3)
+        sizes = (*map(connections, widths), tenant_status.CONNECTIONS, 3)
         self._write_clients = [Client(credentials, connections=size) for size in sizes]
         # The last is for Queue status, the usage history and the published config.
-        bind_client, evict_client, status_client, request_client, client = self._write_clients
+        bind_client, evict_client, status_client, request_client, tenant_client, client = (
+            self._write_clients
+        )
 
         self._state = state = State(framework, settings.scheduler_names)
         self._main, inbox = MainLoop(), Inbox()
@@ -114,14 +125,23 @@ class _Service:
         evicting = evictor.Evictor(state, inbox, evict_client, status.post_event)
         requests = provisioner.Provisioner(state, inbox, request_client)
         self._binds, self._lanes = binds, (binds, evicting.lane, status.lane, requests.lane)
-        self._actor = Actor(state, inbox, recorder, binding, evicting, status, requests)
+        lease_name = _lease_name(settings)
+        self._tenant_status = tenant_status.TenantStatusWriter(
+            tenant_client, lease_name, binds, lambda: state.leading
+        )
+        self._evictions = EvictionHistory(
+            self._tenant_status, tenant_client, lease_name, lambda: state.leading
+        )
+        self._actor = Actor(
+            state, inbox, recorder, binding, evicting, status, requests, self._evictions
+        )
         self._planner = Planner(self._actor, binds, recorder)
         self._queue_status = QueueStatusWriter(
             state, client, self._informers.queues, client.may_write
         )
 
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-        namespace, name = credentials.namespace, _lease_name(settings)
+        namespace, name = credentials.namespace, lease_name
         self._usage = UsageStore(self._actor, client, namespace, f"{name}-usage")
         names, published = tuple(settings.scheduler_names), msgspec.to_builtins(config)
         self._missing_policies = missing = framework.missing_policies
@@ -177,6 +197,8 @@ class _Service:
                 tasks.start_soon(self._main.beat, self._actor.wait_until_free)
                 tasks.start_soon(self._publisher.run, lambda: self._state.leading)
                 tasks.start_soon(garbage.sweep)
+                tasks.start_soon(self._tenant_status.run)
+                tasks.start_soon(self._evictions.run)
                 log.info("stopping", signal=(await anext(signals)).name)
                 async with anyio.create_task_group() as stopping:
                     stopping.start_soon(self._drain)
@@ -196,6 +218,8 @@ class _Service:
                 while not all(lane.idle for lane in lanes):
                     await anyio.sleep(0.05)
                     await self._actor.apply()
+        with anyio.move_on_after(_STATUS_DRAIN_SECONDS):
+            await self._tenant_status.flush()
 
 
 class _Versions(msgspec.Struct):

@@ -8,6 +8,7 @@ from msgspec import Struct
 from muster.framework.guard import PluginError
 from muster.model.catalog import Job
 from muster.model.causes import Cause
+from muster.model.evictions import Eviction, EvictionCause
 from muster.model.gangs import GangKey, PodGroup, Progress
 from muster.model.pods import Pod
 from muster.model.provisioning import PodSet, ProvisioningClass, ProvisioningRequest, Purpose
@@ -47,6 +48,7 @@ class DeletePod(Struct, frozen=True):
     preempted: bool = False
     grace_seconds: int | None = None  # In place of its own, longer grace period.
     moved: bool = False  # A place is held for its replacement.
+    cause: EvictionCause | None = None
 
     @property
     def reason(self) -> str:
@@ -160,6 +162,12 @@ class RecordWait(Struct, frozen=True):
     cause: Cause
 
 
+class RecordEviction(Struct, frozen=True):
+    """A pod that Muster deleted, or whose Job it suspended, has begun to exit."""
+
+    eviction: Eviction
+
+
 Effect: TypeAlias = (
     BindPod
     | RunStep
@@ -178,6 +186,7 @@ Effect: TypeAlias = (
     | RecordFailure
     | RecordRetry
     | RecordWait
+    | RecordEviction
 )
 
 # How a room hands an effect to the driver.

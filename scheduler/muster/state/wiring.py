@@ -13,6 +13,7 @@ from muster.state.admission.surges import Surges
 from muster.state.admission.suspended import SuspendedWorkloads
 from muster.state.admission.waiting_gangs import WaitingGangs
 from muster.state.binding.commit import Committer
+from muster.state.binding.evicted import EvictedPods
 from muster.state.binding.evictions import Evictions
 from muster.state.binding.late_binds import LateBinds
 from muster.state.binding.moves import Moves
@@ -131,7 +132,8 @@ class Term:
         self.provisioning = Provisioning(catalog, quota, gangs, emit)
 
         self.committer = Committer(framework, pods, nodes, holds, quota, gangs)
-        self.evictions = Evictions(catalog, pods, holds, emit)
+        evicted = EvictedPods(catalog, pods, nodes, quota, gangs, caches.owners.chains, emit)
+        self.evictions = Evictions(catalog, pods, holds, evicted, emit)
         self.plans = plans = BindingPlans(
             framework, catalog, pods, nodes, holds, gangs, queue, self.evictions, amendments, emit
         )

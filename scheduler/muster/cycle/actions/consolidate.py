@@ -40,6 +40,7 @@ from muster.framework.moves import Move, Owners
 from muster.framework.victims import Price, Victim
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError
+from muster.model.evictions import Grounds
 from muster.model.gpus import takes_cards
 from muster.model.guarantees import is_within
 from muster.model.pods import Pod
@@ -155,6 +156,7 @@ class Consolidate(Action):
         cap = reclaim.max_grace_seconds if isinstance(reclaim, Reclaim) else math.inf
         return structs.replace(
             plan,
+            grounds={pod.uid: Grounds.MOVE for pod in plan.victims},
             max_grace_seconds={pod.uid: cap for pod, _ in solution.destinations if cap < math.inf},
             moves=tuple(
                 Move(pod, node, self._hold_seconds, now + self._period_seconds)

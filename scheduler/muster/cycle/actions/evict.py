@@ -38,6 +38,7 @@ from muster.framework.holds import Placeholder
 from muster.framework.victims import Victim
 from muster.model.costs import cost_on
 from muster.model.durations import parse_duration
+from muster.model.evictions import Grounds
 from muster.model.resources import excess, is_claimed, total
 
 # A failed search is not repeated for this long for each victim that it had to look at, which keeps
@@ -135,7 +136,8 @@ def evict_overstayers(framework: Framework, victims: list[Victim]) -> Resumable[
     way = _ways(framework).within_queue()._replace(most_extra=0)
     allowance = EvictionAllowance(context.accounts, context.occupancy.disruptions_allowed())
     if plan := (yield from _search(framework, victims, allowance, way)):
-        context.outcome = plan
+        grounds = {pod.uid: Grounds.OVERRUN for pod in plan.victims}
+        context.outcome = structs.replace(plan, grounds=grounds)
     else:
         yield from _give_up(framework, len(victims))
 
@@ -174,7 +176,8 @@ def _evict(framework: Framework, ways: Iterable[Way], whom: str) -> Resumable[No
         ):
             if plan := (yield from _search(framework, some, allowance, way)):
                 capped = {pod.uid: caps[pod.uid] for pod in plan.victims if pod.uid in caps}
-                context.outcome = structs.replace(plan, max_grace_seconds=capped)
+                grounds = {pod.uid: rights.grounds(pod.queue) for pod in plan.victims}
+                context.outcome = structs.replace(plan, max_grace_seconds=capped, grounds=grounds)
                 return
     yield from _give_up(framework, looked_at)
     note = f"No node can be cleared for it by evicting {whom}"

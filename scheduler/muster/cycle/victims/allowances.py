@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from muster.framework.accounts import Accounts, Charge, Credit
 from muster.framework.victims import Victim
+from muster.model.evictions import Grounds
 from muster.model.gangs import GangKey
 from muster.model.guarantees import Claim, Level, counts_gpus
 from muster.model.resources import CPU, GPU, Resources, total
@@ -29,6 +30,12 @@ class Rights(Struct, frozen=True):
     lacks: Callable[[Victim, str], bool]  # Whether the gang is short of a resource at a victim.
     # The use of a queue's evictable work below a priority, if a victim may count on replacing that.
     below: Callable[[str, int], Resources] | None = None
+
+    def grounds(self, queue: str) -> Grounds:
+        """By what right work of a queue goes. Work that was leaving anyway may need none."""
+        if claim := self.claims.get(queue):
+            return Grounds.GUARANTEE if claim.floor is None else Grounds.FAIR_SHARE
+        return Grounds.PRIORITY if queue == self.queue else Grounds.UNSTATED
 
 
 class _Piece(NamedTuple):

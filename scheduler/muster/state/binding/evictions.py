@@ -11,7 +11,9 @@ from collections.abc import Iterable, Mapping
 
 from muster.framework import Catalog, HoldKind, Plan
 from muster.model.catalog import Job
+from muster.model.evictions import EvictionCause, Grounds
 from muster.model.pods import OVERSTAY_SECONDS, Pod
+from muster.state.binding.evicted import EvictedPods
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.pods import PodCache
 from muster.state.effects import Emit, ReportJob, ShortenGracePeriod, SuspendJob
@@ -30,6 +32,24 @@ def grace_caps(plan: Plan) -> dict[str, int]:
     }
 
 
+def causes_of(plan: Plan, plan_id: str, now: float) -> dict[str, EvictionCause]:
+    """By UID. Of a gang group, a victim is told of the gang in its own namespace, if any."""
+    leads = {each.pod.namespace: each.pod for each in reversed(plan.placements)}
+    causes = {}
+    for pod in plan.victims:
+        by = leads.get(pod.namespace, plan.placements[0].pod)
+        grounds = plan.grounds.get(pod.uid, Grounds.UNSTATED)
+        causes[pod.uid] = EvictionCause(grounds, now, by.gang_key, by.queue, plan_id)
+    return causes
+
+
+def _message(victim: Pod, cause: EvictionCause, *, moved: bool) -> str:
+    """A gang's name is shown only within its own namespace."""
+    own = cause.by and cause.by.namespace == victim.namespace
+    whom = f"gang {cause.by}" if own else f"a gang of the queue {cause.by_queue}"
+    return f"Muster {'moved' if moved else 'evicted'} it to make room for {whom}."
+
+
 def victims_due(plan: Plan, now: float) -> float:
     if not plan.victims:
         return now
@@ -42,13 +62,17 @@ def victims_due(plan: Plan, now: float) -> float:
 
 
 class Evictions:
-    def __init__(self, catalog: Catalog, pods: PodCache, holds: HoldCache, emit: Emit) -> None:
+    def __init__(
+        self, catalog: Catalog, pods: PodCache, holds: HoldCache, evicted: EvictedPods, emit: Emit
+    ) -> None:
         self._catalog = catalog
         self._pods = pods
         self._holds = holds
+        self._evicted = evicted
         self._emit = emit
         self._caps: dict[str, int] = {}  # By the victim's UID, until it has gone.
-        # These three are by the Job's UID.
+        # These four are by the Job's UID.
+        self._causes: dict[str, EvictionCause] = {}
         self._awaited: dict[str, set[str]] = {}  # The pods that its controller has yet to delete.
         self._deadlines: Timers[str] = Timers()
         self._unsuspendable: Timers[str] = Timers()
@@ -61,7 +85,13 @@ class Evictions:
         return job_uid in self._awaited
 
     def evict(
-        self, victims: list[Pod], caps: Mapping[str, int], message: str, now: float, *, moved: bool
+        self,
+        victims: list[Pod],
+        causes: Mapping[str, EvictionCause],
+        caps: Mapping[str, int],
+        now: float,
+        *,
+        moved: bool,
     ) -> None:
         """Evict what is left of a plan's victims. The plan repeats this until they have gone."""
         self._unsuspendable.take_due(now)
@@ -73,10 +103,23 @@ class Evictions:
                 self._caps[pod.uid] = caps[pod.uid]
                 self._shorten(pod, now)
         for pods in by_owner.values():
-            for pod in () if self._leave_to_controller(pods, message, now, moved=moved) else pods:
-                cap = caps.get(pod.uid)
+            if self._leave_to_controller(pods, causes[pods[0].uid], now, moved=moved):
+                continue
+            for pod in pods:
+                cap, cause = caps.get(pod.uid), causes[pod.uid]
                 shorter = cap if cap and cap < pod.grace_seconds else None
-                self._pods.delete(pod, message, preempted=True, grace_seconds=shorter, moved=moved)
+                message = _message(pod, cause, moved=moved)
+                self._pods.delete(pod, message, cause, grace_seconds=shorter, moved=moved)
+
+    def note_exit(self, pod: Pod, now: float) -> None:
+        """Someone has deleted a bound pod, which the caches do not show yet."""
+        cause = effect.cause if (effect := self._pods.deleting.get(pod.uid)) else None
+        if pod.uid in self._awaited.get(pod.owner_uid, ()):
+            job = self._job_of(pod)
+            if job and (job.evicted or not job.suspended):  # Its user may have suspended it first.
+                cause = cause or self._causes.get(job.uid)
+        if cause:
+            self._evicted.report(pod, cause, now)
 
     def note_pod(self, old: Pod, now: float) -> None:
         """A pod is terminating, has ended, or has gone."""
@@ -116,12 +159,13 @@ class Evictions:
         return bool(overdue)
 
     def _leave_to_controller(
-        self, victims: list[Pod], message: str, now: float, *, moved: bool
+        self, victims: list[Pod], cause: EvictionCause, now: float, *, moved: bool
     ) -> bool:
         job = self._job_of(victims[0])
         if job is None or job.finished or job.uid in self._unsuspendable:
             return False
         if self.is_suspending(job.uid):
+            self._causes.setdefault(job.uid, cause)  # An earlier leader may have suspended it.
             return True
         if all(pod.uid in self._pods.deleting for pod in victims):
             return False
@@ -129,8 +173,11 @@ class Evictions:
         if not job.suspended:
             if not (job.suspendable and self._loses_all(job, running)):
                 return False
+            message = _message(victims[0], cause, moved=moved)
             self._emit(SuspendJob(job, tuple(running), message, moved))
         self._await(job, running, now)
+        if running:
+            self._causes[job.uid] = cause
         return True
 
     def _loses_all(self, job: Job, running: list[Pod]) -> bool:
@@ -151,6 +198,7 @@ class Evictions:
 
     def _end(self, job_uid: str) -> None:
         self._pods.remove_victims(self._awaited.pop(job_uid, ()))
+        self._causes.pop(job_uid, None)
         self._deadlines.set(job_uid)
 
     def _shorten(self, pod: Pod, now: float) -> None:

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from muster.framework import Accounts
 from muster.framework.accounts import Credit
 from muster.model.causes import Cause, Reason
+from muster.model.evictions import EvictionCause, Grounds
 from muster.model.placements import Placement
 from muster.model.pods import Pod
 from muster.model.quorum import Quorum
@@ -74,7 +75,7 @@ class LateBinds:
                     continue  # Binds in flight cannot be called back, so first see how they end.
                 self._make_way(pod, gang, now)
                 if why := self._overcommit(pod) or (gang and self._why_orphaned(gang, pod)):
-                    self._take_back(gang, pod, why)
+                    self._take_back(gang, pod, why, EvictionCause(Grounds.LATE_BIND, now))
             self._unchecked.discard(uid)
 
     def _make_way(self, pod: Pod, gang: Gang | None, now: float) -> None:
@@ -117,15 +118,14 @@ class LateBinds:
             return None  # The gang is half-bound, and will be finished or deleted as such.
         return "the rest of its plan had gone"
 
-    def _take_back(self, gang: Gang | None, pod: Pod, why: str) -> None:
+    def _take_back(self, gang: Gang | None, pod: Pod, why: str, cause: EvictionCause) -> None:
         message, record = f"Pod {pod} was bound late, when {why}.", pod.placement
         # A replacement's gang ran without it before, and is merely damaged again.
         if gang and record and record.peers and not self._is_spare(gang, pod, record):
-            for member in self._health.survivors(gang, record.plan):
-                if member.uid != pod.uid:
-                    self._pods.delete(member, message)
+            others = [m for m in self._health.survivors(gang, record.plan) if m.uid != pod.uid]
+            self._pods.release(others, gang.key, message, cause)
         # The late pod goes last, so that a leader who takes over midway still finds the overcommit.
-        self._pods.delete(pod, message)
+        self._pods.delete(pod, message, cause)
 
     def _is_spare(self, gang: Gang, pod: Pod, record: Placement) -> bool:
         status = self._gangs.status(gang)

@@ -6,6 +6,7 @@ from msgspec import structs
 
 from muster.framework import BindContext
 from muster.model.causes import Cause
+from muster.model.evictions import EvictionCause
 from muster.model.placements import Placement
 from muster.model.pods import Pod
 from muster.state.gangs.gang import Gang
@@ -24,6 +25,7 @@ class BindingPlan:
     victims_due: float
     evicts: bool  # Its room has not been found free yet.
     grace_caps: dict[str, int]  # By UID, for the victims whose exit is capped.
+    causes: dict[str, EvictionCause]  # By the victim's UID.
     moves: bool  # The replacements of the pods that it evicts have places held.
     claims_left: bool  # Its pods' device claims are yet to be written.
     waiting: Cause | None = None

@@ -12,11 +12,12 @@ from msgspec import structs
 from muster.framework import BindContext, Catalog, Framework, Hold, HoldKind, NodeRow, Plan
 from muster.framework.guard import PluginError
 from muster.model.causes import Cause, Reason
+from muster.model.evictions import EvictionCause, Grounds
 from muster.model.pods import Pod
 from muster.model.steps import LockPodGroup, NominateNode
 from muster.state.admission.attempts import Attempt
 from muster.state.binding import records, turns
-from muster.state.binding.evictions import Evictions, grace_caps, victims_due
+from muster.state.binding.evictions import Evictions, causes_of, grace_caps, victims_due
 from muster.state.binding.plan import BindingPlan
 from muster.state.cache.amendments import Amendments
 from muster.state.cache.holds import HoldCache
@@ -119,6 +120,7 @@ class BindingPlans:
             victims_due(proposed, now),
             evicts=bool(proposed.victims),
             grace_caps=grace_caps(proposed),
+            causes=causes_of(proposed, plan_id, now) if proposed.victims else {},
             moves=bool(proposed.moves),
             claims_left=any(each.pod.devices for each in contexts),
         )
@@ -310,18 +312,9 @@ class BindingPlans:
         plan.victims = [pod.uid for pod in remaining]
         if not remaining:
             return None
-        first = next(iter(plan.unbound.values())).pod
         verb = "moved" if plan.moves else "evicted"
         if not plan.steps_left:
-            key = plan.gangs[0].key
-            # A gang's name is shown only within its own namespace.
-            for same, whom in (
-                (True, f"gang {key}"),
-                (False, f"a gang of the queue {first.queue}"),
-            ):
-                victims = [pod for pod in remaining if (pod.namespace == key.namespace) is same]
-                message = f"Muster {verb} it to make room for {whom}."
-                self._evictions.evict(victims, plan.grace_caps, message, now, moved=plan.moves)
+            self._evictions.evict(remaining, plan.causes, plan.grace_caps, now, moved=plan.moves)
         count = len(remaining)
         exits = f"1 {verb} pod exits" if count == 1 else f"{count} {verb} pods exit"
         return Cause(Reason.WAITING_FOR_VICTIMS, f"Its room is held while {exits}.", "victims")
@@ -398,9 +391,8 @@ class BindingPlans:
             # To bind past the pods in its way could hand each the other's card, so they go.
             for pod in self._in_the_way(plan.unbound[uid]):
                 if pod.node and self._gangs.is_ours(pod) and not pod.terminating:
-                    self._pods.delete(
-                        pod, f"The kubelet of node {pod.node} did not admit it in time."
-                    )
+                    message = f"The kubelet of node {pod.node} did not admit it in time."
+                    self._pods.delete(pod, message, EvictionCause(Grounds.NOT_ADMITTED, now))
             self.unreserve(plan, uid, "the node is not admitting the pods bound before it", now)
         if plan.id not in self.by_id:
             return

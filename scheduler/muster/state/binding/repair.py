@@ -7,6 +7,7 @@ from msgspec import structs
 from muster.framework import Hold, HoldKind, NodeRow
 from muster.framework.holds import Rank
 from muster.model.durations import doubled
+from muster.model.evictions import EvictionCause, Grounds
 from muster.model.gangs import GangKey
 from muster.model.pods import Pod
 from muster.state.cache.holds import WAITING, HoldCache
@@ -73,7 +74,7 @@ class Repairs:
         status = self._gangs.status(gang)
         delete_at = self._deletion_time(gang, status)
         if now >= delete_at:
-            self._delete_survivors(gang, status)
+            self._delete_survivors(gang, status, now)
         elif lost:
             self._hold_room(gang, status, lost, now)
         return min(delete_at if now < delete_at else math.inf, self._expire(gang, status, now))
@@ -86,16 +87,17 @@ class Repairs:
                 return since + status.spec.repair_seconds
         return math.inf
 
-    def _delete_survivors(self, gang: Gang, status: GangStatus) -> None:
+    def _delete_survivors(self, gang: Gang, status: GangStatus, now: float) -> None:
         """Free the room of a gang that cannot be made whole, so that its owner can start afresh."""
         if isinstance(gang.phase, HalfBound):
             plan, why = gang.phase.first_plan, "the rest could not be bound within its wait time"
         else:
             plan, why = "", "it was not repaired within its muster.dev/repair-timeout"
         message = f"Gang {gang.key} had {status.counted} of {status.minimum} members, and {why}."
-        deleted = [self._pods.delete(pod, message) for pod in self._health.survivors(gang, plan)]
+        cause = EvictionCause(Grounds.HALF_BOUND if plan else Grounds.REPAIR_TIMEOUT, now)
+        deleted = self._pods.release(self._health.survivors(gang, plan), gang.key, message, cause)
         # Releasing holds wakes the gang to take them again, so it must not happen at each review.
-        if any(deleted):
+        if deleted:
             self._holds.release(self._holds.of(gang.key, *WAITING))
 
     def _awaits(self, gang: Gang, status: GangStatus, lost: Pod) -> bool:

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Set
 
 from msgspec import structs
 
+from muster.model.evictions import EvictionCause
+from muster.model.gangs import GangKey
 from muster.model.pods import Pod
 from muster.model.resources import add_to
 from muster.state.effects import DeletePod, Emit
@@ -13,6 +15,7 @@ from muster.state.timers import Timers
 # How long a PodDisruptionBudget's status may take to count a pod that has begun to terminate.
 _BUDGET_LAG_SECONDS = 30.0
 _PASS_OVER_SECONDS = 300.0
+_ELSEWHERE = "A gang of its gang group, in another namespace, could not be bound whole."
 
 
 class PodCache:
@@ -85,16 +88,26 @@ class PodCache:
         self,
         pod: Pod,
         message: str,
+        cause: EvictionCause,
         *,
-        preempted: bool = False,
         grace_seconds: int | None = None,
         moved: bool = False,
     ) -> bool:
         """Returns whether a delete was sent: none is under way, and none was lately refused."""
         if sent := pod.uid not in self.deleting and self.can_delete(pod.uid):
-            self.deleting[pod.uid] = DeletePod(pod, message, preempted, grace_seconds, moved)
-            self._emit(self.deleting[pod.uid])
+            preempted = cause.by is not None
+            effect = DeletePod(pod, message, preempted, grace_seconds, moved, cause)
+            self.deleting[pod.uid] = effect
+            self._emit(effect)
         return sent
+
+    def release(self, pods: list[Pod], gang: GangKey, message: str, cause: EvictionCause) -> bool:
+        """Delete pods for a gang's fault, which only its own namespace is told of."""
+        sent = [
+            self.delete(pod, message if pod.namespace == gang.namespace else _ELSEWHERE, cause)
+            for pod in pods
+        ]
+        return any(sent)
 
     def can_delete(self, uid: str) -> bool:
         return uid not in self._undeletable

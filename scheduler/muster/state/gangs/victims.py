@@ -148,7 +148,8 @@ class Occupants:
             if budgets
             else {}
         )
-        priority, started = max([pod.priority for pod in own]), min(map(_start_of, pods))
+        priority = max([pod.priority for pod in own])
+        started = min([pod.running_since for pod in pods])
         return [
             Victim(
                 own[0].gang_key,
@@ -177,10 +178,6 @@ def _covering(pod: Pod, budgets: list[DisruptionBudget]) -> tuple[str, ...]:
         for each in budgets
         if each.selector and each.selector.matches(pod.labels) and pod.name not in each.disrupted
     )
-
-
-def _start_of(pod: Pod) -> float:
-    return pod.started_at or (pod.placement.at if pod.placement else pod.created)
 
 
 def _newest_first(gang: Gang, leaving: Container[str]) -> list[Pod]:

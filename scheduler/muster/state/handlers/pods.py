@@ -73,6 +73,8 @@ class PodHandler:
         old, hold = self._pods.get(uid), self._holds.get(uid)
         plan = self._plans.of(self._gangs.get(hold.owner)) if hold else None
         written = plan.records.get(uid) if plan else None
+        if old and (pod is None or pod.terminating) and old.node and not old.terminating:
+            self._evictions.note_exit(old, now)
         if (pod and pod.scheduling_group) or (old and old.scheduling_group):
             pod = self._scheduling_groups.put_pod(old, pod)
         pod = pod and self._pods.with_known_node(pod)

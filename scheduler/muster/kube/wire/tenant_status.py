@@ -1,0 +1,27 @@
+"""The ConfigMap in which Muster tells a namespace of its own work.
+
+Its tenant can edit it, so nothing is ever decided from it. It has one key for each section and
+Lease. The name is the same in every namespace, since RBAC can limit a right to one name.
+"""
+
+from muster.model.limits import NAME_LENGTH
+from muster.model.wire import Metadata, Wire
+
+CONFIG_MAP = "muster-status"
+
+
+class TenantStatus(Wire, frozen=True):
+    metadata: Metadata
+    data: dict[str, str] = {}
+
+    def texts(self, section: str) -> list[str]:
+        """What each Muster has written in one section."""
+        return [text for key, text in self.data.items() if key.startswith(f"{section}.")]
+
+
+def key_of(section: str, lease: str) -> str:
+    return f"{section}.{lease}"[: NAME_LENGTH.most]
+
+
+def path_of(namespace: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/configmaps/{CONFIG_MAP}"

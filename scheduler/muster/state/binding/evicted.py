@@ -1,0 +1,92 @@
+"""States the fact of each eviction, once the watch shows that its pod has begun to exit.
+
+So a delete that is refused, or a plan that is given up first, is never taken for an eviction.
+"""
+
+from collections import defaultdict
+
+from muster.framework import Accounts, Catalog
+from muster.model.catalog import Job
+from muster.model.evictions import Eviction, EvictionCause
+from muster.model.gangs import Dialect, GangKey
+from muster.model.pods import Owner, Pod
+from muster.model.queues import GPU_PARTS
+from muster.model.resources import GPU
+from muster.state.cache.nodes import NodeCache
+from muster.state.cache.pods import PodCache
+from muster.state.effects import Emit, RecordEviction
+from muster.state.gangs.cache import GangCache
+from muster.state.gangs.owner_chains import OwnerChains
+
+_REMEMBERED_GANGS = 4096
+
+
+class EvictedPods:
+    def __init__(
+        self,
+        catalog: Catalog,
+        pods: PodCache,
+        nodes: NodeCache,
+        accounts: Accounts,
+        gangs: GangCache,
+        chains: OwnerChains,
+        emit: Emit,
+    ) -> None:
+        self._catalog = catalog
+        self._pods = pods
+        self._nodes = nodes
+        self._accounts = accounts
+        self._gangs = gangs
+        self._chains = chains
+        self._emit = emit
+        self._partial: dict[tuple[GangKey, EvictionCause], bool] = {}  # Oldest first.
+
+    def report(self, pod: Pod, cause: EvictionCause, now: float) -> None:
+        """The caches must still have the pod as it ran."""
+        key = pod.gang_key, cause
+        first = not pod.membership or key not in self._partial
+        if first and pod.membership:
+            gang = self._gangs.get(pod.gang_key)
+            members = gang.members.bound if gang else ()
+            self._partial[key] = not all(self._pods.any_doomed({uid}) for uid in members)
+            if len(self._partial) > _REMEMBERED_GANGS:
+                del self._partial[next(iter(self._partial))]
+        amender = self._catalog.amender if pod.shape.device_claims else None
+        eviction = Eviction(
+            cause,
+            pod.gang_key,
+            pod.queue,
+            pod.name,
+            pod.uid,
+            pod.node,
+            (*pod.cards, *(amender.views.devices_of(pod) if amender else ())),
+            self._gpus(pod),
+            max(now - pod.running_since, 0.0),
+            self._owners(pod),
+            pod.placement.run if pod.placement else "",
+            first,
+            self._partial.get(key, False),
+        )
+        self._emit(RecordEviction(eviction))
+
+    def _gpus(self, pod: Pod) -> dict[str, float]:
+        charge, row = self._accounts.charges(pod.queue).get(pod.uid), self._nodes.row(pod.node)
+        claimed = [gpu for grant in pod.devices for gpu in grant.gpus]
+        parts = defaultdict[str, int](int)
+        for gpu in claimed:
+            parts[gpu.product] += gpu.parts
+        rest = (charge.cost.get(GPU, 0) if charge else 0) - sum(parts.values())
+        parts[row.node.product if row else ""] += max(rest, 0)
+        return {product: count / GPU_PARTS for product, count in parts.items() if count}
+
+    def _owners(self, pod: Pod) -> tuple[Owner, ...]:
+        job, chain = self._catalog.of(Job).get(pod.job_key), self._chains.of_pod(pod)
+        owners = [*pod.owners[:1], job.parent if job and job.uid == pod.owner_uid else None]
+        for each in chain.owners if chain else ():
+            owners += Owner(each.kind, each.name, each.uid), each.parent
+        if pod.deployment:
+            owners.append(Owner("Deployment", pod.deployment))
+        stored = pod.gang_key.dialect not in (Dialect.NONE, Dialect.OWNER)
+        if group := self._gangs.pod_group_of(pod.gang_key) if stored else None:
+            owners.append(Owner("PodGroup", group.key.name, group.uid))
+        return tuple(dict.fromkeys(Owner(o.kind, o.name, o.uid) for o in owners if o))

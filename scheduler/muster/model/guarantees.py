@@ -60,6 +60,34 @@ def is_within(beyond: Resources) -> bool:
     return bool(beyond) and max(beyond.values()) <= 0
 
 
+def borrowed_shares(tree: QueueTree, guarantee: Resources, used: Resources) -> dict[str, float]:
+    """How much of the GPUs in use is above a guarantee, from 0 to 1.
+
+    Each model that the guarantee names has a share of its own, and `GPU` has that of the rest.
+    Where no queue is guaranteed any GPUs, none are borrowed.
+    """
+    if not (used.get(GPU) and any(map(counts_gpus, tree.guaranteed))):
+        return {}
+    amounts = {name: used[name] for name in guarantee if is_model(name) and used.get(name)}
+    if (rest := used[GPU] - sum(amounts.values())) > 0:
+        amounts[GPU] = rest
+    shares = {name: max(1 - guarantee.get(name, 0) / each, 0) for name, each in amounts.items()}
+    if GPU in shares and guarantee.get(GPU_MEMORY):
+        by_memory = max(1 - guarantee[GPU_MEMORY] / max(used.get(GPU_MEMORY, 0), 1), 0)
+        shares[GPU] = max(by_memory, shares[GPU]) if guarantee.get(GPU) else by_memory
+    return shares
+
+
+def borrowed(tree: QueueTree, guarantee: Resources, used: Resources) -> Resources:
+    """What is above a guarantee, of each resource that any queue is guaranteed."""
+    shares = borrowed_shares(tree, guarantee, used)
+    models = {name: used[name] for name in shares if name != GPU}
+    amounts = {**models, GPU: used.get(GPU, 0) - sum(models.values())}
+    gpus = round(sum(share * amounts[name] for name, share in shares.items()))
+    above = {**excess(used, guarantee), GPU: gpus}
+    return {name: amount for name, amount in above.items() if amount and name in tree.guaranteed}
+
+
 class Claim(Struct, frozen=True):
     """A gang's right to borrowed work of one other queue."""
 

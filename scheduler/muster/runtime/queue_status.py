@@ -15,8 +15,8 @@ from muster.kube.client import ApiError, Client, KubeError
 from muster.kube.reading import EVERYWHERE, collection_path
 from muster.kube.wire.queues import QueueStatus, ShownQueue, write_quota
 from muster.model.catalog import KindAccess
+from muster.model.guarantees import borrowed
 from muster.model.queue_warnings import queue_warnings
-from muster.model.resources import excess
 from muster.state.state import State
 
 log = structlog.get_logger()
@@ -100,10 +100,9 @@ class QueueStatusWriter:
 
 def status_of(accounts: Accounts, name: str, waiting: Counter[str]) -> QueueStatus:
     tree, used = accounts.tree, accounts.used(name)
-    above = excess(used, tree.guarantee(name))
     return QueueStatus(
         used=write_quota(used),
-        borrowed=write_quota({k: v for k, v in above.items() if k in tree.guaranteed}),
+        borrowed=write_quota(borrowed(tree, tree.guarantee(name), used)),
         waiting=sum(waiting[each] for each in tree.subtree(name)),
         problem=tree.problem(name) or "",
     )

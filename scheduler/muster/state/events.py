@@ -11,6 +11,7 @@ from muster.model.gangs import GangKey, PodGroup
 from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.provisioning import Purpose
+from muster.model.usage import UsageHistory
 
 
 class PodUpdated(Struct, frozen=True):
@@ -96,6 +97,12 @@ class HistoryLoaded(Struct, frozen=True):
     at: float
 
 
+class UsageLoaded(Struct, frozen=True):
+    """The GPU time that earlier leaders stored. It counts once in a term, or just before one."""
+
+    history: UsageHistory
+
+
 class ReportsLost(Struct, frozen=True):
     """The way to write PodGroup status has changed, so earlier writes may have gone astray."""
 
@@ -127,6 +134,7 @@ Event: TypeAlias = (
     | RequestFailed
     | RetryDue
     | HistoryLoaded
+    | UsageLoaded
     | ReportsLost
     | LeadershipGained
     | LeadershipLost

@@ -102,6 +102,8 @@ class State:
                 term.queue.retry_longest_parked(now)
             case events.HistoryLoaded(history, at):
                 caches.quota.recall(history, at)
+            case events.UsageLoaded(usage):
+                caches.quota.meter.recall(usage)
             case events.ReportsLost():
                 term.reports.repeat()
             case events.LeadershipGained(epoch):
@@ -228,6 +230,7 @@ class State:
             caches.gangs.activate(gang)
         term.rules.apply(now)
         self._leadership.change(epoch)
+        caches.quota.meter.change_leadership(leading=epoch is not None)
         if epoch is None:
             return
         term.late.recall(epoch, now)

@@ -100,6 +100,7 @@ class Views:
     ) -> None:
         self.catalog: Catalog = catalog
         self.accounts: Accounts = quota
+        self.meter = quota.meter  # To read: `used_since`, `gpus` and `history`.
         self.pods: Mapping[str, Pod] = pods.by_uid
         self.plans: Mapping[str, BindingPlan] = plans.by_id
         self.suspended: Mapping[GangKey, Suspended] = suspended.by_key

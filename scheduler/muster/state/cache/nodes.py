@@ -17,7 +17,7 @@ class UsageListener(Protocol):
     """Hears of all room that is taken or freed, so that quota is always the sum of the nodes."""
 
     def charge(
-        self, pod: Pod, node_name: str, node: Node | None, hold: HoldKind | None
+        self, pod: Pod, node_name: str, node: Node | None, hold: HoldKind | None, namespace: str
     ) -> None: ...
 
     def update(self, pod: Pod) -> None: ...
@@ -140,9 +140,13 @@ class NodeCache:
 
     def _charge_again(self, occupants: Iterable[_Occupant]) -> None:
         for each in occupants:
-            row = self.row(each.node)
             self._usage.uncharge(each.pod)
-            self._usage.charge(each.pod, each.node, row.node if row else None, each.waiting)
+            self._charge(each, self.row(each.node))
+
+    def _charge(self, occupant: _Occupant, row: NodeRow | None) -> None:
+        pod, name, hold = occupant
+        namespace = hold.owner.namespace if hold else pod.namespace
+        self._usage.charge(pod, name, row.node if row else None, occupant.waiting, namespace)
 
     def touch(self, node_name: str, *, freed: bool) -> None:
         """Predicates must look at a node again, since claims that none of its pods has changed."""
@@ -159,17 +163,17 @@ class NodeCache:
     def _add(self, occupant: _Occupant) -> None:
         pod, name, hold = self._occupants[occupant.pod.uid] = occupant
         self._table.pods_with_terms += pod.shape.has_pod_terms
-        self.gpu_changes += not occupant.waiting and _has_gpus(pod)
+        self.gpu_changes += not occupant.waiting and has_gpus(pod)
         if row := self.row(name):
             self._table.put(row.with_pod(pod, hold))
         else:
             self._without_node[name][pod.uid] = pod
-        self._usage.charge(pod, name, row.node if row else None, occupant.waiting)
+        self._charge(occupant, row)
 
     def _remove(self, occupant: _Occupant) -> None:
         pod, name, _ = self._occupants.pop(occupant.pod.uid)
         self._table.pods_with_terms -= pod.shape.has_pod_terms
-        self.gpu_changes += _has_gpus(pod)
+        self.gpu_changes += has_gpus(pod)
         self._usage.uncharge(pod)
         if row := self.row(name):
             self._table.put(row.without_pod(pod.uid))
@@ -179,7 +183,7 @@ class NodeCache:
                 del self._without_node[name]
 
 
-def _has_gpus(pod: Pod) -> bool:
+def has_gpus(pod: Pod) -> bool:
     return CLAIMED_GPU in pod.requests or any(map(takes_cards, pod.requests))
 
 

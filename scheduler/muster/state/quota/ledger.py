@@ -14,8 +14,10 @@ from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.queues import Queue, QueueTree, is_model
 from muster.model.resources import GPU, Resources, add_to
+from muster.state.cache.nodes import has_gpus
 from muster.state.change_log import ChangeLog
 from muster.state.quota.costs import Costs
+from muster.state.quota.meter import GpuUser, Meter
 
 # A past use below this much of a unit is forgotten.
 _NEGLIGIBLE = 1e-3
@@ -25,6 +27,7 @@ class QuotaLedger(Accounts):
     def __init__(self, half_life_seconds: float) -> None:
         super().__init__(half_life_seconds)
         self.costs = Costs()
+        self.meter = Meter()
         # By top-level queue: under which one a share has moved, or quota has come free.
         self.shares_moved = ChangeLog()
         self.freed = ChangeLog()
@@ -51,11 +54,13 @@ class QuotaLedger(Accounts):
 
     def advance(self, now: float) -> None:
         self.now = now
+        self.meter.advance(now)
 
     def put_queues(self, queues: Mapping[str, Queue]) -> None:
         self.tree = QueueTree(queues)
         self.costs.name_models(self.tree.models)
         self.levels = Levels(self.tree)
+        self.meter.put_queues(self.tree, self.levels)
         self._totals.clear()
         self._within.clear()
         self.epoch += 1
@@ -65,10 +70,19 @@ class QuotaLedger(Accounts):
         add_to(self.capacity, capacity_of(node), sign)
         self.epoch += 1
 
-    def charge(self, pod: Pod, node_name: str, node: Node | None, hold: HoldKind | None) -> None:
+    def charge(
+        self, pod: Pod, node_name: str, node: Node | None, hold: HoldKind | None, namespace: str
+    ) -> None:
         """A pod that is stuck terminating keeps its room on its node, but costs no quota."""
-        if pod.queue and self.now < pod.overdue_at:
-            charge = Charge(pod, node_name, self.costs.on(pod, node))
+        if self.now >= pod.overdue_at or not (pod.queue or has_gpus(pod)):
+            return
+        cost = self.costs.on(pod, node)
+        if cost.get(GPU):
+            self.meter.put(
+                GpuUser(pod, namespace, node_name, node, cost, bool(hold or not pod.node))
+            )
+        if pod.queue:
+            charge = Charge(pod, node_name, cost)
             self._charges[pod.queue][pod.uid] = charge
             if hold:
                 self._holds[pod.uid] = hold
@@ -78,8 +92,11 @@ class QuotaLedger(Accounts):
         """Take in a new version of a pod, which costs the same."""
         if charge := self.charges(pod.queue).get(pod.uid):
             self._charges[pod.queue][pod.uid] = Charge(pod, charge.node, charge.cost)
+            if pod.node and pod.uid not in self._holds:
+                self.meter.note_bound(pod)
 
     def uncharge(self, pod: Pod) -> None:
+        self.meter.remove(pod.uid)
         if pod.uid in self.charges(pod.queue):
             self._post(self._charges[pod.queue].pop(pod.uid), -1)
             self._holds.pop(pod.uid, None)

@@ -26,6 +26,7 @@ spec:
         - {name: GPU-Borrowed, type: string, jsonPath: .status.borrowed.nvidia\.com/gpu}
         - {name: Waiting, type: integer, jsonPath: .status.waiting}
         - {name: Weight, type: number, jsonPath: .spec.weight, priority: 1}
+        - {name: Front, type: string, jsonPath: .spec.front.name, priority: 1}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Problem, type: string, jsonPath: .status.problem}
       schema:
@@ -115,6 +116,40 @@ spec:
                       type: object
                       maxProperties: 100
                       additionalProperties: {type: string, maxLength: 255}
+                front:
+                  description: >-
+                    A waiting gang, suspended Job or owner, or lone pod that goes before all else in
+                    this queue. It passes no limit and no other queue, and gains no right to evict.
+                  type: object
+                  required: [namespace, name]
+                  properties:
+                    namespace:
+                      type: string
+                      maxLength: 63
+                      x-kubernetes-validations:
+                        - rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                          message: must be the name of a namespace
+                    name:
+                      type: string
+                      maxLength: 253
+                      x-kubernetes-validations:
+                        - rule: self.matches('^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$')
+                          message: must be a name alone, without its kind or namespace
+                    createdBefore:
+                      description: Work of that name that is created from this time on is not moved.
+                      type: string
+                      format: date-time
+                repairTimeout:
+                  description: >-
+                    The muster.dev/repair-timeout of gangs that state none, or "never". Queues below
+                    this one inherit it.
+                  type: string
+                  maxLength: 32
+                  x-kubernetes-validations:
+                    - rule: >-
+                        self == 'never' || (self.matches('^([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+$')
+                        && duration(self) > duration('0s'))
+                      message: must be a duration above zero, such as 90s or 1h30m, or "never"
                 namespaces:
                   description: >-
                     The namespaces that may use it, and whose pods go to it if they name no queue.

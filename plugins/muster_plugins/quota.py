@@ -102,7 +102,8 @@ def _could_free(unit: QueueUnit, ceiling: Ceiling, accounts: Accounts) -> bool:
     lower = (
         cost.get(ceiling.resource, 0)
         for pod, _, cost in accounts.charges(unit.tenant).values()
-        if pod.priority < unit.priority and not pod.immune and not pod.protected
+        if pod.priority < unit.priority
+        and not (pod.immune or pod.protected or pod.uid in unit.spared)
     )
     return any(freed >= ceiling.excess(unit.resources) for freed in accumulate(lower))
 

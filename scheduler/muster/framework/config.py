@@ -4,6 +4,7 @@
 line of a release that does not know `plugins` can still read it.
 """
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -116,6 +117,8 @@ class Config(Options, frozen=True):
     tiers: tuple[Tier, ...] = (_DEFAULT_TIER,)
     configurations: tuple[Configuration, ...] = ()
     coordinator: CoordinatorConfiguration = CoordinatorConfiguration()
+    # Unless it is set, it is not published, so that older command lines can read the rest.
+    repair_timeout: str | msgspec.UnsetType = msgspec.UNSET
 
     @classmethod
     def parse(cls, document: object) -> "Config":
@@ -123,7 +126,9 @@ class Config(Options, frozen=True):
             file = msgspec.convert(document, _File)
         except msgspec.ValidationError as error:
             raise InputError(str(error)) from error
-        config = cls(file.actions, file.tiers, file.configurations, file.coordinator)
+        config = cls(
+            file.actions, file.tiers, file.configurations, file.coordinator, file.repair_timeout
+        )
         for name, override in file.overrides.items():
             config = config._with(name, override) if override.enabled else config._without(name)
         config._check()
@@ -147,6 +152,13 @@ class Config(Options, frozen=True):
         for names in self.coordinator.stages.values():
             options |= {name: PluginOption(name) for name in names if name not in options}
         return list(options.values())
+
+    @property
+    def repair_seconds(self) -> float:
+        text = self.repair_timeout
+        return (
+            math.inf if text in (msgspec.UNSET, "never") else _positive("repairTimeout", str(text))
+        )
 
     @property
     def gangs_from_owners(self) -> bool:
@@ -181,7 +193,7 @@ class Config(Options, frozen=True):
     def _check(self) -> None:
         if not self.action_names:
             raise InputError("`actions` names no action, so nothing would be scheduled")
-        _ = self.coordinator.period_seconds, self.coordinator.half_life_seconds
+        _ = self.coordinator.period_seconds, self.coordinator.half_life_seconds, self.repair_seconds
         configured = [configuration.name for configuration in self.configurations]
         listed = [option.name for tier in self.tiers for option in tier.plugins]
         sections = {"actions": self.action_names, "configurations": configured, "tiers": listed}

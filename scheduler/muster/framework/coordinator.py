@@ -92,6 +92,7 @@ class QueueUnit(Struct, frozen=True):
     spot_usage: Resources = {}  # and what its other members add.
     assumed: tuple[Footprint, ...] = ()  # Pods to come, of its namespace's units ahead of it,
     created: tuple[Footprint, ...] = ()  # and those of their pods that have come.
+    spared: frozenset[str] = frozenset()  # For a unit with no pods: whom it may not preempt.
 
     @property
     def key(self) -> str:

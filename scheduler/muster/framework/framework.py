@@ -76,6 +76,7 @@ class Framework(Hooks):
         super().__init__(Stopwatch(clock))
         self.max_hold_seconds = DEFAULT_MAX_HOLD_SECONDS
         self.aging_seconds = float("inf")
+        self.repair_seconds = config.repair_seconds
         self.cycle_state: CycleState = {}
         self.action_state: CycleState = {}  # The built-in actions' own, for one cycle.
         self.pre_predicate_failed_fns: set[str] = set()

@@ -1,5 +1,6 @@
 """What is likely a mistake in Queues that still work. Their status and `muster doctor` show it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
@@ -12,6 +13,7 @@ from muster.model.nodes import Node
 from muster.model.provisioning import why_unusable
 from muster.model.queues import (
     GPU_MEMORY,
+    Front,
     Queue,
     QueueTree,
     counts_product,
@@ -53,6 +55,11 @@ def queue_warnings(
                 for name in filter(None, (parent, *parts)):
                     warnings[name].append(text)
     return dict(warnings)
+
+
+def idle_front(front: Front) -> str:
+    in_time = "" if front.created_before == math.inf else " and was created before createdBefore"
+    return f"spec.front names {front}, but nothing of that name waits in this queue{in_time}."
 
 
 def _unknown(resource: str, capacity: Resources) -> str:

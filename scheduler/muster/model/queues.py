@@ -1,9 +1,12 @@
 """Queues, their tree, and what a pod costs in the units that they are written in."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+
+from msgspec import Struct
 
 from muster.model.catalog import Entry
 from muster.model.errors import quoted
@@ -28,6 +31,20 @@ GPU_MEMORY = "muster.dev/gpu-memory"  # In gb.
 ANY_NAMESPACE = "*"
 
 
+class Front(Struct, frozen=True):
+    """What an admin has moved to the front of a queue."""
+
+    namespace: str
+    name: str
+    created_before: float = math.inf  # So that later work of the same name does not inherit it.
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def names(self, namespace: str, name: str, created: float) -> bool:
+        return (namespace, name) == (self.namespace, self.name) and created < self.created_before
+
+
 class Queue(Entry, frozen=True):
     parent: str = ""
     guarantee: Resources = {}
@@ -38,6 +55,8 @@ class Queue(Entry, frozen=True):
     takes_fair_share: bool = False  # `reclaim: FairShare`.
     movable: bool = False  # Work within its guarantee may be moved for other queues.
     provisioning: ProvisioningClass | None = None
+    front: Front | None = None
+    repair_seconds: float | None = None  # The default `repair-timeout`. Infinity is `never`.
 
 
 class QueueTree:
@@ -60,6 +79,7 @@ class QueueTree:
             for namespace in self.queues[name].namespaces:
                 self._assigned.setdefault(namespace, name)
         self.depth = max(map(len, self._paths.values()), default=1)
+        self.fronts = {name: each.front for name, each in self.queues.items() if each.front}
         self.has_limits = any(queue.limit for queue in self.queues.values())
         self.guaranteed = frozenset(total(below[""]))  # The resources that any queue is guaranteed.
         named = (name for each in self.queues.values() for name in (*each.guarantee, *each.limit))

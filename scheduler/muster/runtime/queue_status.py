@@ -16,7 +16,8 @@ from muster.kube.reading import EVERYWHERE, collection_path
 from muster.kube.wire.queues import QueueStatus, ShownQueue, write_quota
 from muster.model.catalog import KindAccess
 from muster.model.guarantees import borrowed
-from muster.model.queue_warnings import queue_warnings
+from muster.model.queue_warnings import idle_front, queue_warnings
+from muster.model.queues import Front
 from muster.state.state import State
 
 log = structlog.get_logger()
@@ -45,6 +46,7 @@ class QueueStatusWriter:
         self._written: dict[str, QueueStatus | None] = {}
         self._warnings: dict[str, list[str]] = {}
         self._warned_of: object = None  # All that gave those warnings.
+        self._idle_fronts: dict[str, Front] = {}  # Those that name nothing that waits.
 
     async def run(self) -> None:
         accounts = self._state.views.accounts
@@ -63,7 +65,12 @@ class QueueStatusWriter:
 
     def _changes(self) -> list[tuple[ShownQueue, QueueStatus]]:
         views = self._state.views
-        known, waiting = views.accounts.tree.queues, Counter(each.queue for each in views.waiters())
+        known, waiting = views.accounts.tree.queues, Counter[str]()
+        self._idle_fronts = dict(views.accounts.tree.fronts)
+        for waiter in views.waiters():
+            waiting[waiter.queue] += 1
+            if waiter.queue in self._idle_fronts and views.is_at_front(waiter):
+                del self._idle_fronts[waiter.queue]
         queues = [each for name, each in list(self._queues.items()) if name in known]
         self._written = {each.uid: self._written.get(each.uid, each.status) for each in queues}
         access = dict(views.catalog.of(KindAccess))
@@ -75,7 +82,10 @@ class QueueStatusWriter:
 
     def _status(self, name: str, waiting: Counter[str]) -> QueueStatus:
         status = status_of(self._state.views.accounts, name, waiting)
-        return structs.replace(status, warnings=self._warnings.get(name, UNSET))
+        warnings = self._warnings.get(name, [])
+        if front := self._idle_fronts.get(name):
+            warnings = [*warnings, idle_front(front)]
+        return structs.replace(status, warnings=warnings or UNSET)
 
     async def _write_all(self, changes: list[tuple[ShownQueue, QueueStatus]]) -> bool:
         collection = collection_path(kinds.QUEUE, EVERYWHERE)

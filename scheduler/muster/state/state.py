@@ -8,6 +8,7 @@ This module owns no table. `wiring` builds the rooms, and `handlers` tell them w
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import assert_never
 
 from muster.framework import Framework, Plan, Refusal
@@ -154,8 +155,10 @@ class State:
             self._attempt = term.probes.open(due, snapshot)
         elif group := term.waiting.admit_next(now):
             keys = {gang.key for gang in group.gangs}
+            first = group.popped.workload
+            spared = partial(term.fronts.spared_from, first.tenant.queue, first.rank.created)
             occupancy = Occupants(
-                caches.pods, caches.catalog, caches.quota, caches.gangs, term.groups, keys
+                caches.pods, caches.catalog, caches.quota, caches.gangs, term.groups, keys, spared
             )
             preparing = tuple(c for plan in term.plans.preparing for c in plan.unbound.values())
             snapshot = caches.nodes.snapshot(caches.catalog)

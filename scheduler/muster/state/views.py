@@ -27,6 +27,7 @@ from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
 from muster.state.cache.pods import PodCache
 from muster.state.gangs.cache import GangCache
+from muster.state.gangs.fronts import Fronts
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.members import Members, Stage
 from muster.state.gangs.outline import Branch, LaterStage, Outline, outline
@@ -96,6 +97,7 @@ class Views:
         suspended: SuspendedWorkloads,
         plans: BindingPlans,
         provisioning: Provisioning,
+        fronts: Fronts,
         turns: Turns,
     ) -> None:
         self.catalog: Catalog = catalog
@@ -110,6 +112,7 @@ class Views:
         self._holds = holds
         self._quota = quota
         self._gangs = gangs
+        self._fronts = fronts
         self._owners = owners
         self._reports = reports
         self._queue = queue
@@ -249,6 +252,10 @@ class Views:
             suspended = self.suspended[waiter.key]
             workload = None if suspended.inadmissible else suspended.workload
         return workload if workload and not self.accounts.tree.problem(*workload.tenant) else None
+
+    def is_at_front(self, waiter: Waiter) -> bool:
+        lead = self._gangs[waiter.key].members.lead if waiter.pods else None
+        return self._fronts.has(waiter.queue, waiter.key, waiter.since, lead)
 
     def units(self) -> list[QueueUnit]:
         """Every Job and PodGroup that waits to be admitted, or has been."""

@@ -29,6 +29,7 @@ from muster.state.cache.nodes import NodeCache
 from muster.state.cache.pods import PodCache
 from muster.state.effects import Emit
 from muster.state.gangs.cache import GangCache
+from muster.state.gangs.fronts import Fronts
 from muster.state.gangs.groups import GangGroups
 from muster.state.gangs.health import Health
 from muster.state.gangs.owners import OwnerIndex
@@ -98,7 +99,8 @@ class Term:
         self.assumed = assumed = AssumedUsages(pods, holds, quota, gangs, owners)
         order = TenantOrder(framework, quota, AccountsWithAssumed(quota, assumed), emit)
         holdings = Holdings(quota, catalog, catalog.resource_quotas)
-        pipeline = Pipeline(framework, holdings, quota, assumed, order)
+        self.fronts = Fronts(catalog, quota, gangs, caches.owners.chains)
+        pipeline = Pipeline(framework, holdings, quota, assumed, order, self.fronts)
         evicts = not {"preempt", "reclaim"}.isdisjoint(framework.actions)
         self.suspended = SuspendedWorkloads(
             catalog,
@@ -139,9 +141,7 @@ class Term:
         )
         self.probes = Probes(nodes, holds, quota, displacement, plans)
         self.moves = Moves(catalog, pods, holds, quota, gangs)
-        self.repairs = Repairs(
-            pods, nodes, holds, gangs, groups, health, framework.max_hold_seconds
-        )
+        self.repairs = Repairs(pods, nodes, holds, gangs, groups, health, quota, framework)
         self.late = LateBinds(pods, nodes, holds, quota, gangs, health, plans)
         self.views = Views(
             catalog,
@@ -156,6 +156,7 @@ class Term:
             self.suspended,
             plans,
             self.provisioning,
+            self.fronts,
             Turns(framework, quota, holds.reservations),
         )
 

@@ -63,7 +63,10 @@ class Kai(Adapter):
     def settings(self, metadata: Metadata, spec: object) -> GangSpec:
         wire = msgspec.convert(spec, _Spec)
         root = _tree(wire)
-        stale = parse_duration(wire.staleness_grace_period or "-1s")  # Below zero means never.
+        repair_seconds = None
+        if wire.staleness_grace_period:
+            stale = parse_duration(wire.staleness_grace_period)
+            repair_seconds = math.inf if stale < 0 else max(stale, 1.0)  # Below zero means never.
         tree = SubGroup(groups=root.groups, min_groups=root.min_groups) if root.groups else None
         return GangSpec(
             min_member=1 if wire.min_member is None and tree is None else root.min_pods,
@@ -74,7 +77,7 @@ class Kai(Adapter):
             optional_queue=wire.queue or None,
             priority_class=wire.priority_class_name or None,
             preemptible=_PREEMPTIBLE[wire.preemptibility],
-            repair_seconds=None if stale < 0 else max(stale, 1.0),
+            repair_seconds=repair_seconds,
         )
 
     def report(self, group: PodGroup, progress: Progress, now: float) -> Report:

@@ -1,16 +1,19 @@
 """Decodes Queues and PodDisruptionBudgets."""
 
+import math
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
 
+from muster.kube.dialects.settings import positive_seconds
 from muster.model import limits
 from muster.model.catalog import DisruptionBudget
 from muster.model.errors import InputError
 from muster.model.provisioning import ProvisioningClass
-from muster.model.queues import GPU_PARTS, Queue, format_quota, is_in_gpu_parts
+from muster.model.queues import GPU_PARTS, Front, Queue, format_quota, is_in_gpu_parts
 from muster.model.resources import LARGEST_AMOUNT, Resources, from_milli
-from muster.model.wire import Metadata, Quantities, Raw, Selector, Wire, read_milli
+from muster.model.wire import Metadata, Quantities, Raw, Selector, Wire, read_milli, seconds_of
 
 QUEUE_API = "muster.dev/v1"
 
@@ -19,6 +22,16 @@ class _Queue(Wire, frozen=True):
     metadata: Metadata
     spec: Any = None
     status: Any = None
+
+
+class _Front(Wire, frozen=True, forbid_unknown_fields=True):
+    namespace: str
+    name: str
+    created_before: datetime | None = None
+
+    def read(self) -> Front:
+        before = seconds_of(self.created_before)
+        return Front(self.namespace, self.name, math.inf if before is None else before)
 
 
 class _QueueSpec(Wire, frozen=True):
@@ -30,6 +43,8 @@ class _QueueSpec(Wire, frozen=True):
     reclaim: Literal["Guarantee", "FairShare"] = "Guarantee"
     movable: bool = False
     provisioning: ProvisioningClass | None = None
+    front: _Front | None = None
+    repair_timeout: str | None = None
 
 
 class QueueStatus(Wire, frozen=True):
@@ -70,6 +85,7 @@ def read_queue(raw: Raw) -> Queue:
         spec = msgspec.convert(wire.spec or {}, _QueueSpec)
         limits.RESOURCE_NAMES.check(len(spec.guarantee.keys() | spec.limit.keys()))
         guarantee, limit = read_quota(spec.guarantee), read_quota(spec.limit)
+        repair_seconds = _repair_seconds(spec.repair_timeout)
     except (msgspec.ValidationError, InputError) as error:
         return Queue(wire.metadata.name, problem=str(error))
     return Queue(
@@ -82,7 +98,16 @@ def read_queue(raw: Raw) -> Queue:
         takes_fair_share=spec.reclaim == "FairShare",
         movable=spec.movable,
         provisioning=spec.provisioning,
+        front=spec.front.read() if spec.front else None,
+        repair_seconds=repair_seconds,
     )
+
+
+def _repair_seconds(text: str | None) -> float | None:
+    try:
+        return None if text is None else math.inf if text == "never" else positive_seconds(text)
+    except InputError as error:
+        raise InputError(f"{error} - at `$.repairTimeout`") from error
 
 
 def read_shown_queue(raw: Raw) -> ShownQueue:

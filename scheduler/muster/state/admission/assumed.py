@@ -25,7 +25,7 @@ from muster.state.cache.holds import HoldCache, key_of_controller
 from muster.state.cache.pods import PodCache
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
-from muster.state.queue.order import Workload
+from muster.state.queue.order import Urgency, Workload
 from muster.state.quota.ledger import QuotaLedger
 from muster.state.timers import Timers
 
@@ -86,7 +86,7 @@ class AssumedUsages:
         self._expecting: dict[GangKey, AssumedUsage] = {}
         self._outdated: dict[AssumedUsage, None] = {}
         # These two are first by queue. The first is then by priority, and by whether protected.
-        self._by_priority: _Sums[tuple[int, bool]] = _Sums()
+        self._by_priority: _Sums[tuple[float, bool]] = _Sums()
         self._by_namespace: _Sums[str] = _Sums()
         self._expected: _Sums[Scopes] = _Sums()  # These two are first by namespace.
         self._created: _Sums[Scopes] = _Sums()
@@ -98,7 +98,7 @@ class AssumedUsages:
     def put(self, source: Job | PodGroup, workload: Workload, note: str = "") -> AssumedUsage:
         usage = self.by_key.setdefault(workload.key, AssumedUsage(source, workload, note))
         usage.source = source
-        if workload.unit != usage.workload.unit:
+        if workload != usage.workload:
             self._post(usage, -1)
             self._note_gone(usage)
             usage.workload = workload
@@ -269,9 +269,8 @@ class AssumedUsages:
 
     def _post(self, usage: AssumedUsage, sign: int) -> None:
         unit = usage.workload.unit
-        self._by_priority.post(
-            unit.tenant, (unit.priority, not unit.preemptible), usage.uncharged, sign
-        )
+        priority = math.inf if usage.workload.rank.urgency == Urgency.FRONT else unit.priority
+        self._by_priority.post(unit.tenant, (priority, not unit.preemptible), usage.uncharged, sign)
         self._by_namespace.post(unit.tenant, unit.namespace, usage.uncharged, sign)
         self._expected.post(unit.namespace, unit.footprint.scopes, usage.expected, sign)
         self._created.post(unit.namespace, unit.footprint.scopes, usage.created, sign)

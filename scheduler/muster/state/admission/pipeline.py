@@ -17,9 +17,11 @@ from muster.framework.coordinator import Status
 from muster.framework.holds import Rank
 from muster.model.causes import Reason
 from muster.model.gangs import GangKey
+from muster.model.pods import Pod
 from muster.model.quotas import QUOTA_TOPIC
 from muster.state.admission.assumed import AssumedUsages
 from muster.state.admission.waiters import QuotaWaiters, names_asked
+from muster.state.gangs.fronts import Fronts
 from muster.state.queue.hints import freed_quota
 from muster.state.queue.order import TenantOrder, Urgency, Workload
 from muster.state.queue.scheduling_queue import Hint
@@ -36,7 +38,9 @@ class Pipeline:
         quota: QuotaLedger,
         assumed: AssumedUsages,
         order: TenantOrder,
+        fronts: Fronts,
     ) -> None:
+        self._fronts = fronts
         self._framework = framework
         self._coordinator = framework.coordinator
         self._holdings = holdings
@@ -66,7 +70,16 @@ class Pipeline:
     def assign(self, unit: QueueUnit) -> QueueUnit:
         return self._coordinator.place_in_tenant(unit, self._holdings)
 
-    def rank(self, unit: QueueUnit, queued: QueuedGang, urgency: Urgency, arrival: int) -> Workload:
+    def rank(
+        self,
+        unit: QueueUnit,
+        queued: QueuedGang,
+        urgency: Urgency,
+        arrival: int,
+        lead: Pod | None = None,
+    ) -> Workload:
+        if self._fronts.has(unit.tenant, queued.key, queued.created, lead):
+            urgency = min(urgency, Urgency.FRONT)
         score = self._coordinator.score(unit, self._holdings)
         order = (-score,), *self._framework.gang_order(queued), (queued.created,)
         tenant = Tenant(unit.tenant, unit.namespace)
@@ -87,6 +100,7 @@ class Pipeline:
                 credits=(*credits, *self._waiters.kept_in_queues(workload, credits, ())),
                 assumed=(*expected, *self._waiters.kept_in_namespace(workload)),
                 created=created,
+                spared=self._fronts.spared_from(unit.tenant, workload.rank.created),
             )
         if not self.is_bounded(unit) or self._is_over(unit):
             return unit  # Evictions may yet make room, and must not pay for other workloads.

@@ -141,6 +141,7 @@ class WaitingGangs:
         try:
             workload = self._rank(gang, status, self._assign(gang, unit)[0])
             self._queue.add(workload, now)
+            self._follow_front(workload)
             # Jobs are admitted without a cycle, so must know at once what this gang keeps.
             if self._pipeline.is_bounded(workload.unit):
                 credits = self._quota.credits_for(self._displacement.usable_by(workload, keys))
@@ -150,6 +151,13 @@ class WaitingGangs:
                     self._turn_away(gang, workload, unit, verdict, now)
         except PluginError as error:
             self._fail(gang, workload, error, now)
+
+    def _follow_front(self, workload: Workload) -> None:
+        """What a gang holds already moves to the front with it, and back."""
+        urgency = workload.rank.urgency
+        for hold in self._holds.of(workload.key, HoldKind.PARTIAL, HoldKind.RESERVATION)[:1]:
+            if {hold.rank.urgency, urgency} == {Urgency.FRONT, Urgency.NORMAL}:
+                self._holds.rerank(workload.key, hold.kind, workload.rank)
 
     def _assign(self, gang: Gang, unit: QueueUnit) -> tuple[QueueUnit, int]:
         """The unit in its queue, where a surge pod may borrow, and its `Placement.surge`."""
@@ -164,7 +172,7 @@ class WaitingGangs:
         if earlier := self._admitted_as(gang):  # Its pods keep the place that their Job had.
             created, arrival = earlier
         queued = QueuedGang(gang.key, unit.priority, created, lead.labels)
-        return self._pipeline.rank(unit, queued, _urgency(gang, status), arrival)
+        return self._pipeline.rank(unit, queued, _urgency(gang, status), arrival, lead)
 
     def _admitted_as(self, gang: Gang) -> tuple[float, int] | None:
         """The age and arrival of the Job or PodGroup as which a gang's quorum has been admitted."""

@@ -129,7 +129,8 @@ class Committer:
                 *self._framework.gang_order(oldest),
                 (-math.inf,),
             )
-            rank = Rank(Urgency.NORMAL, order, gang.arrival)
+            at_front = attempt.workload.rank.urgency == Urgency.FRONT
+            rank = Rank(Urgency.FRONT if at_front else Urgency.NORMAL, order, gang.arrival)
             places = [
                 (each.stand_in(lead), each.node, since + seconds)
                 for each in plan.placeholders

@@ -4,7 +4,7 @@ import math
 
 from msgspec import structs
 
-from muster.framework import Hold, HoldKind, NodeRow
+from muster.framework import Accounts, Framework, Hold, HoldKind, NodeRow
 from muster.framework.holds import Rank
 from muster.model.durations import doubled
 from muster.model.evictions import EvictionCause, Grounds
@@ -36,15 +36,18 @@ class Repairs:
         gangs: GangCache,
         groups: GangGroups,
         health: Health,
-        max_hold_seconds: float,
+        accounts: Accounts,
+        framework: Framework,
     ) -> None:
+        self._accounts = accounts
+        self._cluster_timeout = framework.repair_seconds
         self._pods = pods
         self._nodes = nodes
         self._holds = holds
         self._gangs = gangs
         self._groups = groups
         self._health = health
-        self._replacement_seconds = min(_REPLACEMENT_SECONDS, max_hold_seconds)
+        self._replacement_seconds = min(_REPLACEMENT_SECONDS, framework.max_hold_seconds)
         self._lost: dict[Gang, list[Pod]] = {}  # Since each gang's last review.
         # For a running gang, the gangs of its group that hold room only for its sake.
         self._held_for: dict[Gang, set[GangKey]] = {}
@@ -83,16 +86,30 @@ class Repairs:
         match gang.phase:
             case HalfBound(since=since) if status.quorum:
                 return since + status.wait_seconds
-            case Damaged(since=float(since)) if status.quorum and status.spec.repair_seconds:
-                return since + status.spec.repair_seconds
+            case Damaged(since=float(since)) if status.quorum:
+                return since + self._timeout(gang, status)[0]
         return math.inf
+
+    def _timeout(self, gang: Gang, status: GangStatus) -> tuple[float, str]:
+        """How long a damaged gang's survivors are kept, and which setting says so."""
+        if status.spec.repair_seconds:
+            return status.spec.repair_seconds, "its muster.dev/repair-timeout"
+        # A gang whose quorum was only raised has all that it ran with, and has asked for nothing.
+        staged = status.pod_group and status.pod_group.later_stages
+        survivor = next(iter(gang.members.bound.values()), None)
+        if not (survivor and (staged or gang.has_lost_members(status.counted))):
+            return math.inf, ""
+        for queue in self._accounts.tree.path(survivor.queue):
+            if queue.repair_seconds:
+                return queue.repair_seconds, f"the default repair-timeout of the Queue {queue.key}"
+        return self._cluster_timeout, "the cluster's default repair-timeout"
 
     def _delete_survivors(self, gang: Gang, status: GangStatus, now: float) -> None:
         """Free the room of a gang that cannot be made whole, so that its owner can start afresh."""
         if isinstance(gang.phase, HalfBound):
             plan, why = gang.phase.first_plan, "the rest could not be bound within its wait time"
         else:
-            plan, why = "", "it was not repaired within its muster.dev/repair-timeout"
+            plan, why = "", f"it was not repaired within {self._timeout(gang, status)[1]}"
         message = f"Gang {gang.key} had {status.counted} of {status.minimum} members, and {why}."
         cause = EvictionCause(Grounds.HALF_BOUND if plan else Grounds.REPAIR_TIMEOUT, now)
         deleted = self._pods.release(self._health.survivors(gang, plan), gang.key, message, cause)

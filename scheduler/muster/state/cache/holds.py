@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from msgspec import structs
+
 from muster.framework import Hold, HoldKind
-from muster.framework.holds import Reservation
+from muster.framework.holds import Rank, Reservation
 from muster.model.gangs import Dialect, GangKey
 from muster.model.resources import main_resource
 from muster.state.cache.nodes import NodeCache
@@ -97,6 +99,11 @@ class HoldCache:
         for hold in old:
             if hold.owner not in renewed:
                 self._end_reservation(hold)
+
+    def rerank(self, owner: GangKey, kind: HoldKind, rank: Rank) -> None:
+        old = self.of(owner, kind)
+        new = [structs.replace(hold, rank=rank) for hold in old]
+        self.replace(old, new, self.reservations.get(owner))
 
     def hand_over(self, hold: Hold) -> None:
         """End the hold of a pod that is now bound, without freeing the room in between."""

@@ -1,7 +1,8 @@
 """Cuts running work into victims: members above the quorum one by one, and whole gang groups."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator
+from functools import cached_property
 from typing import TypeAlias
 
 from msgspec import structs
@@ -33,13 +34,20 @@ class Occupants:
         gangs: GangCache,
         groups: GangGroups,
         claimants: Container[GangKey],
+        spared: Callable[[], Container[str]],
     ) -> None:
+        """`spared` gives the pods that these gangs may not evict, whatever their priority."""
+        self._find_spared = spared
         self._pods = pods
         self._catalog = catalog
         self._accounts = accounts
         self._gangs = gangs
         self._groups = groups
         self._claimants = claimants
+
+    @cached_property
+    def _spared(self) -> Container[str]:
+        return self._find_spared()
 
     def victims(self, queues: Iterable[str]) -> list[Victim]:
         leaving = self._pods.leaving()
@@ -141,7 +149,7 @@ class Occupants:
         for pod in pods:
             if pod.immune or pod.protected or not self._pods.can_delete(pod.uid):
                 return []
-        if not own:
+        if not own or any(pod.uid in self._spared for pod in pods):
             return []
         covered = (
             {p.uid: keys for p in pods if (keys := _covering(p, budgets.get(p.namespace, [])))}

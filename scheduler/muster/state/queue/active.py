@@ -2,11 +2,14 @@
 
 A refusal costs a tenant no share, so by share alone a backlog that fits nowhere would keep its turn
 until all of it had been tried. So a tenant with many refusals in a row lets the others pass.
+
+A workload at the front of its queue keeps its own turn among the queues. The rest of its queue is
+passed over until it has had that turn.
 """
 
 import math
 from collections.abc import Iterator, Mapping
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from operator import attrgetter
 from typing import TypeAlias
 
@@ -16,8 +19,9 @@ from muster.framework import Tenant
 from muster.framework.framework import SortKey
 from muster.framework.holds import Rank, Reservation
 from muster.model.gangs import GangKey
+from muster.model.resources import add_to
 from muster.state.queue.aging import Aging
-from muster.state.queue.order import Borrowing, TenantOrder, Workload
+from muster.state.queue.order import Borrowing, TenantOrder, Urgency, Workload
 
 REFUSALS_PER_TURN = 64
 _LOOK_AHEAD = 16
@@ -44,6 +48,7 @@ class ActiveQueue:
         self._turns: SortedList[Turn] = SortedList()
         self._turn_of: dict[Tenant, Turn] = {}
         self._outdated: set[Tenant] = set()
+        self._at_front: dict[str, int] = {}  # How many workloads, by queue.
 
     def __bool__(self) -> bool:
         return bool(self._workloads)
@@ -53,11 +58,15 @@ class ActiveQueue:
             self._workloads[workload.tenant] = by_rank()
         self._workloads[workload.tenant].add(workload)
         self._outdated.add(workload.tenant)
+        if workload.rank.urgency == Urgency.FRONT:
+            add_to(self._at_front, {workload.tenant.queue: 1}, 1)
 
     def remove(self, workload: Workload) -> None:
         tenant = workload.tenant
         own = self._workloads[tenant]
         own.pop(0) if own[0] is workload else own.remove(workload)
+        if workload.rank.urgency == Urgency.FRONT:
+            add_to(self._at_front, {tenant.queue: 1}, -1)
         self._outdated.add(tenant)
         if not own:
             del self._workloads[tenant]
@@ -86,20 +95,29 @@ class ActiveQueue:
                 self._turns.remove(old)
             self._turn_of[tenant] = turn = self.turn(self._workloads[tenant][0])
             self._turns.add(turn)
-        return self._workloads[self._turns[0][-1]][0]
+        turn = next(filter(self._may_go, self._turns)) if self._at_front else self._turns[0]
+        return self._workloads[turn[-1]][0]
+
+    def _may_go(self, turn: Turn) -> bool:
+        tenant = turn[-1]
+        passed = tenant.queue in self._at_front
+        return not passed or self._workloads[tenant][0].rank.urgency != Urgency.NORMAL
 
     def or_older(self, first: Workload) -> Workload:
         """The first workload, or the one whose long wait outranks the first's fair share."""
         if self._aging and len(self._workloads) > 1 and self._aging.can_delay(first):
-            older = (w for w in self._rivals() if self._aging.goes_before(w.tenant, w.rank, first))
+            older = (
+                w for w in self._rivals(first) if self._aging.goes_before(w.tenant, w.rank, first)
+            )
             return min(older, key=attrgetter("rank.created"), default=first)
         return first
 
-    def _rivals(self) -> Iterator[Workload]:
+    def _rivals(self, first: Workload) -> Iterator[Workload]:
         """Each tenant's first workload, if nothing but fair share keeps it from the first turn."""
-        best = self._turns[0][:_BEFORE_FAIR_SHARE]
+        best = self._turn_of[first.tenant][:_BEFORE_FAIR_SHARE]
+        turns = filter(self._may_go, self._turns)
         priorities: dict[str, int] = {}  # Of the first workload of each queue.
-        for turn in takewhile(lambda each: each[:_BEFORE_FAIR_SHARE] == best, self._turns):
+        for turn in takewhile(lambda each: each[:_BEFORE_FAIR_SHARE] == best, turns):
             workload = self._workloads[turn[-1]][0]
             priority = workload.unit.priority
             if priority >= priorities.setdefault(workload.tenant.queue, priority):
@@ -110,7 +128,7 @@ class ActiveQueue:
         urgency, borrows, key, rank = self._order.position(workload)
         wasted = self._refusals.get(tenant, 0) // REFUSALS_PER_TURN
         if any(borrows) and self._order.has_unused_guarantee(workload.unit):
-            borrows = self._with_those_behind(tenant, borrows)
+            borrows = self._with_those_behind(workload, borrows)
         return (
             urgency,
             wasted,
@@ -121,9 +139,13 @@ class ActiveQueue:
             tenant,
         )
 
-    def _with_those_behind(self, tenant: Tenant, borrows: Borrowing) -> Borrowing:
+    def _with_those_behind(self, first: Workload, borrows: Borrowing) -> Borrowing:
         """A tenant whose later workloads are within a guarantee goes before mere borrowers."""
-        for each in islice(self._workloads.get(tenant, ()), 1, _LOOK_AHEAD):
+        tenant = first.tenant
+        behind = islice(self._workloads.get(tenant, ()), 1, _LOOK_AHEAD)
+        tenants = self._workloads.items() if first.rank.urgency == Urgency.FRONT else ()
+        passed = (own[0] for other, own in tenants if other.queue == tenant.queue)
+        for each in chain(behind, passed):
             later = self._order.borrowing(tenant.queue, each.unit.resources)
             borrows = tuple(min(own, other + 1) for own, other in zip(borrows, later, strict=True))
         return borrows

@@ -8,7 +8,7 @@ from muster.model.gangs import GangKey
 from muster.model.resources import Resources, total
 from muster.state.cache.holds import WAITING, HoldCache
 from muster.state.queue.aging import Aging
-from muster.state.queue.order import TenantOrder, Workload
+from muster.state.queue.order import TenantOrder, Urgency, Workload, between_queues
 from muster.state.quota.ledger import QuotaLedger
 
 _FOR_PENDING_MEMBERS = HoldKind.PARTIAL, HoldKind.RESERVATION
@@ -64,8 +64,8 @@ class Displacement:
 
     def lets_start(self, hold: Hold, workload: Workload) -> bool:
         """Whether a gang may take held room in order to start now. A guarantee beats any wait."""
-        if hold.rank.urgency != workload.rank.urgency:
-            return workload.rank.urgency < hold.rank.urgency
+        if lead := _lead_in_urgency(workload, hold):
+            return lead > 0
         accounts, unit = self._accounts, workload.unit
         queue, cost = unit.tenant, unit.resources
         if (
@@ -91,10 +91,11 @@ class Displacement:
 
     def gives_way(self, hold: Hold, workload: Workload) -> bool:
         """Whether a gang may take held room, even if only to reserve it for itself."""
-        rank, unit, queue = workload.rank, workload.unit, hold.pod.queue
-        if rank.urgency != hold.rank.urgency:
-            return rank.urgency < hold.rank.urgency
-        accounts, ahead = self._accounts, self._is_ahead(workload, hold)
+        unit, queue = workload.unit, hold.pod.queue
+        lead = _lead_in_urgency(workload, hold)
+        if lead < 0 or (lead and workload.rank.urgency != Urgency.FRONT):
+            return lead > 0
+        accounts, ahead = self._accounts, lead > 0 or self._is_ahead(workload, hold)
         if not accounts.tree.guaranteed or (queue == unit.tenant and not ahead):
             return ahead
         if queue == unit.tenant:
@@ -142,3 +143,10 @@ class Displacement:
             each.owner in gang_group and each.kind is not HoldKind.RESERVATION
             for each in self._holds.on(reserved.node)
         )
+
+
+def _lead_in_urgency(workload: Workload, hold: Hold) -> int:
+    """Above zero if the gang is more urgent than the hold's owner, and below zero if less."""
+    if hold.pod.queue == workload.tenant.queue:
+        return hold.rank.urgency - workload.rank.urgency
+    return between_queues(hold.rank).urgency - between_queues(workload.rank).urgency

@@ -29,7 +29,12 @@ class Urgency(IntEnum):
     MOVED = -1  # Only holds have this, and so they give way to no gang.
     HALF_BOUND = 0
     REPAIR = 1  # The gang lacks members or room that it had, or has evicted others for its place.
-    NORMAL = 2
+    FRONT = 2  # Its Queue's `front` names it. That counts only within the queue.
+    NORMAL = 3
+
+
+def between_queues(rank: Rank) -> Rank:
+    return rank._replace(urgency=Urgency.NORMAL) if rank.urgency == Urgency.FRONT else rank
 
 
 class Workload(Struct, frozen=True):
@@ -69,12 +74,15 @@ class TenantOrder:
         return keys[tenant, priority]
 
     def is_ahead(self, one: Workload, other: Workload) -> bool:
-        if one.tenant == other.tenant:
+        by_urgency = (
+            one.tenant.queue == other.tenant.queue and one.rank.urgency != other.rank.urgency
+        )
+        if by_urgency or one.tenant == other.tenant:
             return one.rank < other.rank
         return self.position(one) < self.position(other)
 
     def position(self, workload: Workload) -> tuple[int, Borrowing, SortKey, Rank]:
-        rank, unit = workload.rank, workload.unit
+        rank, unit = between_queues(workload.rank), workload.unit
         borrows = self.borrowing(unit.tenant, unit.resources)
         return rank.urgency, borrows, self.key(workload.tenant, unit.priority), rank
 

@@ -11,7 +11,7 @@ for name in [name for name in os.environ if name.startswith(_AMBIENT_PREFIXES)]:
 os.environ["KUBECONFIG"] = os.devnull  # if unset, it would mean ~/.kube/config
 os.environ["GOGC"] = "400"  # Kubernetes' programs then trade memory for CPU.
 
-gc.set_threshold(50_000, 20, 20)  # As the service does, since the core leaves few cycles.
+gc.set_threshold(50_000, 20, 20)  # As `muster` does, since the core leaves few cycles.
 
 
 def pytest_collection_modifyitems(items):

@@ -10,6 +10,7 @@ schedulerNames: [muster]
 
 # The scheduler's configuration: actions, plugins, tiers, configurations and coordinator. Omitted
 # keys keep their defaults. The default actions are "allocate, reclaim, preempt, reserve".
+# A change takes effect in the running pods, once the kubelet has updated their file.
 config: {}
 
 # Starts the pods of JobSets, TrainJobs, LeaderWorkerSets, and Kubeflow, Ray and Spark jobs as gangs,

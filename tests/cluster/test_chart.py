@@ -328,13 +328,16 @@ async def test_values_reach_the_pods(cluster):
     assert yaml.safe_load(mounted["data"]["config.yaml"]) == config
 
 
-async def test_pods_are_replaced_when_the_config_changes(cluster):
-    await helm(cluster, "install", config={"actions": "allocate"})
+async def test_a_change_of_the_config_reaches_the_pods_file_and_replaces_no_pod(cluster):
+    await helm(cluster, "install")
     first = await pod_template(cluster)
-    await helm(cluster, "upgrade", config={"actions": "allocate"})
-    assert await pod_template(cluster) == first
-    await helm(cluster, "upgrade", config={"actions": "allocate", "tiers": []})
-    assert await pod_template(cluster) != first
+    [mount] = first["spec"]["containers"][0]["volumeMounts"]
+    assert "subPath" not in mount
+    for config in ({"actions": "allocate"}, {}, None):
+        await helm(cluster, "upgrade", config=config)
+        assert await pod_template(cluster) == first
+        mounted = await cluster.get("ConfigMap", first["spec"]["volumes"][0]["configMap"]["name"])
+        assert yaml.safe_load(mounted["data"]["config.yaml"]) == (config or {})
 
 
 async def test_two_restricted_replicas_run_under_one_disruption_budget(cluster):
@@ -424,7 +427,7 @@ async def test_the_service_account_may_do_what_muster_needs_and_nothing_else(clu
         *rights(["coordination.k8s.io"], "leases", "create"),
         *rights(["coordination.k8s.io"], "leases", "get update", name="muster"),
         *rights([""], "configmaps", "get create patch", name="muster-usage"),
-        *rights([""], "configmaps", "create patch", name="muster-schedulers"),
+        *rights([""], "configmaps", "get create patch", name="muster-schedulers"),
     }
     await helm(cluster, "install")
     anyones = await rights_of(cluster, "stranger", "default")

@@ -30,7 +30,8 @@ async def rendered(cluster, release="muster", **monitoring):
     """What the `monitoring` values add to the chart, and its Deployment, by kind."""
     arguments = ("template", release, ROOT / "charts/muster", "-n", "ops", "--values", "-")
     result = await cluster.helm(*arguments, stdin=yaml.safe_dump({"monitoring": monitoring}))
-    return {each["kind"]: each for each in yaml.safe_load_all(result.stdout) if each}
+    objects = filter(None, yaml.safe_load_all(result.stdout))
+    return {each["kind"]: each for each in objects if "config.yaml" not in each.get("data", ())}
 
 
 async def scrape(service):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import aiohttp
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from muster.sandbox.workspace import LOOPBACK, free_ports
 from tests.support.waiting import eventually
@@ -36,6 +37,12 @@ class Service:
         url = (self.probe_url if probe else self.url) + path
         async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(30)) as response:
             return response.status, await response.text()
+
+    async def metrics(self):
+        """Each sample's value, by its name and its labels' values, with spaces between."""
+        families = text_string_to_metric_families((await self.get("/metrics", probe=True))[1])
+        samples = (each for family in families for each in family.samples)
+        return {" ".join([each.name, *each.labels.values()]): each.value for each in samples}
 
     async def ready(self):
         await eventually(self._is_ready)

@@ -8,6 +8,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No replica of Muster leads, so none of its pods is scheduled.
+      - alert: MusterConfigIsRefused
+        expr: |
+          muster_config_refused{SELECTOR} == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Muster has refused its config file, and uses the last good config.
       - alert: MusterWatchIsSilent
         expr: |
           muster_watch_silence_seconds{SELECTOR} > 180

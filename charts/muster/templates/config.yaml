@@ -1,8 +1,7 @@
-{{- if .Values.config }}
-{{- include "muster.checkActions" .Values.config }}
+{{- $config := .Values.config | default dict }}
+{{- include "muster.checkActions" $config }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "muster.metadata" . | nindent 2 }}
 data:
-  config.yaml: | {{- toYaml .Values.config | nindent 4 }}
-{{- end }}
+  config.yaml: | {{- toYaml $config | nindent 4 }}

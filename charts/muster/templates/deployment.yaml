@@ -6,17 +6,14 @@ spec:
   selector:
     matchLabels: {{- include "muster.selectorLabels" . | nindent 6 }}
   strategy:
-    # A new image or configuration that cannot start leaves the old replicas running.
+    # A new image that cannot start leaves the old replicas running.
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     metadata:
       labels: {{- include "muster.labels" . | nindent 8 }}
-      annotations:
-        # Muster reads its configuration once, so a change must replace the pods.
-        checksum/config: {{ toYaml .Values.config | sha256sum | quote }}
-        {{- with .Values.podAnnotations }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
     spec:
       schedulerName: default-scheduler
       serviceAccountName: {{ include "muster.name" . }}
@@ -38,9 +35,7 @@ spec:
             {{- if .Values.gangsFromOwners }}
             - --gangs-from-owners
             {{- end }}
-            {{- if .Values.config }}
             - --config=/etc/muster/config.yaml
-            {{- end }}
           env:
             - name: MUSTER_LEASE_NAME
               value: {{ include "muster.name" . }}
@@ -77,14 +72,13 @@ spec:
           {{- with .Values.resources }}
           resources: {{- toYaml . | nindent 12 }}
           {{- end }}
-      {{- if .Values.config }}
           volumeMounts:
+            # The whole folder, since the kubelet never updates a file that is mounted by subPath.
             - {name: config, mountPath: /etc/muster, readOnly: true}
       volumes:
         - name: config
           configMap:
             name: {{ include "muster.name" . }}
-      {{- end }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1

@@ -129,7 +129,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [muster-schedulers]
-    verbs: [create, patch]
+    verbs: [get, create, patch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [{{ include "muster.name" . }}-usage]

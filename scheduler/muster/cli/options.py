@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import re
-from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -58,7 +57,7 @@ def load_framework(path: Path | None, *, gangs_from_owners: bool = False) -> "Fr
 
 
 def load_config(
-    path: Path | None, clock: Callable[[], int] = lambda: 0, *, gangs_from_owners: bool = False
+    path: Path | None, *, gangs_from_owners: bool = False
 ) -> tuple["Config", "Framework"]:
     """The config and its framework. Building the framework validates the plugins' arguments."""
     from muster.framework import Framework
@@ -67,11 +66,8 @@ def load_config(
 
     documents = read_documents(path) if path else []
     try:
-        if len(documents) > 1:
-            raise InputError(f"a config is one document, and this file has {len(documents)}")
-        config = Config.parse(documents[0] if documents else {})
-        config = config.with_gangs_from_owners() if gangs_from_owners else config
-        return config, Framework(config, clock)
+        config = Config.of_file(documents, gangs_from_owners=gangs_from_owners)
+        return config, Framework(config)
     except InputError as error:
         raise InputError(f"{path or 'the default config'}: {error}") from error
 

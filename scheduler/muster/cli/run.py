@@ -11,7 +11,6 @@ from muster.cli.options import (
     GangsFromOwnersOption,
     KubeconfigOption,
     checked_scheduler_names,
-    load_config,
 )
 from muster.model.errors import InputError, quoted
 
@@ -37,7 +36,7 @@ def run(
 ) -> None:
     """Run the scheduler."""
     gc.disable()  # Imports make many objects and no garbage. The service enables gc again.
-    from muster.runtime import clock, service
+    from muster.runtime import service
     from muster.runtime.routes import Address
 
     settings = service.Settings(
@@ -46,8 +45,10 @@ def run(
         Address(*_address("--listen", listen)),
         Address(*_address("--probe-listen", probe_listen)) if probe_listen else None,
         leader_elect=not no_leader_elect,
+        config=config,
+        gangs_from_owners=gangs_from_owners,
     )
-    service.run(settings, *load_config(config, clock.now_ns, gangs_from_owners=gangs_from_owners))
+    service.run(settings)
 
 
 def _address(flag: str, text: str) -> tuple[str, int]:

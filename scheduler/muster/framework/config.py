@@ -134,6 +134,13 @@ class Config(Options, frozen=True):
         config._check()
         return config
 
+    @classmethod
+    def of_file(cls, documents: list[object], *, gangs_from_owners: bool) -> "Config":
+        if len(documents) > 1:
+            raise InputError(f"a config is one document, and this file has {len(documents)}")
+        config = cls.parse(documents[0] if documents else {})
+        return config.with_gangs_from_owners() if gangs_from_owners else config
+
     @property
     def action_names(self) -> list[str]:
         """As listed, but `consolidate` comes after `allocate` and before any eviction."""

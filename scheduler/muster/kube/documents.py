@@ -37,12 +37,18 @@ for _tag in ("timestamp", "value", "merge"):
 def read_documents(path: Path) -> list[Any]:
     """The file's documents, less the empty ones and any key whose value is null. `-` is stdin."""
     try:
-        documents = _parse(_decode(read_bytes(path)))
-        return [_without_nulls(each, 1) for each in documents if each is not None]
+        return parse_documents(read_bytes(path))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
+    except (InputError, ValueError) as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def parse_documents(data: bytes) -> list[Any]:
+    try:
+        return [_without_nulls(each, 1) for each in _parse(_decode(data)) if each is not None]
     except (InputError, ValueError, yaml.YAMLError) as error:
-        raise InputError(f"{path}: {' '.join(str(error).split())}") from error
+        raise InputError(" ".join(str(error).split())) from error
 
 
 def _decode(data: bytes) -> str:

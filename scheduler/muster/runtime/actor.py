@@ -23,7 +23,7 @@ from muster.runtime.recorder import Recorder
 from muster.runtime.status_writer import StatusWriter
 from muster.runtime.wakeup import Wakeup
 from muster.state import effects
-from muster.state.events import Event, LeadershipLost
+from muster.state.events import ConfigChanged, Event, LeadershipLost
 from muster.state.state import Attempt, State
 
 log = structlog.get_logger()
@@ -106,7 +106,9 @@ class Actor:
                 self._evictor.clear()
                 self._status.clear()
                 self._provisioner.lane.clear()
-                self._recorder.leadership_lost()
+                self._recorder.leadership_lost(reloading=event.reloading)
+            elif isinstance(event, ConfigChanged):
+                self._recorder.stopwatch = event.framework.stopwatch
 
     def _settle(self) -> None:
         settled = self.state.settle(clock.now())

@@ -38,7 +38,9 @@ class Election:
         self._informers = informers
         self._usage = usage
         self._publisher = publisher
-        self._ready = False
+        self._listed = self._ready = False
+        self._changing = anyio.Lock()  # Held while a term, or a new config, is being taken up.
+        self._reloaded = anyio.Event()
         self._epoch_after_lists: int | None = None  # No other term lies between them and this one.
 
     @property
@@ -50,7 +52,8 @@ class Election:
     @property
     def ready(self) -> bool:
         """The lists are in, and this replica leads or knows who does."""
-        self._ready = self._ready or self.leader is not None or self._actor.state.leading
+        follows = self._listed and self.leader is not None
+        self._ready = self._ready or follows or self._actor.state.leading
         return self._ready
 
     def may_write(self) -> bool:
@@ -58,13 +61,25 @@ class Election:
 
     async def look(self) -> None:
         """Call this before the informers begin to list."""
+        self._epoch_after_lists = await self._lease.next_epoch_if_vacant() if self._lease else 0
+
+    async def pause(self) -> None:
+        """Begin no term until `resume`. The Lease is still renewed, or tried for."""
+        await self._changing.acquire()
+
+    def resume(self) -> None:
+        """Call this before the informers list again. A holder of the Lease then leads again."""
         if self._lease:
-            self._epoch_after_lists = await self._lease.next_epoch_if_vacant()
+            self._epoch_after_lists = self._lease.epoch if self._lease.held else None
+        self._reloaded.set()
+        self._reloaded = anyio.Event()
+        self._changing.release()
 
     async def run(self) -> None:
         await self._informers.synced()
+        self._listed = True
         if self._lease is None:
-            await self._main.call(self._lead, 0)
+            await self._take_over(0)
             return
         try:
             while True:
@@ -92,9 +107,17 @@ class Election:
         term.cancel()
 
     async def _take_over(self, epoch: int) -> None:
-        if epoch != self._epoch_after_lists:
-            await self._informers.catch_up()
-        await self._main.call(self._lead, epoch)
+        """Lead, and do so again after each change of the config."""
+        while True:
+            reloaded = self._reloaded
+            await self._informers.synced()
+            async with self._changing:
+                if not reloaded.is_set():
+                    if epoch != self._epoch_after_lists:
+                        await self._informers.catch_up()
+                    await self._main.call(self._lead, epoch)
+                    self._ready = True
+            await reloaded.wait()
 
     async def _lead(self, epoch: int) -> None:
         await self._publisher.begin_term()

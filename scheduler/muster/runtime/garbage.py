@@ -1,4 +1,4 @@
-"""Decides when reference cycles are collected: by the clock, and seldom by a count of objects."""
+"""Collects reference cycles by the clock, since `muster` sets a count that is seldom reached."""
 
 import gc
 import time
@@ -9,10 +9,9 @@ _SHORTEST_PERIOD_SECONDS = 5.0
 _SHARE_OF_TIME = 0.001
 
 
-def collect_seldom() -> None:
-    """Nearly all that is allocated is freed by reference counts, so collecting often only costs."""
+def start_collecting() -> None:
+    """What start-up has made lasts as long as the process, so no collection need look at it."""
     gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
     gc.enable()
 
 

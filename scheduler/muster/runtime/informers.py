@@ -28,33 +28,39 @@ _STALE_DISCOVERY_SECONDS = 8
 _STALE_WATCH_SECONDS = 60  # A healthy watch has news within this, even if nothing changes.
 
 
-def connections(watched: Sequence[kinds.Kind]) -> int:
-    """One for each watch, and one for each custom kind's discovery."""
-    return sum(2 if kind.custom else 1 for kind in watched)
-
-
 class Informers:
     def __init__(
-        self,
-        client: Client,
-        submit: Callable[[Sequence[Event]], Awaitable[None]],
-        watched: Sequence[kinds.Kind],
+        self, client: Client, submit: Callable[[Sequence[Event]], Awaitable[None]]
     ) -> None:
         self.served: dict[kinds.Kind, Served] = {}
         self.queues: dict[str, ShownQueue] = {}
         self._client = client
         self._submit = submit
-        self._answered_at = time.monotonic()
+        self._watches: dict[kinds.Kind, Watch] = {}
+        self._discovered: dict[kinds.Kind, anyio.Event] = {}
+        self._synced = anyio.Event()
+
+    async def run(self, watched: Sequence[kinds.Kind]) -> None:
+        """Each run begins with new lists, and leaves nothing behind when it is cancelled."""
         # A custom kind has a watch only while it is served.
         self._watches = {kind: self._watch(kind) for kind in watched if not kind.custom}
         self._discovered = {kind: anyio.Event() for kind in watched if kind.custom}
-
-    async def run(self) -> None:
-        async with anyio.create_task_group() as tasks:
-            for kind, watch in self._watches.items():
-                tasks.start_soon(self._follow_pods if kind is kinds.POD else watch.run)
-            for kind in self._discovered:
-                tasks.start_soon(self._follow_definition, kind, tasks)
+        try:
+            async with anyio.create_task_group() as tasks:
+                for kind, watch in self._watches.items():
+                    tasks.start_soon(self._follow_pods if kind is kinds.POD else watch.run)
+                for kind in self._discovered:
+                    tasks.start_soon(self._follow_definition, kind, tasks)
+                for discovered in self._discovered.values():
+                    await discovered.wait()
+                for watch in list(self._watches.values()):
+                    await watch.synced.wait()
+                self._synced.set()
+        finally:
+            self.served.clear()
+            self.queues.clear()
+            if self._synced.is_set():
+                self._synced = anyio.Event()
 
     async def _follow_pods(self) -> None:
         """A pod that is listed before its owners must be read again for each of them."""
@@ -68,10 +74,7 @@ class Informers:
 
     async def synced(self) -> None:
         """Return once everything that is served has been listed."""
-        for discovered in self._discovered.values():
-            await discovered.wait()
-        for watch in list(self._watches.values()):
-            await watch.synced.wait()
+        await self._synced.wait()
 
     def silences(self) -> dict[str, float]:
         """For each watch, by kubectl's name for its kind, the seconds since it last had news."""

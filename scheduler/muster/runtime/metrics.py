@@ -67,6 +67,14 @@ class Metrics:
         for reason in ("preempted", "released"):
             self._evictions.labels(reason)
 
+        self.config_reloads = Counter(
+            "muster_config_reloads", "Changed configs that have taken effect.", registry=registry
+        )
+        self.config_refused = Gauge(
+            "muster_config_refused",
+            "1 while the config file is bad, and the last good config is in use.",
+            registry=registry,
+        )
         leader = Gauge("muster_leader", "1 on the replica that schedules.", registry=registry)
         leader.set_function(lambda: state.leading)
 

@@ -29,16 +29,21 @@ class Planner:
         self._state = actor.state
         self._binds = binds
         self._recorder = recorder
-        self._stopped = self._is_retrying = False
+        self._pauses = 0
+        self._is_retrying = False
         self._retry_cpu_seconds = 0.0  # Spent on retries, and not yet made up for by a pause.
 
-    def stop(self) -> None:
-        """Open no more attempts."""
-        self._stopped = True
+    def pause(self) -> None:
+        """Open no more attempts, until each pause has had its `resume`."""
+        self._pauses += 1
+
+    def resume(self) -> None:
+        self._pauses -= 1
+        self._actor.work_arrived.set()
 
     async def run(self) -> None:
-        while not self._stopped:
-            if not self._state.has_work:
+        while True:
+            if self._pauses or not self._state.has_work:
                 await self._actor.work_arrived.wait()
             await self._plan_burst()
             await anyio.lowlevel.checkpoint()
@@ -66,7 +71,7 @@ class Planner:
 
     async def _plan_burst(self) -> None:
         until, most_calls = clock.now() + _BURST_SECONDS, self._binds.total + _BURST_BINDS
-        while not self._stopped and self._state.has_work:
+        while not self._pauses and self._state.has_work:
             # Reading the CPU clock is a system call, so only a retry's cycle is timed.
             began = time.thread_time() if self._is_retrying else None
             attempt = await self._actor.attempt(self._cycle)

@@ -1,26 +1,34 @@
 """Publishes the leader's scheduler names and config, so that the CLI can plan as it does.
 
-No failure here stops scheduling.
+A replica that starts on a bad config reads it too. No failure here stops scheduling.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
 
-import anyio
 import msgspec
 import structlog
 from msgspec.structs import replace
 
+from muster.framework.config import Config
 from muster.kube.client import APPLY_PATCH, Client, KubeError
-from muster.kube.wire.publication import CONFIG_MAP, HEARTBEAT_SECONDS, Publication
+from muster.kube.wire.publication import (
+    CONFIG_MAP,
+    HEARTBEAT_SECONDS,
+    Publication,
+    read_publication,
+)
+from muster.model.errors import InputError
 from muster.model.wire import Wire
 from muster.runtime import clock
+from muster.runtime.wakeup import Wakeup
 
 log = structlog.get_logger()
 
 _REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 _RESTORE_SECONDS = 60  # In case someone has deleted it. An unchanged one is not stored again.
 _TIMEOUT_SECONDS = 2
+_READ_SECONDS = 10
 _LONGEST_MANAGER = 128
 
 
@@ -37,13 +45,39 @@ class _Review(Wire, frozen=True):
     status: _ReviewStatus
 
 
+class _ConfigMap(Wire, frozen=True):
+    data: dict[str, str] = {}
+
+
+async def published_config(client: Client, namespace: str, name: str) -> object:
+    body = await client.request("GET", _path(namespace), timeout_seconds=_READ_SECONDS)
+    try:
+        return read_publication(msgspec.json.decode(body, type=_ConfigMap).data[name]).config
+    except (msgspec.DecodeError, KeyError) as error:
+        raise InputError(f"{name} has published no config") from error
+
+
+def _path(namespace: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/configmaps/{CONFIG_MAP}"
+
+
 class Publisher:
     def __init__(self, client: Client, namespace: str, name: str, record: Publication) -> None:
         self._client = client
-        self._path = f"/api/v1/namespaces/{namespace}/configmaps/{CONFIG_MAP}"
+        self._path = _path(namespace)
         self._name = name
         self._record = record
         self._failing = False
+        self._changed = Wakeup()
+
+    async def change(self, config: Config, missing_policies: tuple[str, ...], refusal: str) -> None:
+        self._record = replace(
+            self._record,
+            config=msgspec.to_builtins(config),
+            missing_policies=missing_policies,
+            config_refusal=refusal,
+        )
+        self._changed.set()
 
     async def begin_term(self) -> None:
         with suppress(KubeError, msgspec.DecodeError):
@@ -57,7 +91,7 @@ class Publisher:
     async def run(self, leads: Callable[[], bool]) -> None:
         while True:
             beats = self._failing or not self._record.leader_elect
-            await anyio.sleep(HEARTBEAT_SECONDS if beats else _RESTORE_SECONDS)
+            await self._changed.wait(HEARTBEAT_SECONDS if beats else _RESTORE_SECONDS)
             if leads() and self._client.may_write():
                 await self._publish(alive=True)
 

@@ -49,15 +49,14 @@ class QueueStatusWriter:
         self._idle_fronts: dict[str, Front] = {}  # Those that name nothing that waits.
 
     async def run(self) -> None:
-        accounts = self._state.views.accounts
         shown_at, pause = None, _PERIOD_SECONDS
         while True:
             await anyio.sleep(pause)
-            pause = _PERIOD_SECONDS
+            pause, now = _PERIOD_SECONDS, self._state.views.accounts.now
             if not (self._state.leading and self._queues):
                 shown_at, self._written = None, {}
-            elif shown_at != accounts.now:  # That moves with every event.
-                shown_at, began = accounts.now, time.process_time()
+            elif shown_at != now:  # That moves with every event.
+                shown_at, began = now, time.process_time()
                 changes = self._changes()
                 pause = max(pause, (time.process_time() - began) / _MOST_OF_OUR_TIME)
                 if not await self._write_all(changes):

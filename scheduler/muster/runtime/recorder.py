@@ -18,6 +18,9 @@ from muster.state.state import Attempt
 
 log = structlog.get_logger()
 
+_LEASE_LOST = Cause(Reason.ERROR, "This replica lost the Lease.")
+_RELOADED = Cause(Reason.ERROR, "The config changed, so the gang is placed again.", "conflict")
+
 
 @dataclass(slots=True)
 class _Unfinished:
@@ -34,7 +37,7 @@ class Recorder:
     def __init__(self, tracer: Tracer, metrics: Metrics, stopwatch: Stopwatch) -> None:
         self._tracer = tracer
         self._metrics = metrics
-        self._stopwatch = stopwatch
+        self.stopwatch = stopwatch
         self._unfinished: dict[str, _Unfinished] = {}
 
     def new_plan_id(self) -> str:
@@ -94,14 +97,14 @@ class Recorder:
             sum(len(demand.pods) for demand in attempt.context.demands),
             (
                 Stage(QUEUE_WAIT, min(int(attempt.queued_at * 1e9), opened_ns), opened_ns),
-                *(Stage(name, *times) for name, times in self._stopwatch.stages.items()),
+                *(Stage(name, *times) for name, times in self.stopwatch.stages.items()),
                 Stage("commit", closing_ns, closed_ns),
             ),
             binds=(),
             outcome="",
             reason="",
             message="",
-            plugin_seconds={name: ns / 1e9 for name, ns in self._stopwatch.plugin_ns.items()},
+            plugin_seconds={name: ns / 1e9 for name, ns in self.stopwatch.plugin_ns.items()},
             links=links_of(pod for demand in attempt.context.demands for pod in demand.pods),
         )
         if isinstance(outcome, Refusal):
@@ -140,9 +143,9 @@ class Recorder:
         if plan_id in self._unfinished:
             self._end(plan_id, cause)
 
-    def leadership_lost(self) -> None:
+    def leadership_lost(self, *, reloading: bool = False) -> None:
         for plan_id in list(self._unfinished):
-            self._end(plan_id, Cause(Reason.ERROR, "This replica lost the Lease."))
+            self._end(plan_id, _RELOADED if reloading else _LEASE_LOST)
 
     def _end(self, plan_id: str, cause: Cause | None) -> None:
         unfinished = self._unfinished.pop(plan_id)

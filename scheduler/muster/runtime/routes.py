@@ -4,7 +4,7 @@ The servers run off the main loop, so the probes always answer. Data routes are 
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from typing import NamedTuple
@@ -42,7 +42,9 @@ class Routes:
         metrics: Metrics,
         tracer: Tracer,
         informers: Informers,
+        config_refusal: Callable[[], str] = str,
     ) -> None:
+        self._config_refusal = config_refusal
         self._state = state
         self._main = main
         self._election = election
@@ -62,7 +64,7 @@ class Routes:
         ]
 
     def everything(self) -> list[web.RouteDef]:
-        page = Page(self._state, self._overview, self._tracer)
+        page = Page(self._state, self._overview, self._tracer, self._config_refusal)
         data = page.data() | {
             "/traces/{namespace}/{name}": self._traces,
             f"{_KOORDINATOR}/gang/{{namespace}}/{{name}}": self._gang,

@@ -14,8 +14,6 @@ import anyio
 import msgspec
 import structlog
 
-from muster.framework import Framework
-from muster.framework.config import Config
 from muster.kube import kinds
 from muster.kube.client import Client, KubeError
 from muster.kube.credentials import Credentials, load_credentials
@@ -33,6 +31,7 @@ from muster.runtime import (
     tenant_status,
 )
 from muster.runtime.actor import Actor
+from muster.runtime.config_file import ConfigFile
 from muster.runtime.config_warnings import log_config_warnings
 from muster.runtime.election import Election
 from muster.runtime.eviction_history import EvictionHistory
@@ -48,6 +47,7 @@ from muster.runtime.routes import Address, Routes, serving
 from muster.runtime.steps import Steps
 from muster.runtime.traces.tracer import Tracer, open_tracer
 from muster.runtime.usage_store import UsageStore
+from muster.state.events import ConfigChanged, LeadershipLost
 from muster.state.state import State
 
 log = structlog.get_logger()
@@ -55,6 +55,7 @@ log = structlog.get_logger()
 # With the release of the Lease and the last traces, a stop takes at most ten seconds.
 _BIND_DRAIN_SECONDS = 4.0
 _STATUS_DRAIN_SECONDS = 1.0
+_RELOAD_DRAIN_SECONDS = 15.0  # Nothing is planned meanwhile.
 _UVLOOP = {"use_uvloop": True}
 
 
@@ -64,20 +65,30 @@ class Settings(msgspec.Struct, frozen=True):
     listen: Address
     probe_listen: Address | None
     leader_elect: bool
+    config: Path | None = None
+    gangs_from_owners: bool = False
 
 
-def run(settings: Settings, config: Config, framework: Framework) -> None:
+def run(settings: Settings) -> None:
+    config = ConfigFile(
+        settings.config,
+        settings.kubeconfig,
+        _lease_name(settings),
+        gangs_from_owners=settings.gangs_from_owners,
+    )
     configure_logging()
-    garbage.collect_seldom()
+    if config.refusal:
+        log.error("refused the config; starting on the last published one", cause=config.refusal)
+    garbage.start_collecting()
     # After each system call the event loop may wait this long for another thread.
     sys.setswitchinterval(0.0005)
     with open_tracer() as tracer:
-        anyio.run(_serve, settings, config, framework, tracer, backend_options=_UVLOOP)
+        anyio.run(_serve, settings, config, tracer, backend_options=_UVLOOP)
 
 
-async def _serve(settings: Settings, config: Config, framework: Framework, tracer: Tracer) -> None:
+async def _serve(settings: Settings, config: ConfigFile, tracer: Tracer) -> None:
     credentials = await load_credentials(settings.kubeconfig)
-    service = _Service(settings, config, framework, tracer, credentials)
+    service = _Service(settings, config, tracer, credentials)
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         thread = partial(anyio.run, service.follow_cluster, signals, backend_options=_UVLOOP)
         await anyio.to_thread.run_sync(thread)
@@ -86,21 +97,14 @@ async def _serve(settings: Settings, config: Config, framework: Framework, trace
 
 class _Service:
     def __init__(
-        self,
-        settings: Settings,
-        config: Config,
-        framework: Framework,
-        tracer: Tracer,
-        credentials: Credentials,
+        self, settings: Settings, config: ConfigFile, tracer: Tracer, credentials: Credentials
     ) -> None:
         self._settings = settings
+        self._config, framework = config, config.loaded.framework
         self._server = credentials.server
         # Each part has connections of its own, so that none queues behind another's calls.
-        off_loop, watched = (
-            credentials.copy(),
-            (*kinds.watched(framework), kinds.PROVISIONING_REQUEST),
-        )
-        self._watch_client = Client(off_loop, connections=informers.connections(watched))
+        off_loop = credentials.copy()
+        self._watch_client = Client(off_loop, connections=0)  # As many as there are watches.
         self._lease_client = Client(off_loop, connections=2)
         widths = binder.WIDTH, evictor.WIDTH, status_writer.WIDTH, provisioner.WIDTH
         sizes = (*map(connections, widths), tenant_status.CONNECTIONS, 3)
@@ -111,10 +115,10 @@ class _Service:
         )
 
         self._state = state = State(framework, settings.scheduler_names)
-        self._main, inbox = MainLoop(), Inbox()
+        self._main, self._inbox = MainLoop(), (inbox := Inbox())
         self._metrics = Metrics(state)
         recorder = Recorder(tracer, self._metrics, framework.stopwatch)
-        self._informers = informers.Informers(self._watch_client, inbox.deliver, watched)
+        self._informers = informers.Informers(self._watch_client, inbox.deliver)
 
         binds = Lane(binder.WIDTH)
         status = status_writer.StatusWriter(state, status_client, self._informers.served, binds)
@@ -124,7 +128,8 @@ class _Service:
         )
         evicting = evictor.Evictor(state, inbox, evict_client, status.post_event)
         requests = provisioner.Provisioner(state, inbox, request_client)
-        self._binds, self._lanes = binds, (binds, evicting.lane, status.lane, requests.lane)
+        self._urgent = binds, evicting.lane
+        self._lanes = (binds, evicting.lane, status.lane, requests.lane)
         lease_name = _lease_name(settings)
         self._tenant_status = tenant_status.TenantStatusWriter(
             tenant_client, lease_name, binds, lambda: state.leading
@@ -143,10 +148,8 @@ class _Service:
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         namespace, name = credentials.namespace, lease_name
         self._usage = UsageStore(self._actor, client, namespace, f"{name}-usage")
-        names, published = tuple(settings.scheduler_names), msgspec.to_builtins(config)
-        self._missing_policies = missing = framework.missing_policies
         record = Publication(
-            VERSION, names, published, identity, settings.leader_elect, missing_policies=missing
+            VERSION, tuple(settings.scheduler_names), {}, identity, settings.leader_elect
         )
         self._publisher = Publisher(client, namespace, name, record)
         lease = Lease(self._lease_client, namespace, name, identity)
@@ -162,7 +165,13 @@ class _Service:
         for each in self._write_clients:
             each.fence(self._election.may_write)
         self._routes = Routes(
-            state, self._main, self._election, self._metrics, tracer, self._informers
+            state,
+            self._main,
+            self._election,
+            self._metrics,
+            tracer,
+            self._informers,
+            lambda: config.refusal,
         )
 
     async def follow_cluster(self, signals: AsyncIterator[signal.Signals]) -> None:
@@ -176,13 +185,44 @@ class _Service:
             log.info("started", server=self._server, scheduler_names=self._settings.scheduler_names)
             await self._election.look()
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._informers.run)
+                tasks.start_soon(self._follow_objects)
                 tasks.start_soon(self._election.run)
-                tasks.start_soon(
-                    log_config_warnings, self._missing_policies, self._informers.queues
-                )
                 await self._main.call(self._schedule, signals)
                 tasks.cancel_scope.cancel()
+
+    async def _follow_objects(self) -> None:
+        """Runs the informers. For a new config, the state is built again from new lists."""
+        while True:
+            await self._show_config()
+            framework = self._config.loaded.framework
+            async with anyio.create_task_group() as tasks:
+                watched = *kinds.watched(framework), kinds.PROVISIONING_REQUEST
+                tasks.start_soon(self._informers.run, watched)
+                missing = framework.missing_policies
+                tasks.start_soon(log_config_warnings, missing, self._informers.queues)
+                await self._config.next_good(self._watch_client, self._main, self._show_config)
+                log.info("the config has changed")
+                await self._election.pause()
+                await self._main.call(self._step_down)
+                tasks.cancel_scope.cancel()
+            await self._inbox.deliver([ConfigChanged(self._config.loaded.framework)])
+            self._election.resume()
+            self._metrics.config_reloads.inc()
+
+    async def _show_config(self) -> None:
+        (config, framework), refusal = self._config.loaded, self._config.refusal
+        self._metrics.config_refused.set(bool(refusal))
+        await self._main.call(self._publisher.change, config, framework.missing_policies, refusal)
+
+    async def _step_down(self) -> None:
+        if self._state.leading:
+            self._planner.pause()
+            await self._drain(_RELOAD_DRAIN_SECONDS)
+            with anyio.move_on_after(_BIND_DRAIN_SECONDS):
+                await self._usage.save()
+            await self._drain(_STATUS_DRAIN_SECONDS)  # A plan's victims may have left meanwhile.
+            await self._actor.apply(LeadershipLost(reloading=True))
+            self._planner.resume()
 
     async def _schedule(self, signals: AsyncIterator[signal.Signals]) -> None:
         """The main loop's work, until a signal comes."""
@@ -200,26 +240,26 @@ class _Service:
                 tasks.start_soon(self._tenant_status.run)
                 tasks.start_soon(self._evictions.run)
                 log.info("stopping", signal=(await anext(signals)).name)
+                self._planner.pause()
                 async with anyio.create_task_group() as stopping:
-                    stopping.start_soon(self._drain)
+                    stopping.start_soon(self._drain, _BIND_DRAIN_SECONDS)
                     with anyio.move_on_after(_BIND_DRAIN_SECONDS):
                         await self._usage.save()
+                with anyio.move_on_after(_STATUS_DRAIN_SECONDS):
+                    await self._tenant_status.flush()
                 tasks.cancel_scope.cancel()
             await self._publisher.sign_off()
 
-    async def _drain(self) -> None:
-        """Finish the binds that are under way, so that a stop leaves no gang half-bound."""
-        self._planner.stop()
-        stages = ([self._binds], _BIND_DRAIN_SECONDS), (self._lanes, _STATUS_DRAIN_SECONDS)
+    async def _drain(self, most_seconds: float) -> None:
+        """Finish the writes that are under way, so that no gang is left half bound or evicted."""
+        stages = (self._urgent, most_seconds), (self._lanes, _STATUS_DRAIN_SECONDS)
         for lanes, seconds in stages:
             with anyio.move_on_after(seconds):
                 # The result of a step or a bind may lead to more binds.
                 await self._actor.apply()
-                while not all(lane.idle for lane in lanes):
+                while self._state.is_binding or not all(lane.idle for lane in lanes):
                     await anyio.sleep(0.05)
                     await self._actor.apply()
-        with anyio.move_on_after(_STATUS_DRAIN_SECONDS):
-            await self._tenant_status.flush()
 
 
 class _Versions(msgspec.Struct):

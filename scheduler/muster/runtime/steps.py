@@ -1,8 +1,9 @@
 """Carries out a plan's pre-bind steps, and undoes them if the plan ends before any bind."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from http import HTTPStatus
 
 import anyio
@@ -34,6 +35,7 @@ class _Patched(Wire, frozen=True):
 @dataclass
 class _Undo:
     step: Step
+    patches: Callable[[], list[Patch]]  # By the plugin that wrote, which a new config may lack.
     targets: set[tuple[str, str, str]]
     versions: _Versions
     ready: anyio.Event = field(default_factory=anyio.Event)  # The step to undo has ended.
@@ -44,7 +46,6 @@ class Steps:
     def __init__(self, state: State, client: Client) -> None:
         """`client` is fenced, so a replica that has lost the Lease writes nothing."""
         self._state = state
-        self._registry = state.framework.steps
         self._client = client
         self._undos: dict[str, list[_Undo]] = {}  # By plan, until its first bind or its end.
         self._undoing: dict[tuple[str, str, str], _Undo] = {}  # The latest for each object.
@@ -81,7 +82,8 @@ class Steps:
                     tasks.start_soon(self._undo_in_turn)
 
     async def _write_step(self, plan_id: str, step: Step) -> None:
-        patches, inverse = self._registry.patches(step), self._registry.undo(step)
+        registry = self._state.framework.steps
+        patches, inverse = registry.patches(step), registry.undo(step)
         targets = {patch.target for patch in patches}
         # An earlier plan's undo must not land on top of this plan's write.
         while earlier := next(filter(None, map(self._undoing.get, targets)), None):
@@ -91,7 +93,7 @@ class Steps:
         if inverse is None:
             await send_patches(self._client, patches, {})
             return
-        undo = _Undo(inverse, targets, {})
+        undo = _Undo(inverse, partial(registry.patches, inverse), targets, {})
         self._undos.setdefault(plan_id, []).append(undo)
         try:
             await send_patches(self._client, patches, undo.versions)
@@ -112,7 +114,7 @@ class Steps:
             undo.finished.set()
 
     async def _undo(self, undo: _Undo) -> None:
-        patches = self._registry.patches(undo.step)
+        patches = undo.patches()
         for pause in _UNDO_PAUSES_SECONDS:
             await anyio.sleep(pause)
             if not self._state.leading:

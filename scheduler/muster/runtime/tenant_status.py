@@ -70,7 +70,9 @@ class TenantStatusWriter:
                 del namespaces[namespace := next(iter(namespaces))]
                 if namespaces:
                     self._due[section] = namespaces
-                if not self._leads() or (stopping.is_set() and not section.merges):
+                # While it reloads its config, a replica has the Lease but no state to report from.
+                knows = section.merges or (self._leads() and not stopping.is_set())
+                if not (knows and self._client.may_write()):
                     section.done(namespace)
                     continue
                 self._resting[section, namespace] = False

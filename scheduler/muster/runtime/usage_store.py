@@ -42,8 +42,8 @@ class UsageStore:
         self._saving = anyio.Lock()
 
     async def run(self) -> None:
-        half_life = self._actor.state.framework.coordinator.config.half_life_seconds
         while True:
+            half_life = self._actor.state.framework.coordinator.config.half_life_seconds
             await anyio.sleep(min(max(half_life / 10, 1), 60))
             await self.save()
 

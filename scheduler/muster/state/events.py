@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from muster.framework import Tenant
+from muster.framework import Framework, Tenant
 from muster.model.catalog import Entry
 from muster.model.gangs import GangKey, PodGroup
 from muster.model.nodes import Node
@@ -114,7 +114,13 @@ class LeadershipGained(Struct, frozen=True):
 
 
 class LeadershipLost(Struct, frozen=True):
-    pass
+    reloading: bool = False  # The replica keeps its Lease, and will lead again with a new config.
+
+
+class ConfigChanged(Struct, frozen=True):
+    """The state forgets every object and decision, and keeps only usage. New lists follow."""
+
+    framework: Framework
 
 
 Event: TypeAlias = (
@@ -138,4 +144,5 @@ Event: TypeAlias = (
     | ReportsLost
     | LeadershipGained
     | LeadershipLost
+    | ConfigChanged
 )

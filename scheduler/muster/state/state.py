@@ -31,13 +31,12 @@ __all__ = ["PERIODIC_RETRY_SECONDS", "Attempt", "State"]
 
 class State:
     def __init__(self, framework: Framework, scheduler_names: Iterable[str]) -> None:
-        self.framework = framework
+        self._scheduler_names = frozenset(scheduler_names)
         self._effects: list[Effect] = []
         self._emit = self._effects.append
         self._leadership = Leadership()
         self._attempt: Attempt | None = None
-        self._caches = Caches(framework, scheduler_names, self._emit)
-        self._term = Term(framework, self._caches, self._leadership, self._emit)
+        self._build(framework)
 
     @property
     def views(self) -> Views:
@@ -51,6 +50,11 @@ class State:
     def has_work(self) -> bool:
         """Whether `open_attempt` is worth calling."""
         return bool(self._term.queue or self._term.probes.due) and self._attempt is None
+
+    @property
+    def is_binding(self) -> bool:
+        """Whether a plan has begun to bind, and has pods that wait for their turn on a node."""
+        return any(plan.unsent for plan in self._term.plans.by_id.values())
 
     @property
     def next_deadline(self) -> float | None:
@@ -111,6 +115,9 @@ class State:
                 self._change_leadership(epoch, now)
             case events.LeadershipLost():
                 self._change_leadership(None, now)
+            case events.ConfigChanged(framework):
+                self._start_over(framework, now)
+                return
             case _:
                 assert_never(event)
         if caches.owners.enabled:
@@ -218,6 +225,20 @@ class State:
     def _enter(self, now: float) -> None:
         assert self._attempt is None, "the state must not change under an open plan"
         self._caches.quota.advance(now)
+
+    def _build(self, framework: Framework) -> None:
+        self.framework = framework
+        self._caches = Caches(framework, self._scheduler_names, self._emit)
+        self._term = Term(framework, self._caches, self._leadership, self._emit)
+
+    def _start_over(self, framework: Framework, now: float) -> None:
+        """Any room may hold what a plugin made of an object, so none is kept."""
+        history = self._caches.quota.history()
+        self._leadership.change(None)
+        self._effects.clear()
+        self._build(framework)
+        self._caches.quota.advance(now)
+        self._caches.quota.recall(history, now)
 
     def _change_leadership(self, epoch: int | None, now: float) -> None:
         """Drop every decision. What a leader needs, it works out again from the objects."""

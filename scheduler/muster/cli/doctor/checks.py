@@ -119,8 +119,11 @@ async def _leaders(schedulers: Schedulers) -> AsyncIterator[Finding]:
 
 
 async def _configs(reader: Reader, schedulers: Schedulers) -> AsyncIterator[Finding]:
-    """Repeats the warnings that each scheduler has logged about its config."""
+    """Repeats what each scheduler has logged about its config."""
     for each in schedulers.current:
+        if refusal := each.published.config_refusal:
+            message = f"Muster ({each}) has refused its config, and uses the last good one"
+            yield Finding(Status.FAILED, f"{message}: {refusal}", [str(each)])
         missing, has_queues = each.published.missing_policies, False
         try:
             if missing is None:

@@ -24,6 +24,7 @@ class Publication(Versioned, frozen=True):
     groups: tuple[str, ...] = ()
     # For a command line that lacks the scheduler's own plugins. The first release leaves it out.
     missing_policies: tuple[str, ...] | None = None
+    config_refusal: str = ""  # Why `config` is not what the leader's file now holds.
 
 
 def read_publication(text: str) -> Publication:

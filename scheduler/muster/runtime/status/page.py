@@ -1,5 +1,6 @@
 """Serves the status page: its files, which any replica has, and its data, which the leader has."""
 
+from collections.abc import Callable
 from http import HTTPStatus
 from importlib.resources import files
 from pathlib import PurePath
@@ -35,7 +36,14 @@ _HEADERS = {
 
 
 class Page:
-    def __init__(self, state: State, overview: OverviewCache, tracer: Tracer) -> None:
+    def __init__(
+        self,
+        state: State,
+        overview: OverviewCache,
+        tracer: Tracer,
+        config_refusal: Callable[[], str],
+    ) -> None:
+        self._config_refusal = config_refusal
         self._state = state
         self._cache = overview
         self._tracer = tracer
@@ -61,7 +69,8 @@ class Page:
         }
 
     async def _overview(self, request: web.Request) -> web.Response:
-        return json_answer(await views.overview(await self._cache.recent()))
+        shown = await views.overview(await self._cache.recent())
+        return json_answer(shown | {"configRefusal": self._config_refusal()})
 
     async def _waiting(self, request: web.Request) -> web.Response:
         try:

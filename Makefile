@@ -34,8 +34,8 @@ lint: .venv/dev.stamp
 	$(BIN)/lint-imports
 	"$$($(BIN)/python -m tests.support.which helm)" lint --strict charts/muster
 
-bench: bench-topology  ## Race kube-scheduler and a loop that only binds
-	$(BIN)/python -m tests.bench.throughput $(ARGS)
+bench: bench-topology $(RELEASED)/bin/muster  ## Race kube-scheduler and a loop that only binds
+	$(BIN)/python -m tests.bench.throughput $(RELEASED)/bin/muster $(ARGS)
 
 bench-topology: .venv/dev.stamp  ## Time a gang in blocks against the same gang with no topology
 	$(BIN)/python -m tests.bench.topology

@@ -13,13 +13,12 @@ _TEMPLATE = gpu_template("one-gpu")
 
 
 class Claims(Backlog, frozen=True):
-    async def create(self, client, scheduler_name):
-        await self.create_nodes(client)
+    async def create_pods(self, plane, client, scheduler_name):
         await client.request("POST", f"{_API}/deviceclasses", gpu_class())
         await client.request("POST", f"{_API}/namespaces/default/resourceclaimtemplates", _TEMPLATE)
         await for_all(lambda pod: _create(client, pod), self.pod_manifests(scheduler_name))
 
-    async def create_nodes(self, client):
+    async def create_nodes(self, plane, client):
         nodes = (node_manifest(name, gpus=0) for name in self.node_names)
         await create_all(client, "/api/v1/nodes", nodes)
         model = "NVIDIA H100 80GB HBM3"

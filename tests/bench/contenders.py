@@ -9,7 +9,7 @@ from muster.sandbox.binaries import find_binary
 from muster.sandbox.workspace import LOOPBACK, free_ports
 from tests.bench import bind_only
 from tests.bench.backlog import GPUS_PER_NODE, PODS_PATH
-from tests.bench.race import RaceError
+from tests.bench.bindings import RaceError
 from tests.support.otlp import http_sink
 from tests.support.service import MUSTER
 
@@ -23,8 +23,7 @@ def run_muster(plane, *flags):
     with http_sink() as sink:
         program = plane.workspace.start(MUSTER_NAME, [*command, *flags], env=sink.env)
         yield program
-        program.process.terminate()  # which flushes its traces
-        program.process.wait(timeout=60)
+        _stop(program)
         if not sink.spans:
             raise RaceError("muster exported no traces, so their cost was not measured")
 
@@ -40,13 +39,21 @@ def run_kube_scheduler(plane):
     }
     path.write_text(yaml.safe_dump(config))
     command = [find_binary("kube-scheduler"), f"--config={path}", "--secure-port=0"]
-    yield plane.workspace.start(KUBE_SCHEDULER, command, env={})
+    program = plane.workspace.start(KUBE_SCHEDULER, command, env={})
+    yield program
+    _stop(program)
 
 
 @contextmanager
 def run_bind_only(plane):
     arguments = [plane.server, plane.certificate, plane.token, PODS_PATH, str(GPUS_PER_NODE)]
     yield plane.workspace.start(BIND_ONLY, [sys.executable, bind_only.__file__, *arguments], env={})
+
+
+def _stop(program):
+    """Cleanly, so that it flushes its traces and releases its Lease."""
+    program.process.terminate()
+    program.process.wait(timeout=60)
 
 
 CONTENDERS = {MUSTER_NAME: run_muster, KUBE_SCHEDULER: run_kube_scheduler, BIND_ONLY: run_bind_only}

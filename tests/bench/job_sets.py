@@ -1,11 +1,7 @@
 """A backlog of JobSets, each with its one Job and that Job's pods, as its operator makes them."""
 
-import anyio
-import msgspec
-
-from muster.kube.client import ApiError
 from muster.sandbox.definitions import minimal_definition
-from tests.bench.backlog import PODS_PATH, Backlog, create_all
+from tests.bench.backlog import PODS_PATH, Backlog, create_all, define, post
 from tests.support.operators import job_set, role
 from tests.support.owned import jobs_of
 
@@ -19,9 +15,8 @@ _PATHS = {
 class JobSets(Backlog, frozen=True):
     annotated: bool = False  # Whether the pods name their gangs, so that no owner is needed.
 
-    async def create(self, client, scheduler_name):
-        await self.create_nodes(client)
-        await _define(client)
+    async def create_pods(self, plane, client, scheduler_name):
+        await define(client, minimal_definition(_API, "JobSet", namespaced=True), _PATHS["JobSet"])
         pods = []
         for template in list(self.pod_manifests(scheduler_name))[:: self.gang_size]:
             keys = template["metadata"]["annotations"]
@@ -40,15 +35,4 @@ class JobSets(Backlog, frozen=True):
 
 
 async def _create(client, manifest):
-    return msgspec.json.decode(await client.request("POST", _PATHS[manifest["kind"]], manifest))
-
-
-async def _define(client):
-    definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-    await client.request("POST", definitions, minimal_definition(_API, "JobSet", namespaced=True))
-    with anyio.fail_after(60):
-        while True:
-            try:
-                return await client.request("GET", _PATHS["JobSet"])
-            except ApiError:
-                await anyio.sleep(0.1)
+    return await post(client, _PATHS[manifest["kind"]], manifest)

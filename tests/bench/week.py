@@ -23,9 +23,9 @@ WEEK = 7 * 24 * HOUR
 CARDS = 8
 LARGE = 32 * CARDS
 
-_START = 1_800_000_000
+START = 1_800_000_000
 # Members, the GPUs of each, and how many of every thousand gangs are like that.
-_MIX = (
+MIX = (
     (1, 1, 450),
     (1, 2, 100),
     (1, 4, 100),
@@ -59,7 +59,7 @@ class Job:
 
     def pods(self):
         settings = {"max-runtime": f"{self.max_runtime}s"} if self.max_runtime else {}
-        created = timestamp(_START + self.arrives)
+        created = timestamp(START + self.arrives)
         pods = manifests.gang(self.name, [self.gpus_each] * self.members, settings=settings)
         for pod in pods:
             uid = pod["metadata"]["name"]
@@ -67,19 +67,19 @@ class Job:
             yield read_pod(msgspec.json.encode(pod))
 
 
-def workload(seed, nodes, load, declared, teams):
-    """Gangs that ask for `load` of a week's GPU time, and arrive at random through it.
+def workload(seed, nodes, load, declared, teams, span=WEEK):
+    """Gangs that ask for `load` of the GPU time of `span`, and arrive at random through it.
 
     Run times are log-normal, with a median of two hours, between ten minutes and a day. The share
     `declared` of the gangs state a `max-runtime`, of one to three times what they need.
     """
-    chance, jobs, wanted = random.Random(seed), [], load * nodes * CARDS * WEEK
-    mix = [each for each in _MIX if each[0] * each[1] <= nodes * CARDS // 3]
+    chance, jobs, wanted = random.Random(seed), [], load * nodes * CARDS * span
+    mix = [each for each in MIX if each[0] * each[1] <= nodes * CARDS // 3]
     while wanted > 0:
         [(members, gpus, _)] = chance.choices(mix, [each[2] for each in mix])
         seconds = min(max(chance.lognormvariate(math.log(2 * HOUR), 1.1), 600), 24 * HOUR)
         limit = math.ceil(seconds * chance.uniform(1, 3)) if chance.random() < declared else None
-        team, arrives = f"team-{len(jobs) % teams}", chance.randrange(WEEK)
+        team, arrives = f"team-{len(jobs) % teams}", chance.randrange(span)
         jobs.append(Job(f"job{len(jobs)}", team, members, gpus, seconds, limit, arrives))
         wanted -= members * gpus * seconds
     return sorted(jobs, key=lambda job: job.arrives)
@@ -92,7 +92,7 @@ class Week:
         self.cycles = 0
         self._state = State(Framework(Config.parse(config)), ["muster"])
         self._in_turn = in_turn
-        self._now = float(_START)
+        self._now = float(START)
         self._line, self._waiting, self._endings = deque(), {}, []
         for node in manifests.nodes(nodes, CARDS):
             self._apply(events.NodeUpdated(read_node(msgspec.json.encode(node))))
@@ -102,15 +102,15 @@ class Week:
         coming = deque(jobs)
         while coming or self._line or self._waiting:
             self._now = min(
-                _START + coming[0].arrives if coming else math.inf,
+                START + coming[0].arrives if coming else math.inf,
                 self._endings[0][0] if self._endings else math.inf,
                 self._state.next_deadline or math.inf,
             )
-            if self._now > _START + 10 * WEEK:
+            if self._now > START + 10 * WEEK:
                 raise RuntimeError(f"{len(self._waiting)} gangs never start")
             while self._endings and self._endings[0][0] <= self._now:
                 self._apply(events.PodDeleted(heapq.heappop(self._endings)[1]))
-            while coming and _START + coming[0].arrives <= self._now:
+            while coming and START + coming[0].arrives <= self._now:
                 self._line.append(coming.popleft())
             self._work()
             while self._line and not (self._in_turn and self._waiting):
@@ -139,7 +139,7 @@ class Week:
             heapq.heappush(self._endings, (self._now + job.seconds, effect.pod.uid))
             job.bound += 1
             if job.bound == job.members:
-                self._waiting.pop(job.name).starts = self._now - _START
+                self._waiting.pop(job.name).starts = self._now - START
 
     def _apply(self, event):
         self._state.apply(event, self._now)

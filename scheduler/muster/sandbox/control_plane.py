@@ -35,7 +35,7 @@ class ControlPlane:
     ) -> None:
         self._flags = flags
         self.workspace = workspace
-        self._etcd_url = etcd_url
+        self.etcd_url = etcd_url
         self.port = port
         self.server = f"https://{LOOPBACK}:{port}"
         self.certificate = workspace.directory / "apiserver.crt"
@@ -63,7 +63,7 @@ class ControlPlane:
 
     def start_api_server(self, port: int) -> Program:
         """Start a kube-apiserver on this control plane's etcd, without waiting for readiness."""
-        flags = _apiserver_flags(self.workspace.directory, port, self._etcd_url)
+        flags = _apiserver_flags(self.workspace.directory, port, self.etcd_url)
         return _start(self.workspace, find_binary("kube-apiserver"), [*flags, *self._flags])
 
     def start_controllers(self, names: Iterable[str]) -> Program:

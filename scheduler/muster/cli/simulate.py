@@ -1,6 +1,7 @@
 """`muster simulate`."""
 
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -139,7 +140,7 @@ def admitted(
 ) -> "Admitted":
     from muster.simulator.admission import admit
 
-    result = admit(manifests, surroundings, framework)
+    result = admit(manifests, surroundings, framework, time.time())
     for kind, count in result.ignored.items():
         warn(f"ignoring {count} of kind {kind}")
     return result

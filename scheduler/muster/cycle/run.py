@@ -1,8 +1,10 @@
 """One cycle: an attempt goes in, and a plan or a refusal comes out. Nothing is changed."""
 
+import sys
 from collections.abc import Callable
 
 from muster.cycle.explain.refusal import NO_ROOM
+from muster.cycle.placement.windows import late_start
 from muster.cycle.work import OutOfBudgetError, Resumable
 from muster.framework import Cause, Change, Framework, Plan, Reason, Refusal, SchedulingContext
 from muster.framework.guard import PluginError
@@ -10,9 +12,27 @@ from muster.framework.guard import PluginError
 _UNDECIDED = Cause(Reason.ERROR, "None of the configured actions tried to place this gang.")
 _OUT_OF_BUDGET = "Planning ran out of budget, so other gangs go first for now."
 _EVICTION_PAUSE_SECONDS = 60.0
+_LATER_STARTS_TRIED = 3
 
 
 def run_cycle(
+    framework: Framework, context: SchedulingContext, on_error: Callable[[PluginError], None]
+) -> Resumable[Plan | Refusal]:
+    """A plan that would get its room too late for a maintenance window is made again."""
+    outcome = yield from _run_actions(framework, context, on_error)
+    for left in range(_LATER_STARTS_TRIED, 0, -1) if context.snapshot.table.window_starts else ():
+        if (start := late_start(framework, context, outcome)) is None:
+            break
+        # The last try keeps off every node that has a window.
+        context.outcome, context.starts_at = None, start if left > 1 else sys.float_info.max
+        context.outcome = yield from _run_actions(framework, context, on_error)
+        # Room that comes free sooner, on any node, may still be in time.
+        context.amend(wake_on=Change.POD_RELEASED, signature=None, lacks=0)
+        outcome = context.outcome
+    return outcome
+
+
+def _run_actions(
     framework: Framework, context: SchedulingContext, on_error: Callable[[PluginError], None]
 ) -> Resumable[Plan | Refusal]:
     """Run the actions in order. A failure is passed to `on_error`, and fails only this cycle."""

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from muster.framework.plugin import Options
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError, quoted
+from muster.model.maintenance import Maintenance, MaintenanceConfig
 
 # The plugins that enforce Kubernetes' own constraints run whether or not `tiers` lists them. A
 # rejected node is reported under the first one that rejects it, in kube-scheduler's order.
@@ -117,8 +118,9 @@ class Config(Options, frozen=True):
     tiers: tuple[Tier, ...] = (_DEFAULT_TIER,)
     configurations: tuple[Configuration, ...] = ()
     coordinator: CoordinatorConfiguration = CoordinatorConfiguration()
-    # Unless it is set, it is not published, so that older command lines can read the rest.
+    # Unless these are set, they are not published, so older command lines can read the rest.
     repair_timeout: str | msgspec.UnsetType = msgspec.UNSET
+    maintenance: MaintenanceConfig | msgspec.UnsetType = msgspec.UNSET
 
     @classmethod
     def parse(cls, document: object) -> "Config":
@@ -126,9 +128,7 @@ class Config(Options, frozen=True):
             file = msgspec.convert(document, _File)
         except msgspec.ValidationError as error:
             raise InputError(str(error)) from error
-        config = cls(
-            file.actions, file.tiers, file.configurations, file.coordinator, file.repair_timeout
-        )
+        config = cls(*(getattr(file, name) for name in cls.__struct_fields__))
         for name, override in file.overrides.items():
             config = config._with(name, override) if override.enabled else config._without(name)
         config._check()
@@ -171,6 +171,10 @@ class Config(Options, frozen=True):
     def gangs_from_owners(self) -> bool:
         return any(option.name == _OWNERS for option in self.plugins)
 
+    def read_maintenance(self) -> Maintenance:
+        stated = self.maintenance
+        return Maintenance(MaintenanceConfig() if stated is msgspec.UNSET else stated)
+
     def with_gangs_from_owners(self) -> "Config":
         return self._with(_OWNERS, _Override())
 
@@ -201,6 +205,7 @@ class Config(Options, frozen=True):
         if not self.action_names:
             raise InputError("`actions` names no action, so nothing would be scheduled")
         _ = self.coordinator.period_seconds, self.coordinator.half_life_seconds, self.repair_seconds
+        self.read_maintenance()
         configured = [configuration.name for configuration in self.configurations]
         listed = [option.name for tier in self.tiers for option in tier.plugins]
         sections = {"actions": self.action_names, "configurations": configured, "tiers": listed}

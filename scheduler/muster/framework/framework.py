@@ -1,5 +1,6 @@
 """The framework: the configured actions and plugins, and the state of the cycle in progress."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -77,6 +78,7 @@ class Framework(Hooks):
         self.max_hold_seconds = DEFAULT_MAX_HOLD_SECONDS
         self.aging_seconds = float("inf")
         self.repair_seconds = config.repair_seconds
+        self.maintenance = config.read_maintenance()
         self.cycle_state: CycleState = {}
         self.action_state: CycleState = {}  # The built-in actions' own, for one cycle.
         self.pre_predicate_failed_fns: set[str] = set()
@@ -242,6 +244,18 @@ class Framework(Hooks):
     def judge(self, pod: Pod) -> PodEvaluator:
         """The predicates and scores for a pod, valid for the current cycle."""
         return PodEvaluator(pod, self._node_hooks, self._results, self.stopwatch)
+
+    def overrun(self, pod: Pod) -> float | None:
+        """The latest start of any node's next window that a planned pod would run into.
+
+        The pod is kept off the nodes whose window starts by then, so this can key a cached mask.
+        """
+        context = self._context
+        if not (context and (starts := context.snapshot.table.window_starts)):
+            return None
+        seconds = self.maintenance.seconds_needed(pod)
+        count = bisect_left(starts, max(context.now, context.starts_at) + seconds)
+        return starts[count - 1] if count else None
 
     def refusal(self, cause: Cause) -> Refusal:
         """A refusal that ends with the changes that the plugins behind it care about."""

@@ -13,7 +13,7 @@ class Change(Flag):
     NODE_ADDED = auto()
     NODE_REMOVED = auto()
     NODE_LABELS = auto()
-    NODE_TAINTS = auto()  # A cordon counts as a taint.
+    NODE_TAINTS = auto()  # A cordon counts as a taint, and so does a maintenance window.
     NODE_CAPACITY = auto()
     POD_PLACED = auto()
     POD_RELEASED = auto()  # A pod or a hold gave up some or all of its room.

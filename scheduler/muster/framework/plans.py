@@ -15,7 +15,7 @@ from muster.framework.victims import Occupancy
 from muster.model.causes import Cause
 from muster.model.evictions import Grounds
 from muster.model.gangs import GangKey
-from muster.model.pods import Pod
+from muster.model.pods import OVERSTAY_SECONDS, Pod
 from muster.model.quorum import Quorum
 from muster.model.resources import Resources
 from muster.model.steps import Step
@@ -110,6 +110,26 @@ class Plan(Struct, frozen=True):
     grounds: Mapping[str, Grounds] = {}  # By UID: by what right each victim goes.
 
 
+def grace_caps(plan: Plan) -> dict[str, int]:
+    """The capped grace periods, by UID. Zero would free a pod's room while it still runs."""
+    return {
+        pod.uid: max(math.ceil(plan.max_grace_seconds[pod.uid]), 1)
+        for pod in plan.victims
+        if pod.uid in plan.max_grace_seconds and pod.queue and not (pod.immune or pod.protected)
+    }
+
+
+def victims_due(plan: Plan, now: float) -> float:
+    if not plan.victims:
+        return now
+    caps = grace_caps(plan)
+    ends = (
+        min(pod.deleted_at or now + pod.grace_seconds, now + caps.get(pod.uid, math.inf))
+        for pod in plan.victims
+    )
+    return max(ends) + OVERSTAY_SECONDS
+
+
 class SchedulingContext(Struct):
     """One attempt at a gang, or at all the gangs of a gang group. Actions set `outcome`."""
 
@@ -137,6 +157,7 @@ class SchedulingContext(Struct):
     owners: Owners | None = None
     move_after: float = 0.0
     has_destinations: bool = False  # These gangs replace moved pods, and hold places for that.
+    starts_at: float = 0.0  # If later than now, maintenance windows are judged from then.
 
     @property
     def refusal(self) -> Refusal | None:

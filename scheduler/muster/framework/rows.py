@@ -162,6 +162,7 @@ class NodeTable:
         self.node_stamps: Stamps = np.empty(0, np.int64)  # and these with the node alone.
         self.node_epoch = 0
         self.pods_with_terms = 0
+        self.window_starts: list[float] = []  # Of each node's next window, sorted.
         self.columns = Recent(Column, _CACHED_COLUMNS)
         self.vocabularies = Recent(Vocabulary, _CACHED_COLUMNS)
         self._next_stamp = itertools.count()

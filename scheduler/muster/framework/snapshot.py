@@ -137,6 +137,12 @@ class Nodes:
         """Nodes by the value of a label, which is None where they lack it."""
         return self.group(_label, key)
 
+    def out_by(self, time: float | None) -> Mask:
+        """The nodes whose next maintenance window starts by a time, if one is given."""
+        if time is None:
+            return np.zeros(len(self), np.bool_)
+        return self.group(_window_start).where(lambda start: start is not None and start <= time)
+
     def measure(self, fn: Callable[..., int], *arguments: Hashable) -> Counts:
         """`fn(row, *arguments)` for each node, computed again only for rows that have changed."""
 
@@ -170,6 +176,10 @@ class Nodes:
             return np.array([codes.setdefault(value, len(codes)) for value in values], np.int64)
 
         return Groups(vocabulary.column.read(stamps, compute)[self.rows], codes)
+
+
+def _window_start(node: Node) -> float | None:
+    return node.windows[0].start if node.windows else None
 
 
 def _label(node: Node, key: str) -> str | None:

@@ -19,6 +19,7 @@ class Reason(StrEnum):
     WAITING_FOR_QUEUE = "WaitingForQueue"
     WAITING_FOR_QUOTA = "WaitingForQuota"
     WAITING_FOR_VICTIMS = "WaitingForVictims"
+    WAITING_FOR_MAINTENANCE = "WaitingForMaintenance"
     TIMED_OUT = "TimedOut"
     INVALID = "InvalidSpec"
     UNSUPPORTED = "Unsupported"

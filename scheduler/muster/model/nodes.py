@@ -26,6 +26,16 @@ class Taint(Struct, frozen=True):
     value: str = ""
 
 
+class Window(Struct, frozen=True, order=True):
+    """A time for which a node is out of service."""
+
+    start: float
+    end: float
+    name: str = ""  # Only a window of the config has one.
+    covers_new_nodes: bool = False  # It selects by labels that an autoscaler's nodes would share.
+    problem: str = ""  # Why the node's annotation cannot be read.
+
+
 class Node(Struct, frozen=True):
     """Heartbeats are left out, so that a node changes only when it matters."""
 
@@ -39,6 +49,8 @@ class Node(Struct, frozen=True):
     features: tuple[str, ...] = ()  # Those that its kubelet declares.
     devices: NodeDevices | None = None  # Those that claims can get.
     ready: bool = True  # Only for display. Placement goes by taints, as kube-scheduler's does.
+    # As decoded, its annotation's. In the state, as `Maintenance.windows_of` gives them.
+    windows: tuple[Window, ...] = ()
 
     @property
     def outage(self) -> str:

@@ -69,6 +69,8 @@ class Pod(Struct, frozen=True):
     # The ResourceClaim that was made from each of its templates, or None where none is needed.
     generated_claims: Mapping[str, str | None] | None = None
     devices: tuple[Grant, ...] = ()  # Those of its claims, once it has a place.
+    run_seconds: float | None = None  # Its declared run time, set only while it is planned.
+    repairs: bool = False  # Likewise: its gang has bound members, and lacks its quorum.
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

@@ -150,8 +150,8 @@ class Actor:
             case effects.ReportJob(job, reason, message):
                 event = KubeEvent.on_job(job, "Normal", reason, message, clock.now())
                 self._status.post_event(event)
-            case effects.WarnNode(name, message):
-                event = KubeEvent.on_node(name, "UnusableGPUs", message, clock.now())
+            case effects.WarnNode(name, message, reason):
+                event = KubeEvent.on_node(name, reason, message, clock.now())
                 self._status.post_event(event)
             case effects.AbandonPlan(plan_id, cause):
                 self._recorder.plan_abandoned(plan_id, cause)

@@ -13,7 +13,8 @@ from muster.kube import kinds
 from muster.kube.wire.probes import startup_seconds
 from muster.model.catalog import PriorityClass
 from muster.model.errors import InputError, quoted
-from muster.model.wire import Metadata
+from muster.model.maintenance import MAINTENANCE
+from muster.model.wire import Metadata, timestamp
 from muster.simulator.controllers.base import OwnerSpec
 from muster.simulator.controllers.manager import Controllers
 from muster.simulator.controllers.operators.base import CLUSTER_SCOPED
@@ -43,8 +44,12 @@ def admit(
     manifests: list[Manifest],
     surroundings: Sequence[Manifest] = (),
     framework: Framework | None = None,
+    now: float = 0.0,
 ) -> Admitted:
-    """`surroundings` are the Namespaces and PriorityClasses that exist already."""
+    """`surroundings` are the Namespaces and PriorityClasses that exist already.
+
+    Maintenance windows have dates, so beside them, work that has none is created `now`.
+    """
     framework = framework or Framework(Config())
     known = kinds.by_type(kinds.watched(framework))
     objects: _Objects = {}
@@ -61,7 +66,9 @@ def admit(
             ignored[f"{manifest.kind} ({version})"] += 1
 
     _assign_uids(objects)
-    _assign_times(list(objects.values()))
+    nodes = (each.metadata.get("annotations") for each in manifests if each.kind == "Node")
+    annotated = any(isinstance(each, dict) and MAINTENANCE in each for each in nodes)
+    _assign_times(list(objects.values()), now if annotated or framework.maintenance.windows else 0)
     priorities = _priorities([*surroundings, *manifests])
     api = _ApiServer(framework, known, objects, priorities)
     watched = ((known.get(key[:2]), each) for key, each in objects.items())
@@ -160,7 +167,7 @@ def _assign_uids(objects: _Objects) -> None:
         taken.add(str(manifest.metadata["uid"]))
 
 
-def _assign_times(manifests: list[Manifest]) -> None:
+def _assign_times(manifests: list[Manifest], now: float) -> None:
     """What has no creationTimestamp is created with the first pod, or else the first PodGroup."""
     for wanted in (("Pod", "Job", *APPS, *OPERATORS), ("PodGroup",)):
         dated = [each for each in manifests if each.kind in wanted and _CREATED in each.metadata]
@@ -169,6 +176,8 @@ def _assign_times(manifests: list[Manifest]) -> None:
             for each in manifests:
                 each.metadata.setdefault(_CREATED, start)
             return
+    for each in manifests if now else ():
+        each.metadata.setdefault(_CREATED, timestamp(now))
 
 
 def _created(manifest: Manifest) -> float:

@@ -36,6 +36,7 @@ class Rehearsal(Simulation):
         """
         super().__init__(Framework(copy.config), copy.scheduler_names)
         self._copy, self._timed = copy, timed
+        self._awaited = 0.0 if timed else math.inf
         self._start = self._now = self._last_event = copy.now
         self._pods = {pod.uid: pod for pod in copy.pods}
         self._evictions: dict[str, tuple[Eviction, set[GangKey]]] = {}  # By the victim's UID.

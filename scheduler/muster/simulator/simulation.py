@@ -51,6 +51,7 @@ class Simulation:
         self.cycles = 0
         self.lost_gpu_hours: dict[str, float] = {}  # By the UID of each pod that was stopped.
         self._start = self._now = self._last_event = 0.0
+        self._awaited = 0.0  # The latest end of a maintenance window that is on the agenda.
         self._agenda: list[tuple[float, int, events.Event | OwnerKey]] = []
         self._order = itertools.count()
         self._steps = SimulatedSteps(framework, self.state.views.catalog)
@@ -105,6 +106,10 @@ class Simulation:
             self._work()
 
     def _next_moment(self) -> float:
+        end = self.state.views.next_window_end
+        if self._awaited < end < math.inf and self.state.next_retry is not None:
+            self._awaited = end  # Work waits, so the run must last until then.
+            self._schedule(end, events.RetryDue())
         # A cluster's pods can be years apart, so in a long lull the steps between retries grow.
         lull = max(self._now - self._last_event - _QUIET_SECONDS, 0.0)
         deadline = max(self.state.next_deadline or math.inf, self._now + lull / 100)

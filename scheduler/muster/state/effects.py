@@ -139,6 +139,7 @@ class ReportJob(Struct, frozen=True):
 class WarnNode(Struct, frozen=True):
     name: str
     message: str
+    reason: str = "UnusableGPUs"
 
 
 class RecordFailure(Struct, frozen=True):

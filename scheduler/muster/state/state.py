@@ -260,8 +260,7 @@ class State:
         term.late.recall(epoch, now)
         term.repairs.recall()
         term.provisioning.recall()
-        for row in caches.nodes.rows:
-            term.node_handler.warn_about(row.node)
+        term.node_handler.recall()
         for job in caches.catalog.of(Job).values():
             term.evictions.note_job(None, job, now)
         term.suspended.recall()

@@ -40,6 +40,7 @@ from muster.state.queue.order import Workload
 from muster.state.queue.scheduling_queue import SchedulingQueue
 from muster.state.queue.turns import Turns
 from muster.state.quota.ledger import QuotaLedger
+from muster.state.timers import Timers
 
 __all__ = [
     "Branch",
@@ -99,6 +100,7 @@ class Views:
         provisioning: Provisioning,
         fronts: Fronts,
         turns: Turns,
+        window_ends: Timers[str],
     ) -> None:
         self.catalog: Catalog = catalog
         self.accounts: Accounts = quota
@@ -119,11 +121,16 @@ class Views:
         self._suspended = suspended
         self._plans = plans
         self._provisioning = provisioning
+        self._window_ends = window_ends
         self._turns = turns
 
     @property
     def rows(self) -> list[NodeRow]:
         return self._nodes.rows
+
+    @property
+    def next_window_end(self) -> float:
+        return self._window_ends.earliest
 
     def row(self, node_name: str) -> NodeRow | None:
         return self._nodes.row(node_name)

@@ -143,6 +143,7 @@ class Term:
         self.moves = Moves(catalog, pods, holds, quota, gangs)
         self.repairs = Repairs(pods, nodes, holds, gangs, groups, health, quota, framework)
         self.late = LateBinds(pods, nodes, holds, quota, gangs, health, plans)
+        window_ends: Timers[str] = Timers()  # By node.
         self.views = Views(
             catalog,
             pods,
@@ -158,6 +159,7 @@ class Term:
             self.provisioning,
             self.fronts,
             Turns(framework, quota, holds.reservations),
+            window_ends,
         )
 
         timers: Timers[GangKey] = Timers()
@@ -194,7 +196,17 @@ class Term:
         )
         self.wake_ups = WakeUps(nodes, quota, queue, assumed, pipeline, self.suspended, self.probes)
         self.node_handler = NodeHandler(
-            leadership, catalog, nodes, holds, quota, plans, self.rules, amendments, emit
+            leadership,
+            catalog,
+            nodes,
+            holds,
+            quota,
+            plans,
+            self.rules,
+            amendments,
+            framework.maintenance,
+            window_ends,
+            emit,
         )
         self.pod_group_handler = PodGroupHandler(
             pods,
@@ -265,4 +277,6 @@ class Term:
             self.probes,
             self.moves,
             self.wake_ups,
+            window_ends,
+            self.node_handler,
         )

@@ -11,6 +11,7 @@ from muster.cli.doctor.autoscalers import check_autoscalers
 from muster.cli.doctor.devices import check_devices, read_device_state
 from muster.cli.doctor.findings import Check, Finding, Report, Status
 from muster.cli.doctor.gpu_operator import check_gpu_operator
+from muster.cli.doctor.maintenance import check_maintenance
 from muster.cli.doctor.owners import check_owners
 from muster.cli.doctor.queues import check_queues
 from muster.cli.doctor.rights import check_rights
@@ -60,6 +61,7 @@ async def examine(reader: Reader, namespace: str | None, home: str | None) -> Re
         "crds": _definitions(reader, seen),
         "owners": check_owners(seen, schedulers),
         "topology": check_topologies(reader),
+        "maintenance": check_maintenance(plain if isinstance(plain, list) else [], schedulers),
         "rbac": check_rights(reader, schedulers, home),
         "agents": _agents(nodes),
         "agent-pods": check_agent_pods(reader, sliced),

@@ -14,6 +14,7 @@ from msgspec import Meta
 from muster.cycle.actions.evict import evict_overstayers, may_evict
 from muster.cycle.placement.problem import PlacementProblem
 from muster.cycle.placement.subsets import has_subsets
+from muster.cycle.placement.windows import last_start
 from muster.cycle.victims.allowances import EvictionAllowance, QuotaDebt
 from muster.cycle.victims.search import Eviction, VictimSearch
 from muster.cycle.work import Resumable
@@ -108,7 +109,7 @@ class Reserve(Action):
         if eviction := (yield from _soonest(framework, problem, snapshot, pool & ~taken)):
             places, idle = self._within_idle_cap(eviction, snapshot, pool, context)
             if places:
-                self._hold(context, eviction, places, idle)
+                self._hold(context, eviction, places, idle, last_start(framework, snapshot, places))
             else:
                 context.amend(awaits_reservation=bool(taken.any()))
         elif taken.any() and (yield from _soonest(framework, problem, snapshot, pool)):
@@ -122,6 +123,7 @@ class Reserve(Action):
         eviction: Eviction,
         places: tuple[BindContext, ...],
         idle: int,
+        usable_until: float,
     ) -> None:
         """Make or renew the reservation, unless its nodes have stopped draining."""
         current, now = context.reservation, context.now
@@ -139,6 +141,7 @@ class Reserve(Action):
             review_at, idle = current.review_at, current.idle
         else:
             review_at = min(now + patience, start if start and start > now else math.inf)
+        review_at = min(review_at, usable_until + 1)  # By then a window has closed a node to it.
         if context.refusal:
             evictable = not current and context.occupancy.overstayers()
             context.amend(note=_NOTE, retry_at=now + 1 if evictable else review_at)

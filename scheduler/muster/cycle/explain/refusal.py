@@ -7,6 +7,7 @@ from msgspec import structs
 
 from muster.cycle.explain.shortage import NEVER, diagnose, is_short_of_resources, lacks_resources
 from muster.cycle.explain.subgroups import LACKS_MEMBERS, shortfall, subsets_at, too_small_domains
+from muster.cycle.explain.windows import closure
 from muster.cycle.placement.nested import Miss, nearest
 from muster.cycle.placement.problem import Layout, PlacementProblem, Shortfall
 from muster.cycle.work import Resumable
@@ -66,10 +67,17 @@ def explain(
         never = too_small_domains(problem, snapshot, miss)
         shortage, may_pass = never or shortage, may_pass or is_full
     problem.subsets = subsets
+    reason = Reason.UNSCHEDULABLE
+    if closed := (yield from closure(framework, problem, snapshot, blocked)):
+        message = f"{message} {closed.message}"
+        topic.append(closed.topic)
+        if closed.fits_later:
+            reason = closed.reason
+            shortage = None if shortage and shortage.topic == NEVER else shortage
     if shortage:
         message = f"{message} {shortage.message}"
         topic.append(shortage.topic)
-    cause = Cause(Reason.UNSCHEDULABLE, message, topic=f"nodes: {', '.join(topic)}")
+    cause = Cause(reason, message, topic=f"nodes: {', '.join(topic)}")
     # Elsewhere, or with other places for the other members, other plugins may be in the way.
     alone = len(problem.pod_sets) == 1 and problem.scope <= Scope.ROW and not (subsets or miss)
     wake_on = yield from wake_hints(framework, problem, snapshot, any_load=not alone)

@@ -53,7 +53,8 @@ def _best_nodes(framework: Framework, demand: Demand, wanted: Resources, draft: 
     coverage = np.minimum.reduce([np.clip(nodes.free(k) / v, 0, 1) for k, v in wanted.items()])
     permitted = framework.judge(demand.lead).feasible(draft, within=Scope.NODE)
     order = np.lexsort((-coverage, ~permitted, coverage == 0))
-    return order[nodes.group(_cordoned).among([False])[order]]
+    closed = nodes.group(_cordoned).among([True]) | nodes.out_by(framework.overrun(demand.lead))
+    return order[~closed[order]]
 
 
 def _piece(

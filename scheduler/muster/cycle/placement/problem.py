@@ -388,6 +388,7 @@ class PlacementProblem:
 
 def _are_replicas(pod: Pod, other: Pod) -> bool:
     alike = pod.shape is other.shape and not pod.shape.claims
+    alike = alike and pod.run_seconds == other.run_seconds
     return alike and pod.labels == other.labels and pod.annotations == other.annotations
 
 

@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from muster.kube.wire.inventory import INVENTORY, labelled_size, read_cards
+from muster.model.maintenance import annotated_windows
 from muster.model.nodes import Node, Taint
 from muster.model.resources import GPU
 from muster.model.wire import Metadata, Quantities, Raw, Wire, read_resources
@@ -54,5 +55,6 @@ def read_node(raw: Raw) -> Node:
         else labelled_size(wire.metadata),
         cards=cards,
         features=wire.status.declared_features,
+        windows=annotated_windows(wire.metadata.annotations),
         ready=all(e.status == "True" for e in wire.status.conditions or () if e.type == "Ready"),
     )

@@ -172,7 +172,8 @@ def _cloning(
     case: Case, model: Node, most: int, what: str, objects: tuple[str, ...], values: dict[str, str]
 ) -> Lever:
     offered = {name: amount for name, amount in model.allocatable.items() if not is_claimed(name)}
-    plain = structs.replace(model, allocatable=offered, devices=None)  # As its kubelet has it.
+    # As its kubelet has it.
+    plain = structs.replace(model, allocatable=offered, devices=None, windows=())
 
     def at(count: int) -> Move:
         names = [f"{model.name}+{number}" for number in range(count)]

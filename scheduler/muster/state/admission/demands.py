@@ -63,6 +63,9 @@ def admit(
             steps, spot, why = (), [], why_not
     spec, group = status.spec, status.pod_group
 
+    needed = request.to_place.root.missing({})
+    repairs = bool(needed and gang.members.bound)
+
     def as_planned(pod: Pod) -> Pod:
         runtime = pod.runtime(group.spec if group else None)
         return structs.replace(
@@ -72,6 +75,8 @@ def admit(
             protected=not unit.preemptible,
             never_evicts=pod.never_evicts or bool(spec.never_evicts),
             ends=None if runtime is None or pod.expected else quota.now + runtime,
+            run_seconds=runtime,
+            repairs=repairs,
             shape=pod.shape if spec.nodes is None else narrowed(pod.shape, spec.nodes),
         )
 
@@ -79,7 +84,7 @@ def admit(
     demand = Demand(
         gang.key,
         pods,
-        request.to_place.root.missing({}),
+        needed,
         pods[0] if quorum and quorum[0] is lead else as_planned(lead),
         request.to_place,
         request.min_resources,

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from muster.framework import Catalog, HoldKind, Plan
 from muster.model.catalog import Job
 from muster.model.evictions import EvictionCause, Grounds
-from muster.model.pods import OVERSTAY_SECONDS, Pod
+from muster.model.pods import Pod
 from muster.state.binding.evicted import EvictedPods
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.pods import PodCache
@@ -21,15 +21,6 @@ from muster.state.timers import Timers
 
 _PATIENCE_SECONDS = 60.0  # For the Job controller to delete a further pod.
 _UNSUSPENDABLE_SECONDS = 300.0
-
-
-def grace_caps(plan: Plan) -> dict[str, int]:
-    """The capped grace periods, by UID. Zero would free a pod's room while it still runs."""
-    return {
-        pod.uid: max(math.ceil(plan.max_grace_seconds[pod.uid]), 1)
-        for pod in plan.victims
-        if pod.uid in plan.max_grace_seconds and pod.queue and not (pod.immune or pod.protected)
-    }
 
 
 def causes_of(plan: Plan, plan_id: str, now: float) -> dict[str, EvictionCause]:
@@ -48,17 +39,6 @@ def _message(victim: Pod, cause: EvictionCause, *, moved: bool) -> str:
     own = cause.by and cause.by.namespace == victim.namespace
     whom = f"gang {cause.by}" if own else f"a gang of the queue {cause.by_queue}"
     return f"Muster {'moved' if moved else 'evicted'} it to make room for {whom}."
-
-
-def victims_due(plan: Plan, now: float) -> float:
-    if not plan.victims:
-        return now
-    caps = grace_caps(plan)
-    ends = (
-        min(pod.deleted_at or now + pod.grace_seconds, now + caps.get(pod.uid, math.inf))
-        for pod in plan.victims
-    )
-    return max(ends) + OVERSTAY_SECONDS
 
 
 class Evictions:

@@ -15,6 +15,7 @@ from msgspec import structs
 from muster.framework import Catalog, Demand, Hold, HoldKind, Plan, SchedulingContext, Victim
 from muster.framework.holds import Rank
 from muster.framework.moves import Move
+from muster.framework.plans import victims_due
 from muster.model.catalog import Job
 from muster.model.gangs import GangKey, GangSpec
 from muster.model.nodes import Node
@@ -22,7 +23,6 @@ from muster.model.pods import Pod
 from muster.model.quorum import Group, Quorum, tally
 from muster.model.resources import Resources, excess, total
 from muster.state.admission.demands import narrowed
-from muster.state.binding.evictions import victims_due
 from muster.state.cache.holds import HoldCache, key_of_controller
 from muster.state.cache.pods import PodCache
 from muster.state.gangs.cache import GangCache
@@ -104,6 +104,7 @@ class Moves:
                     started=False,
                     started_at=None,
                     ends=None,
+                    run_seconds=pod.runtime(spec),
                     backfilled=False,
                 )
                 for pod in old

@@ -11,13 +11,14 @@ from msgspec import structs
 
 from muster.framework import BindContext, Catalog, Framework, Hold, HoldKind, NodeRow, Plan
 from muster.framework.guard import PluginError
+from muster.framework.plans import grace_caps, victims_due
 from muster.model.causes import Cause, Reason
 from muster.model.evictions import EvictionCause, Grounds
 from muster.model.pods import Pod
 from muster.model.steps import LockPodGroup, NominateNode
 from muster.state.admission.attempts import Attempt
 from muster.state.binding import records, turns
-from muster.state.binding.evictions import Evictions, causes_of, grace_caps, victims_due
+from muster.state.binding.evictions import Evictions, causes_of
 from muster.state.binding.plan import BindingPlan
 from muster.state.cache.amendments import Amendments
 from muster.state.cache.holds import HoldCache
@@ -41,6 +42,7 @@ _OUTDATED = Cause(Reason.WAITING_FOR_MEMBERS, "The gang or its nodes changed bef
 _ROOM_TAKEN = Cause(Reason.WAITING_FOR_VICTIMS, "Another scheduler took the room that was freed.")
 _OVERSTAYED = Cause(Reason.WAITING_FOR_VICTIMS, "A victim did not exit in time.")
 _UNDELETABLE = Cause(Reason.WAITING_FOR_VICTIMS, "The API server refused to delete a victim.")
+_OVERRUNS = Cause(Reason.WAITING_FOR_NODE, "By now it would overrun into a maintenance window.")
 _TURN = Cause(Reason.WAITING_FOR_NODE, "Its node must first admit the pods bound to other cards.")
 
 
@@ -254,6 +256,9 @@ class BindingPlans:
 
     def _permit(self, plan: BindingPlan, now: float) -> None:
         """Hand out every bind of a plan, if nothing is left to wait for."""
+        if self._nodes.has_windows and any(self._overruns(c, now) for c in plan.unbound.values()):
+            self.abandon(plan, _OVERRUNS, now)
+            return
         waiting = self._evict(plan, now) if plan.victims else None
         if plan.evicts and not waiting:
             if not self._room_is_free(plan):
@@ -286,6 +291,10 @@ class BindingPlans:
             for uid in plan.unbound:
                 self._send(plan, uid, now)
         self._set_timer(plan)
+
+    def _overruns(self, context: BindContext, now: float) -> bool:
+        row = self._nodes.row(context.node)
+        return bool(row and now > self._framework.maintenance.last_start(context.pod, row.node))
 
     def _write_claims(self, plan: BindingPlan, now: float) -> Cause | None:
         """Claims are written last, so that none keeps its devices while a gang waits."""
@@ -340,7 +349,10 @@ class BindingPlans:
         context = plan.unbound[uid]
         if context.pod.cards and self._must_wait_its_turn(plan, context, now):
             return
-        plan.unsent.pop(uid, None)
+        # The rest of the gang may be bound already, so only a window that has begun stops it.
+        if plan.unsent.pop(uid, None) and self._nodes.is_in_window(context.node, now):
+            self.unreserve(plan, uid, "the node's maintenance window has begun", now)
+            return
         plan.sent.add(uid)
         if (ends := context.pod.ends) is not None:  # A declared run time counts from the bind.
             until = math.ceil(ends + now - plan.committed_at)

@@ -1,5 +1,6 @@
 """Owns the nodes, and what takes room on each. A pod or a hold is on at most one node."""
 
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
@@ -68,6 +69,14 @@ class NodeCache:
     def rows(self) -> list[NodeRow]:
         return self._table.rows
 
+    @property
+    def has_windows(self) -> bool:
+        return bool(self._table.window_starts)
+
+    def is_in_window(self, name: str, now: float) -> bool:
+        row = self.row(name)
+        return bool(row and row.node.windows and row.node.windows[0].start <= now)
+
     def row(self, name: str) -> NodeRow | None:
         at = self._table.index.get(name)
         return None if at is None else self._table.rows[at]
@@ -89,6 +98,7 @@ class NodeCache:
         occupants = [self._occupants[pod.uid] for pod in pods]
         holds = {each.pod.uid: each.hold for each in occupants if each.hold}
         self._table.put(NodeRow.of(node, pods, holds))
+        self._index_window(old.node if old else None, node)
         if change & (Change.NODE_ADDED | Change.NODE_CAPACITY):
             if old:
                 self._usage.count_node(old.node, -1)
@@ -103,6 +113,7 @@ class NodeCache:
     def remove_node(self, name: str) -> None:
         if name in self._table.index:
             row = self._table.pop(name)
+            self._index_window(row.node, None)
             if row.pods:
                 self._without_node[name] = {pod.uid: pod for pod in row.pods}
             self._usage.count_node(row.node, -1)
@@ -137,6 +148,13 @@ class NodeCache:
         if occupant := self._occupants.get(uid):
             self._remove(occupant)
             self.note_freed(occupant.node)
+
+    def _index_window(self, old: Node | None, new: Node | None) -> None:
+        starts = self._table.window_starts
+        if old and old.windows:
+            del starts[bisect_left(starts, old.windows[0].start)]
+        if new and new.windows:
+            insort(starts, new.windows[0].start)
 
     def _charge_again(self, occupants: Iterable[_Occupant]) -> None:
         for each in occupants:
@@ -192,6 +210,8 @@ def _difference(old: Node, new: Node) -> Change:
     if (old.labels, old.features) != (new.labels, new.features):
         change |= Change.NODE_LABELS
     if (old.taints, old.cordoned) != (new.taints, new.cordoned):
+        change |= Change.NODE_TAINTS
+    if old.windows != new.windows:
         change |= Change.NODE_TAINTS
     if (old.allocatable, old.cards, old.card_sizes) != (new.allocatable, new.cards, new.card_sizes):
         change |= Change.NODE_CAPACITY

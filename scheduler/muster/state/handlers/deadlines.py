@@ -12,6 +12,7 @@ from muster.state.binding.probes import Probes
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.pods import PodCache
 from muster.state.gangs.cache import GangCache
+from muster.state.handlers.nodes import NodeHandler
 from muster.state.handlers.wake_ups import WakeUps
 from muster.state.queue.scheduling_queue import SchedulingQueue
 from muster.state.quota.ledger import QuotaLedger
@@ -35,6 +36,8 @@ class Deadlines:
         probes: Probes,
         moves: Moves,
         wake_ups: WakeUps,
+        window_ends: Timers[str],
+        node_handler: NodeHandler,
     ) -> None:
         self._pods = pods
         self._holds = holds
@@ -50,6 +53,8 @@ class Deadlines:
         self._probes = probes
         self._moves = moves
         self._wake_ups = wake_ups
+        self._window_ends = window_ends
+        self._node_handler = node_handler
 
     @property
     def earliest(self) -> float:
@@ -63,9 +68,11 @@ class Deadlines:
             self._probes.next_deadline,
             self._evictions.next_deadline,
             self._moves.next_deadline,
+            self._window_ends.earliest,
         )
 
     def meet(self, now: float) -> None:
+        self._node_handler.end_windows(now)
         for key in self._timers.take_due(now):
             self._gangs.touch(self._gangs[key])
         for pod in self._pods.take_overdue(now):

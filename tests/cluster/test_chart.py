@@ -427,6 +427,7 @@ async def test_the_service_account_may_do_what_muster_needs_and_nothing_else(clu
         *rights(["coordination.k8s.io"], "leases", "create"),
         *rights(["coordination.k8s.io"], "leases", "get update", name="muster"),
         *rights([""], "configmaps", "get create patch", name="muster-usage"),
+        *rights([""], "configmaps", "get create patch", name="muster-gpu-hours"),
         *rights([""], "configmaps", "get create patch", name="muster-schedulers"),
     }
     await helm(cluster, "install")

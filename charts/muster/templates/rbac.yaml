@@ -132,7 +132,7 @@ rules:
     verbs: [get, create, patch]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [{{ include "muster.name" . }}-usage]
+    resourceNames: [{{ include "muster.name" . }}-usage, {{ include "muster.name" . }}-gpu-hours]
     verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -192,7 +192,7 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-status], verbs: [get, list]}
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [{{ include "muster.name" . }}-usage]
+    resourceNames: [{{ include "muster.name" . }}-usage, {{ include "muster.name" . }}-gpu-hours]
     verbs: [get]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

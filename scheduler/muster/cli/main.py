@@ -17,6 +17,7 @@ from muster.cli.run import run
 from muster.cli.simulate import simulate
 from muster.cli.terminal import warn
 from muster.cli.trace import trace
+from muster.cli.usage import usage
 from muster.model.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -26,6 +27,7 @@ app.command()(simulate)
 app.command()(explain)
 app.command()(doctor)
 app.command()(trace)
+app.command()(usage)
 app.command()(agent)
 app.add_typer(get, name="get")
 

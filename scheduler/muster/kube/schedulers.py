@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from muster.framework.config import Config
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, checked_namespace
+from muster.kube.wire import gpu_hours
 from muster.kube.wire.publication import (
     CONFIG_MAP,
     HEARTBEAT_SECONDS,
@@ -16,6 +17,7 @@ from muster.kube.wire.publication import (
 )
 from muster.kube.wire.usage import read_history
 from muster.model.errors import InputError
+from muster.model.usage import UsageHistory
 from muster.model.wire import Metadata, Wire, seconds_of
 from muster.state.events import HistoryLoaded
 
@@ -131,6 +133,18 @@ async def stored_history(reader: Reader, scheduler: Scheduler) -> list[HistoryLo
     except InputError as error:
         reader.gaps.append(f"fair shares leave out the usage history: {error}")
         return []
+
+
+async def stored_gpu_hours(reader: Reader, namespace: str, lease_name: str) -> UsageHistory | None:
+    name = gpu_hours.config_map_of(lease_name)
+    what = f"the ConfigMap {name} in {namespace}"
+    path = f"/api/v1/namespaces/{namespace}/configmaps/{name}"
+    stored = await reader.fetch(path, _ConfigMap, f"get {what}")
+    text = stored.data.get(gpu_hours.KEY) if stored else None
+    try:
+        return None if text is None else gpu_hours.read_gpu_hours(text)
+    except InputError as error:
+        raise InputError(f"cannot read {what}: {error}") from error
 
 
 async def _liveness(

@@ -1,7 +1,6 @@
 """What a node offers, and what a pod on it costs, in the units of quota."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from functools import lru_cache
 
 from muster.model.constraints import Shape
@@ -41,21 +40,13 @@ def cost_on(pod: Pod, node: Node, models: Sequence[str] = ()) -> Resources:
 
 
 def gpus_by_model(pod: Pod, node: Node | None, parts: int) -> list[tuple[str, int]]:
-    """Splits the GPUs in a pod's cost. Models are spelt as in a label, with dashes for spaces."""
+    """Splits the GPUs in a pod's cost. A model is "" where it is unknown."""
     claimed = [(gpu.product, gpu.parts) for grant in pod.devices for gpu in grant.gpus]
     product = node.product if node else ""
     if not product and node and node.cards and pod.cards:
         product = card.model if (card := node.cards.card(pod.cards[0])) else ""
     shares = [*claimed, (product, parts - sum(each for _, each in claimed))]
-    return [(name.replace(" ", "-"), each) for name, each in shares if each > 0]
-
-
-def bound_since(pod: Pod) -> float:
-    """When a bound pod got its node, as far as the pod itself tells."""
-    try:
-        return datetime.fromisoformat(pod.bound_at).timestamp()
-    except ValueError:
-        return max(pod.started_at or 0, pod.created, pod.placement.at if pod.placement else 0)
+    return [(name, each) for name, each in shares if each > 0]
 
 
 @lru_cache(maxsize=4096)

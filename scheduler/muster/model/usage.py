@@ -1,6 +1,7 @@
 """GPU time, and the history of it. Old use gets coarser and small rows fold, but no sum changes."""
 
 import math
+import sys
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -54,6 +55,10 @@ class Usage(Struct, frozen=True, gc=False):
             if (left := left - self.waits[index]) <= 0:
                 return 2 ** ((index - 0.5) / _BINS_PER_DOUBLING) if index else 0
         return None
+
+    def starts_within(self, seconds: float) -> int:
+        """Exact for a power of two."""
+        return sum(count for index, count in self.waits.items() if index <= wait_bin(seconds))
 
 
 def wait_bin(seconds: float) -> int:
@@ -112,6 +117,9 @@ class UsageHistory(Struct, frozen=True):
         return UsageHistory(self.start, self.end, buckets, _compact_queues(queues, self.end))
 
 
+NO_HISTORY = UsageHistory(sys.maxsize, sys.maxsize)  # It leaves no time to fill before any other.
+
+
 @lru_cache(maxsize=2 * MOST_QUEUES)
 def queue_id(name: str) -> str:
     """Short, so that the sums of thousands of Queues fit in a ConfigMap whatever their names."""
@@ -133,7 +141,7 @@ def folded(rows: Rows, most: int) -> Rows:
         blank = {name: OTHER for name in UsageKey._fields if name not in names_kept}
         order = sorted(rows, key=lambda key: rows[key].used + rows[key].held + rows[key].lost)
         sizes, renamed = Counter(order), {}
-        for key in order:
+        for key in order[: len(rows) - most // 2]:
             if len(sizes) <= most:
                 break
             renamed[key] = key._replace(**blank)
@@ -192,9 +200,10 @@ def _merged(
             runs[-1].append(each)
         else:
             runs.append([each])
-    return [
-        Bucket(run[0].start, run[-1].end, summed(row for each in run for row in each.rows.items()))
-        if len(run) > 1
-        else run[0]
-        for run in runs
-    ]
+    return [_joined(run) if len(run) > 1 else run[0] for run in runs]
+
+
+def _joined(run: Sequence[Bucket[K, V]]) -> Bucket[K, V]:
+    """Two leaders' clocks may differ, so the buckets may overlap."""
+    rows = summed(row for each in run for row in each.rows.items())
+    return Bucket(min(each.start for each in run), max(each.end for each in run), rows)

@@ -59,13 +59,18 @@ class Versioned(Wire, frozen=True):
     version: int
 
 
+class NewerVersionError(InputError):
+    """A later release has stored the document."""
+
+
 V = TypeVar("V", bound=Versioned)
 
 
 def read_versioned(text: str, document: type[V], supported: int) -> V:
     try:
         if (version := msgspec.json.decode(text, type=Versioned).version) != supported:
-            raise InputError(f"it has version {version}, and this release reads {supported}")
+            kind = NewerVersionError if version > supported else InputError
+            raise kind(f"it has version {version}, and this release reads {supported}")
         return msgspec.json.decode(text, type=document)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"it is damaged: {error}") from error

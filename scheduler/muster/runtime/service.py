@@ -147,7 +147,7 @@ class _Service:
 
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         namespace, name = credentials.namespace, lease_name
-        self._usage = UsageStore(self._actor, client, namespace, f"{name}-usage")
+        self._usage = UsageStore(self._actor, client, namespace, name)
         record = Publication(
             VERSION, tuple(settings.scheduler_names), {}, identity, settings.leader_elect
         )

@@ -233,12 +233,13 @@ class State:
 
     def _start_over(self, framework: Framework, now: float) -> None:
         """Any room may hold what a plugin made of an object, so none is kept."""
-        history = self._caches.quota.history()
+        history, counted = self._caches.quota.history(), self._caches.quota.meter.counted
         self._leadership.change(None)
         self._effects.clear()
         self._build(framework)
         self._caches.quota.advance(now)
         self._caches.quota.recall(history, now)
+        self._caches.quota.meter.counted.update(counted)
 
     def _change_leadership(self, epoch: int | None, now: float) -> None:
         """Drop every decision. What a leader needs, it works out again from the objects."""

@@ -17,7 +17,7 @@ from muster.model.gangs import GangKey
 from muster.model.owners import OwnerObject
 from muster.model.pods import Pod
 from muster.model.quotas import ResourceQuota
-from muster.model.resources import Resources, largest, total
+from muster.model.resources import Resources, add_to, largest, total
 from muster.state.admission.assumed import key_of_job
 from muster.state.admission.suspended import Suspended, SuspendedWorkloads
 from muster.state.binding.plan import BindingPlan
@@ -104,7 +104,7 @@ class Views:
     ) -> None:
         self.catalog: Catalog = catalog
         self.accounts: Accounts = quota
-        self.meter = quota.meter  # To read: `used_since`, `gpus` and `history`.
+        self.meter = quota.meter  # Only to ask.
         self.pods: Mapping[str, Pod] = pods.by_uid
         self.plans: Mapping[str, BindingPlan] = plans.by_id
         self.suspended: Mapping[GangKey, Suspended] = suspended.by_key
@@ -137,6 +137,15 @@ class Views:
 
     def holds(self) -> list[Hold]:
         return self._holds.all()
+
+    def held(self) -> dict[str, dict[str, int]]:
+        """The part of each queue's use that is not bound pods', with those below it."""
+        held: dict[str, dict[str, int]] = {}
+        for credit in self._quota.credits_for(self.holds()):
+            path = [each.key for each in self._quota.tree.path(credit.queue)]
+            for name in path or [credit.queue]:
+                add_to(held.setdefault(name, {}), credit.cost, 1)
+        return held
 
     def most_cost(self, pod: Pod) -> Resources:
         requests, needs = pod.requests, pod.shape.devices

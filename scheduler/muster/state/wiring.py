@@ -181,6 +181,7 @@ class Term:
             self.repairs,
             self.late,
             amendments,
+            quota.meter,
         )
         self.rules = Rules(
             catalog,

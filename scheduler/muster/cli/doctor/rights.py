@@ -12,6 +12,7 @@ from muster.framework.config import Config
 from muster.kube import kinds
 from muster.kube.reading import ForbiddenError, Reader
 from muster.kube.schedulers import Schedulers
+from muster.kube.wire.gpu_hours import config_map_of
 from muster.kube.wire.publication import CONFIG_MAP
 from muster.kube.wire.queues import read_queue
 from muster.model.errors import InputError, listed
@@ -150,7 +151,8 @@ def _to_run(account: _Account) -> Iterator[Right]:
         for resource, verbs in resources.items():
             yield from (Right(verb, group, resource) for verb in verbs.split())
     home, lease = account.namespace, account.lease
-    for name, verbs in ((f"{lease}-usage", "get create patch"), (CONFIG_MAP, "create patch")):
+    stores = dict.fromkeys((f"{lease}-usage", config_map_of(lease)), "get create patch")
+    for name, verbs in (*stores.items(), (CONFIG_MAP, "create patch")):
         yield from (Right(verb, "", "configmaps", home, name) for verb in verbs.split())
     if account.leader_elect:
         for verb, name in (("create", ""), ("get", lease), ("update", lease)):

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from muster.framework import NodeRow
 from muster.model.resources import Resources
+from muster.model.usage import Rows, UsageKey
 from muster.runtime import clock
 from muster.runtime.pace import Pace
 from muster.runtime.status.cards import NodeUse, Tally, use_of
@@ -33,6 +34,7 @@ class QueueUse(Struct, frozen=True):
     waiting: int
     waiting_since: float | None
     problem: str
+    held: Resources = {}  # The part of `used` that is not bound pods'.
 
 
 class Overview(Struct, frozen=True):
@@ -44,6 +46,8 @@ class Overview(Struct, frozen=True):
     queues: list[QueueUse] = []  # Each before those below it.
     nodes: list[NodeUse] = []  # By name.
     gpus: Tally | None = None
+    counted: Rows = {}
+    running: dict[UsageKey, float] = {}
 
 
 class OverviewCache:
@@ -88,13 +92,15 @@ class OverviewCache:
                 if each.since < since.setdefault(each.queue, each.since):
                     since[each.queue] = each.since
         queues = await self._queues(pace, counts, since)
-        return Overview(at, True, pending, waiters, reasons, queues, *await self._nodes(pace))
+        nodes, meter = await self._nodes(pace), self._state.views.meter
+        metered = meter.totals(clock.now()), meter.running()
+        return Overview(at, True, pending, waiters, reasons, queues, *nodes, *metered)
 
     async def _queues(
         self, pace: Pace, counts: Counter[str], since: dict[str, float]
     ) -> list[QueueUse]:
         accounts = self._state.views.accounts
-        tree, queues = accounts.tree, []
+        tree, queues, held = accounts.tree, [], self._state.views.held()
         async for names in pace.batches(tree.queues):
             for name in names:
                 below = tree.subtree(name)
@@ -107,6 +113,7 @@ class OverviewCache:
                     waiting=sum(counts[each] for each in below),
                     waiting_since=min((since[k] for k in below if k in since), default=None),
                     problem=tree.problem(name) or "",
+                    held=held.get(name, {}),
                 )
                 queues.append(use)
         return sorted(queues, key=lambda each: (*each.ancestors, each.name))

@@ -52,6 +52,7 @@ class AssumedUsage:
     # In the names of ResourceQuota: the part whose pods are expected, and whose pods exist.
     expected: Resources = field(default_factory=dict)
     created: Resources = field(default_factory=dict)
+    waited: tuple[float, float] | None = None  # From when to when, if this leader admitted it.
 
 
 class _Sums(dict[str, dict[K, dict[str, int]]], Generic[K]):
@@ -146,6 +147,13 @@ class AssumedUsages:
         if pod.membership and pod.membership.dialect in (Dialect.VOLCANO, Dialect.MUSTER):
             return self.by_key.get(GangKey(pod.namespace, pod.membership.name, Dialect.VOLCANO))
         return None
+
+    def waiting_since(self, pod: Pod) -> float:
+        """The first pods of an admitted workload have waited for as long as it has."""
+        usage = self.of_pod(pod) if self.by_key else None
+        if usage and usage.waited and pod.created < usage.waited[1] + ASSUMED_SECONDS:
+            return min(usage.waited[0], pod.created)
+        return pod.created
 
     def note_pod(self, pod: Pod, *, exists: bool) -> None:
         """Call this too when a pod's holds change, since its queue counts those."""

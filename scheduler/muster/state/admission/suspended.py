@@ -38,6 +38,7 @@ class Suspended:
     problem: Cause | None  # Why no plugin is even asked.
     cause: Cause | None = None  # None until it has had its first turn.
     inadmissible: bool = False  # No freed quota would help it.
+    since: float = 0.0  # When it was created, or else evicted.
 
 
 class SuspendedWorkloads:
@@ -250,8 +251,10 @@ class SuspendedWorkloads:
         note = f"Admitted to the queue {workload.unit.tenant}."
         if not spot.is_success:
             note += f" Its pods above the quorum may have to wait: {spot.message}"
+        since = self.by_key[workload.key].since
         self._remove(workload.key)
         usage = self._assumed.put(source, workload, note)
+        usage.waited = since, self._quota.now
         self._assumed.expect_until(usage, self._quota.now + ASSUMED_SECONDS)
         self._assumed.recount()
         if isinstance(source, Job):
@@ -287,7 +290,9 @@ class SuspendedWorkloads:
             return
         self._remove(key)
         workload, problem = self._describe(key, source, old.workload if old else None)
-        self.by_key[key] = Suspended(source, workload, problem, old.cause if old else None)
+        since = self._quota.now if isinstance(source, Job) and source.evicted else source.created
+        cause, since = (old.cause, old.since) if old else (None, since)
+        self.by_key[key] = Suspended(source, workload, problem, cause, since=since)
         self.queue.add(workload, self._quota.now)
 
     def _remove(self, key: GangKey) -> None:

@@ -3,20 +3,21 @@
 So a delete that is refused, or a plan that is given up first, is never taken for an eviction.
 """
 
-from collections import defaultdict
-
-from muster.framework import Accounts, Catalog
+from muster.framework import Catalog
 from muster.model.catalog import Job
+from muster.model.costs import gpus_by_model
 from muster.model.evictions import Eviction, EvictionCause
 from muster.model.gangs import Dialect, GangKey
 from muster.model.pods import Owner, Pod
 from muster.model.queues import GPU_PARTS
 from muster.model.resources import GPU
+from muster.model.usage import summed
 from muster.state.cache.nodes import NodeCache
 from muster.state.cache.pods import PodCache
 from muster.state.effects import Emit, RecordEviction
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.owner_chains import OwnerChains
+from muster.state.quota.ledger import QuotaLedger
 
 _REMEMBERED_GANGS = 4096
 
@@ -27,7 +28,7 @@ class EvictedPods:
         catalog: Catalog,
         pods: PodCache,
         nodes: NodeCache,
-        accounts: Accounts,
+        quota: QuotaLedger,
         gangs: GangCache,
         chains: OwnerChains,
         emit: Emit,
@@ -35,7 +36,7 @@ class EvictedPods:
         self._catalog = catalog
         self._pods = pods
         self._nodes = nodes
-        self._accounts = accounts
+        self._quota = quota
         self._gangs = gangs
         self._chains = chains
         self._emit = emit
@@ -67,17 +68,14 @@ class EvictedPods:
             first,
             self._partial.get(key, False),
         )
+        self._quota.meter.note_evicted(pod.uid, eviction.ran_seconds)
         self._emit(RecordEviction(eviction))
 
     def _gpus(self, pod: Pod) -> dict[str, float]:
-        charge, row = self._accounts.charges(pod.queue).get(pod.uid), self._nodes.row(pod.node)
-        claimed = [gpu for grant in pod.devices for gpu in grant.gpus]
-        parts = defaultdict[str, int](int)
-        for gpu in claimed:
-            parts[gpu.product] += gpu.parts
-        rest = (charge.cost.get(GPU, 0) if charge else 0) - sum(parts.values())
-        parts[row.node.product if row else ""] += max(rest, 0)
-        return {product: count / GPU_PARTS for product, count in parts.items() if count}
+        charge, row = self._quota.charges(pod.queue).get(pod.uid), self._nodes.row(pod.node)
+        parts = charge.cost.get(GPU, 0) if charge else 0
+        gpus = summed(gpus_by_model(pod, row.node if row else None, parts))
+        return {product: each / GPU_PARTS for product, each in gpus.items()}
 
     def _owners(self, pod: Pod) -> tuple[Owner, ...]:
         job, chain = self._catalog.of(Job).get(pod.job_key), self._chains.of_pod(pod)

@@ -36,6 +36,7 @@ class BindingPlan:
     unsent: dict[str, tuple[float, frozenset[str]]] = field(default_factory=dict)
     sent: set[str] = field(default_factory=set)
     failures: dict[Gang, str] = field(default_factory=dict)
+    metered: bool = False  # Its wait has been counted.
 
     def as_bound(self, pod: Pod, node: str) -> Pod:
         """The pod as the watch will show it, with no version. Another may have bound it first."""

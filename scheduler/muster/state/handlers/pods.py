@@ -28,6 +28,7 @@ from muster.state.gangs.members import Stage, stage_of
 from muster.state.gangs.owners import OwnerIndex
 from muster.state.gangs.scheduling_groups import SchedulingGroups
 from muster.state.leadership import Leadership
+from muster.state.quota.meter import Meter
 
 
 class PodHandler:
@@ -50,6 +51,7 @@ class PodHandler:
         repairs: Repairs,
         late: LateBinds,
         amendments: Amendments,
+        meter: Meter,
     ) -> None:
         self._leadership = leadership
         self._amendments = amendments
@@ -68,6 +70,7 @@ class PodHandler:
         self._moves = moves
         self._repairs = repairs
         self._late = late
+        self._meter = meter
 
     def put(self, uid: str, pod: Pod | None, now: float) -> None:
         old, hold = self._pods.get(uid), self._holds.get(uid)
@@ -113,6 +116,9 @@ class PodHandler:
         if running:
             self._nodes.add_pod(running, running.node)
             self._note_bound(running, old, as_planned=as_planned, now=now)
+            if as_planned and plan and not plan.metered:
+                since = self._assumed.waiting_since(running)
+                plan.metered = self._meter.note_start(uid, now - since)
             ours = written and hold and (running.placement, running.node) == (written, hold.node)
             if old and self._leadership.leading and not ours and _has_new_record(old, running):
                 self._late.add(uid)

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from muster.model.costs import bound_since, capacity_of, gpus_by_model
+from muster.model.costs import capacity_of, gpus_by_model
 from muster.model.guarantees import Levels, borrowed_shares
 from muster.model.nodes import Node
 from muster.model.pods import Pod
@@ -19,15 +19,20 @@ from muster.model.resources import GPU, GPU_PARTS, Resources, add_to
 from muster.model.usage import (
     HOUR,
     MINUTE,
+    OTHER,
     UNKNOWN_MODEL,
     Bucket,
+    Rows,
     Usage,
     UsageHistory,
     UsageKey,
+    folded,
     queue_id,
     summed,
     wait_bin,
 )
+
+MOST_SERIES = 500
 
 
 class GpuUser(NamedTuple):
@@ -40,9 +45,15 @@ class GpuUser(NamedTuple):
     cost: Resources
     held: bool
 
+    @property
+    def since(self) -> float:
+        return max(self.pod.running_since, self.pod.created)
+
     def shares(self) -> list[tuple[UsageKey, int]]:
+        """A device's model has spaces where a label's has dashes, but they are one row."""
+        queue, namespace = self.pod.queue, self.namespace
         return [
-            (UsageKey(self.pod.queue, self.namespace, model or UNKNOWN_MODEL), parts)
+            (UsageKey(queue, namespace, model.replace(" ", "-") or UNKNOWN_MODEL), parts)
             for model, parts in gpus_by_model(self.pod, self.node, self.cost[GPU])
         ]
 
@@ -87,7 +98,9 @@ class _Row:
 class Meter:
     def __init__(self) -> None:
         self.recalled = False  # Whether this term's history has the stored one in it.
-        self._now = 0
+        # All that this process has counted while it led, by queue and model. It never falls.
+        self.counted: dict[UsageKey, Usage] = {}
+        self._now = self._active_at = 0
         self._tree = QueueTree({})
         self._levels = Levels(self._tree)
         self._users: dict[str, GpuUser] = {}
@@ -129,6 +142,21 @@ class Meter:
         self._count_changes()
         return sum(each.used.rate for each in self._metered(self._tree.subtree(queue))) / GPU_PARTS
 
+    def running(self) -> dict[UsageKey, float]:
+        """The GPUs of bound pods. Past `MOST_SERIES`, the smallest rows are folded."""
+        self._count_changes()
+        rows = {key: Usage(row.used.rate) for key, row in self._rows.items() if row.used.rate}
+        return {key: row.used / GPU_PARTS for key, row in folded(rows, MOST_SERIES).items()}
+
+    def totals(self, now: float) -> Rows:
+        """`counted`, brought up to now."""
+        self.advance(now)
+        self._collect()
+        return dict(self.counted)
+
+    def is_active_since(self, moment: float) -> bool:
+        return bool(self._users or self._changed) or self._active_at >= int(moment)
+
     def history(self, now: float) -> UsageHistory:
         """All use up to now. Empty on a standby."""
         self.advance(now)
@@ -165,18 +193,19 @@ class Meter:
         if user := self._users.pop(uid, None):
             self._changed.setdefault(uid, user)
 
-    def note_start(self, uid: str, waited_seconds: float) -> None:
-        """A gang or a lone pod starts. `uid` is one of its pods with GPUs."""
+    def note_start(self, uid: str, waited_seconds: float) -> bool:
+        """A gang or a lone pod starts with this pod. Returns False if that has no GPU."""
         if user := self._users.get(uid):
             self._waits[user.shares()[0][0]][wait_bin(waited_seconds)] += 1
+        return user is not None
 
     def note_evicted(self, uid: str, ran_seconds: float) -> None:
         for key, parts in self._users[uid].shares() if uid in self._users else ():
             self._lost[key] += ran_seconds * parts / GPU_PARTS
 
     def change_leadership(self, *, leading: bool) -> None:
-        self._closed = None
         self._close()
+        self._closed = None
         stored, self._stored, self.recalled, self._found = self._stored, None, False, []
         if leading:
             self._closed = UsageHistory(self._now, self._now)
@@ -201,8 +230,8 @@ class Meter:
         meter.put_queues(self._tree, self._levels)
         meter.advance(start)
         meter.change_leadership(leading=True)
-        for user in sorted(self._found, key=lambda each: bound_since(each.pod)):
-            meter.advance(min(bound_since(user.pod), end))
+        for user in sorted(self._found, key=lambda each: each.since):
+            meter.advance(min(user.since, end))
             meter.put(user)
         return meter.history(end)
 
@@ -216,6 +245,7 @@ class Meter:
                 if user:
                     self._count(user, sign)
                     nodes.add(user.node_name)
+        self._active_at = self._now if self._changed else self._active_at
         self._changed.clear()
         for name in nodes:
             if name in self._holds:
@@ -280,6 +310,11 @@ class Meter:
             if used or held:
                 rows.append((key, Usage(used, row.borrowed.take(row.borrowing.read(now)), 0, held)))
         self._open = summed((*self._open.items(), *rows))
+        for key, usage in rows if self._closed else ():
+            series = UsageKey(key.queue, OTHER, key.model)
+            if series not in self.counted and len(self.counted) >= MOST_SERIES:
+                series = UsageKey(OTHER, OTHER, OTHER)
+            self.counted[series] = self.counted.get(series, Usage()) + usage
 
     def _with_open_bucket(self) -> UsageHistory:
         assert self._closed is not None

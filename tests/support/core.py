@@ -42,14 +42,22 @@ class Core:
         self.restart()
         self.add(*manifests)
 
-    def restart(self):
+    def reload(self, config):
+        """The same leader, with another config."""
+        self.state.apply(events.LeadershipLost(reloading=True), self.now)
+        self._config = Config.parse(config)
+        self.restart(self.state)
+
+    def restart(self, state=None):
         """A new leader, which knows only what the objects say."""
         config = self._config
         self.framework = Framework(
             config.with_gangs_from_owners() if self.gangs_from_owners else config
         )
         self._kinds = kinds.by_type((*kinds.watched(self.framework), kinds.PROVISIONING_REQUEST))
-        self.state = State(self.framework, self._scheduler_names)
+        self.state = state or State(self.framework, self._scheduler_names)
+        if state:
+            state.apply(events.ConfigChanged(self.framework), self.now)
         self.unanswered = []
         for manifest in self.objects.values():
             if (manifest["apiVersion"], manifest["kind"]) in self._kinds:  # Owners need the flag.

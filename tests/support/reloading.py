@@ -44,6 +44,7 @@ class Census(Plugin):
     def count(self, pod):
         if pod.name != "census":
             return None
+        gc.unfreeze()
         gc.collect()
         types = Framework, Caches, Watch, asyncio.Task
         alive = [type(each) for each in gc.get_objects() if type(each) in types]

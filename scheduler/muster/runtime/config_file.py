@@ -126,12 +126,14 @@ class ConfigFile:
         return Config.of_file(documents, gangs_from_owners=self._gangs_from_owners)
 
     def _load(self, config: Config) -> Loaded:
-        framework = Framework(config, clock.now_ns)
-        kinds.watched(framework)
         try:
+            framework = Framework(config, clock.now_ns)
+            kinds.watched(framework)
             State(framework, ())  # It builds the rest of what plugins have added.
+        except InputError:
+            raise
         except Exception as error:
-            raise InputError(f"cannot start the plugins: {error}") from error
+            raise InputError(f"cannot start the plugins: {error!r}") from error
         return Loaded(config, framework)
 
     async def _load_if_changed(self) -> Loaded | None:

@@ -15,6 +15,13 @@ def start_collecting() -> None:
     gc.enable()
 
 
+def collect_all() -> None:
+    """Free a state that has been replaced, and its plugins, before the next one grows as large."""
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
+
+
 async def sweep() -> None:
     """A failed request leaves a cycle with large buffers, but too few objects to reach a count."""
     pause_seconds = 0.0

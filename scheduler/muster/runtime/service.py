@@ -115,7 +115,7 @@ class _Service:
         )
 
         self._state = state = State(framework, settings.scheduler_names)
-        self._main, self._inbox = MainLoop(), (inbox := Inbox())
+        self._main, inbox = MainLoop(), Inbox()
         self._metrics = Metrics(state)
         recorder = Recorder(tracer, self._metrics, framework.stopwatch)
         self._informers = informers.Informers(self._watch_client, inbox.deliver)
@@ -192,20 +192,20 @@ class _Service:
 
     async def _follow_objects(self) -> None:
         """Runs the informers. For a new config, the state is built again from new lists."""
+        config = self._config
         while True:
             await self._show_config()
-            framework = self._config.loaded.framework
             async with anyio.create_task_group() as tasks:
-                watched = *kinds.watched(framework), kinds.PROVISIONING_REQUEST
+                watched = *kinds.watched(config.loaded.framework), kinds.PROVISIONING_REQUEST
                 tasks.start_soon(self._informers.run, watched)
-                missing = framework.missing_policies
+                missing = config.loaded.framework.missing_policies
                 tasks.start_soon(log_config_warnings, missing, self._informers.queues)
-                await self._config.next_good(self._watch_client, self._main, self._show_config)
+                await config.next_good(self._watch_client, self._main, self._show_config)
                 log.info("the config has changed")
                 await self._election.pause()
                 await self._main.call(self._step_down)
                 tasks.cancel_scope.cancel()
-            await self._inbox.deliver([ConfigChanged(self._config.loaded.framework)])
+            await self._main.call(self._start_over)
             self._election.resume()
             self._metrics.config_reloads.inc()
 
@@ -223,6 +223,10 @@ class _Service:
             await self._drain(_STATUS_DRAIN_SECONDS)  # A plan's victims may have left meanwhile.
             await self._actor.apply(LeadershipLost(reloading=True))
             self._planner.resume()
+
+    async def _start_over(self) -> None:
+        await self._actor.apply(ConfigChanged(self._config.loaded.framework))
+        garbage.collect_all()
 
     async def _schedule(self, signals: AsyncIterator[signal.Signals]) -> None:
         """The main loop's work, until a signal comes."""
@@ -257,7 +261,7 @@ class _Service:
             with anyio.move_on_after(seconds):
                 # The result of a step or a bind may lead to more binds.
                 await self._actor.apply()
-                while self._state.is_binding or not all(lane.idle for lane in lanes):
+                while self._state.is_midway or not all(lane.idle for lane in lanes):
                     await anyio.sleep(0.05)
                     await self._actor.apply()
 

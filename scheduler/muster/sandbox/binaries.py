@@ -24,6 +24,7 @@ _PACKAGES = {
     "kubelet": _SERVER,
     "kubectl": ("kubernetes-client", "1.34"),
     "helm": ("kubernetes-helm", "3"),
+    "prometheus": ("prometheus", "2.34"),  # Only for tests.
 }
 
 

@@ -52,9 +52,10 @@ class State:
         return bool(self._term.queue or self._term.probes.due) and self._attempt is None
 
     @property
-    def is_binding(self) -> bool:
-        """Whether a plan has begun to bind, and has pods that wait for their turn on a node."""
-        return any(plan.unsent for plan in self._term.plans.by_id.values())
+    def is_midway(self) -> bool:
+        """Whether a bind waits for its turn on a node, or an evicted pod has yet to terminate."""
+        evicts = self._caches.pods.deleting or self._term.evictions.suspends_any
+        return bool(evicts) or any(plan.unsent for plan in self._term.plans.by_id.values())
 
     @property
     def next_deadline(self) -> float | None:

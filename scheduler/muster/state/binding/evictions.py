@@ -61,6 +61,10 @@ class Evictions:
     def next_deadline(self) -> float:
         return self._deadlines.earliest
 
+    @property
+    def suspends_any(self) -> bool:
+        return bool(self._awaited)
+
     def is_suspending(self, job_uid: str) -> bool:
         return job_uid in self._awaited
 

@@ -3,7 +3,6 @@
 import math
 import sys
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache, partial
@@ -135,22 +134,22 @@ def summed(rows: Iterable[tuple[K, V]]) -> dict[K, V]:
 
 def folded(rows: Rows, most: int) -> Rows:
     """The smallest rows lose their namespace, if need be their queue, and at last their model."""
-    for names_kept in (("queue", "model"), ("model",), ()):
-        if len(rows) <= most:
-            break
-        blank = {name: OTHER for name in UsageKey._fields if name not in names_kept}
-        order = sorted(rows, key=lambda key: rows[key].used + rows[key].held + rows[key].lost)
-        sizes, renamed = Counter(order), {}
-        for key in order[: len(rows) - most // 2]:
-            if len(sizes) <= most:
-                break
-            renamed[key] = key._replace(**blank)
-            sizes[renamed[key]] += 1
-            sizes[key] -= 1
-            if not sizes[key]:
-                del sizes[key]
-        rows = summed((renamed.get(key, key), usage) for key, usage in rows.items())
-    return rows
+    folds: tuple[Callable[[UsageKey], UsageKey], ...] = (
+        lambda key: UsageKey(key.queue, OTHER, key.model),
+        lambda key: UsageKey(OTHER, OTHER, key.model),
+        lambda key: UsageKey(OTHER, OTHER, OTHER),
+    )
+    if len(rows) <= most:
+        return rows
+    left = dict(rows)
+    for fold in folds:
+        sizes = {key: row.used + row.held + row.lost for key, row in left.items()}
+        for key in sorted(sizes, key=sizes.__getitem__)[: len(left) - most // 2]:
+            row, other = left.pop(key), fold(key)
+            left[other] = left[other] + row if other in left else row
+            if len(left) <= most:
+                return left
+    return left
 
 
 def _size(buckets: Iterable[Bucket[UsageKey, Usage]]) -> float:

@@ -92,6 +92,8 @@ async def check_rights(
         else:
             yield Finding(Status.OK, f"{account.user} has every right that Muster needs.")
         wanted = list(_to_use(kind for kind in served if kind.optional and not kind.owns_pods))
+        store = account.namespace, config_map_of(account.lease)
+        wanted += (Right(verb, "", "configmaps", *store) for verb in ("get", "create", "patch"))
         if missing := await _refused(reader, account, wanted):
             message = f"{account.user} may not {listed(missing)}, so Muster goes without that."
             yield Finding(Status.WARNING, message, missing)
@@ -151,8 +153,7 @@ def _to_run(account: _Account) -> Iterator[Right]:
         for resource, verbs in resources.items():
             yield from (Right(verb, group, resource) for verb in verbs.split())
     home, lease = account.namespace, account.lease
-    stores = dict.fromkeys((f"{lease}-usage", config_map_of(lease)), "get create patch")
-    for name, verbs in (*stores.items(), (CONFIG_MAP, "create patch")):
+    for name, verbs in ((f"{lease}-usage", "get create patch"), (CONFIG_MAP, "create patch")):
         yield from (Right(verb, "", "configmaps", home, name) for verb in verbs.split())
     if account.leader_elect:
         for verb, name in (("create", ""), ("get", lease), ("update", lease)):

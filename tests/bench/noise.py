@@ -106,8 +106,8 @@ def _submitting(manifests):
 
 
 async def _changing_gang(client):
-    """Every node has a GPU in use, so none of these fits."""
-    await _submitting(lambda: gang("large", [GPUS_PER_NODE] * 1_000))(client)
+    """No node is empty, so the gang reserves most of them. The rest are left for the small pods."""
+    await _submitting(lambda: gang("large", [GPUS_PER_NODE] * 800))(client)
     for number in range(_CHANGES):
         keys = {"muster.dev/wait-time": f"{60 + number}s", "example.com/count": str(number)}
         path, patch = f"{_NOISY_PATH}/large-0", {"metadata": {"annotations": keys}}
@@ -119,7 +119,7 @@ QUIET = "no noise"
 NOISES = {
     QUIET: _submitting(tuple),
     "500 pods that all differ": _submitting(_distinct),
-    "a changing gang of 1,000": _changing_gang,
+    "a changing gang of 800": _changing_gang,
     "mixed gangs with anti-affinity": _submitting(_mixed_gangs),
     "node terms": _submitting(_node_terms),
     "selector values": _submitting(_selector_values),

@@ -102,13 +102,13 @@ async def bound(cluster, name):
     return await eventually(node_name)
 
 
-async def account(cluster, name, kind, role):
+async def account(cluster, name, kind, role, *, scope=None):
     """The kubeconfig of a new account, once it has a role that lets it list pods."""
     await cluster.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}})
     await cluster.create(
         {
             "apiVersion": f"{RBAC}/v1",
-            "kind": f"{kind}Binding",
+            "kind": f"{scope or kind}Binding",
             "metadata": {"name": f"{cluster.namespace}-{name}"},
             "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": cluster.namespace}],
             "roleRef": {"apiGroup": RBAC, "kind": kind, "name": role},
@@ -193,9 +193,11 @@ async def test_explain_and_get_show_an_owners_gangs_with_stages_and_sub_groups(c
     answer = await asked(cli, "explain", "lws/serve", "-A")
     assert (answer["gangs"], answer["gang"]) == (["serve-0", "serve-1"], "serve-1")
     assert {each[0][:3] for each in changes(answer)} == {"Fre", "Add"}
-    assert (await cli("explain", "blocks")).stdout.splitlines()[-2:] == [
+    assert (await cli("explain", "blocks")).stdout.splitlines()[-4:] == [
         "Sub-groups:  The gang: needs 2 pods in 1 of 1 sub-group; 2 bound",
         "               ranks 0-1 of blocks: needs 2 pods; 2 bound, in rack r1",
+        "Running:     blocks-0 on n1 (1 nvidia.com/gpu)",
+        "             blocks-1 on n1 (1 nvidia.com/gpu)",
     ]
     answer = await asked(cli, "explain", "jobset/queued")
     assert (answer["reason"], changes(answer)) == (

@@ -30,6 +30,8 @@ async def test_the_commands_resume_what_waited_for_muster_and_clear_the_nodes(cl
         uid = (await cluster.create(queued_job(name, "team")))["metadata"]["uid"]
         annotations = admission_mark(uid, 1) | mark(uid)
         await cluster.patch("Job", name, {"metadata": {"annotations": annotations}})
+    for name in ("muster-status", "own"):
+        await cluster.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}})
 
     section = (ROOT / "docs/install.md").read_text().split("## Uninstall")[1].split("\n## ")[0]
     _, *commands = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
@@ -42,6 +44,7 @@ async def test_the_commands_resume_what_waited_for_muster_and_clear_the_nodes(cl
         "foreign",
         "paused",
     }
+    assert [each["metadata"]["name"] for each in await cluster.list("ConfigMap")] == ["own"]
     left = (await cluster.get("Node", "n1"))["metadata"]["annotations"]
     assert "a" in left
     assert not any("muster" in key for key in left)

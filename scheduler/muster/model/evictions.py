@@ -26,6 +26,26 @@ class Grounds(StrEnum):
     NOT_ADMITTED = "NotAdmitted"
 
 
+_IN_WORDS: Mapping[str, str] = {
+    Grounds.PRIORITY: "Muster made room for {}, which had a higher priority.",
+    Grounds.GUARANTEE: "It ran on borrowed quota, which {} took back within its guarantee.",
+    Grounds.FAIR_SHARE: "Its queue was above its fair share, so Muster made room for {}.",
+    Grounds.OVERRUN: "It overran its declared run time, in room that was reserved for {}.",
+    Grounds.MOVE: "Muster moved it to make room for {}, and held a place for its replacement.",
+    Grounds.HALF_BOUND: "Muster released it, as the rest of its gang could not be bound in time.",
+    Grounds.REPAIR_TIMEOUT: "Muster released it, as its gang was not repaired within its timeout.",
+    Grounds.LATE_BIND: "Muster released it, as a bind landed after its room had gone to others.",
+    Grounds.NOT_ADMITTED: "Muster released it, as the kubelet did not admit it in time.",
+}
+
+
+def in_words(grounds: str, by_queue: str, by_gang: str) -> str:
+    """By whom and why, as a sentence. `grounds` may be those of a later release."""
+    whom = f"{f'the gang {by_gang}' if by_gang else 'a gang'} of the queue {by_queue}"
+    other = "Muster made room for {}." if by_queue else "Muster released it."
+    return _IN_WORDS.get(grounds, other).format(whom)
+
+
 class EvictionCause(Struct, frozen=True):
     grounds: Grounds
     at: float  # When Muster decided on it.

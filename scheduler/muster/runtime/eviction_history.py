@@ -93,8 +93,9 @@ class EvictionHistory:
             body = await self._client.request("GET", "/api/v1/configmaps", params=params)
             page = msgspec.json.decode(body, type=_Page)
             for each in page.items or ():
+                namespace = each.metadata.namespace
+                text = each.data.get(self._key, "")[: wire.MOST_BYTES]  # Muster writes no more.
                 with suppress(InputError):
-                    namespace, text = each.metadata.namespace, each.data.get(self._key, "")
                     records = wire.read_records(text, clock.now())[:_MOST_RECALLED_PER_NAMESPACE]
                     found += ((namespace, record.as_told_to(namespace)) for record in records)
                 await anyio.lowlevel.checkpoint()

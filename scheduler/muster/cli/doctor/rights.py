@@ -12,6 +12,7 @@ from muster.framework.config import Config
 from muster.kube import kinds
 from muster.kube.reading import ForbiddenError, Reader
 from muster.kube.schedulers import Schedulers
+from muster.kube.wire import tenant_status
 from muster.kube.wire.gpu_hours import config_map_of
 from muster.kube.wire.publication import CONFIG_MAP
 from muster.kube.wire.queues import read_queue
@@ -104,6 +105,14 @@ async def check_rights(
                 "value gangsFromOwners grants the rights for the built-in kinds."
             )
             yield Finding(Status.FAILED, message, missing)
+        verbs = ("get", "list", "create", "patch")
+        wanted = [Right(verb, "", "configmaps", name=tenant_status.CONFIG_MAP) for verb in verbs]
+        if missing := await _refused(reader, account, wanted):
+            message = (
+                f"{account.user} may not {', '.join(missing)} in all namespaces, so `muster "
+                "explain` cannot tell a tenant who evicted its work. Upgrade the chart."
+            )
+            yield Finding(Status.WARNING, message, missing)
         if missing := await _refused(reader, account, await _to_ask_for_nodes(reader)):
             message = (
                 f"{account.user} may not {listed(missing)}, which a Queue's spec.provisioning "

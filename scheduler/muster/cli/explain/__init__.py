@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from muster.cli.completion import waiting_names
+from muster.cli.completion import explainable_names
 from muster.cli.options import (
     DEFAULT_TIMEOUT_SECONDS,
     AllNamespacesOption,
@@ -23,8 +23,9 @@ def explain(
         str,
         typer.Argument(
             metavar="NAME",
-            help="A gang, pod, Job or PodGroup. Also NAMESPACE/NAME, or KIND/NAME as in jobset/x.",
-            autocompletion=waiting_names,
+            help="A gang, pod, Job or PodGroup, even one that was evicted and has gone. Also "
+            "NAMESPACE/NAME, or KIND/NAME as in jobset/x.",
+            autocompletion=explainable_names,
         ),
     ],
     namespace: NamespaceOption = None,
@@ -35,7 +36,7 @@ def explain(
     scheduler_namespace: SchedulerNamespaceOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT_SECONDS,
 ) -> None:
-    """Say why something waits, and the smallest changes that would let it start."""
+    """Say why something waits and what would start it, where it runs, and who evicted it."""
     from muster.cli.explain.diagnosis import diagnose
     from muster.cli.query import run_query
     from muster.kube.reading import EVERYWHERE

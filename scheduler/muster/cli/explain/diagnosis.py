@@ -4,9 +4,11 @@ import time
 from contextlib import suppress
 
 from muster.cli.copying import copy_of, published_config, read_objects
+from muster.cli.explain.evictions import PastEviction
+from muster.cli.explain.members import members_of
 from muster.cli.explain.planning import find_holds, plan
 from muster.cli.explain.report import Explanation, Phase
-from muster.cli.explain.target import Target, find_target, is_alive, reported_cause
+from muster.cli.explain.target import Kind, Target, find_target, is_alive, reported_cause
 from muster.cli.fragile_work import fragile_work
 from muster.cli.scheduler_name import (
     NOT_RUNNING,
@@ -18,6 +20,7 @@ from muster.cli.terminal import short_duration
 from muster.framework import Framework
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader
 from muster.kube.schedulers import Scheduler, Schedulers, find_schedulers
+from muster.kube.wire.tenant_status import CONFIG_MAP
 from muster.model.catalog import Job, Template
 from muster.model.errors import InputError, counted, listed, quoted
 from muster.model.gangs import PodGroup
@@ -43,8 +46,13 @@ async def diagnose(
     if (member := target.member) and (gang := views.gang_of(member)):
         outline = views.outline(gang, with_holds=False)
         answer.gang, answer.stages, answer.tree = gang.key.name, outline.stages, outline.tree
+    answer.members = await members_of(reader, list(filter(is_alive, target.pods)))
+    pod_name = target.name if target.kind == Kind.POD else ""
+    answer.evictions = [PastEviction.of(each, pod_name) for each in target.evictions or ()]
     if not target.waits:
-        answer.state, answer.message = _state_when_not_waiting(target)
+        answer.state, answer.message = _state_if_evicted(target) or _state_when_not_waiting(target)
+        if target.evictions is None and answer.state is Phase.EMPTY:
+            answer.notes.append(f"It may have been evicted: {CONFIG_MAP} cannot be read.")
         answer.notes += await _eviction_warnings(reader, target, namespace_pods)
         if member and is_alive(member) and answer.stages:
             schedulers = await find_schedulers(reader, scheduler_namespace)
@@ -157,12 +165,31 @@ def _not_seen_message(target: Target, name: str) -> str:
     )
 
 
+def _state_if_evicted(target: Target) -> tuple[Phase, str] | None:
+    """None if it has run since, or may have."""
+    if not target.evictions:
+        return None
+    last, job = target.evictions[0], target.source
+    if target.pods:
+        went = all(pod.terminating and last.pod(pod.name) for pod in target.pods)
+        return (Phase.EVICTED, "Every pod is being deleted.") if went else None
+    if isinstance(job, Job) and (job.complete or (job.suspended and not job.evicted)):
+        return None
+    if target.kind != Kind.POD:
+        ended = job.finished if isinstance(job, Job) else target.owner and target.owner.finished
+        return Phase.EVICTED, "It has ended, and has no pods." if ended else "It has no pods."
+    whose = f" For what runs or waits in its place, explain {last.name}." if last.gang else ""
+    return Phase.EVICTED, f"The pod has gone.{whose}"
+
+
 def _state_when_not_waiting(target: Target) -> tuple[Phase, str]:
     if alive := [pod for pod in target.pods if is_alive(pod)]:
         nodes = listed(sorted({pod.node for pod in alive}))
         return Phase.PLACED, f"Nothing waits for a node: {counted(len(alive), 'pod')} on {nodes}."
     if target.pods:
         return Phase.FINISHED, "Every pod has ended, or is being deleted."
+    if target.only_recorded:
+        return Phase.EMPTY, "It has no pods."
     if target.owner:
         why = _NOT_OURS if target.owner.suspended else "Its Events may say why."
         return Phase.EMPTY, f"It has no pods. {'It has ended.' if target.owner.finished else why}"

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from muster.cli.explain.evictions import PastEviction
+from muster.cli.explain.members import Member
 from muster.cli.explain.target import ReportedCause
 from muster.cli.terminal import print_labelled, short_duration
 from muster.model.errors import counted, listed
@@ -13,12 +15,15 @@ from muster.simulator.advice.search import Suggestion
 from muster.simulator.rehearsal import Eviction
 from muster.state.views import Branch, LaterStage, Outline
 
+_EVICTIONS_SHOWN = 3
+
 
 class Phase(StrEnum):
     WAITING = "Waiting"
     PLACED = "Placed"
     FINISHED = "Finished"
     EMPTY = "Empty"
+    EVICTED = "Evicted"
 
 
 class Start(Struct, frozen=True, rename="camel"):
@@ -44,6 +49,8 @@ class Explanation(Struct, rename="camel"):
     gangs: list[str] = []
     stages: list[LaterStage] = []
     tree: Branch | None = None
+    members: list[Member] = []
+    evictions: list[PastEviction] = []
 
     def print_tables(self) -> None:
         print_labelled(self._lines())
@@ -89,6 +96,12 @@ class Explanation(Struct, rename="camel"):
             yield "" if number else "Stages:", text, "bold"
         for number, (depth, text) in enumerate(outline.tree_lines()):
             yield "" if number else "Sub-groups:", f"{'  ' * depth}{text}", "bold"
+        for number, running in enumerate(self.members):
+            yield "" if number else "Running:", str(running), "bold"
+        for eviction in self.evictions[:_EVICTIONS_SHOWN]:
+            yield from eviction.lines()
+        if earlier := len(self.evictions[_EVICTIONS_SHOWN:]):
+            yield "Earlier:", f"{counted(earlier, 'eviction')}, which -o json shows.", "bold"
         for note in self.notes:
             yield "Note:", note, "bold"
 

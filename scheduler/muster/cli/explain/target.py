@@ -8,17 +8,19 @@ from enum import StrEnum
 from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from muster.cli.explain.evictions import kinds_named, namespaces_that_lost, read_evictions
 from muster.cli.standby import SIZES, owner_kinds, quietly, read_gangs, read_owners
 from muster.kube import kinds
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, collection_path
+from muster.kube.wire.evictions import EvictionRecord
 from muster.kube.wire.pods import read_pod
 from muster.model.catalog import Job, Template
 from muster.model.errors import InputError, listed, quoted
 from muster.model.gangs import PodGroup
 from muster.model.owners import OwnerObject, owner_key
-from muster.model.pods import Pod
+from muster.model.pods import Owner, Pod
 from muster.model.wire import Wire
 from muster.simulator.cluster_copy import is_unbound
 from muster.state.events import EntryUpdated, Event, PodGroupUpdated
@@ -67,6 +69,9 @@ class Target(Struct, frozen=True):
     source: Job | PodGroup | None = None
     owner: OwnerObject | None = None  # The named one, or the one above that, which is admitted.
     gangs: list[str] = []  # All of an owner's. If one waits, `pods` are only that one's.
+    # Newest first. None if the caller may not read them.
+    evictions: list[EvictionRecord] | None = None
+    only_recorded: bool = False  # Nothing but those shows that it has ever existed.
 
     @property
     def unbound(self) -> list[Pod]:
@@ -161,12 +166,65 @@ async def _find(
         others = _of_others(kind, namespace, name, pods, events)
         wanted = Kind.POD_GROUP if kind is Kind.GANG else kind
         found += (each for each in others if wanted in (None, each.kind))
+    found = found or list(_of_references(kind, namespace, name, pods, views))
+    records, refusal = None, list[str]()
+    try:
+        records = await read_evictions(reader, namespace)
+    except InputError as error:
+        refusal.append(str(error))
+    found = found or list(_of_records(kind, namespace, name, records or [], views))
     if not found:
         what = of_owner.name if of_owner else kind or "gang, pod, Job or PodGroup"
         what = f"pod of the {what}" if kind in _CONTROLLERS else what
-        gaps = "".join(f" ({gap})" for gap in reader.gaps)
+        gaps = "".join(f" ({gap})" for gap in (*reader.gaps, *refusal))
         raise InputError(f"there is no {what} {quoted(name)} in the namespace {namespace}{gaps}")
-    return Found(next((each for each in found if each.waits), found[0]), pods, views)
+    target = next((each for each in found if each.waits), found[0])
+    evictions = records and _evictions_of(target, records, views)
+    return Found(structs.replace(target, evictions=evictions), pods, views)
+
+
+def _evictions_of(
+    target: Target, records: list[EvictionRecord], views: Views
+) -> list[EvictionRecord]:
+    """The name alone is not enough, since a new object may have taken it."""
+    name, pod = target.name, target.pods[0] if target.kind == Kind.POD and target.pods else None
+    uids = _lineage(target, views)
+
+    def concerns(record: EvictionRecord) -> bool:
+        named = target.kind in kinds_named(record, name)
+        if pod and named and pod.terminating and pod.created <= record.at:
+            return True
+        if pod and not named:  # It may have come in the place of the pods that went.
+            named = record.gang == pod.membership.name if pod.membership else bool(pod.job_key)
+        elif target.kind == Kind.POD_GROUP:
+            named |= record.gang == name
+        related = not uids.isdisjoint((record.run, *(owner.uid for owner in record.owners)))
+        return named and (related or (target.only_recorded and not uids))
+
+    return list(filter(concerns, records))
+
+
+def _lineage(target: Target, views: Views) -> set[str]:
+    """The UIDs and runs that the target shares with its evicted pods, and a namesake does not."""
+    uids = {each.uid for each in (target.source, target.owner) if each}
+    if isinstance(target.source, Job) and target.source.parent:
+        uids.add(target.source.parent.uid)  # A JobSet makes its Jobs anew when it restarts.
+    for pod in target.pods:
+        above = _controllers(pod, views)
+        plain = target.kind == Kind.POD and not pod.membership
+        uids.update(owner.uid for owner in (above[:1] if plain else above))
+        if pod.placement and target.kind in (Kind.GANG, Kind.POD):
+            uids.add(pod.placement.run)
+    if target.only_recorded:  # The caller may not list its kind, but its Jobs name it.
+        parents = filter(None, (job.parent for job in views.catalog.of(Job).values()))
+        uids.update(p.uid for p in parents if (p.kind, p.name) == (target.kind, target.name))
+    return uids - {""}
+
+
+def _controllers(pod: Pod, views: Views) -> list[Owner]:
+    job = views.catalog.of(Job).get(pod.job_key)
+    parent = job.parent if job and job.uid == pod.owner_uid else None
+    return [*pod.owners[:1], *filter(None, [parent])]
 
 
 async def reported_cause(reader: Reader, target: Target) -> ReportedCause | None:
@@ -215,6 +273,7 @@ async def _namespace_of(reader: Reader, name: str, kind: Kind | kinds.Kind | Non
                 namespaces.add(group.key.namespace)
             case EntryUpdated(OwnerObject() as owner) if owner.name == name:
                 namespaces.add(owner.namespace)
+    namespaces = namespaces or await namespaces_that_lost(reader, name)
     if len(namespaces) != 1:
         where = (
             f"in {listed(sorted(namespaces))}: choose one with -n"
@@ -289,6 +348,36 @@ def _of_others(
             case PodGroupUpdated(group) if group.key.name == name:
                 members = [pod for pod in pods if pod.membership and pod.membership.name == name]
                 yield Target(Kind.POD_GROUP, namespace, name, members, group)
+
+
+def _of_references(
+    kind: Kind | kinds.Kind | None, namespace: str, name: str, pods: list[Pod], views: Views
+) -> Iterator[Target]:
+    """An owner that the caller may not list, as its pods and their Jobs name it."""
+    for each in owner_kinds() if kind is None else [kind] if isinstance(kind, kinds.Kind) else []:
+        wanted = each.name, name
+        own = [p for p in pods if wanted in ((o.kind, o.name) for o in _controllers(p, views))]
+        if own:
+            yield _of_gangs(each.name, namespace, name, own)
+
+
+def _of_records(
+    kind: Kind | kinds.Kind | None,
+    namespace: str,
+    name: str,
+    records: list[EvictionRecord],
+    views: Views,
+) -> Iterator[Target]:
+    """What has no pods left. A gang is then known by its Job, if that is still there."""
+    wanted = {kind.name if isinstance(kind, kinds.Kind) else kind}
+    if kind is None and records:
+        wanted = {*Kind, *(each.name for each in owner_kinds())} - {*_CONTROLLERS}
+    jobs = {job.uid: job for job in views.catalog.of(Job).values()}
+    for record in records:
+        for each in filter(wanted.__contains__, kinds_named(record, name)):
+            owners = record.owners if each == Kind.GANG else ()
+            job = next((jobs[owner.uid] for owner in owners if owner.uid in jobs), None)
+            yield Target(each, namespace, name, [], job, only_recorded=job is None)
 
 
 def is_alive(pod: Pod) -> bool:

@@ -22,15 +22,16 @@ VERSION = 1
 
 MOST_RECORDS = 500
 KEPT_SECONDS = 30 * 24 * 3600
-_MOST_BYTES = 256 * 2**10
-_MOST_PER_WORKLOAD = 5
+MOST_BYTES = 256 * 2**10
+_MOST_PER_WORKLOAD = 50
+_PREFERRED_PER_WORKLOAD = 3  # So that one gang that goes again and again displaces no other.
 _MOST_NAMED_PODS = 32
 _MOST_OWNERS = 64
 _MOST_CARDS = 16
 _PRINT_LENGTH = 8
 
 _Name: TypeAlias = Annotated[str, Meta(max_length=1024)]
-_Amount: TypeAlias = Annotated[float, Meta(ge=0, le=2**36)]
+_Amount: TypeAlias = Annotated[int, Meta(ge=0, le=2**37)]
 
 
 class EvictedPod(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -140,14 +141,17 @@ def write_records(new: Iterable[EvictionRecord], stored: str | None, now: float)
             return stored
         old = []
     by_id = {each.id: each for each in (*reversed(old), *new)}
-    kept, room, counts = list[msgspec.Raw](), _MOST_BYTES - 64, Counter[str]()
-    for record in newest_first(reversed(by_id.values())):
+    counts, ranked = Counter[str](), list[tuple[bool, int, EvictionRecord]]()
+    for age, record in enumerate(newest_first(reversed(by_id.values()))):
         counts[record.name] += 1
-        wanted = counts[record.name] <= _MOST_PER_WORKLOAD and len(kept) < MOST_RECORDS
-        if wanted and len(raw := _encode(record)) < room:
-            kept.append(msgspec.Raw(raw))
+        if counts[record.name] <= _MOST_PER_WORKLOAD:
+            ranked.append((counts[record.name] > _PREFERRED_PER_WORKLOAD, age, record))
+    kept, room = dict[int, msgspec.Raw](), MOST_BYTES - 64
+    for _, age, record in sorted(ranked)[:MOST_RECORDS]:
+        if len(raw := _encode(record)) < room:
+            kept[age] = msgspec.Raw(raw)
             room -= len(raw) + 1
-    return msgspec.json.encode(_Document(VERSION, kept)).decode()
+    return msgspec.json.encode(_Document(VERSION, [kept[age] for age in sorted(kept)])).decode()
 
 
 def newest_first(records: Iterable[EvictionRecord]) -> list[EvictionRecord]:
@@ -156,7 +160,7 @@ def newest_first(records: Iterable[EvictionRecord]) -> list[EvictionRecord]:
 
 def _encode(record: EvictionRecord) -> bytes:
     """A gang on thousands of nodes keeps its pods' names, if not their nodes."""
-    if len(raw := msgspec.json.encode(record)) < _MOST_BYTES // 2:
+    if len(raw := msgspec.json.encode(record)) < MOST_BYTES // 2:
         return raw
     others = {"": "".join(record.others.values())}
     return msgspec.json.encode(structs.replace(record, others=others))

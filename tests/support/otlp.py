@@ -28,6 +28,7 @@ class Span:
     attributes: dict
     resource: dict
     links: list  # of (trace id, span id)
+    events: list  # of (name, attributes)
 
 
 class Sink:
@@ -138,8 +139,14 @@ def _spans(request):
                 attributes=_values(span.attributes),
                 resource=resource,
                 links=[(link.trace_id.hex(), link.span_id.hex()) for link in span.links],
+                events=[(event.name, _values(event.attributes)) for event in span.events],
             )
 
 
 def _values(attributes):
-    return {pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in attributes}
+    return {pair.key: _value(pair.value) for pair in attributes}
+
+
+def _value(any_value):
+    value = getattr(any_value, kind := any_value.WhichOneof("value"))
+    return list(map(_value, value.values)) if kind == "array_value" else value

@@ -11,8 +11,10 @@ from muster.runtime.traces.record import LONGEST_TEXT
 from muster.runtime.traces.settings import read_settings
 from muster.runtime.traces.spans import MOST_BIND_SPANS
 from muster.runtime.traces.tracer import open_tracer
+from tests.support.manifests import pod, slice_of, sliced_node
 from tests.support.otlp import grpc_sink, http_sink
 from tests.traces.cycles import MS, START, bind, cycle
+from tests.traces.traced import Traced
 
 
 @pytest.fixture(autouse=True)
@@ -79,6 +81,7 @@ def test_a_cycle_becomes_one_trace(sink):
         "muster.gang": "ml/train",
         "muster.members": 2,
         "muster.outcome": "bound",
+        "k8s.namespace.name": "ml",
         "muster.plugin.packing.seconds": 0.001,
     }
     assert spans[-1].attributes == {
@@ -89,6 +92,17 @@ def test_a_cycle_becomes_one_trace(sink):
         "k8s.pod.uid": "uid-1",
         "k8s.node.name": "gpu-1",
     }
+
+
+@both_protocols
+def test_the_choice_of_a_card_becomes_an_event(sink):
+    core = Traced(sliced_node("s", 2), *(pod(name, requests=slice_of(8)) for name in "ab"))
+    export(core.last("b"))
+    [root] = roots(sink)
+    event = dict(root.events)["placement"]
+    assert event["muster.cards"] == [core.cards("b")] != [event["muster.card.runner_up"]]
+    assert event["muster.card.score.packing"] > event["muster.card.runner_up_score.packing"]
+    assert event["muster.explanation"].splitlines() == core.lines("b")[2:]
 
 
 @both_protocols

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 
 from muster.cycle.explain.refusal import NO_ROOM
+from muster.cycle.placement.scorecard import KEY, Scorecard
 from muster.cycle.placement.windows import late_start
 from muster.cycle.work import OutOfBudgetError, Resumable
 from muster.framework import Cause, Change, Framework, Plan, Reason, Refusal, SchedulingContext
@@ -16,16 +17,19 @@ _LATER_STARTS_TRIED = 3
 
 
 def run_cycle(
-    framework: Framework, context: SchedulingContext, on_error: Callable[[PluginError], None]
+    framework: Framework,
+    context: SchedulingContext,
+    on_error: Callable[[PluginError], None],
+    scorecard: Scorecard | None = None,
 ) -> Resumable[Plan | Refusal]:
     """A plan that would get its room too late for a maintenance window is made again."""
-    outcome = yield from _run_actions(framework, context, on_error)
+    outcome = yield from _run_actions(framework, context, on_error, scorecard)
     for left in range(_LATER_STARTS_TRIED, 0, -1) if context.snapshot.table.window_starts else ():
         if (start := late_start(framework, context, outcome)) is None:
             break
         # The last try keeps off every node that has a window.
         context.outcome, context.starts_at = None, start if left > 1 else sys.float_info.max
-        context.outcome = yield from _run_actions(framework, context, on_error)
+        context.outcome = yield from _run_actions(framework, context, on_error, scorecard)
         # Room that comes free sooner, on any node, may still be in time.
         context.amend(wake_on=Change.POD_RELEASED, signature=None, lacks=0)
         outcome = context.outcome
@@ -33,18 +37,24 @@ def run_cycle(
 
 
 def _run_actions(
-    framework: Framework, context: SchedulingContext, on_error: Callable[[PluginError], None]
+    framework: Framework,
+    context: SchedulingContext,
+    on_error: Callable[[PluginError], None],
+    scorecard: Scorecard | None,
 ) -> Resumable[Plan | Refusal]:
     """Run the actions in order. A failure is passed to `on_error`, and fails only this cycle."""
     out_of_budget = False
     try:
         with framework.cycle(context):
+            framework.action_state[KEY] = scorecard
             for name in framework.actions:
                 try:
                     yield from _execute(framework, name, context)
                 except OutOfBudgetError:
                     out_of_budget = True  # A later action may still keep the gang's reservation.
                 plan = context.outcome
+                if scorecard:
+                    scorecard.action_ended(name, plan)
                 if isinstance(plan, Plan) and plan.complete and (plan.placements or not plan.rest):
                     break
     except PluginError as error:

@@ -21,10 +21,27 @@ Stamps: TypeAlias = NDArray[np.int64]
 T = TypeVar("T")
 
 
+class Breakdown:
+    """What lies behind each node's score for one pod. It is only for traces to read."""
+
+    __slots__ = ("passed", "scores", "stamps")
+
+    def __init__(self, stamps: Stamps, scorers: int, old: "Breakdown | None" = None) -> None:
+        self.stamps = stamps
+        self.passed = np.zeros(len(stamps), np.int16)  # How many predicates, until one refused.
+        self.scores = np.zeros((scorers, len(stamps)))  # By scorer, where all were passed.
+        if old:
+            self.copy(old, slice(min(len(stamps), len(old.passed))))
+
+    def copy(self, other: "Breakdown", rows: Rows | slice) -> None:
+        self.passed[rows], self.scores[:, rows] = other.passed[rows], other.scores[:, rows]
+
+
 class Column:
-    __slots__ = ("_stamps", "_values", "_version")
+    __slots__ = ("_stamps", "_values", "_version", "breakdown")
 
     def __init__(self) -> None:
+        self.breakdown: Breakdown | None = None  # Of a column of sums, and written with them.
         self._stamps: Stamps | None = None
         self._values: NDArray[Any] = np.empty(0)
         self._version: Hashable = None

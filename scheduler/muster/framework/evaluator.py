@@ -1,16 +1,17 @@
 """All the predicates and scores that apply to one pod, run over arrays and cached as declared."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache, partial, reduce
 from operator import or_
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from muster.framework.columns import Column, Mask, Recent, Rows, Scores
+from muster.framework.columns import Breakdown, Column, Mask, Recent, Rows, Scores
 from muster.framework.guard import PluginError, Stopwatch
 from muster.framework.hints import Depends, Scope
 from muster.framework.hooks import CardOrderFn, Hook, NodeHooks, cards_with_room
@@ -29,8 +30,19 @@ Evaluate: TypeAlias = Callable[[Hook, Pod, Nodes], Values]
 _LEAST_SCORE = -1e300  # A score may be minus infinity too, but refuses no node.
 
 
+class CardBreakdown(NamedTuple):
+    row: NodeRow
+    left: list[tuple[str, list[GPU]]]  # After each filter.
+    scores: list[tuple[str, Scores]]  # Of those that were left in the end, by plugin.
+
+
 class PodEvaluator:
     """Filters and scores nodes for a pod, and so for every pod with an equal `signature`."""
+
+    # While it is watched, it keeps what lay behind its latest answers about nodes and cards.
+    watched = False
+    seen: Breakdown | None = None
+    seen_cards: CardBreakdown | None = None
 
     def __init__(
         self, pod: Pod, hooks: NodeHooks, results: Recent[Column], stopwatch: Stopwatch
@@ -60,6 +72,14 @@ class PodEvaluator:
     def caches_feasible_scores(self) -> bool:
         return self._combined is not None
 
+    @property
+    def predicate_plugins(self) -> list[str]:
+        return [hook.plugin for hook, _ in self._predicates]
+
+    @property
+    def scorer_plugins(self) -> list[str]:
+        return [hook.plugin for hook, _ in self._scorers]
+
     def for_replica(self, pod: Pod) -> "PodEvaluator":
         replica = object.__new__(PodEvaluator)
         replica.__dict__ = self.__dict__ | {"pod": pod}
@@ -69,8 +89,12 @@ class PodEvaluator:
         """Equal for pods that the predicates which read only one row cannot tell apart."""
         return tuple(each for each in self._predicates if each[1] and each[1].scope <= Scope.ROW)
 
-    def feasible(self, snapshot: Snapshot, within: Scope = Scope.CLUSTER) -> Mask:
+    def feasible(
+        self, snapshot: Snapshot, within: Scope = Scope.CLUSTER, seen: Breakdown | None = None
+    ) -> Mask:
         """The nodes that pass every predicate, or just those that look no further than `within`."""
+        if self.watched and within is Scope.CLUSTER and not seen:
+            seen = self.seen = Breakdown(snapshot.stamps, len(self._scorers))
         mask = np.ones(len(snapshot), np.bool_)
         for hook, depends in self._predicates:
             if depends is None:
@@ -78,6 +102,8 @@ class PodEvaluator:
                     mask[rows] = self._evaluate(_passes, hook, Nodes(snapshot, rows))
             elif depends.scope <= within:
                 mask &= self._cached(hook, depends, snapshot, _passes)
+            if seen:
+                seen.passed += mask
         return mask
 
     def passes(self, snapshot: Snapshot, at: int, within: Scope = Scope.CLUSTER) -> bool:
@@ -97,9 +123,9 @@ class PodEvaluator:
     def allows(self, row: NodeRow, cards: Cards) -> bool:
         return not requested_profiles(self.pod.requests) or cards in self.cards(row)
 
-    def scores(self, snapshot: Snapshot, rows: Rows) -> Scores:
-        result = np.zeros(len(rows))
-        for hook, depends in self._scorers:
+    def scores(self, snapshot: Snapshot, rows: Rows, seen: Breakdown | None = None) -> Scores:
+        result, seen = np.zeros(len(rows)), seen or self.seen
+        for at, (hook, depends) in enumerate(self._scorers):
             if depends is None:
                 scores = self._evaluate(_scores, hook, Nodes(snapshot, rows))
             else:
@@ -107,6 +133,8 @@ class PodEvaluator:
             if hook.mapped and hook.plugin in self._hooks.reduce_fns:
                 scores = self._call(hook.plugin, self._reduce, hook.plugin, scores)
             result += scores
+            if seen:
+                seen.scores[at, rows] = scores
         return result
 
     def feasible_scores(self, snapshot: Snapshot) -> Scores:
@@ -118,7 +146,10 @@ class PodEvaluator:
         if self._combined is None:
             return self._score_all(snapshot)
         column, epochs = self._combined
-        return column.read(snapshot.stamps, partial(self._score_rows, snapshot), epochs)
+        scores = column.read(snapshot.stamps, partial(self._score_rows, column, snapshot), epochs)
+        if self.watched:
+            self.seen = Breakdown(snapshot.stamps, len(self._scorers), column.breakdown)
+        return scores
 
     def cards(self, row: NodeRow) -> list[Cards]:
         """The cards that the pod could get on a node that it fits, the best choice first."""
@@ -127,11 +158,16 @@ class PodEvaluator:
         if not requested_profiles(self.pod.requests):
             return row.cards.options(self.pod.requests)
         gpus = cards_with_room(self.pod, row)
+        left, parts = [("room", gpus)], []
         for each in self._hooks.card_predicates:
             gpus = [gpu for gpu in gpus if not self._call(each.plugin, each.fn, self.pod, row, gpu)]
+            left.append((each.plugin, gpus))
         scores = np.zeros(len(gpus))
         for plugin, fn in self._hooks.card_order_fns if len(gpus) > 1 else ():
-            scores += self._call(plugin, self._card_scores, fn, row, gpus)
+            scores += (part := self._call(plugin, self._card_scores, fn, row, gpus))
+            parts.append((plugin, part))
+        if self.watched:
+            self.seen_cards = CardBreakdown(row, left, parts)
         return [(gpus[at].id,) for at in np.argsort(-scores, kind="stable")]
 
     def candidate_devices(self, snapshot: Snapshot) -> tuple[int, ...]:
@@ -161,14 +197,13 @@ class PodEvaluator:
         error = LookupError(f"it accepted a node for pod {pod}, but found no devices there")
         raise PluginError(f"Plugin {self._hooks.amenders[0][0]}", error)
 
-    def refusals(self, snapshot: Snapshot, rows: Rows) -> tuple[Counter[str], set[str]]:
-        """How many of these nodes are refused for each reason, and by which plugins.
+    def refusals(self, snapshot: Snapshot, rows: Rows) -> tuple[Counter[str], Counter[str]]:
+        """How many of these nodes are refused for each reason, and by each plugin.
 
         A node counts for the first predicate that refuses it, as it does in kube-scheduler. Bounds
         on sums come last, so that they are named only for nodes that would otherwise do.
         """
-        reasons: Counter[str] = Counter()
-        plugins = set()
+        reasons, plugins = Counter[str](), Counter[str]()
         for hook, depends in sorted(self._predicates, key=_is_summed):
             if not rows.size:
                 break
@@ -177,7 +212,7 @@ class PodEvaluator:
             refused = self._evaluate(_refused, hook, Nodes(snapshot, rows))
             passed = _none_of(refused, len(rows))
             if not passed.all():
-                plugins.add(hook.plugin)
+                plugins[hook.plugin] += len(rows) - int(passed.sum())
                 reasons += Counter({reason: int(mask.sum()) for reason, mask in refused.items()})
                 rows = rows[passed]
         return reasons, plugins
@@ -211,26 +246,38 @@ class PodEvaluator:
             epochs.append(depends.epoch)
         return self._results[tuple(key)], tuple(epochs)
 
-    def _score_all(self, snapshot: Snapshot) -> Scores:
-        scores, rows = np.full(len(snapshot), -np.inf), self.feasible(snapshot).nonzero()[0]
-        if rows.size:
-            scores[rows] = np.fmax(self.scores(snapshot, rows), _LEAST_SCORE)
+    def _score_all(self, snapshot: Snapshot, seen: Breakdown | None = None) -> Scores:
+        scores = np.full(len(snapshot), -np.inf)
+        if (rows := self.feasible(snapshot, seen=seen).nonzero()[0]).size:
+            scores[rows] = np.fmax(self.scores(snapshot, rows, seen), _LEAST_SCORE)
         return scores
 
-    def _score_rows(self, snapshot: Snapshot, rows: Rows) -> Scores:
+    def _score_rows(self, column: Column, snapshot: Snapshot, rows: Rows) -> Scores:
+        # A later cycle, which is watched, may use these sums. So their terms are always kept.
+        kept = column.breakdown
+        if kept is None or len(kept.passed) != len(snapshot.stamps):
+            kept = column.breakdown = Breakdown(snapshot.stamps, len(self._scorers), kept)
         if len(rows) > FEW_ROWS:
-            return self._score_all(snapshot)[rows]
-        nodes, refused = Nodes(snapshot, rows), list[Mask]()
+            seen = Breakdown(snapshot.stamps, len(self._scorers))
+            scores = self._score_all(snapshot, seen)[rows]
+            kept.copy(seen, rows)
+            return scores
+        nodes, refused, ends = Nodes(snapshot, rows), list[Mask](), []
         for hook, depends in self._predicates:
             if depends and depends.scope is Scope.NODE:
                 refused.append(~self._cached(hook, depends, snapshot, _passes)[rows])
             else:
                 refused += self._evaluate(_refused, hook, nodes).values()
+            ends.append(len(refused))
         failed = reduce(or_, refused) if refused else np.zeros(len(rows), np.bool_)
+        kept.passed[rows] = len(ends)
+        for at in (failures := failed.nonzero()[0].tolist()):
+            first = next(n for n, mask in enumerate(refused) if mask[at])
+            kept.passed[rows[at]] = bisect_right(ends, first)
         scores = np.zeros(len(rows))
-        if np.count_nonzero(failed) < len(rows):
-            for hook, depends in self._scorers:
-                scores += self._on_few(_scores, hook, depends, nodes)
+        for at, (hook, depends) in enumerate(self._scorers if len(failures) < len(rows) else ()):
+            part = kept.scores[at][rows] = self._on_few(_scores, hook, depends, nodes)
+            scores += part
         np.fmax(scores, _LEAST_SCORE, out=scores)
         scores[failed] = -np.inf
         return scores

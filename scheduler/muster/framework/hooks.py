@@ -109,6 +109,14 @@ class Hooks:
     def amender(self) -> tuple[str, AmenderFn] | None:
         return next(iter(self._node_hooks.amenders), None)
 
+    @property
+    def gang_order_plugins(self) -> list[str]:
+        return [name for name, _ in self._gang_order_fns]
+
+    @property
+    def tenant_order_plugins(self) -> list[str]:
+        return [name for name, _ in self._tenant_order_fns]
+
     def wake_on(self, changes: Change) -> None:
         """Name all that can turn this plugin's refusal into a pass, besides an edit of the gang.
 

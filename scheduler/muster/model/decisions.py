@@ -1,12 +1,26 @@
 """What one cycle decided, and on which figures. These are a part of `muster trace -o json`."""
 
+import math
+import re
+from collections.abc import Sequence
 from enum import StrEnum
 
 from msgspec import Struct
 
+from muster.model.pods import Pod
+
 MOST_CHOICES = 8  # Of members that got a place, and again of shapes that got none.
 MOST_VICTIMS = 16
 MOST_PLUGINS = 16  # In one list of filters or scores.
+
+_MOST_NODES = 8
+_LARGEST = 1e300
+_TRACE_ID = re.compile("(?!0{32})[0-9a-f]{32}")
+
+
+def finite(figure: float) -> float:
+    """A plugin may give any float, but JSON has no infinity. A score of NaN is the lowest."""
+    return -_LARGEST if math.isnan(figure) else max(min(figure, _LARGEST), -_LARGEST)
 
 
 class Rival(Struct, frozen=True, gc=False):
@@ -23,7 +37,7 @@ class Turn(Struct, frozen=True, gc=False):
 
     queue: str
     priority: int
-    urgency: str  # half-bound, repair or normal
+    urgency: str  # half-bound, repair, front or normal
     guaranteed: bool  # It is within the guarantee of its queue, or of one above.
     trigger: str  # new, hint, retry or periodic
     rivals: tuple[Rival, ...] = ()  # The next of its own tenant, and the first of the next tenant.
@@ -64,7 +78,7 @@ class Choice(Struct, frozen=True, gc=False):
     namespace: str
     pod: str
     uid: str
-    alike: int  # How many members have its shape.
+    alike: int  # How many members have its shape, or 0 if that was not counted.
     basis: Basis
     node: str = ""
     cards: tuple[str, ...] = ()
@@ -84,6 +98,19 @@ class Evicted(Struct, frozen=True, gc=False):
     grounds: str
     figures: str = ""  # Priorities, or each queue's use against its guarantee.
     trace_id: str = ""  # Of the cycle that bound it.
+
+
+def evicted(pods: Sequence[Pod], grounds: str, figures: str) -> Evicted:
+    """For pods of one gang."""
+    nodes, first = tuple(sorted({pod.node for pod in pods})[:_MOST_NODES]), pods[0]
+    trace_id = next(iter(binding_traces(pods)), "")
+    return Evicted(str(first.gang_key), first.queue, len(pods), nodes, grounds, figures, trace_id)
+
+
+def binding_traces(pods: Sequence[Pod]) -> list[str]:
+    """The ids of the cycles that bound these pods. A pod's author may have written anything."""
+    plans = dict.fromkeys(pod.placement.plan for pod in pods if pod.placement)
+    return list(filter(_TRACE_ID.fullmatch, plans))
 
 
 class Decision(Struct, frozen=True, gc=False):

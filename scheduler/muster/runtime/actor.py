@@ -10,6 +10,7 @@ from typing import assert_never
 import anyio
 import structlog
 
+from muster.cycle.placement.scorecard import Scorecard
 from muster.cycle.work import Resumable
 from muster.framework import Plan, Refusal, SchedulingContext
 from muster.kube.writes import KubeEvent
@@ -21,6 +22,7 @@ from muster.runtime.inbox import Inbox
 from muster.runtime.provisioner import Provisioner
 from muster.runtime.recorder import Recorder
 from muster.runtime.status_writer import StatusWriter
+from muster.runtime.traces.detail import Detail, decision_of
 from muster.runtime.wakeup import Wakeup
 from muster.state import effects
 from muster.state.events import ConfigChanged, Event, LeadershipLost
@@ -52,6 +54,7 @@ class Actor:
         self._evictions = evictions
         self._writing = anyio.Lock(fast_acquire=True)
         self._wakes_at = math.inf
+        self._detail = Detail()
 
     async def run(self) -> None:
         while True:
@@ -72,13 +75,14 @@ class Actor:
             pass
 
     async def attempt(
-        self, cycle: Callable[[SchedulingContext], Resumable[Plan | Refusal]]
+        self, cycle: Callable[[SchedulingContext, Scorecard], Resumable[Plan | Refusal]]
     ) -> Attempt | None:
         """Let the planner run a cycle on the next gang, and decide on what it proposes."""
         async with self._writing:
             if attempt := self.state.open_attempt(clock.now()):
-                opened_ns = clock.now_ns()
-                proposed = await _drive(cycle(attempt.context))
+                opened_ns, scorecard = clock.now_ns(), self._detail.scorecard(attempt)
+                proposed = await _drive(cycle(attempt.context, scorecard))
+                decision = decision_of(attempt, proposed, scorecard, self.state.views)
                 plan_id, closing_ns = self._recorder.new_plan_id(), clock.now_ns()
                 before = self.state.views.cause(attempt.gang) if attempt.periodic else None
                 outcome = self.state.close_attempt(proposed, plan_id, clock.now())
@@ -91,6 +95,7 @@ class Actor:
                     opened_ns,
                     closing_ns,
                     overruled=outcome is not proposed,
+                    decision=decision,
                     told=told,
                     is_news=bool(before and told and before.key != told.key),
                 )
@@ -161,7 +166,8 @@ class Actor:
                 self._recorder.gang_retried(effect)
             case effects.RecordWait():
                 self._recorder.gang_held_back(effect)
-            case effects.RecordEviction(eviction):
+            case effects.RecordEviction(eviction, pods):
+                self._recorder.gang_evicted(eviction.cause, pods)
                 self._evictions.add(eviction)
             case _:
                 assert_never(effect)

@@ -4,6 +4,7 @@ import time
 
 import anyio
 
+from muster.cycle.placement.scorecard import Scorecard
 from muster.cycle.run import run_cycle
 from muster.cycle.work import Resumable
 from muster.framework import Plan, Refusal, SchedulingContext
@@ -81,5 +82,5 @@ class Planner:
             if self._binds.total >= most_calls or clock.now() >= until:
                 return
 
-    def _cycle(self, context: SchedulingContext) -> Resumable[Plan | Refusal]:
-        return run_cycle(self._state.framework, context, self._recorder.plugin_failed)
+    def _cycle(self, context: SchedulingContext, scorecard: Scorecard) -> Resumable[Plan | Refusal]:
+        return run_cycle(self._state.framework, context, self._recorder.plugin_failed, scorecard)

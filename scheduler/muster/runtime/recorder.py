@@ -1,5 +1,6 @@
 """Turns what happens in each cycle into its trace, its metrics and its log line."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import structlog
@@ -8,10 +9,14 @@ from msgspec import structs
 from muster.framework import Plan, Refusal
 from muster.framework.guard import PluginError, Stopwatch
 from muster.model.causes import Cause, Reason
+from muster.model.decisions import MOST_VICTIMS, Decision, binding_traces, evicted
+from muster.model.evictions import EvictionCause
+from muster.model.pods import Pod
 from muster.runtime import clock
 from muster.runtime.metrics import Metrics
-from muster.runtime.traces.links import links_of
-from muster.runtime.traces.record import QUEUE_WAIT, Bind, CycleRecord, Stage
+from muster.runtime.traces.conventions import k8s_attributes
+from muster.runtime.traces.links import MOST_LINKS, links_of
+from muster.runtime.traces.record import QUEUE_WAIT, Bind, CycleRecord, EvictedBy, Stage
 from muster.runtime.traces.tracer import Tracer
 from muster.state.effects import BindPod, DeletePod, RecordRetry, RecordWait
 from muster.state.state import Attempt
@@ -30,6 +35,7 @@ class _Unfinished:
     namespace: str
     expected: int
     prepares: bool
+    figures: dict[str, str]  # By victim, of which the record lists only the first few.
     binds: list[Bind] = field(default_factory=list)
 
 
@@ -59,10 +65,37 @@ class Recorder:
         now_ns = clock.now_ns()
         stages = (Stage("pre-filter", now_ns, now_ns),)
         gang, links = str(wait.gang), links_of(wait.members)
+        k8s = k8s_attributes(wait.members[0]) if wait.members else {}
         record = CycleRecord(
-            self.new_plan_id(), gang, len(wait.members), stages, (), "", "", "", {}, links
+            self.new_plan_id(), gang, len(wait.members), stages, (), "", "", "", {}, links, k8s
         )
         self._finish(record, "waiting", wait.cause)
+
+    def gang_evicted(self, cause: EvictionCause, pods: Sequence[Pod]) -> None:
+        """Add the eviction to the trace of the cycle that bound these pods, whoever led then."""
+        if not pods:
+            return
+        gang, unfinished = str(pods[0].gang_key), self._unfinished.get(cause.trace_id)
+        figures = unfinished.figures.get(gang, "") if unfinished else ""
+        victim, now_ns = evicted(pods, str(cause.grounds), figures), clock.now_ns()
+        others = tuple(binding_traces(pods)[1:MOST_LINKS])
+        by = EvictedBy(victim, str(cause.by or ""), cause.by_queue, cause.trace_id, others)
+        self._tracer.record(
+            CycleRecord(
+                victim.trace_id or self.new_plan_id(),
+                gang,
+                len(pods),
+                (Stage("evicted", now_ns, now_ns),),
+                binds=(),
+                outcome="evicted",
+                reason="",
+                message="",
+                plugin_seconds={},
+                links=links_of(pods),
+                k8s=k8s_attributes(pods[0]),
+                evicted_by=by,
+            )
+        )
 
     def pod_evicted(self, effect: DeletePod) -> None:
         self._metrics.pod_evicted(preempted=effect.preempted)
@@ -79,6 +112,7 @@ class Recorder:
         closing_ns: int,
         *,
         overruled: bool,
+        decision: Decision | None = None,
         told: Cause | None = None,
         is_news: bool = False,
     ) -> None:
@@ -91,10 +125,14 @@ class Recorder:
             return  # Nothing changed, and such cycles would crowd out the ones that matter.
         closed_ns = clock.now_ns()
         self._metrics.cycle_seconds.observe((closed_ns - opened_ns) / 1e9)
+        demands, figures = attempt.context.demands, {}
+        if decision and decision.victims:
+            figures = {each.gang: each.figures for each in decision.victims if each.figures}
+            decision = structs.replace(decision, victims=decision.victims[:MOST_VICTIMS])
         record = CycleRecord(
             plan_id,
             str(attempt.gang),
-            sum(len(demand.pods) for demand in attempt.context.demands),
+            sum(len(demand.pods) for demand in demands),
             (
                 Stage(QUEUE_WAIT, min(int(attempt.queued_at * 1e9), opened_ns), opened_ns),
                 *(Stage(name, *times) for name, times in self.stopwatch.stages.items()),
@@ -105,7 +143,10 @@ class Recorder:
             reason="",
             message="",
             plugin_seconds={name: ns / 1e9 for name, ns in self.stopwatch.plugin_ns.items()},
-            links=links_of(pod for demand in attempt.context.demands for pod in demand.pods),
+            links=links_of(pod for demand in demands for pod in demand.pods),
+            k8s=k8s_attributes(demands[0].lead),
+            peers=tuple([str(each.gang) for each in demands[1:]]),
+            decision=decision,
         )
         if isinstance(outcome, Refusal):
             self._finish(record, "conflict" if overruled else "waiting", told or outcome.cause)
@@ -118,7 +159,7 @@ class Recorder:
                 pods = "1 pod" if count == 1 else f"{count} pods"
                 record = structs.replace(record, message=f"Muster moved {pods} to make room.")
             self._unfinished[plan_id] = _Unfinished(
-                record, attempt.gang.namespace, len(outcome.placements), prepares
+                record, attempt.gang.namespace, len(outcome.placements), prepares, figures
             )
         else:
             self._finish(record, "held", told)

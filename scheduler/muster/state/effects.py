@@ -167,6 +167,7 @@ class RecordEviction(Struct, frozen=True):
     """A pod that Muster deleted, or whose Job it suspended, has begun to exit."""
 
     eviction: Eviction
+    pods: tuple[Pod, ...] = ()  # With the first to go of a gang: all that are to go with it.
 
 
 Effect: TypeAlias = (

@@ -37,6 +37,7 @@ from muster.state.gangs.status import GangStatus
 from muster.state.gangs.summary import GangSummary, summarise
 from muster.state.provisioning.requests import Provisioning
 from muster.state.queue.order import Workload
+from muster.state.queue.reasons import Reasons
 from muster.state.queue.scheduling_queue import SchedulingQueue
 from muster.state.queue.turns import Turns
 from muster.state.quota.ledger import QuotaLedger
@@ -101,6 +102,7 @@ class Views:
         fronts: Fronts,
         turns: Turns,
         window_ends: Timers[str],
+        reasons: Reasons,
     ) -> None:
         self.catalog: Catalog = catalog
         self.accounts: Accounts = quota
@@ -110,6 +112,7 @@ class Views:
         self.suspended: Mapping[GangKey, Suspended] = suspended.by_key
         self.resource_quotas: Mapping[str, Mapping[str, ResourceQuota]] = catalog.resource_quotas
         self.scheduler_names = gangs.scheduler_names
+        self.reasons = reasons
         self._nodes = nodes
         self._holds = holds
         self._quota = quota

@@ -50,6 +50,7 @@ from muster.state.queue.aging import Aging
 from muster.state.queue.displacement import Displacement
 from muster.state.queue.hints import RoomHints
 from muster.state.queue.order import TenantOrder
+from muster.state.queue.reasons import Reasons
 from muster.state.queue.scheduling_queue import SchedulingQueue
 from muster.state.queue.turns import Turns
 from muster.state.quota.ledger import QuotaLedger
@@ -160,6 +161,7 @@ class Term:
             self.fronts,
             Turns(framework, quota, holds.reservations),
             window_ends,
+            Reasons(framework, self.queue),
         )
 
         timers: Timers[GangKey] = Timers()

@@ -10,6 +10,7 @@ from muster.cycle.explain.subgroups import LACKS_MEMBERS, shortfall, subsets_at,
 from muster.cycle.explain.windows import closure
 from muster.cycle.placement.nested import Miss, nearest
 from muster.cycle.placement.problem import Layout, PlacementProblem, Shortfall
+from muster.cycle.placement.scorecard import confiners, scorecard_of
 from muster.cycle.work import Resumable
 from muster.framework import Change, Framework, Refusal, Scope, Snapshot, Subset
 from muster.framework.evaluator import PodEvaluator
@@ -51,8 +52,12 @@ def explain(
         candidates = (*(short.pod_sets if short else ()), *range(len(problem.sizes)))
         blocked = next(at for at in candidates if layout.counts[at] < problem.sizes[at])
     member = problem.next_member(layout, blocked)
-    reasons, plugins = _refusals(problem, member, layout.draft)
-    framework.predicate_failed_fns |= plugins
+    reasons, plugins, outside = _refusals(problem, member, layout.draft)
+    framework.predicate_failed_fns.update(plugins)
+    if scorecard := scorecard_of(framework):
+        alike = len(problem.alike(problem.pod_sets[blocked].template))
+        removed = Counter({confiners(framework): outside}) + plugins
+        scorecard.refused(member.pod, alike, len(layout.draft), removed)
 
     message, topic = _nodes_message(len(layout.draft), reasons), sorted(reasons)
     if short and short.demand.gang.dialect is not Dialect.NONE:
@@ -123,14 +128,15 @@ def _lacks_leaders(short: Shortfall) -> bool:
 
 def _refusals(
     problem: PlacementProblem, evaluator: PodEvaluator, draft: Snapshot
-) -> tuple[Counter[str], set[str]]:
+) -> tuple[Counter[str], Counter[str], int]:
+    """The nodes refused for each reason, by each plugin's predicates, and by the gang's subset."""
     subset = problem.subsets.get(evaluator.pod.gang_key)
     rows = draft.nodes.rows if subset is None else subset.nodes.nonzero()[0]
     reasons, plugins = evaluator.refusals(draft, rows)
     if subset is not None and len(rows) < len(draft):
         where = f"were outside its {subset.rule}" if subset.name else f"had no {subset.rule}"
         reasons[f"node(s) {where}" if subset.rule else _NOT_OFFERED] = len(draft) - len(rows)
-    return reasons, plugins
+    return reasons, plugins, len(draft) - len(rows)
 
 
 def _nodes_message(node_count: int, reasons: Counter[str]) -> str:

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from copy import copy
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct, structs
 
+from muster.cycle.placement.scorecard import Look, confiners, scorecard_of
 from muster.cycle.placement.tree import Members, Subtree, TreeBuilder
 from muster.cycle.work import Resumable, Work
 from muster.framework import (
@@ -119,6 +121,8 @@ class PlacementProblem:
         self.reach = Scope.NODE  # The same, without those that only keep a sum within a bound.
         self.rejected: list[tuple[Pod, Cause]] = []  # Members that may go on no node.
         self.tree: Subtree | None = None  # Only if a gang has sub-groups.
+        scorecard = scorecard_of(framework)
+        self.scorecard = scorecard if scorecard and scorecard.detailed else None
         self._confined: Mapping[str, Mask] = {}  # By UID.
         self._framework = framework
         self._context = context
@@ -168,6 +172,8 @@ class PlacementProblem:
                 path = gangs[pod_set], *within_gang
                 for depth in range(len(path)):
                     self._spans.setdefault(path[: depth + 1], []).append(span)
+        if self.scorecard:
+            self.scorecard.watch(map(self.alike, self.templates))
         if nested:
             self.tree = yield from self._tree_builder(gangs).build(self._quorum)
 
@@ -188,6 +194,9 @@ class PlacementProblem:
     def templates(self) -> dict[int, PodSet]:
         """One pod set of each template."""
         return {each.template: each for each in self.pod_sets}
+
+    def alike(self, template: int) -> list[PodEvaluator]:
+        return [m for each in self.pod_sets if each.template == template for m in each.members]
 
     @property
     def fewest(self) -> int:
@@ -288,12 +297,20 @@ class PlacementProblem:
         self, evaluator: PodEvaluator, draft: Snapshot, rows: Rows | None = None
     ) -> int | None:
         """`rows` must be `narrowed` already."""
+        if rows is None and (
+            self.subsets or self._excluded_rows or self.among is not None or not len(draft)
+        ):
+            rows = self._offered(evaluator.pod, draft)
+        best = self._best_row(evaluator, draft, rows)
+        if self.scorecard:
+            self.scorecard.looked(evaluator, draft, self._look(evaluator.pod, rows))
+        return best
+
+    def _best_row(self, evaluator: PodEvaluator, draft: Snapshot, rows: Rows | None) -> int | None:
         if rows is None:
-            if not (self.subsets or self._excluded_rows) and self.among is None and len(draft):
-                scores = evaluator.feasible_scores(draft)
-                best = int(scores.argmax())
-                return best if scores[best] > -np.inf else None
-            rows = self.narrowed(evaluator.pod, np.ones(len(draft), np.bool_)).nonzero()[0]
+            scores = evaluator.feasible_scores(draft)
+            best = int(scores.argmax())
+            return best if scores[best] > -np.inf else None
         if rows.size and evaluator.caches_feasible_scores and not self._excluded_rows:
             scores = evaluator.feasible_scores(draft)[rows]
             return int(rows[best]) if scores[best := int(scores.argmax())] > -np.inf else None
@@ -308,8 +325,22 @@ class PlacementProblem:
 
     def place(self, layout: Layout, pod_set: int, row: int, cards: Cards) -> Layout:
         counts, member = layout.counts, self.next_member(layout, pod_set)
+        if self.scorecard:
+            look = partial(self._look_in, member.pod, layout.draft)
+            self.scorecard.placed(member, layout.draft, row, cards, look)
         draft = layout.draft.with_pod(member.placed(layout.draft, row, cards), row)
         return Layout(draft, (*counts[:pod_set], counts[pod_set] + 1, *counts[pod_set + 1 :]))
+
+    def _offered(self, pod: Pod, draft: Snapshot) -> Rows:
+        return self.narrowed(pod, np.ones(len(draft), np.bool_)).nonzero()[0]
+
+    def _look(self, pod: Pod, rows: Rows | None) -> Look:
+        subset = self.subsets.get(pod.gang_key)
+        domain = f"{subset.rule} {subset.name}" if subset and subset.name else ""
+        return Look(rows, self._excluded_rows, confiners(self._framework), domain)
+
+    def _look_in(self, pod: Pod, draft: Snapshot) -> Look:
+        return self._look(pod, self._offered(pod, draft))
 
     def _interchangeable(
         self, demand: Demand, *, leaders_apart: bool

@@ -141,4 +141,6 @@ def _swapped(
             return draft
         new = new.with_pod(member.placed(new, at, old.cards), at)
         yield from problem.work.spend(load=1 if problem.scope > Scope.ROW else 0.2)
+    if problem.scorecard:
+        problem.scorecard.swapped(draft, new)
     return new

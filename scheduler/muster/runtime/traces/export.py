@@ -73,26 +73,28 @@ class Export:
             pass
 
     def _send_batch(self) -> int:
-        """Send the best-ranked cycles that wait, and return how many spans they made."""
-        batch: list[ReadableSpan] = []
+        """Send the best-ranked cycles that wait, and return how many spans and events they made."""
+        batch, size = list[ReadableSpan](), 0
         try:
             for backlog in self._backlogs:
-                while backlog and len(batch) < SPANS_PER_BATCH:
-                    batch += self._spans.build(backlog.popleft())
+                while backlog and size < SPANS_PER_BATCH:
+                    batch += (spans := self._spans.build(backlog.popleft()))
+                    size += len(spans) + len(spans[0].events)
             if batch:
                 self._exporter.export(
                     batch
                 )  # The exporter retries, and logs what it could not send.
         except Exception:
             log.exception("could not export traces")
-        return len(batch)
+        return size
 
 
 def _rank(cycle: CycleRecord) -> int:
-    """Failures, then gangs and whatever still waits, then lone pods that were simply bound."""
-    if cycle.outcome in ("error", "conflict"):
+    """Failures and evictions, then gangs and all with a decision, then lone pods simply bound."""
+    decision = cycle.decision
+    if cycle.outcome in ("error", "conflict", "evicted") or (decision and decision.victims):
         return 0
-    return 1 if cycle.members > 1 or cycle.outcome != "bound" else 2
+    return 1 if cycle.members > 1 or cycle.outcome != "bound" or decision else 2
 
 
 def _otlp_exporter(settings: ExportSettings) -> SpanExporter:

@@ -27,10 +27,18 @@ class History:
         self._bytes = 0
 
     def add(self, cycle: CycleRecord) -> None:
-        gang = cycle.gang
+        packed = _packed(cycle)
+        self._add(cycle.gang, packed)
+        for gang in cycle.peers:
+            self._add(gang, packed)
+
+    def recent(self, gang: str) -> list[CycleRecord]:
+        return list(map(_decode, self._cycles.get(gang, ())))
+
+    def _add(self, gang: str, packed: bytes) -> None:
         cycles = self._cycles.setdefault(gang, [])
         self._cycles.move_to_end(gang)
-        cycles.append(_packed(cycle))
+        cycles.append(packed)
         self._charge(gang, _size(cycles[-1]))
 
         # The newest cycle stays whatever its size: it is the one that people ask for.
@@ -42,9 +50,6 @@ class History:
             quietest, _ = self._cycles.popitem(last=False)
             self._bytes -= self._gang_bytes.pop(quietest)
 
-    def recent(self, gang: str) -> list[CycleRecord]:
-        return list(map(_decode, self._cycles.get(gang, ())))
-
     def _charge(self, gang: str, size: int) -> None:
         self._gang_bytes[gang] = self._gang_bytes.get(gang, 0) + size
         self._bytes += size
@@ -54,7 +59,8 @@ def _packed(cycle: CycleRecord) -> bytes:
     try:
         packed = _encode(cycle)
     except UnicodeEncodeError:  # A plugin's message may have a lone surrogate.
-        packed = _encode(msgspec.structs.replace(cycle, message=clipped(cycle.message)))
+        message = clipped(cycle.message)
+        packed = _encode(msgspec.structs.replace(cycle, message=message, decision=None))
     return bytes(memoryview(packed))  # The encoder's buffer has room to spare.
 
 

@@ -17,6 +17,7 @@ _TRIGGERS = {
 _URGENCIES = {
     "half-bound": "first claim, as it is partly bound",
     "repair": "first claim, as it lost members or has evicted for its place",
+    "front": "moved to the front by an admin",
 }
 _TERMS = {
     "urgency": "its first claim",
@@ -70,7 +71,8 @@ def turn_lines(turn: Turn) -> Iterator[str]:
 def choice_lines(choice: Choice) -> Iterator[str]:
     name = choice.pod if choice.alike < 2 else f"{choice.pod} (1 of {choice.alike} alike)"
     if choice.basis is Basis.NONE:
-        yield f"{name} found no free node"
+        fits = choice.among_nodes and choice.among_nodes.left
+        yield f"{name} had room by itself" if fits else f"{name} found no free node"
     else:
         within = f", in {choice.domain}" if choice.domain else ""
         yield f"{name} on {choice.node}: {_BASES[choice.basis]}{within}"
@@ -88,8 +90,8 @@ def victim_line(victim: Evicted) -> str:
     return f"victim {victim.gang} of queue {victim.queue}, {_loss(victim)}"
 
 
-def eviction_line(eviction: EvictedBy, *, names_gang: bool = True) -> str:
-    by = f" for {eviction.gang}" if eviction.gang and names_gang else ""
+def eviction_line(eviction: EvictedBy) -> str:
+    by = f" for {eviction.gang}" if eviction.gang else ""
     by += f" by queue {eviction.queue}" if eviction.queue else ""
     cycle = f" See trace {eviction.trace_id}." if eviction.trace_id else ""
     return f"evicted{by}, {_loss(eviction.victim)}.{cycle}"
@@ -112,7 +114,7 @@ def _lines(decision: Decision) -> Iterator[str]:
 def _term(rival: Rival) -> str:
     if rival.by == "age":
         return f"age: {rival.figures[0]:.0f} s against {rival.figures[1]:.0f} s"
-    figures = " against ".join(f"{each:.10g}" for each in rival.figures)
+    figures = " against ".join(f"{n:.10g}" if n.is_integer() else f"{n:.4g}" for n in rival.figures)
     term = _TERMS.get(rival.by, rival.by)
     return f"{term}: {figures}" if figures else term
 

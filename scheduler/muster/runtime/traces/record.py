@@ -44,6 +44,7 @@ class EvictedBy(msgspec.Struct, frozen=True, gc=False):
     gang: str
     queue: str
     trace_id: str  # Of the evicting cycle.
+    also_bound_by: tuple[str, ...] = ()  # The traces of further cycles that bound its pods.
 
 
 class CycleRecord(msgspec.Struct, frozen=True, gc=False):

@@ -46,10 +46,12 @@ class EvictedPods:
         """The caches must still have the pod as it ran."""
         key = pod.gang_key, cause
         first = not pod.membership or key not in self._partial
+        together = {pod.uid: pod} if first else {}
         if first and pod.membership:
             gang = self._gangs.get(pod.gang_key)
-            members = gang.members.bound if gang else ()
-            self._partial[key] = not all(self._pods.any_doomed({uid}) for uid in members)
+            members = gang.members.bound if gang else {}
+            doomed = {uid: each for uid, each in members.items() if self._pods.any_doomed({uid})}
+            self._partial[key], together = len(doomed) < len(members), together | doomed
             if len(self._partial) > _REMEMBERED_GANGS:
                 del self._partial[next(iter(self._partial))]
         amender = self._catalog.amender if pod.shape.device_claims else None
@@ -69,7 +71,7 @@ class EvictedPods:
             self._partial.get(key, False),
         )
         self._quota.meter.note_evicted(pod.uid, eviction.ran_seconds)
-        self._emit(RecordEviction(eviction))
+        self._emit(RecordEviction(eviction, tuple(together.values())))
 
     def _gpus(self, pod: Pod) -> dict[str, float]:
         charge, row = self._quota.charges(pod.queue).get(pod.uid), self._nodes.row(pod.node)

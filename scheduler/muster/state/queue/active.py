@@ -75,6 +75,17 @@ class ActiveQueue:
             if turn := self._turn_of.pop(tenant, None):
                 self._turns.remove(turn)
 
+    def of(self, tenant: Tenant) -> Iterator[Workload]:
+        return iter(self._workloads.get(tenant, ()))
+
+    def last_turn(self, tenant: Tenant) -> Turn | None:
+        """The tenant's turn when `first` compared it with others, if there are any."""
+        return self._turn_of.get(tenant) if len(self._workloads) > 1 else None
+
+    def in_turn(self) -> Iterator[tuple[Turn, Workload]]:
+        """Each tenant's first workload, as `first` last sorted them."""
+        return ((turn, self._workloads[turn[-1]][0]) for turn in self._turns)
+
     def has_ahead_of(self, workload: Workload) -> bool:
         """Whether a better-ranked workload of the same tenant is active."""
         own = self._workloads.get(workload.tenant)

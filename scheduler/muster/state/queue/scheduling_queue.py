@@ -19,7 +19,7 @@ from muster.framework import Change, Refusal, Tenant
 from muster.framework.holds import Rank, Reservation
 from muster.model.durations import doubled
 from muster.model.gangs import GangKey
-from muster.state.queue.active import ActiveQueue, ByRank, by_rank
+from muster.state.queue.active import ActiveQueue, ByRank, Turn, by_rank
 from muster.state.queue.aging import Aging
 from muster.state.queue.order import TenantOrder, Workload
 from muster.state.timers import Timers
@@ -66,6 +66,12 @@ class Popped(NamedTuple):
     periodic: bool  # Nothing but the periodic retry had it tried.
 
 
+class LastPop(NamedTuple):
+    first: Workload  # Another than the popped one, if that has waited far longer.
+    turn: Turn | None
+    was_woken: bool  # By a change, as the representative of its class.
+
+
 class SchedulingQueue:
     def __init__(
         self,
@@ -75,6 +81,7 @@ class SchedulingQueue:
     ) -> None:
         self.order = order
         self._active = ActiveQueue(order, reservations, aging)
+        self.last_pop: LastPop | None = None
         self._entries: dict[GangKey, _Entry] = {}
         self._classes: dict[Hashable, _Class] = {}
         self._asleep: dict[Change, dict[_Class, None]] = {}  # By what wakes them.
@@ -92,6 +99,11 @@ class SchedulingQueue:
 
     def __contains__(self, key: GangKey) -> bool:
         return key in self._entries
+
+    @property
+    def active(self) -> ActiveQueue:
+        """Only to read."""
+        return self._active
 
     @property
     def next_deadline(self) -> float:
@@ -128,6 +140,8 @@ class SchedulingQueue:
                 continue
             entry = self._entries[workload.key]
             self._tried = workload.key, entry.parked_in
+            turn = self._active.last_turn(workload.tenant)
+            self.last_pop = LastPop(first, turn, entry.parked_in is not None)
             self.remove(workload.key)
             return Popped(workload, entry.since, entry.periodic_at == self._changes)
         return None

@@ -1,0 +1,61 @@
+"""Decides which cycles have their decision traced in full, and puts each decision together.
+
+Scores are kept only while a cycle runs, so that is decided before it does, by a token bucket. What
+a failure or an eviction has worked out in any case is always kept.
+"""
+
+from muster.cycle.explain.victims import victims_of
+from muster.cycle.placement.scorecard import Scorecard
+from muster.framework import Plan, Refusal
+from muster.model.decisions import Decision
+from muster.state.state import Attempt
+from muster.state.views import Views
+
+DETAILED_PER_SECOND = 20
+MOST_AT_ONCE = 200
+_KEPT_FOR_GANGS = 100  # And for pods that have waited.
+
+
+class Detail:
+    def __init__(self) -> None:
+        self._tokens, self._at = float(MOST_AT_ONCE), 0.0
+
+    def scorecard(self, attempt: Attempt) -> Scorecard:
+        context = attempt.context
+        tokens = self._tokens + max(context.now - self._at, 0) * DETAILED_PER_SECOND
+        tokens, self._at = min(tokens, MOST_AT_ONCE), context.now
+        is_plain = not (context.demands[0].lead.membership or _has_been_tried(attempt))
+        detailed = tokens >= 1 + _KEPT_FOR_GANGS * is_plain and not attempt.probes
+        self._tokens = tokens - detailed
+        return Scorecard(detailed=detailed)
+
+
+def decision_of(
+    attempt: Attempt, proposed: Plan | Refusal, scorecard: Scorecard, views: Views
+) -> Decision | None:
+    """Call this before the attempt is closed. It lists every victim, however many."""
+    plan, context = proposed if isinstance(proposed, Plan) else None, attempt.context
+    if attempt.probes or (plan and not (scorecard.detailed or plan.rest or plan.victims)):
+        return None
+    waited = "retry" if _has_been_tried(attempt) else "new"
+    trigger = "periodic" if attempt.periodic else waited
+    group = {gang.key for gang in attempt.gangs}
+    turn = views.reasons.turn(attempt.workload, group, trigger, context.now)
+    if plan is None:
+        return Decision(turn, choices=scorecard.choices(None))
+    # A plan that evicts or reserves has the flag whether or not it needs any held room.
+    displaces = plan.displaces and not (plan.victims or plan.reservation)
+    victims = victims_of(plan, context) if plan.victims else []
+    return Decision(
+        turn,
+        scorecard.action,
+        "displaced" if displaces else "backfill" if plan.backfills else "",
+        len(plan.placements),
+        scorecard.choices(plan),
+        tuple(victims),
+        len(victims),
+    )
+
+
+def _has_been_tried(attempt: Attempt) -> bool:
+    return bool(next(iter(attempt.gangs)).wait.since)

@@ -183,6 +183,8 @@ def test_a_reservation_is_not_by_score():
     held = [each for each in core.tracer.recent("default/big") if each.outcome == "held"]
     assert held[0].decision.action == "reserve"
     assert [each.basis for each in held[0].decision.choices] == ["none", "reservation"]
+    core.delete("Pod", f"f{held[0].decision.choices[1].node[1]}")
+    assert core.lines("big")[-1] == "It takes room that was reserved or held for it."
 
 
 @pytest.mark.parametrize("size", [3, 20])

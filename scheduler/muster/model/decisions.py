@@ -20,7 +20,7 @@ _TRACE_ID = re.compile("(?!0{32})[0-9a-f]{32}")
 
 def finite(figure: float) -> float:
     """A plugin may give any float, but JSON has no infinity. A score of NaN is the lowest."""
-    return -_LARGEST if math.isnan(figure) else max(min(figure, _LARGEST), -_LARGEST)
+    return -_LARGEST if math.isnan(figure) else max(min(figure, _LARGEST), -_LARGEST) or 0.0
 
 
 class Rival(Struct, frozen=True, gc=False):
@@ -116,7 +116,7 @@ def binding_traces(pods: Sequence[Pod]) -> list[str]:
 class Decision(Struct, frozen=True, gc=False):
     turn: Turn | None = None
     action: str = ""  # The one that made the plan.
-    room: str = ""  # backfill or displaced, if the plan takes room that other gangs hold.
+    room: str = ""  # own, backfill or displaced, if the plan takes room that was held.
     placed: int = 0
     choices: tuple[Choice, ...] = ()
     victims: tuple[Evicted, ...] = ()

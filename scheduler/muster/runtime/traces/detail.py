@@ -43,18 +43,29 @@ def decision_of(
     turn = views.reasons.turn(attempt.workload, group, trigger, context.now)
     if plan is None:
         return Decision(turn, choices=scorecard.choices(None))
-    # A plan that evicts or reserves has the flag whether or not it needs any held room.
-    displaces = plan.displaces and not (plan.victims or plan.reservation)
     victims = victims_of(plan, context) if plan.victims else []
     return Decision(
         turn,
         scorecard.action,
-        "displaced" if displaces else "backfill" if plan.backfills else "",
+        _room(plan, attempt) if plan.complete else "",
         len(plan.placements),
         scorecard.choices(plan),
         tuple(victims),
         len(victims),
     )
+
+
+def _room(plan: Plan, attempt: Attempt) -> str:
+    """A plan may be allowed to use held room, and yet go elsewhere."""
+    nodes = {each.node for each in plan.placements}
+    for room, holds in (
+        ("displaced", attempt.displaceable if plan.displaces else ()),
+        ("backfill", attempt.backfillable if plan.backfills else ()),
+        ("own", attempt.own_holds),
+    ):
+        if any(hold.node in nodes for hold in holds):
+            return room
+    return ""
 
 
 def _has_been_tried(attempt: Attempt) -> bool:

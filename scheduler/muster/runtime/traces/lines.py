@@ -40,6 +40,7 @@ _BASES = {
     Basis.ACTION: "chosen by the action, not by score",
 }
 _ROOMS = {
+    "own": "It takes room that was reserved or held for it.",
     "backfill": "It backfills room that is reserved for after its end.",
     "displaced": "It takes room that lower-ranked gangs held.",
 }
@@ -128,7 +129,7 @@ def _contest(kind: str, winner: str, contest: Contest) -> Iterator[str]:
         parts = {**contest.scores, "total": totals}
         scores = (f"{name} {' / '.join(f'{s:.6g}' for s in each)}" for name, each in parts.items())
         names = " / ".join(filter(None, (winner, contest.runner_up)))
-        tie = f"; the first of {contest.tied + 1} that tie" if contest.tied else ""
+        tie = f"; a tie of {contest.tied + 1}" if contest.tied else ""
         yield f"  scores of {names}: {', '.join(scores)}{tie}"
 
 

@@ -1,11 +1,9 @@
 """`muster explain`, `doctor` and `simulate --from-cluster`, on a real API server."""
 
-import io
 import json
 import os
 import pty
 import subprocess
-import sys
 import time
 from functools import partial
 
@@ -13,13 +11,12 @@ import anyio
 import pytest
 import yaml
 
-from muster.cli.main import main
 from muster.kube import kinds
 from muster.kube.wire.publication import CONFIG_MAP
-from muster.sandbox.definitions import minimal_definition, queue_definition
+from muster.sandbox.definitions import minimal_definition
 from tests.support import claims
 from tests.support.command import ROOT, complaint, muster
-from tests.support.gangs import condition_of, definition, priority_class
+from tests.support.gangs import condition_of, priority_class
 from tests.support.manifests import (
     gang,
     node,
@@ -41,29 +38,6 @@ QUEUE = "muster.dev/v1/Queue"
 
 RBAC = "rbac.authorization.k8s.io"
 HOUR = {"muster.dev/max-runtime": "1h"}
-
-
-@pytest.fixture
-async def cli(cluster, monkeypatch, capsys):
-    """Runs a command, in a cluster where no earlier test's Muster has left its record."""
-    await cluster.force_delete_all("ConfigMap", fieldSelector=f"metadata.name={CONFIG_MAP}")
-    for manifest in (queue_definition(), definition("volcano")):
-        if not await cluster.get(manifest["kind"], manifest["metadata"]["name"]):
-            await cluster.create(manifest)
-
-    def in_this_process(args, stdin):
-        monkeypatch.setattr(sys, "argv", ["muster", *map(str, args)])
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return subprocess.CompletedProcess(args, ended.value.code, *capsys.readouterr())
-
-    async def run(*args, kubeconfig=cluster.kubeconfig, stdin=""):
-        command = (*args, "--kubeconfig", kubeconfig)
-        return await anyio.to_thread.run_sync(in_this_process, command, stdin)
-
-    return run
 
 
 async def asked(cli, *args, **options):

@@ -2,6 +2,9 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
+
+import msgspec
 
 from muster.framework import Framework
 from muster.framework.config import Config
@@ -12,7 +15,8 @@ from muster.model.errors import InputError
 from muster.model.pods import Pod
 from muster.simulator.cluster_copy import ClusterCopy, with_pods_to_come
 from muster.simulator.controllers.job_specs import read_job_spec
-from muster.state.events import EntryUpdated, Event, PodUpdated
+from muster.simulator.manifests import Manifest
+from muster.state.events import EntryUpdated, Event, NodeUpdated, PodUpdated
 
 
 def published_config(scheduler: Scheduler) -> Config:
@@ -63,6 +67,22 @@ async def read_objects(
 async def _read_kind(reader: Reader, kind: kinds.Kind) -> list[Event]:
     may_lack = kind.optional and not kind.owns_pods  # Without its owner, no pod would be planned.
     return await (reader.permitted_events([kind]) if may_lack else reader.events(kind))
+
+
+async def live_manifests(reader: Reader, *wanted: kinds.Kind) -> list[Manifest]:
+    decode = msgspec.json.Decoder(dict[str, Any]).decode
+    return [
+        Manifest("the cluster", {"apiVersion": kind.api_version, "kind": kind.name} | body)
+        for kind in wanted
+        for body in await reader.objects(kind, decode)
+    ]
+
+
+def identity(event: Event) -> tuple[type, str] | None:
+    """Equal for two versions of a node, or of a catalog's entry."""
+    if isinstance(event, NodeUpdated):
+        return type(event.node), event.node.name
+    return (type(event.entry), event.entry.key) if isinstance(event, EntryUpdated) else None
 
 
 def copy_of(

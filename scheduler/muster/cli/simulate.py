@@ -35,11 +35,11 @@ if TYPE_CHECKING:
 
 def simulate(
     filename: Annotated[
-        list[Path],
+        list[Path] | None,
         typer.Option(
             "--filename", "-f", metavar="PATH", help="A file or folder of manifests, or -."
         ),
-    ],
+    ] = None,
     more: Annotated[list[Path] | None, typer.Argument(metavar="[PATH]...", hidden=True)] = None,
     config: ConfigOption = None,
     scheduler_name: Annotated[
@@ -53,7 +53,7 @@ def simulate(
     output: OutputOption = Output.TABLE,
     from_cluster: Annotated[
         bool,
-        typer.Option("--from-cluster", help="Add them to a read-only copy of the live cluster."),
+        typer.Option("--from-cluster", help="Apply them to a read-only copy of the live cluster."),
     ] = False,
     namespace: Annotated[
         str | None,
@@ -65,7 +65,12 @@ def simulate(
     timeout: TimeoutOption = DEFAULT_TIMEOUT_SECONDS,
 ) -> None:
     """Place the pods in manifests on the nodes in them or in a cluster, on a virtual clock."""
-    paths, names = [*filename, *(more or ())], checked_scheduler_names(scheduler_name or [])
+    if not (filename or (from_cluster and config)):
+        raise typer.BadParameter(
+            "it is needed, except for --from-cluster --config", param_hint="-f"
+        )
+    paths = [*(filename or ()), *(more or ())]
+    names = checked_scheduler_names(scheduler_name or [])
     if from_cluster:
         from muster.cli.query import run_query
         from muster.cli.what_if import WhatIfOptions, simulate_on_copy

@@ -2,33 +2,38 @@
 
 import time
 from pathlib import Path
-from typing import Any
 
-import msgspec
 from msgspec import Struct, structs
 
-from muster.cli.copying import copy_of, published_config, read_objects
+from muster.cli.capacity import CapacityReport, compare
+from muster.cli.copying import copy_of, identity, live_manifests, published_config, read_objects
 from muster.cli.options import load_config
 from muster.cli.simulate import admitted, lost_hours, print_fates, read_files, warn_about_config
 from muster.cli.terminal import print_table
 from muster.framework import Framework
+from muster.framework.config import Config
+from muster.kube import kinds
 from muster.kube.reading import Reader, kind_named
 from muster.kube.schedulers import Scheduler, find_schedulers
 from muster.model.catalog import Job, Template
-from muster.model.errors import InputError
+from muster.model.errors import InputError, quoted
 from muster.model.owners import OwnerObject
 from muster.model.pods import Pod
+from muster.model.queues import Queue
 from muster.model.wire import timestamp
 from muster.simulator.admission import admit
 from muster.simulator.cluster_copy import ClusterCopy
 from muster.simulator.controllers.base import OwnerSpec
 from muster.simulator.controllers.manager import OwnerKey, owner_of
 from muster.simulator.controllers.operators.manager import OPERATORS
+from muster.simulator.edits import apply_edits
 from muster.simulator.manifests import Manifest
 from muster.simulator.rehearsal import Eviction, OutOfTimeError, Rehearsal
 from muster.simulator.simulation import Fate
 from muster.simulator.steps import settled_at_start
-from muster.state.events import EntryUpdated, Event, PodUpdated
+from muster.state.events import EntryUpdated, Event, NodeUpdated, PodUpdated
+
+_EDITABLE = kinds.NODE, kinds.QUEUE
 
 
 class WhatIfOptions(Struct, frozen=True):
@@ -63,37 +68,68 @@ class WhatIfReport(Struct, frozen=True):
         )
 
 
-async def simulate_on_copy(reader: Reader, options: WhatIfOptions) -> WhatIfReport:
+async def simulate_on_copy(reader: Reader, options: WhatIfOptions) -> WhatIfReport | CapacityReport:
     manifests = read_files(options.paths)
+    edited = {each.kind for each in manifests}
+    originals = await live_manifests(reader, *(k for k in _EDITABLE if k.name in edited))
+    reader.gaps += apply_edits(manifests, originals)
     now = _as_new(manifests, options.namespace or reader.namespace)
-    defaults = await _live_manifests(reader, "Namespace", "PriorityClass")
+    defaults = await live_manifests(reader, kinds.NAMESPACE, kind_named("PriorityClass"))
     new = admit(manifests, defaults).events
     pods = [event.pod for event in new if isinstance(event, PodUpdated)]
-    if not (pods or any(kind in OPERATORS for kind, _ in _owners(new))):
-        raise InputError("the manifests give no pod: they need a Pod, or a workload that runs one")
+    brings_work = bool(pods) or any(kind in OPERATORS for kind, _ in _owners(new))
 
     scheduler = await _scheduler(reader, options, pods)
-    if scheduler and not options.config:
-        config = published_config(scheduler)
-    else:
-        config = load_config(options.config)[0]
-    if options.gangs_from_owners or (scheduler and scheduler.gangs_from_owners):
-        config = config.with_gangs_from_owners()
+    config = _config(options, scheduler, options.config)
     names = options.scheduler_names or (scheduler and scheduler.published.scheduler_names)
     # The pods have picked the scheduler, whose plugins may read more of the manifests.
     framework = Framework(config)
     result = admitted(manifests, framework, defaults)
     live = await read_objects(reader, scheduler, framework, [*pods, *_templates(result.events)])
-    present = set(map(_identity, live))
-    kept = {_identity(each) for each in result.claims} & present  # They outlive their pods.
-    new = [each for each in result.events if _identity(each) not in kept]
+    present = set(map(identity, live))
+    kept = {identity(each) for each in result.claims} & present  # They outlive their pods.
+    new = [each for each in result.events if identity(each) not in kept]
     staying, replaced = _split_replaced(reader, live, new)
     objects = [*staying, *new]
     objects += settled_at_start(framework, objects)
     warn_about_config(framework, objects)
     copy = copy_of(objects, config, tuple(names or ["muster"]), options.timeout_seconds)
     copy = structs.replace(copy, now=max(copy.now, now), deleted=tuple(replaced))
-    return _simulate(reader, copy, pods, _owners(new))
+    if brings_work:
+        return _simulate(reader, copy, pods, _owners(new))
+
+    if not options.config and len(manifests) == result.ignored.total():
+        raise InputError("the manifests give no pod, and no other object that scheduling reads")
+    present_config = _config(options, scheduler, None)
+    _check_change(reader, live, new, same_config=config == present_config)
+    present_framework = Framework(present_config)
+    if {*map(str, kinds.watched(present_framework))} - {*map(str, kinds.watched(framework))}:
+        live = await read_objects(reader, scheduler, present_framework, [])
+    live = [*live, *settled_at_start(present_framework, live)]
+    before = structs.replace(copy, objects=live, config=present_config, deleted=())
+    return await compare(reader, before, copy, defaults)
+
+
+def _config(options: WhatIfOptions, scheduler: Scheduler | None, path: Path | None) -> Config:
+    config = published_config(scheduler) if scheduler and not path else load_config(path)[0]
+    if options.gangs_from_owners or (scheduler and scheduler.gangs_from_owners):
+        return config.with_gangs_from_owners()
+    return config
+
+
+def _check_change(
+    reader: Reader, live: list[Event], new: list[Event], *, same_config: bool
+) -> None:
+    known = {identity(each): each for each in live}
+    changes = [each for each in new if known.get(identity(each)) != each]
+    if same_config and not changes:
+        reader.gaps.append("this changes nothing that scheduling reads")
+    for each in changes:
+        match each:
+            case EntryUpdated(Queue(key=name, problem=problem)) if problem:
+                raise InputError(f"Queue {quoted(name)}: {problem}")
+            case NodeUpdated(node) if node.windows and node.windows[0].problem:
+                raise InputError(f"Node {quoted(node.name)}: {node.windows[0].problem}")
 
 
 def _as_new(manifests: list[Manifest], namespace: str) -> float:
@@ -108,26 +144,18 @@ def _as_new(manifests: list[Manifest], namespace: str) -> float:
     return now
 
 
-async def _live_manifests(reader: Reader, *kinds: str) -> list[Manifest]:
-    decode = msgspec.json.Decoder(dict[str, Any]).decode
-    return [
-        Manifest("the cluster", body | {"kind": kind})
-        for kind in kinds
-        for body in await reader.objects(kind_named(kind), decode)
-    ]
-
-
 async def _scheduler(reader: Reader, options: WhatIfOptions, pods: list[Pod]) -> Scheduler | None:
     schedulers = await find_schedulers(reader, options.scheduler_namespace)
     wanted = options.scheduler_names or sorted({pod.scheduler_name for pod in pods})
     named = [each for name in wanted for each in schedulers.answering_to(name)]
     scheduler = next(iter(named or schedulers.found), None)
-    if scheduler is None and not options.config:
+    if scheduler is None and not (options.config and pods):
         why = schedulers.blind_spot or "no Muster has published its config"
-        reader.gaps.append(f"{why}, so this is under the default config")
+        what = "compared with" if options.config else "under"
+        reader.gaps.append(f"{why}, so this is {what} the default config")
     elif scheduler and scheduler.running is False:
         reader.gaps.append(f"Muster ({scheduler}) is not running: {scheduler.evidence}")
-    elif len({str(each) for each in named}) > 1:
+    elif len({str(each) for each in (named if wanted else schedulers.current)}) > 1:
         reader.gaps.append(f"several Musters could take these pods; this is {scheduler}'s plan")
     return scheduler
 
@@ -172,10 +200,6 @@ def _names(event: Event, known: set[OwnerKey]) -> list[OwnerKey]:
 def _owners(objects: list[Event]) -> list[OwnerKey]:
     entries = (each.entry for each in objects if isinstance(each, EntryUpdated))
     return [(each.kind, each.key) for each in entries if isinstance(each, OwnerSpec)]
-
-
-def _identity(event: Event) -> tuple[type, str] | None:
-    return (type(event.entry), event.entry.key) if isinstance(event, EntryUpdated) else None
 
 
 def _simulate(

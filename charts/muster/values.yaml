@@ -8,8 +8,9 @@ imagePullSecrets: []
 # Muster schedules the pods whose spec.schedulerName is one of these.
 schedulerNames: [muster]
 
-# The scheduler's configuration: actions, plugins, tiers, configurations and coordinator. Omitted
-# keys keep their defaults. The default actions are "allocate, reclaim, preempt, reserve".
+# The scheduler's configuration: actions, plugins, tiers, configurations, coordinator,
+# repairTimeout and maintenance. Omitted keys keep their defaults. The default actions are
+# "allocate, reclaim, preempt, reserve".
 # A change takes effect in the running pods, once the kubelet has updated their file.
 config: {}
 

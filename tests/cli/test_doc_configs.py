@@ -12,7 +12,7 @@ from muster.framework.config import Config
 from tests.support.command import EXAMPLES, ROOT, install, muster
 from tests.support.manifests import nodes, pod, queue
 
-KEYS = {"actions", "tiers", "plugins", "configurations", "coordinator"}
+KEYS = {"actions", "tiers", "plugins", "configurations", "coordinator", "maintenance"}
 # A fenced block of YAML, or a here-document in a shell block.
 BLOCKS = (
     re.compile(r"^ *```ya?ml\n(?P<text>.*?)^ *```", re.MULTILINE | re.DOTALL),

@@ -1,11 +1,13 @@
 """What `muster simulate` makes of sound manifests."""
 
 import json
+import time
 
 import pytest
 import yaml
 
 from muster.framework import Cause, Plugin, Reason, register_plugin_builder
+from muster.model.wire import timestamp
 from tests.support import claims
 from tests.support.command import EXAMPLES
 from tests.support.manifests import gang, member_of, node, nodes, pod, pod_group, queue, queued_job
@@ -238,3 +240,12 @@ def test_a_pod_is_told_what_leaves_it_too_few_devices(simulate, manifest, why):
     fate = simulate([*ONE_CARD, manifest, pod("p", **claims.from_template("other"))])["p"]
     assert (fate["node"], fate["devices"]) == (None, [])
     assert why in fate["reason"]
+
+
+def test_undated_pods_come_now_if_there_are_maintenance_windows(simulate):
+    out, now = node("n1"), time.time()
+    window = f"{timestamp(now + 600)}/{timestamp(now + 30 * 3600)}"
+    out["metadata"]["annotations"] = {"muster.dev/maintenance": window}
+    pods = simulate([out, pod("brief", 1, activeDeadlineSeconds=60), pod("endless", 1)])
+    assert pods["brief"]["boundAtSeconds"] == 0
+    assert pods["endless"]["boundAtSeconds"] == pytest.approx(30 * 3600, abs=300)

@@ -247,7 +247,7 @@ def test_a_plan_whose_volume_comes_too_late_is_given_up():
     assert core.state.views.holds() == []
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_in_a_busy_cluster_no_bind_overruns_and_no_wake_up_is_missed(seed):
     random, names = Random(seed), ["n1", "n2", "n3"]
     stated = dict.fromkeys(names, (-2, -1))

@@ -40,11 +40,11 @@ class CapacityReport(Struct, frozen=True):
         _print_losses("EVICTED", self.evicted)
         _print_losses("SPARED", self.spared)
         _print_outcomes("STILL WAITS", sorted(waiting, key=lambda each: not each.changed))
-        count = self.summary
+        count, waits = self.summary, {(each.kind, each.namespace, each.name) for each in waiting}
         lost = lost_hours(count["lostGpuHours"]) if self.evicted else ""
         print(
             f"The change starts {counted(int(count['sooner']), 'pod')} sooner and delays "
-            f"{count['delayed']}; {count['pending']} would still wait. It causes "
+            f"{count['delayed']}; {counted(len(waits), 'workload')} would still wait. It causes "
             f"{count['evictedByChange']} of {counted(len(self.evicted), 'eviction')}{lost}. "
             "Nothing was changed."
         )

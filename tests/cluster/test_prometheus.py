@@ -1,4 +1,4 @@
-"""The dashboard and the alerts, in a real Prometheus that scrapes a leader and a standby.
+"""The dashboard, the alerts and the docs' queries, in a real Prometheus that scrapes two replicas.
 
 Alerts wait for up to an hour. So their timing is tested on a made-up past, in which the series of
 a real scrape stay as they were, but for one fault.
@@ -9,19 +9,23 @@ import re
 import time
 from contextlib import AsyncExitStack
 
+import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from muster.sandbox.definitions import queue_definition
+from tests.support.api import Api
 from tests.support.command import ROOT
 from tests.support.manifests import gang, node, pod, queue
 from tests.support.outcomes import bound
 from tests.support.prometheus import exporter, sample, start_prometheus
-from tests.support.waiting import eventually_passes
+from tests.support.waiting import eventually, eventually_passes
 
 MONITORING = ROOT / "charts/muster/monitoring"
 DASHBOARD = json.loads((MONITORING / "dashboard.json").read_text())
 [ALERTS] = yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"]
+MANUAL = "".join(page.read_text() for page in sorted((ROOT / "docs").glob("*.md")))
+QUERIES = re.findall(r"```promql\n(.*?)```", MANUAL, re.DOTALL)
 GPU = "nvidia.com/gpu"
 ATTACHED = {"namespace": "ops", "job": "muster"}
 VARIABLES = ATTACHED | {"resource": GPU, "__rate_interval": "1h", "__range": "1h"}
@@ -32,7 +36,7 @@ class Between:
         self.bounds = least, most
 
     def __eq__(self, value):
-        return self.bounds[0] < value <= self.bounds[1]
+        return value is not None and self.bounds[0] < value <= self.bounds[1]
 
     __hash__ = None
 
@@ -46,10 +50,12 @@ def hourly(count):
 
 
 SOME = Between(0, float("inf"))
+MINUTES = Between(0, 0.5)  # In GPU-hours.
 LATENCY = {"median": Between(0, 30), "99th percentile": Between(0, 30)}
 # By panel and legend. Series that are zero are left out.
 PANELS = {
     "Leaders": {"": 1},
+    "Refused configs": {"": 1},
     "GPUs allocated": {"": 5 / 16},
     "Waiting gangs": {"": 3},
     "Pending pods": {"": 4},
@@ -59,6 +65,9 @@ PANELS = {
     "Use of $resource by queue": {"red": 3, "blue": 5},
     "Use as a share of the guarantee": {"red": 1, "blue": 1},
     "Longest wait by queue": dict.fromkeys(("red", "blue", "default"), Between(0, 300)),
+    "Running and held $resource by queue": {"red running": 3, "blue running": 2, "blue held": 3},
+    "GPU-hours by queue": {"red": MINUTES, "blue": MINUTES},
+    "GPU-hours": dict.fromkeys(("used", "borrowed", "lost to eviction", "held idle"), MINUTES),
     "Cycles": {"bound": hourly(3), "waiting": SOME, "held": SOME},
     "Binds": {"bound": hourly(3)},
     "Evictions": {"preempted": hourly(1)},
@@ -69,6 +78,23 @@ PANELS = {
     "Longest silence of a watch": dict.fromkeys(("leader", "standby"), Between(0, 120)),
     "Memory": dict.fromkeys(("leader", "standby"), Between(2e7, 1e9)),
 }
+# The `promql` blocks of the manual, in order. `elsewhere` is a namespace.
+RECIPES = [
+    {"red (unknown)": MINUTES, "blue (unknown)": MINUTES},
+    {"blue": Between(0, 64)},
+    {"blue": 3},
+    {"home": pytest.approx(0.9), "elsewhere": pytest.approx(0.3)},
+    {"red": pytest.approx(0.3), "blue": pytest.approx(1.4)},
+]
+
+
+def dcgm(home):
+    """What dcgm-exporter says of the cards in the scene."""
+    uses = [*[(home, "owner", 90)] * 3, ("elsewhere", "small", 20), ("elsewhere", "small", 40)]
+    return "".join(
+        sample("DCGM_FI_DEV_GPU_UTIL", {"gpu": at, "namespace": namespace, "pod": name}, percent)
+        for at, (namespace, name, percent) in enumerate([*uses, ("", "", 0)])
+    )
 
 
 def becomes(name, value, **labels):
@@ -82,7 +108,7 @@ def lasts(name, seconds):
 
 
 LEADER = {"instance": "leader"}
-STARVED = becomes("muster_queue_used", 1, queue="blue", resource=GPU)
+HALF_SERVED = becomes("muster_queue_running", 3, queue="blue", resource=GPU)
 LONG_WAIT = becomes("muster_queue_longest_wait_seconds", 1900, queue="blue")
 SCATTERED = becomes("muster_gpus_fragmented", 2)
 # An alert, its faults, the minutes from their start until it fires, and what it then says.
@@ -103,9 +129,8 @@ CASES = [
     ("BindsFail", [becomes("muster_binds_total", 0.1, result="failed", **LEADER)], None, ""),
     ("CyclesFail", [becomes("muster_cycles_total", 1, outcome="error", **LEADER)], 15, "errors"),
     ("MissesWakeups", [becomes("muster_unhinted_wakeups_total", 1, **LEADER)], 5, "retry"),
-    ("QueueWaitsBelowGuarantee", [STARVED, LONG_WAIT], 30, "queue blue"),
-    ("QueueWaitsBelowGuarantee", [STARVED], None, ""),
-    ("QueueWaitsBelowGuarantee", [LONG_WAIT], None, ""),
+    ("QueueWaitsBelowGuarantee", [LONG_WAIT], 30, "queue blue"),  # It runs 2 and holds 3, of 5.
+    ("QueueWaitsBelowGuarantee", [LONG_WAIT, HALF_SERVED], None, ""),
     ("GpusAreFragmented", [SCATTERED], 60, "25% of the GPUs"),
     ("GpusAreFragmented", [SCATTERED, becomes("muster_waiting_gangs", 0)], None, ""),
 ]
@@ -168,7 +193,7 @@ async def shown(prometheus, panel):
     return {legend: value for legend, value in values.items() if value}
 
 
-async def play(cluster):
+async def play(cluster, prometheus):
     """Red takes its guarantee back from blue, and three gangs wait, one with a reservation."""
     if not await cluster.get("CustomResourceDefinition", "queues.muster.dev"):
         await cluster.create(queue_definition())
@@ -178,57 +203,74 @@ async def play(cluster):
     await cluster.create(pod("guest", 2, annotations=blue))
     cluster.start_kubelet()
     await bound(cluster, "guest")
+    await eventually(lambda: prometheus.query("muster_gpu_borrowed_seconds_total > 0"))
     await cluster.create(pod("owner", 3, annotations=red))
     await bound(cluster, "owner")
     await cluster.patch("muster.dev/v1/Queue", "blue", queue("blue", guarantee=5))
-    await cluster.create_all([node("n2", gpus=4), pod("small", 2, annotations=blue)])
-    await bound(cluster, "small")
+    await cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "elsewhere"}})
+    small = pod("small", 2, annotations=blue, metadata={"namespace": "elsewhere"})
+    await cluster.create_all([node("n2", gpus=4), small])
+    await bound(Api(cluster.client, "elsewhere"), "small")
     waiting = pod("over", 1, annotations=red), *gang("short", [1, 1], quorum=3)
     await cluster.create_all([*waiting, pod("large", 3, annotations=blue)])
 
 
-async def test_the_dashboard_is_true_and_each_alert_fires_on_its_fault_alone(cluster):
-    replicas = {"leader": await cluster.start_muster(), "standby": await cluster.start_muster()}
+async def test_the_dashboard_is_true_and_each_alert_fires_on_its_fault_alone(cluster, tmp_path):
+    (config := tmp_path / "config.yaml").write_text("{}")
+    replicas = {"leader": await cluster.start_muster()}
+    replicas["standby"] = await cluster.start_muster("--config", config)
     unsent = []
     async with AsyncExitStack() as stack:
         targets = {each.probe_url: ATTACHED | {"instance": k} for k, each in replicas.items()}
         history = await stack.enter_async_context(exporter(lambda: unsent.pop() if unsent else ""))
-        targets[history] = {}
+        cards = await stack.enter_async_context(exporter(lambda: dcgm(cluster.namespace)))
+        targets |= {history: {}, cards: {"namespace": "gpu-operator", "pod": "dcgm-exporter-1"}}
         prometheus = await start_prometheus(cluster, targets, list(groups()))
 
-        async def is_scraped():
-            assert [value for _, value in await prometheus.query("sum(up)")] == [len(targets)]
+        await eventually(lambda: prometheus.query(f"sum(up) == {len(targets)}"))
+        await play(cluster, prometheus)
+        await eventually_passes(lambda: check_recipes(prometheus, cluster.namespace))
+        scraped = await scrape(replicas)
+        assert await pending(prometheus) == []
 
-        await eventually_passes(is_scraped)
-        await play(cluster)
+        config.write_text("actions: alocate")
+        await eventually_passes(lambda: check_dashboard(prometheus))
 
-        async def dashboard_is_true():
-            found = {each["title"]: await shown(prometheus, each) for each in DASHBOARD["panels"]}
-            assert found == PANELS
-
-        await eventually_passes(dashboard_is_true, within_seconds=30)
-        for variable in DASHBOARD["templating"]["list"][1:]:
-            series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-            offered = {labels[label] for labels, _ in await prometheus.query(filled(series))}
-            assert VARIABLES[variable["name"]] in offered
-
-        fault_at, scraped = int(time.time()) - 60 * FAULTY_MINUTES, await scrape(replicas)
+        fault_at = int(time.time()) - 60 * FAULTY_MINUTES
         unsent.append("".join("".join(past(scraped, k, fault_at)) for k in range(len(CASES))))
         await check_alerts(prometheus, fault_at)
 
-        async def live_alerts():
-            live = (await prometheus.rules())["live"]
-            assert {rule["health"] for rule in live} == {"ok"}
-            # A busy machine may make the other alerts pending.
-            return [rule["name"] for rule in live if rule["alerts"] and "Lags" not in rule["name"]]
+        async def is_pending(alert):
+            assert await pending(prometheus) == [alert]
 
-        async def has_no_leader():
-            assert await live_alerts() == ["MusterHasNoLeader"]
-
-        assert await live_alerts() == []
+        await eventually_passes(lambda: is_pending("MusterConfigIsRefused"))
         for each in replicas.values():
             each.kill()
-        await eventually_passes(has_no_leader)
+        await eventually_passes(lambda: is_pending("MusterHasNoLeader"))
+
+
+async def pending(prometheus):
+    """The alerts that the real replicas set off, less those that a busy machine may."""
+    rules = (await prometheus.rules())["live"]
+    assert {rule["health"] for rule in rules} == {"ok"}
+    return [rule["name"] for rule in rules if rule["alerts"] and "Lags" not in rule["name"]]
+
+
+async def check_dashboard(prometheus):
+    assert {each["title"]: await shown(prometheus, each) for each in DASHBOARD["panels"]} == PANELS
+    for variable in DASHBOARD["templating"]["list"][1:]:
+        series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+        offered = {labels[label] for labels, _ in await prometheus.query(filled(series))}
+        assert VARIABLES[variable["name"]] in offered
+
+
+async def check_recipes(prometheus, home):
+    for query, expected in zip(QUERIES, RECIPES, strict=True):
+        found = {
+            " ".join(reversed(labels.values())).replace(home, "home"): value
+            for labels, value in await prometheus.query(query)
+        }
+        assert {name: found.get(name) for name in expected} == expected, (query, found)
 
 
 async def check_alerts(prometheus, fault_at):

@@ -92,6 +92,10 @@ def logged(service, event):
     return [each for each in map(json.loads, service.log.splitlines()) if event in each["event"]]
 
 
+async def gpu_seconds(service):
+    return (await service.metrics()).get("muster_gpu_used_seconds_total (unknown) blue")
+
+
 async def published(cluster):
     return json.loads((await cluster.get("ConfigMap", CONFIG_MAP))["data"]["muster"])
 
@@ -125,6 +129,8 @@ async def test_leader_and_standby_take_each_good_config_and_refuse_each_bad_one(
     file.swap({})
     await waiting(cluster, "owner-0", "WaitingForVictims")
     await eventually(lambda: len(logged(leader, "evicted")) in (1, 2))
+    await eventually(lambda: gpu_seconds(leader))
+    used = await gpu_seconds(leader)
     file.rename(SPREAD)
     await shows(leader, config_reloads_total=2, leader=1)
     victims = await leaving()
@@ -134,6 +140,7 @@ async def test_leader_and_standby_take_each_good_config_and_refuse_each_bad_one(
     await bound(cluster, "owner-0", "owner-1")
     assert (await leaving(), len(logged(leader, "evicted"))) == ([], len(victims))
     await shows(leader, **{"binds_total bound": 5})
+    assert await eventually(lambda: gpu_seconds(leader)) > used
     assert json.loads((await leader.get(f"/traces/{cluster.namespace}/kept"))[1])
     good = await published(cluster)
     assert "spread" in json.dumps(good["config"])

@@ -60,7 +60,7 @@ groups:
           summary: Gangs that could start were found only by the periodic retry.
       - alert: MusterQueueWaitsBelowGuarantee
         expr: |
-          muster_queue_used{SELECTOR,resource="nvidia.com/gpu"} < muster_queue_guarantee{SELECTOR} / 2
+          muster_queue_running{SELECTOR,resource="nvidia.com/gpu"} < muster_queue_guarantee{SELECTOR} / 2
             and ignoring (resource) muster_queue_longest_wait_seconds{SELECTOR} > 1800
         for: 30m
         labels: {severity: info}

@@ -203,11 +203,13 @@ async def play(cluster, prometheus):
     await cluster.create(pod("guest", 2, annotations=blue))
     cluster.start_kubelet()
     await bound(cluster, "guest")
-    await eventually(lambda: prometheus.query("muster_gpu_borrowed_seconds_total > 0"))
+    await eventually(lambda: prometheus.query("rate(muster_gpu_borrowed_seconds_total[1h]) > 0"))
     await cluster.create(pod("owner", 3, annotations=red))
     await bound(cluster, "owner")
     await cluster.patch("muster.dev/v1/Queue", "blue", queue("blue", guarantee=5))
-    await cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "elsewhere"}})
+    await cluster.create(
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "elsewhere"}}
+    )
     small = pod("small", 2, annotations=blue, metadata={"namespace": "elsewhere"})
     await cluster.create_all([node("n2", gpus=4), small])
     await bound(Api(cluster.client, "elsewhere"), "small")

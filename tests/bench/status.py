@@ -24,7 +24,7 @@ from tests.support.core import Core
 from tests.support.manifests import node, pod, queue, slice_of, sliced_node
 
 QUEUES = 100
-PATHS = ("/metrics", "/status/overview", "/status/map", "/status/waiting?text=7")
+PATHS = ("/metrics", "/status/all", "/status/all?text=7", "/status/map", "/status/usage")
 
 
 def crowded(nodes, waiting):
@@ -77,16 +77,15 @@ def show(title, runs):
 async def measure(state, screenshot):
     address = Address(LOOPBACK, free_ports(1)[0])
     url = f"http://{LOOPBACK}:{address.port}"
-    routes = Routes(
-        state, MainLoop(), None, Metrics(state), Tracer(), SimpleNamespace(silences=dict)
-    )
+    informers = SimpleNamespace(silences=dict, stale_seconds=float)
+    routes = Routes(state, MainLoop(), None, Metrics(state), Tracer(), informers)
     async with serving(address, routes.everything()):
         show("first count", [await cost(f"{url}/status/overview")])
         for path in PATHS:
             show(path, [await cost(url + path) for _ in range(5)])
         recounts = []
         for _ in range(3):
-            routes._census._good_until = 0
+            routes._overview._good_until = 0
             recounts.append(await cost(f"{url}/status/overview"))
         show("later counts", recounts)
         async with open_page() as page:
@@ -110,7 +109,7 @@ async def measure(state, screenshot):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5_000)
-    parser.add_argument("--waiting", type=int, default=50_000)
+    parser.add_argument("--waiting", type=int, default=2_000)
     parser.add_argument("--screenshot")
     options = parser.parse_args()
     gc.set_threshold(50_000, 20, 20)  # As the service does.

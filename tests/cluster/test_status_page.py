@@ -65,12 +65,12 @@ async def test_it_shows_queues_causes_cards_and_cycles_and_follows_the_cluster(c
         rows.filter(has_text=f"{here}/{k}") for k in ("short", "batch", "hostile")
     )
     await expect(short).to_contain_text(re.compile("WaitingForMembers.*quorum 2.*1 of the 2"))
-    await expect(batch).to_contain_text(re.compile("WaitingForQuota.*red · Job.*limit of 4"))
+    await expect(batch).to_contain_text(re.compile("WaitingForQuota.*red · .*Job.*limit of 4"))
     await expect(hostile.locator(".message")).to_contain_text(MARKUP)
-    await expect(page.locator("#figures dd b")).to_have_text(["3.3", "1.8", "1.8", "3"])
+    await expect(page.locator("#figures dd b")).to_have_text(["3.25", "1.75", "1.75", "3"])
 
     team = page.locator("#queues tr", has_text="red")
-    await expect(team.locator("td")).to_have_text(["red", "", "3 / 2", "4", "1"])
+    await expect(team.locator("td")).to_have_text(["red", "", "3 / 2", "0", "4", "1"])
     own, borrowed = [(await each.bounding_box())["width"] for each in await team.locator("i").all()]
     assert own == pytest.approx(2 * borrowed, abs=2)
 
@@ -98,10 +98,10 @@ async def test_it_shows_queues_causes_cards_and_cycles_and_follows_the_cluster(c
         "ranks 0-2 of train: needs 3 pods; 3 bound, in kubernetes.io/hostname whole"
     )
 
-    await hostile.get_by_role("link").click()
+    await hostile.locator(".id").click()
     await expect(page.locator("#cycles .message").first).to_contain_text(MARKUP)
-    await page.goto(f"{service.url}/#gang={MARKUP}&node={MARKUP}&team={MARKUP}&queue={MARKUP}")
-    for panel in ("#cycles", "#node", "#legend", "#reasons"):
+    await page.goto(f"{service.url}/#gang={MARKUP}&node={MARKUP}&reason={MARKUP}&queue={MARKUP}")
+    for panel in ("#gang", "#node", "#filters", "#reasons"):
         await expect(page.locator(panel)).to_contain_text(MARKUP)
     user = pod("user", annotations=blue, **claims.sharing("own"))
     cards = claims.device_nodes(1, 2, MARKUP)
@@ -123,7 +123,7 @@ async def test_it_shows_queues_causes_cards_and_cycles_and_follows_the_cluster(c
     await page.goto(f"{service.url}/#/")
     await team.get_by_role("link").click()
     await expect(rows.locator(".id")).to_have_text([f"{here}/batch"])
-    await page.get_by_text("in red").click()
+    await page.get_by_text("in queue red").click()
     await page.locator("#reasons").get_by_text("WaitingForMembers").click()
     await expect(rows.locator(".id")).to_have_text([f"{here}/short"])
     await cluster.force_delete("Pod", "short-0")
@@ -156,10 +156,10 @@ async def test_a_standby_names_the_leader_and_then_leads_a_larger_cluster(cluste
     await cluster.patch("Lease", "muster", {"spec": {"holderIdentity": ""}})
     await waiting(cluster, "big-29", "Unschedulable")
     await page.reload()
-    await expect(page.locator("#waiting-count")).to_contain_text("The 25 oldest of 30.")
-    await page.get_by_text("Show more").click()
+    await expect(page.locator("#waiting-count")).to_contain_text("25 of 30 are shown.")
+    await page.locator("#waiting-count a").click()
     await expect(page.locator("#waiting li")).to_have_count(30)
-    await page.locator("#waiting-filter").fill("BIG-2")
+    await page.locator("#search").fill("BIG-2")
     await expect(page.locator("#waiting li")).to_have_count(11)
 
     canvas = page.locator("canvas")
@@ -178,5 +178,5 @@ async def test_a_standby_names_the_leader_and_then_leads_a_larger_cluster(cluste
         await unwatched.evaluate("document.body.innerHTML = '<b>'")
 
     service.kill()
-    await page.locator("#waiting-filter").fill("")
+    await page.locator("#search").fill("")
     await expect(page.locator("#notice")).to_contain_text("Muster cannot be reached")

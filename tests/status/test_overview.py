@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from muster.model.causes import Cause, Reason
-from muster.runtime.status import views
+from muster.runtime.status import lists, views
 from muster.runtime.status.cards import Tally
 from muster.runtime.status.gauges import MOST_QUEUES, MOST_RESOURCES, gauges
 from muster.runtime.status.overview import OverviewCache
@@ -30,6 +30,12 @@ def not_ready(manifest, status="False"):
 
 def tainted(key, effect="NoSchedule"):
     return node("n", gpus=1, taints=[{"key": key, "effect": effect}])
+
+
+def out(window):
+    manifest = node("n", gpus=1)
+    manifest["metadata"]["annotations"] = {"muster.dev/maintenance": window}
+    return manifest
 
 
 def in_queue(name):
@@ -58,6 +64,8 @@ async def series(core):
         ([tainted("node.kubernetes.io/unreachable", "NoExecute")], Tally(unavailable=1)),
         ([tainted("ToBeDeletedByClusterAutoscaler")], Tally(unavailable=1)),
         ([tainted("nvidia.com/gpu")], Tally(free=1, most_free_on_a_node=1)),
+        ([out("2020-01-01T00:00:00Z/2999-01-01T00:00:00Z")], Tally(unavailable=1)),
+        ([out("2998-01-01T00:00:00Z/2999-01-01T00:00:00Z")], Tally(free=1, most_free_on_a_node=1)),
         ([node("n", gpus=2), stranger("p", 5)], Tally(allocated=2)),
         ([node("n", gpus=0), pod("p", requests={"cpu": 1})], Tally()),
         (
@@ -90,6 +98,8 @@ async def series(core):
         "unreachable",
         "leaving",
         "dedicated",
+        "in a window",
+        "before a window",
         "overfilled",
         "no GPU",
         "another vendor",
@@ -137,7 +147,7 @@ async def test_a_parent_has_its_childrens_figures_and_comes_before_them():
     assert shown == [("default", 0, False), ("m", 0, True), ("z", 2, False), ("a", 1, False)]
     assert overview.queues[2].waiting_since == core.now - 10
     assert (await series(core))["muster_queue_used", "z", "cpu"] == 0.5
-    listed = await views.waiting(overview, core.state.views, views.Wanted(queue="z"))
+    listed = await lists.waiting(overview, core.state.views, lists.Wanted(queue="z"))
     assert [(k["id"], k["kind"]) for k in listed["rows"]] == [
         ("default/waits", "Pod"),
         ("default/job", "Job"),
@@ -199,7 +209,7 @@ async def test_the_oldest_are_found_among_thousands_and_no_message_spoils_the_an
     ages = random.Random(1).sample(range(5000), 5000)
     waiters = [msgspec.structs.replace(model, since=overview.at - k, cause=cause) for k in ages]
     overview = msgspec.structs.replace(overview, waiters=waiters)
-    listed = await views.waiting(overview, core.state.views, views.Wanted(limit=3))
+    listed = await lists.waiting(overview, core.state.views, lists.Wanted(limit=3))
     assert [round(row["seconds"]) for row in listed["rows"]] == [4999, 4998, 4997]
     assert (listed["matches"], listed["more"]) == (5000, True)
     assert len(msgspec.json.encode(listed)) < 4000

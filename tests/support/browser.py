@@ -1,6 +1,7 @@
 """A real headless Chromium. Anything that a page logs or throws fails the test."""
 
 import os
+import re
 import shutil
 from contextlib import asynccontextmanager
 
@@ -26,9 +27,9 @@ async def open_page(**options):
 
         def note(message):
             # A standby's 503 and a lost connection are logged too, and the page handles those.
-            if not (
-                message.text.startswith("Failed to load") and "/status/" in message.location["url"]
-            ):
+            # Chromium asks for the icon again whenever the address changes.
+            expected = re.search(r"/status/|/icon\.svg", message.location["url"])
+            if not (expected and message.text.startswith("Failed to load")):
                 faults.append(message.text)
 
         page.on("console", note)
@@ -37,4 +38,4 @@ async def open_page(**options):
             yield page
         finally:
             await browser.close()
-            assert faults == []
+            assert faults == [], faults

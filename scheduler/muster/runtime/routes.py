@@ -19,6 +19,7 @@ from muster.runtime.election import Election
 from muster.runtime.informers import Informers
 from muster.runtime.loops import MainLoop
 from muster.runtime.metrics import Metrics
+from muster.runtime.status.evictions import Recent
 from muster.runtime.status.overview import Overview, OverviewCache
 from muster.runtime.status.page import Page
 from muster.runtime.traces.tracer import Tracer
@@ -43,7 +44,9 @@ class Routes:
         tracer: Tracer,
         informers: Informers,
         config_refusal: Callable[[], str] = str,
+        evicted: Callable[[], Recent] = list,
     ) -> None:
+        self._evicted = evicted
         self._config_refusal = config_refusal
         self._state = state
         self._main = main
@@ -64,7 +67,7 @@ class Routes:
         ]
 
     def everything(self) -> list[web.RouteDef]:
-        page = Page(self._state, self._overview, self._tracer, self._config_refusal)
+        page = Page(self._state, self._overview, self._tracer, self._evicted, self._notices)
         data = page.data() | {
             "/traces/{namespace}/{name}": self._traces,
             f"{_KOORDINATOR}/gang/{{namespace}}/{{name}}": self._gang,
@@ -80,9 +83,16 @@ class Routes:
             leader = self._election.leader or "not elected yet"
             message = f"the instance is not leader; the leader is {leader}"
             body = {"message": message, "leader": self._election.leader}
-            return json_answer(body, HTTPStatus.SERVICE_UNAVAILABLE)
+            return json_answer(body | self._notices(), HTTPStatus.SERVICE_UNAVAILABLE)
 
         return answer
+
+    def _notices(self) -> dict[str, object]:
+        """What any replica says of itself, beside its data."""
+        return {
+            "staleSeconds": self._informers.stale_seconds(),
+            "configRefusal": self._config_refusal(),
+        }
 
     async def _healthz(self, request: web.Request) -> web.Response:
         if self._main.stuck:

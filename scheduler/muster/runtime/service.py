@@ -172,6 +172,7 @@ class _Service:
             tracer,
             self._informers,
             lambda: config.refusal,
+            self._evictions.recent,
         )
 
     async def follow_cluster(self, signals: AsyncIterator[signal.Signals]) -> None:

@@ -240,16 +240,17 @@ class Views:
             return workload.unit.tenant
         return self.accounts.tree.queue_for(self.status(gang).spec.queue, gang.key.namespace)
 
-    def in_order(self, queue: str | None = None) -> Iterator[Waiter]:
+    def in_order(self, queue: str | None = None, among: Sequence[Waiter] = ()) -> Iterator[Waiter]:
         """All that waits, queue by queue, in the order in which it would start.
 
-        The state may change between two of these, as with `waiters`.
+        The state may change between two of these, as with `waiters`. A long count gathers those
+        first, and passes one queue's at a time as `among`.
         """
         lines: dict[str, _Line] = defaultdict(_Line)
-        for waiter in sorted(self.waiters(), key=attrgetter("since", "key")):
+        for waiter in sorted(among or self.waiters(), key=attrgetter("since", "key")):
             if queue not in (None, waiter.queue):
                 continue
-            if waiter.pods and self._gangs[waiter.key].plan:
+            if waiter.pods and (gang := self._gangs.get(waiter.key)) and gang.plan:
                 lines[waiter.queue].planned.append(waiter)
             elif workload := self._workload_in_line(waiter):
                 lines[waiter.queue].queued[workload.rank.arrival, waiter.key] = waiter, workload
@@ -268,8 +269,8 @@ class Views:
         if waiter.pods:
             workload = self._queue.get(waiter.key)
         else:
-            suspended = self.suspended[waiter.key]
-            workload = None if suspended.inadmissible else suspended.workload
+            suspended = self.suspended.get(waiter.key)
+            workload = suspended.workload if suspended and not suspended.inadmissible else None
         return workload if workload and not self.accounts.tree.problem(*workload.tenant) else None
 
     def is_at_front(self, waiter: Waiter) -> bool:

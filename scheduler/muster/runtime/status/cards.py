@@ -34,6 +34,7 @@ class NodeUse(Struct, frozen=True, array_like=True, gc=False):
     cards: tuple[Cards, ...]
     cpu: Cards | None  # What a node with no GPU is drawn by.
     outage: str = ""  # Why nothing on it is free.
+    window_at: float | None = None  # When its next maintenance window begins.
 
 
 class Tally(Struct, gc=False):
@@ -67,8 +68,10 @@ class Tally(Struct, gc=False):
         self.most_free_on_a_node = max(self.most_free_on_a_node, whole)
 
 
-def use_of(row: NodeRow, claimable: Iterable[ClaimableCard]) -> NodeUse:
-    node, outage = row.node, row.node.outage
+def use_of(row: NodeRow, claimable: Iterable[ClaimableCard], now: float) -> NodeUse:
+    node = row.node
+    window_at = node.windows[0].start if node.windows else None
+    outage = "maintenance" if window_at is not None and window_at <= now else node.outage
     # A reserved card may still have other pods on it, and those come first.
     pods = sorted(row.pods, key=lambda pod: not pod.node)
     cards = tuple(_sliced(row, row.cards, pods) if row.cards else _counted(row, pods))
@@ -80,7 +83,7 @@ def use_of(row: NodeRow, claimable: Iterable[ClaimableCard]) -> NodeUse:
         cpu = Cards(1, 0 if outage else max(row.free(CPU), 0) / capacity, parts)
     if outage:
         cards = tuple(Cards(each.count, 0, each.parts) for each in cards)
-    return NodeUse(node.name, cards, cpu, outage)
+    return NodeUse(node.name, cards, cpu, outage, window_at)
 
 
 def is_card(resource: str) -> bool:

@@ -4,12 +4,15 @@ An overview is made only when someone asks, in short turns between which the sta
 parts may be a moment apart, so it is for people and graphs, and nothing is decided from it.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 import anyio
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from muster.framework import NodeRow
+from muster.model.gangs import GangKey
+from muster.model.pods import Pod
 from muster.model.resources import Resources
 from muster.model.usage import Rows, UsageKey
 from muster.runtime import clock
@@ -37,6 +40,14 @@ class QueueUse(Struct, frozen=True):
     held: Resources = {}  # The part of `used` that is not bound pods'.
 
 
+class Running(Struct, frozen=True, gc=False):
+    """A gang's or a plain pod's place on the nodes."""
+
+    key: GangKey
+    queue: str
+    pods: list[Pod]
+
+
 class Overview(Struct, frozen=True):
     at: float
     leading: bool  # A standby knows no causes, so it counts only `pending_pods`.
@@ -48,6 +59,13 @@ class Overview(Struct, frozen=True):
     gpus: Tally | None = None
     counted: Rows = {}
     running: dict[UsageKey, float] = {}
+    # The rest is worked out only for the page, from the same rows as `nodes` and `gpus`.
+    for_page: bool = False
+    nodes_changed_at: float = 0.0
+    placed: list[Running] = []
+    allocated: dict[str, float] = {}  # GPUs, by queue. Other schedulers' are under "".
+    held: dict[str, float] = {}
+    names: dict[GangKey, str] = {}  # What a search looks in, filled in by the first that does.
 
 
 class OverviewCache:
@@ -58,12 +76,14 @@ class OverviewCache:
         self._good_until = 0.0
         self._uses: dict[str, tuple[NodeRow, NodeUse]] = {}  # A row is replaced, never changed.
 
-    async def recent(self) -> Overview:
+    async def recent(self, *, for_page: bool = False) -> Overview:
         async with self._taking:
             last, leading = self._last, self._state.leading
-            if last is None or last.leading != leading or clock.now() >= self._good_until:
+            outdated = clock.now() >= self._good_until
+            if last is None or outdated or last.leading != leading or last.for_page < for_page:
                 pace = Pace()
-                last = self._last = await (self._take(pace) if leading else self._stand_by(pace))
+                last = await (self._take(pace) if leading else self._stand_by(pace))
+                last = self._last = await self._for_page(pace, last) if for_page else last
                 life = max(_LEAST_LIFE_SECONDS, pace.spent_seconds / _MOST_OF_OUR_TIME)
                 self._good_until = clock.now() + life
             return last
@@ -78,11 +98,8 @@ class OverviewCache:
         return pending
 
     async def _take(self, pace: Pace) -> Overview:
-        at, pending, waiters = clock.now(), await self._pending_pods(pace), []
-        for count, waiter in enumerate(self._state.views.waiters()):
-            waiters.append(waiter)
-            if not count % 64:
-                await pace.give_way()
+        at, pending = clock.now(), await self._pending_pods(pace)
+        waiters = await _listed(pace, self._state.views.waiters())
         reasons, counts = Counter[str](), Counter[str]()
         since: dict[str, float] = {}
         async for batch in pace.batches(waiters):
@@ -95,6 +112,34 @@ class OverviewCache:
         nodes, meter = await self._nodes(pace), self._state.views.meter
         metered = meter.totals(clock.now()), meter.running()
         return Overview(at, True, pending, waiters, reasons, queues, *nodes, *metered)
+
+    async def _for_page(self, pace: Pace, overview: Overview) -> Overview:
+        running: dict[GangKey, Running] = {}
+        allocated, held = defaultdict[str, float](float), defaultdict[str, float](float)
+        async for batch in pace.batches(self._uses.values()):
+            for row, use in batch:
+                for pod in (each for each in row.assigned if each.queue):
+                    key = pod.gang_key
+                    running.setdefault(key, Running(key, pod.queue, [])).pods.append(pod)
+                for cards in use.cards:
+                    for part in cards.parts:
+                        (held if part.held else allocated)[part.queue] += cards.count * part.share
+        by_queue, waiters = defaultdict[str, list[Waiter]](list), []
+        for each in overview.waiters:
+            by_queue[each.queue].append(each)
+        for own in by_queue.values():
+            waiters += await _listed(pace, self._state.views.in_order(among=own))
+        last = self._last
+        same_map = last and last.for_page and last.nodes == overview.nodes
+        return structs.replace(
+            overview,
+            for_page=True,
+            waiters=waiters,
+            nodes_changed_at=last.nodes_changed_at if last and same_map else overview.at,
+            placed=list(running.values()),
+            allocated=allocated,
+            held=held,
+        )
 
     async def _queues(
         self, pace: Pace, counts: Counter[str], since: dict[str, float]
@@ -124,10 +169,19 @@ class OverviewCache:
         async for rows in pace.batches(self._state.views.rows):
             for row in rows:
                 known = self._uses.pop(row.node.name, None)
-                # Claims can take a node's devices without any change to its row.
-                if known is None or known[0] is not row or row.node.devices:
-                    known = row, use_of(row, self._state.views.claimable_cards(row))
+                # A claim can take devices, and a window begin, without any change to the row.
+                if known is None or known[0] is not row or row.node.devices or row.node.windows:
+                    known = row, use_of(row, self._state.views.claimable_cards(row), clock.now())
                 uses[row.node.name] = known
                 tally.add(known[1])
         self._uses = uses
         return [uses[name][1] for name in sorted(uses)], tally
+
+
+async def _listed(pace: Pace, waiters: Iterator[Waiter]) -> list[Waiter]:
+    listed = []
+    for count, waiter in enumerate(waiters):
+        listed.append(waiter)
+        if not count % 64:
+            await pace.give_way()
+    return listed

@@ -1,107 +1,101 @@
-// Fetches the page's data, again every few seconds while it is in view, and hands it to the panels.
+// Fetches one snapshot, again every few seconds while the page is in view, and hands it to the panels.
 
-import { addressWith, byId, chosen, fill, h } from "./dom.js";
-import { showMap, showNode } from "./map.js";
-import { showOutline } from "./outline.js";
+import { addressWith, chosen } from "./address.js";
+import { byId } from "./dom.js";
+import { showEvictions } from "./evictions.js";
+import { showGang } from "./gang.js";
+import { showFilters, showRunning, showWaiting } from "./lists.js";
+import { showMap } from "./map.js";
+import { showNode } from "./node.js";
+import { noteAnswer, noteFailure, noteRequest } from "./notice.js";
 import { showFigures, showQueues } from "./queues.js";
-import { showCycles } from "./waterfall.js";
-import { showReasons, showWaiting } from "./waiting.js";
+import { showUsage } from "./usage.js";
 
 const PERIOD_MS = 3000;
 const PATIENCE_MS = 30000;
 const TYPING_MS = 200;
 const ROWS = { few: 25, all: 500 };
+const ASKED = ["text", "queue", "namespace", "reason", "gang", "node"];
+const CONTROLS = [...document.querySelectorAll("[name]:is(input, select)")];
 
-class Standby extends Error {}
-
-let latest = 0;
+let shown = null;
 let timer;
-let shown = { overview: null, nodes: [] };
-
-async function get(route, query = {}) {
-  const address = `status/${route}?${new URLSearchParams(query)}`;
-  const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
-  if (response.status === 503) throw new Standby((await response.json()).leader ?? "");
-  if (!response.ok && response.status !== 404) throw new Error(`it answered ${response.status}`);
-  return response.json();
-}
+let asking = new AbortController();
 
 async function refresh() {
   clearTimeout(timer);
-  const turn = ++latest;
-  const [gang, node] = [chosen("gang"), chosen("node")];
-  const filters = { text: byId("waiting-filter").value.trim(), queue: chosen("queue"), reason: chosen("reason") };
-  try {
-    const overview = await get("overview");
-    const [nodes, waiting, outline, cycles, detail] = await Promise.all([
-      overview.at === shown.overview?.at ? shown.nodes : get("map"),
-      get("waiting", { ...filters, limit: chosen("all") ? ROWS.all : ROWS.few }),
-      gang ? get("gang", { name: gang }) : {},
-      gang ? get("cycles", { name: gang }) : [],
-      node && get("node", { name: node }),
-    ]);
-    if (turn !== latest) return;
-    // With the default queue alone, the teams are the namespaces.
-    if (!shown.overview && overview.queues.length === 1) byId("team").value = "namespace";
-    shown = { overview, nodes };
-    showNotice(null);
-    showFigures(overview);
-    showQueues(overview.queues);
-    showReasons(overview.reasons);
-    showWaiting(waiting, Object.values(filters).some(Boolean));
-    showMap(nodes);
-    showNode(node, detail);
-    showOutline(outline);
-    showCycles(gang, cycles);
-    fill(byId("freshness"), `As of ${new Date(1000 * overview.at).toLocaleTimeString("sv")}`);
-  } catch (error) {
-    if (turn !== latest) return;
-    showNotice(error);
-  }
+  asking.abort();
+  const { signal } = (asking = new AbortController());
+  noteRequest();
+  const answer = await ask(signal).catch((error) => signal.aborted || noteFailure(error));
+  if (signal.aborted) return;
   timer = setTimeout(() => document.hidden || refresh(), PERIOD_MS);
+  if (answer) noteAnswer(answer);
+  if (answer?.overview) show({ ...answer, map: answer.map ?? shown.map });
 }
 
-function showNotice(error) {
-  const standby = error instanceof Standby;
-  const [notice, main] = [byId("notice"), document.querySelector("main")];
-  notice.hidden = !error;
-  main.hidden = standby || !shown.overview;
-  main.classList.toggle("stale", Boolean(error));
-  if (standby) fill(byId("freshness"), "Standby");
-  if (standby && error.message) {
-    // A replica's identity is its pod's name, an underscore and a suffix.
-    const command = `kubectl -n NAMESPACE port-forward ${error.message.split("_")[0]} 10251`;
-    fill(notice, "This replica stands by. The leader is ", h("b", {}, error.message), ":", h("pre", {}, command));
-  } else if (error) {
-    fill(notice, standby ? "No replica leads yet." : `Muster cannot be reached: ${error.message}. Still trying.`);
+/** A replica that does not lead answers with a 503 that says why. */
+async function ask(superseded) {
+  const query = new URLSearchParams(ASKED.map((key) => [key, chosen(key).trim()]));
+  query.set("limit", chosen("all") ? ROWS.all : ROWS.few);
+  query.set("mapAt", shown?.mapAt ?? 0);
+  const signal = AbortSignal.any([superseded, AbortSignal.timeout(PATIENCE_MS)]);
+  const response = await fetch(`status/all?${query}`, { signal });
+  if (!response.ok && response.status !== 503) throw new Error(`it answered ${response.status}`);
+  return response.json();
+}
+
+function show(snapshot) {
+  const before = shown;
+  const { overview, waiting, running, evictions, map, gang, node } = (shown = snapshot);
+  if (chosen("team")) return followTeam(overview.queues);
+  // With the default queue alone, the teams are the namespaces.
+  const by = (byId("by").value = chosen("by") || (overview.queues.length > 1 ? "queue" : "namespace"));
+  showFigures(overview);
+  showQueues(overview);
+  showFilters();
+  showWaiting(waiting);
+  showRunning(running);
+  showEvictions(evictions);
+  showUsage(by);
+  showMap(map, by, overview.queues);
+  showNode(node, by);
+  showGang(gang, overview.at);
+  if (node && node.name !== before?.node?.name) reveal(byId("node"));
+  if (gang && gang.id !== before?.gang?.id) {
+    for (const link of document.querySelectorAll(".rows .line .id[aria-current=true]")) link.closest("li").scrollIntoView({ block: "nearest" });
+    reveal(byId("gang"));
   }
 }
 
-function follow() {
-  byId("gang").value = chosen("gang");
-  return refresh();
+function reveal(panel) {
+  const { top } = panel.getBoundingClientRect();
+  if (top < 0 || top > innerHeight * 0.7) panel.scrollIntoView();
 }
 
-byId("gang").addEventListener("change", ({ target }) => {
-  const name = target.value.trim();
-  location.hash = addressWith("gang", !name || name.includes("/") ? name : `default/${name}`);
-});
-byId("waiting-filter").addEventListener("input", () => {
+/** `team=NAME` means the queue of that name, or else the namespace. */
+function followTeam(queues) {
+  const kind = queues.some((each) => each.name === chosen("team")) ? "queue" : "namespace";
+  location.replace(addressWith({ team: "", [kind]: chosen("team"), by: kind }));
+}
+
+function follow(delayMs = 0) {
+  for (const control of CONTROLS) {
+    const value = chosen(control.name) || (control.dataset.usual ?? "");
+    if (control.value !== value) control.value = value;
+  }
+  if (shown) show(shown); // At once, since every link holds the other choices.
   clearTimeout(timer);
-  timer = setTimeout(refresh, TYPING_MS);
-});
-byId("resource").addEventListener("change", () => showQueues(shown.overview.queues));
-byId("team").addEventListener("change", refresh);
-byId("node-filter").addEventListener("input", () => showMap(shown.nodes));
-addEventListener("resize", () => shown.overview && showMap(shown.nodes));
-addEventListener("hashchange", async ({ oldURL }) => {
-  const before = new URLSearchParams(new URL(oldURL).hash.slice(1));
-  await follow();
-  for (const [key, panel] of [["node", "node"], ["gang", "cycles"]]) {
-    if (chosen(key) && chosen(key) !== before.get(key)) {
-      byId(panel).firstElementChild?.scrollIntoView({ block: "nearest" });
-    }
-  }
-});
+  timer = setTimeout(refresh, delayMs);
+}
+
+for (const control of CONTROLS) {
+  control.addEventListener("input", () => {
+    history.replaceState(null, "", addressWith({ [control.name]: control.value }));
+    follow(TYPING_MS);
+  });
+}
+addEventListener("hashchange", () => follow());
+addEventListener("resize", () => shown && show(shown));
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 follow();

@@ -3,9 +3,12 @@
 export const byId = (id) => document.getElementById(id);
 
 /** `h("a.link", {href}, "text")`. An attribute such as `--x` is set as a style property. */
-export function h(selector, attributes, ...children) {
+export const h = (...parts) => build("http://www.w3.org/1999/xhtml", ...parts);
+export const svg = (...parts) => build("http://www.w3.org/2000/svg", ...parts);
+
+function build(namespace, selector, attributes, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag);
+  const element = document.createElementNS(namespace, tag);
   if (classes.length) element.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("--")) element.style.setProperty(name, value);
@@ -15,67 +18,59 @@ export function h(selector, attributes, ...children) {
   return element;
 }
 
-/** Show these children, touching only what differs, so that focus and selected text survive. */
+const present = (children) => children.flat(Infinity).filter((each) => each || each === 0);
+
+/**
+ * Show these children in the elements that are there, so that focus, scrolling, selected text and
+ * open details survive. An element with a `data-key` only ever shows what has that key.
+ */
 export function fill(parent, ...children) {
-  const wanted = present(children).map((each) => (each instanceof Node ? each : new Text(each)));
-  wanted.forEach((child, at) => {
-    const old = parent.childNodes[at];
-    if (!old) parent.append(child);
-    else if (old.isEqualNode(child)) return;
-    else if (old.cloneNode().isEqualNode(child.cloneNode())) fill(old, ...child.childNodes);
-    else {
-      const focused = old === document.activeElement;
-      old.replaceWith(child);
-      if (focused) child.focus?.();
-    }
+  const spare = new Map();
+  for (const old of [...parent.childNodes].reverse()) {
+    if (!spare.has(identity(old))) spare.set(identity(old), []);
+    spare.get(identity(old)).push(old);
+  }
+  const nodes = present(children).map((each) => {
+    const wanted = each instanceof Node ? each : new Text(each);
+    const old = spare.get(identity(wanted))?.pop();
+    return old ? update(old, wanted) : wanted;
   });
-  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+  const hadFocus = [...parent.childNodes].findIndex((each) => each.contains(document.activeElement));
+  for (const old of [...spare.values()].flat()) old.remove();
+  arrange(parent, nodes);
+  if (hadFocus >= 0 && !parent.contains(document.activeElement)) focusNear(nodes[hadFocus] ?? nodes.at(-1) ?? parent);
 }
 
-const present = (children) => children.flat().filter((each) => each || each === 0);
+const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? node.classList?.[0]}`;
 
-/** What the visitor has chosen. It lives in the address, so that a view can be shared. */
-export const chosen = (key) => new URLSearchParams(location.hash.slice(1)).get(key) ?? "";
-
-export function addressWith(key, value) {
-  const choices = new URLSearchParams(location.hash.slice(1));
-  choices.delete("/");
-  if (value) choices.set(key, value);
-  else choices.delete(key);
-  return `#${choices}`.replace(/^#$/, "#/"); // A bare "#" would scroll to the top.
-}
-
-/** A link that makes a choice, or undoes it if it is made. */
-export function choice(selector, key, value, attributes, ...children) {
-  const made = chosen(key) === value;
-  const href = addressWith(key, made ? "" : value);
-  return h(selector, { href, "aria-current": made, ...attributes }, ...children);
-}
-
-const NUMBERS = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
-export const number = (value) => NUMBERS.format(value);
-export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-export const percent = (share) => `${(100 * share).toFixed(2)}%`;
-
-export function age(seconds) {
-  for (const [unit, size] of [["d", 86400], ["h", 3600], ["min", 60]]) {
-    if (seconds >= size) return `${Math.floor(seconds / size)} ${unit}`;
+function update(old, wanted) {
+  if (old.isEqualNode(wanted)) return old;
+  if (old instanceof Text) return Object.assign(old, { data: wanted.data });
+  for (const name of new Set([...old.getAttributeNames(), ...wanted.getAttributeNames()])) {
+    const value = wanted.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue; // `open` is the visitor's.
+    if (name === "style") old.style.cssText = wanted.style.cssText;
+    else if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
   }
-  return `${Math.floor(seconds)} s`;
+  fill(old, [...wanted.childNodes]);
+  return old;
 }
 
-const PALETTE = [
-  "#4c78e8", "#f0993a", "#2fb39a", "#d9609f", "#9470e0", "#8db63c", "#e2604f", "#3db4dd", "#c9a92c",
-];
-const colours = new Map([["", "#8a919e"]]);
-
-/** A team keeps its colour while the page is open. Other schedulers' pods are grey. */
-export function colourOf(team) {
-  const next = colours.size - 1;
-  if (!colours.has(team)) {
-    colours.set(team, PALETTE[next] ?? `hsl(${(next * 137.5) % 360} 55% ${48 + 8 * (next % 3)}%)`);
+/** A node that is moved loses its focus and selection, so the others move around such a one. */
+function arrange(parent, nodes) {
+  const { anchorNode } = getSelection();
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    const stays = node === next || node.contains(document.activeElement) || node.contains(anchorNode);
+    if (stays) next = node.nextSibling;
+    else parent.insertBefore(node, next);
   }
-  return colours.get(team);
 }
 
-export const swatch = (team) => h("span.swatch", { "--colour": colourOf(team) });
+/** What had the focus has gone. Tabbing goes on from where it was, not from the top of the page. */
+function focusNear(node) {
+  const element = node instanceof Element ? node : node.parentElement;
+  const target = element.matches("a") ? element : element.querySelector("a") ?? element.closest("section");
+  target?.focus({ preventScroll: true });
+}

@@ -1,7 +1,11 @@
 // Nodes and their cards, coloured by team. A few nodes are named tiles; many are drawn on a canvas.
-// A node is [name, cards, cpu], cards are [count, free, parts], a part [share, queue, namespace, held].
+// A node is [name, cards, cpu, outage, windowAt], cards are [count, free, parts],
+// and a part is [share, queue, namespace, held].
 
-import { addressWith, byId, choice, chosen, colourOf, counted, fill, h, number, percent, swatch } from "./dom.js";
+import { addressWith, choice, chosen } from "./address.js";
+import { byId, fill, h } from "./dom.js";
+import { counted, dated, dotted, number, percent } from "./format.js";
+import { colourOf, OTHERS, subtree, swatch } from "./teams.js";
 
 const MOST_TILES = 96;
 const MOST_CARDS = 16;
@@ -11,52 +15,55 @@ const BEST_HEIGHT = 560;
 const TALLEST_CANVAS = 16000;
 const HELD_OPACITY = 0.45;
 const DIMMED_OPACITY = 0.12;
-const OTHERS = "other schedulers";
 
 const canvas = byId("canvas");
 let nodeAt = () => undefined;
 let drawnFrom = [];
 
 canvas.addEventListener("mousemove", (event) => (canvas.title = nodeAt(event) ?? ""));
-canvas.addEventListener("click", (event) => (location.hash = addressWith("node", nodeAt(event))));
+canvas.addEventListener("click", (event) => (location.hash = addressWith({ node: nodeAt(event) })));
 
-export function showMap(all) {
-  const text = byId("node-filter").value.trim().toLowerCase();
-  const column = byId("team").value === "queue" ? 1 : 2;
-  const only = chosen("team");
+export function showMap(all, by, queues) {
+  const text = chosen("nodes").trim().toLowerCase();
+  const column = by === "queue" ? 1 : 2;
+  const [below, namespace] = [chosen("queue") && new Set(subtree(queues, chosen("queue"))), chosen("namespace")];
   // Drawing thousands of nodes takes long enough to be worth skipping.
   const ink = getComputedStyle(canvas).color;
-  const inputs = [all, text, column, location.hash, byId("tiles").clientWidth, devicePixelRatio, ink];
+  const inputs = [all, column, queues.length, location.hash, byId("tiles").clientWidth, devicePixelRatio, ink];
   if (inputs.every((each, at) => each === drawnFrom[at])) return;
   drawnFrom = inputs;
-  const nodes = all.filter(([name]) => name.includes(text));
+  const nodes = all.filter(([name, , , outage]) => `${name} ${outage}`.toLowerCase().includes(text));
   const look = (part) => {
-    const dimmed = only && only !== (part[column] || OTHERS);
+    const dimmed = (below && !below.has(part[1])) || (namespace && namespace !== part[2]);
     return [colourOf(part[column]), dimmed ? DIMMED_OPACITY : part[3] ? HELD_OPACITY : 1];
   };
-  showLegend(nodes, column);
+  showLegend(nodes, by, column, queues);
   canvas.hidden = nodes.length <= MOST_TILES;
   const tiles = canvas.hidden ? nodes.map((node) => tile(node, look)) : [];
   fill(byId("tiles"), tiles, !nodes.length && h("p.dim", {}, text ? "No node matches." : "There are no nodes."));
   if (!canvas.hidden) draw(nodes, look);
 }
 
-function showLegend(nodes, column) {
+/** Each team's GPUs on these nodes, as the queues' table counts them. */
+function showLegend(nodes, by, column, queues) {
   const gpus = new Map();
   for (const [, cards, cpu] of nodes) {
     for (const [count, , parts] of cpu ? [cpu] : cards) {
-      for (const part of parts) gpus.set(part[column], (gpus.get(part[column]) ?? 0) + (cpu ? 0 : count * part[0]));
+      for (const part of parts) {
+        if (!gpus.has(part[column])) gpus.set(part[column], { used: 0, held: 0 });
+        gpus.get(part[column])[part[3] ? "held" : "used"] += cpu ? 0 : count * part[0];
+      }
     }
   }
-  const only = chosen("team");
-  const teams = [...gpus].sort((a, b) => b[1] - a[1]).slice(0, MOST_TEAMS);
-  if (only && !teams.some(([team]) => (team || OTHERS) === only)) teams.push([only, gpus.get(only) ?? 0]);
-  fill(
-    byId("legend"),
-    teams.map(([team, count]) =>
-      choice("a.chip", "team", team || OTHERS, {}, swatch(team), team || OTHERS, h("b", {}, number(count)))),
-    gpus.size > teams.length && h("span.key", {}, `and ${counted(gpus.size - teams.length, "more team")}`),
-  );
+  const parents = new Set(queues.filter((each, at) => queues[at + 1]?.depth > each.depth).map((each) => each.name));
+  const chip = ([team, { used, held }]) => {
+    const name = by === "queue" && parents.has(team) ? `${team} itself` : team || OTHERS;
+    const words = [swatch(team), name, h("b", {}, number(used)), held > 0 && h("span.dim", {}, ` + ${number(held)} held`)];
+    return team ? choice("a.chip", by, team, {}, words) : h("span.chip", {}, words);
+  };
+  const teams = [...gpus].sort((a, b) => b[1].used - a[1].used).slice(0, MOST_TEAMS);
+  const rest = gpus.size - teams.length;
+  fill(byId("legend"), teams.map(chip), rest > 0 && h("span.key", {}, `and ${counted(rest, "more team")}`));
 }
 
 /** One [count, free, parts] for each card, or an even sample where a node has very many. */
@@ -74,7 +81,7 @@ function spread([, cards, cpu]) {
 }
 
 function tile(node, look) {
-  const [name, , cpu] = node;
+  const [name, , cpu, outage, windowAt] = node;
   const card = ([, free, parts]) => h(
     cpu ? "span.card.cpu" : "span.card",
     {},
@@ -86,7 +93,10 @@ function tile(node, look) {
     free > 0 && h("i.free", { "--share": percent(free) }),
   );
   const label = h("span.label", {}, name, cpu && h("span.dim", {}, " · CPU"));
-  return choice("a.tile", "node", name, { title: name }, label, h("span.cards", {}, spread(node).map(card)));
+  const cards = h("span.cards", {}, spread(node).map(card));
+  const state = outage || (windowAt && `out ${dated(windowAt).slice(5, 16)}`);
+  const note = state && h(outage ? "span.label.problem" : "span.label.dim", {}, state);
+  return choice("a.tile", "node", name, { title: dotted(name, state) }, label, cards, note);
 }
 
 function draw(nodes, look) {
@@ -137,32 +147,4 @@ function draw(nodes, look) {
     const column = Math.floor(offsetX / across);
     return column < columns ? nodes[Math.floor(offsetY / down) * columns + column]?.[0] : undefined;
   };
-}
-
-export function showNode(name, node) {
-  if (!name || node.message) return fill(byId("node"), name && h("p.dim", {}, node.message));
-  const facts = [`Free: ${node.free.join(", ")}`, node.cordoned && "cordoned", ...node.taints];
-  const team = byId("team").value;
-  const row = (pod) => h(
-    "li.line",
-    {},
-    choice("a.id", "gang", pod.gang, { title: pod.id }, swatch(pod[team]), pod.id),
-    pod.state && h("span.badge.calm", {}, pod.state),
-    h("span.dim.end", {}, pod.gpus, pod.cards.length > 0 && ` on card ${pod.cards.join(", ")}`),
-  );
-  const card = ({ name, model, free, uses }) => h(
-    "li.line",
-    {},
-    h("span.id", {}, name),
-    h("span.dim", {}, model),
-    h("span.dim.end", {}, [...uses, free > 0 && `${number(100 * free)}% free`].filter(Boolean).join(" · ") || "unavailable"),
-  );
-  fill(
-    byId("node"),
-    h("div.line", {}, h("h3", {}, name), choice("a.end", "node", name, {}, "Close")),
-    h("p.note", {}, facts.filter(Boolean).join(" · ")),
-    node.problem && h("p.problem", {}, node.problem),
-    h("ol.scroll", {}, node.pods.map(row)),
-    node.claimable.length > 0 && h("ol.scroll", {}, node.claimable.map(card)),
-  );
 }

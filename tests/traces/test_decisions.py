@@ -367,7 +367,7 @@ def test_an_owners_name_is_given_by_its_kind_and_cut():
 
 
 def test_in_a_burst_plain_pods_lose_their_detail_first_and_get_it_back(monkeypatch):
-    monkeypatch.setattr(detail, "MOST_AT_ONCE", 103)
+    monkeypatch.setattr(detail, "MOST_AT_ONCE", 138)
     core = Traced(*nodes(1, 8), *(pod(f"p{n}") for n in range(6)), detailed=None)
     core.add(*gang("g", [1, 1]), pod("huge", 99))
     arrive(core, pod("later"), after=1)

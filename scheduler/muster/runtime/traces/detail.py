@@ -7,13 +7,14 @@ a failure or an eviction has worked out in any case is always kept.
 from muster.cycle.explain.victims import victims_of
 from muster.cycle.placement.scorecard import Scorecard
 from muster.framework import Plan, Refusal
-from muster.model.decisions import Decision
+from muster.model.decisions import MOST_CHOICES, Decision
 from muster.state.state import Attempt
 from muster.state.views import Views
 
-DETAILED_PER_SECOND = 20
-MOST_AT_ONCE = 200
-_KEPT_FOR_GANGS = 100  # And for pods that have waited.
+# A token stands for one member whose scores are kept.
+MEMBERS_PER_SECOND = 20
+MOST_AT_ONCE = 256
+_KEPT_FOR_GANGS = 128  # And for pods that have been tried before.
 
 
 class Detail:
@@ -21,12 +22,17 @@ class Detail:
         self._tokens, self._at = float(MOST_AT_ONCE), 0.0
 
     def scorecard(self, attempt: Attempt) -> Scorecard:
-        context = attempt.context
-        tokens = self._tokens + max(context.now - self._at, 0) * DETAILED_PER_SECOND
-        tokens, self._at = min(tokens, MOST_AT_ONCE), context.now
-        is_plain = not (context.demands[0].lead.membership or _has_been_tried(attempt))
-        detailed = tokens >= 1 + _KEPT_FOR_GANGS * is_plain and not attempt.probes
-        self._tokens = tokens - detailed
+        now, demands = attempt.context.now, attempt.context.demands
+        if now > self._at:
+            self._tokens = min(self._tokens + (now - self._at) * MEMBERS_PER_SECOND, MOST_AT_ONCE)
+        self._at = now
+        if demands[0].lead.membership or _has_been_tried(attempt):
+            cost, kept = min(sum([len(each.pods) for each in demands]), MOST_CHOICES), 0
+        else:
+            cost, kept = 1, _KEPT_FOR_GANGS
+        # The same threshold whatever the cost, or small gangs would starve large ones of tokens.
+        detailed = self._tokens >= kept + MOST_CHOICES and not attempt.probes
+        self._tokens -= cost * detailed
         return Scorecard(detailed=detailed)
 
 

@@ -73,7 +73,7 @@ async def leading(kubeconfig):
     """A leader's history of evictions, which stops cleanly at the end of the block."""
     async with Client(await load_credentials(kubeconfig), connections=4) as client:
         writer = TenantStatusWriter(client, "muster", Lane(1), lambda: True)
-        history = EvictionHistory(writer, client, "muster", lambda: True)
+        history = EvictionHistory(writer)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(writer.run)
             tasks.start_soon(history.run)

@@ -54,9 +54,9 @@ class Faulty(Plugin):
         return None
 
 
-def entry_points(folder):
-    """The environment in which `muster` has the plugin `faulty`."""
-    (info := folder / "faulty-1.dist-info").mkdir()
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1\n")
-    (info / "entry_points.txt").write_text(f"[muster.plugins]\nfaulty = {__name__}:Faulty\n")
+def entry_points(folder, name="faulty", plugin=f"{__name__}:Faulty"):
+    """The environment in which `muster` has a plugin, by default `faulty`."""
+    (info := folder / f"{name}-1.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[muster.plugins]\n{name} = {plugin}\n")
     return {"PYTHONPATH": os.pathsep.join(map(str, (folder, ROOT)))}

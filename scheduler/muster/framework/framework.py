@@ -75,6 +75,7 @@ class Framework(Hooks):
     def __init__(self, config: Config, clock: Callable[[], int] = int) -> None:
         """`clock` gives nanoseconds, or by default 0. It only times stages and plugins."""
         super().__init__(Stopwatch(clock))
+        self.config = config
         self.max_hold_seconds = DEFAULT_MAX_HOLD_SECONDS
         self.aging_seconds = float("inf")
         self.repair_seconds = config.repair_seconds

@@ -1,12 +1,14 @@
 """Reads the ConfigMap `muster-status` for the command line."""
 
-from muster.kube.reading import Reader, checked_namespace
-from muster.kube.wire.tenant_status import CONFIG_MAP, TenantStatus, path_of
-from muster.model.wire import Wire
-
-
-class _List(Wire, frozen=True):
-    items: list[TenantStatus] | None = None
+from muster.kube.reading import EVERYWHERE, Reader, checked_namespace
+from muster.kube.wire.tenant_status import (
+    CONFIG_MAP,
+    LIST_PARAMS,
+    LIST_PATH,
+    Page,
+    TenantStatus,
+    path_of,
+)
 
 
 async def read_section(reader: Reader, namespace: str, section: str) -> list[str]:
@@ -16,8 +18,15 @@ async def read_section(reader: Reader, namespace: str, section: str) -> list[str
     return status.texts(section) if status else []
 
 
-async def read_everywhere(reader: Reader, section: str) -> dict[str, list[str]]:
-    """The same, by namespace."""
-    what, selector = f"list the ConfigMaps {CONFIG_MAP}", f"metadata.name={CONFIG_MAP}"
-    found = await reader.fetch("/api/v1/configmaps", _List, what, fieldSelector=selector)
-    return {each.metadata.namespace: each.texts(section) for each in (found and found.items) or ()}
+async def read_sections(reader: Reader, scope: str, section: str) -> dict[str, list[str]]:
+    """The same by namespace, for one namespace or for all."""
+    if scope != EVERYWHERE:
+        return {scope: await read_section(reader, scope, section)}
+    what, params = f"list the ConfigMap {CONFIG_MAP} in all namespaces", dict(LIST_PARAMS)
+    found: dict[str, list[str]] = {}
+    while params.get("continue") != "":
+        if (page := await reader.fetch(LIST_PATH, Page, what, **params)) is None:
+            break
+        found |= {each.metadata.namespace: each.texts(section) for each in page.items or ()}
+        params["continue"] = page.metadata.token
+    return found

@@ -114,6 +114,7 @@ class Job(Entry, frozen=True):
     parent: "Owner | None" = None  # Its controller.
     labels: Mapping[str, str] = {}  # Only if it has a parent.
     kind: JobKind = BATCH_JOB
+    completions: int | None = None
 
     @property
     def namespace(self) -> str:

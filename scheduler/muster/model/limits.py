@@ -67,6 +67,9 @@ HYPER_NODE_SELECTORS = Limit(100, "patterns and label expressions")
 PATTERN_LENGTH = Limit(1_000, "characters in a pattern")
 PATTERN_SIZE = Limit(1_000, "instructions in a compiled pattern")
 
+LISTED_WORKLOADS = Limit(1_000, "waiting workloads")  # In one namespace's `muster-status`.
+LISTED_BYTES = Limit(256 * 2**10, "bytes")
+
 FILE_BYTES = Limit(512 * 2**20, "bytes")
 NESTING = Limit(100, "levels")
 ALIASED_VALUES = Limit(5_000_000, "values")

@@ -39,6 +39,7 @@ from muster.runtime.inbox import Inbox
 from muster.runtime.lane import Lane, connections
 from muster.runtime.loops import MainLoop
 from muster.runtime.metrics import Metrics
+from muster.runtime.pending_lists import PendingLists
 from muster.runtime.planner import Planner
 from muster.runtime.publisher import Publisher
 from muster.runtime.queue_status import QueueStatusWriter
@@ -134,12 +135,11 @@ class _Service:
         self._tenant_status = tenant_status.TenantStatusWriter(
             tenant_client, lease_name, binds, lambda: state.leading
         )
-        self._evictions = EvictionHistory(
-            self._tenant_status, tenant_client, lease_name, lambda: state.leading
-        )
+        self._evictions = EvictionHistory(self._tenant_status)
         self._actor = Actor(
             state, inbox, recorder, binding, evicting, status, requests, self._evictions
         )
+        self._pending = PendingLists(self._actor, self._tenant_status, binds)
         self._planner = Planner(self._actor, binds, recorder)
         self._queue_status = QueueStatusWriter(
             state, client, self._informers.queues, client.may_write
@@ -244,6 +244,7 @@ class _Service:
                 tasks.start_soon(garbage.sweep)
                 tasks.start_soon(self._tenant_status.run)
                 tasks.start_soon(self._evictions.run)
+                tasks.start_soon(self._pending.run)
                 log.info("stopping", signal=(await anext(signals)).name)
                 self._planner.pause()
                 async with anyio.create_task_group() as stopping:

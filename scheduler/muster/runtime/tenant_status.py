@@ -4,16 +4,25 @@ A section says only that a namespace is out of date, and is asked for its text w
 due, so changes coalesce. A namespace that refuses the write loses that write, and no more.
 """
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from http import HTTPStatus
+from typing import TypeAlias
 
 import anyio
 import msgspec
 import structlog
 
 from muster.kube.client import APPLY_PATCH, ApiError, Client, KubeError
-from muster.kube.wire.tenant_status import CONFIG_MAP, TenantStatus, key_of, path_of
+from muster.kube.wire.tenant_status import (
+    CONFIG_MAP,
+    LIST_PARAMS,
+    LIST_PATH,
+    Page,
+    TenantStatus,
+    key_of,
+    path_of,
+)
 from muster.runtime.lane import Lane
 from muster.runtime.wakeup import Wakeup
 
@@ -26,6 +35,10 @@ _GAP_SECONDS = 0.1  # Between any two writes.
 _GAP_SECONDS_WHILE_BINDING = 1.0
 _TIMEOUT_SECONDS = 5
 _LONGEST_MANAGER = 128
+_POLL_SECONDS = 0.5
+_RETRY_SECONDS = 10
+
+Stored: TypeAlias = AsyncIterator[tuple[str, str]]  # Each namespace, with its text of one section.
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +93,32 @@ class TenantStatusWriter:
                 gap = _GAP_SECONDS_WHILE_BINDING if self._binds.busy else _GAP_SECONDS
                 with anyio.move_on_after(gap):
                     await stopping.wait()
+
+    async def recall(self, section: Section, take: Callable[[Stored], Awaitable[None]]) -> None:
+        """At the start of each term, hand over what earlier leaders have stored."""
+        recalled = False
+        while True:
+            await anyio.sleep(_POLL_SECONDS)
+            try:
+                if self._leads() and not recalled:
+                    await take(self._stored(key_of(section.name, self._lease)))
+            except (KubeError, msgspec.DecodeError) as error:
+                log.debug(f"cannot list {CONFIG_MAP}", error=str(error))
+                if not (isinstance(error, ApiError) and error.lasting):
+                    await anyio.sleep(_RETRY_SECONDS)
+                    continue
+            recalled = self._leads()
+
+    async def _stored(self, key: str) -> Stored:
+        params = dict(LIST_PARAMS)
+        while params.get("continue") != "":
+            body = await self._client.request("GET", LIST_PATH, params=params)
+            page = msgspec.json.decode(body, type=Page)
+            for each in page.items or ():
+                if key in each.data:
+                    yield each.metadata.namespace, each.data[key]
+                    await anyio.lowlevel.checkpoint()
+            params["continue"] = page.metadata.token
 
     async def flush(self) -> None:
         """Write at once what a next leader could not work out again."""

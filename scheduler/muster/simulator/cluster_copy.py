@@ -1,7 +1,7 @@
 """A cluster as it was at one moment, with all that its scheduler would plan by."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec import Struct, structs
 
@@ -13,7 +13,7 @@ from muster.model.pods import Owner, Pod
 from muster.state.events import EntryUpdated, Event, PodUpdated
 
 # Anyone may ask for two thousand million, and a copy holds every namespace's Jobs.
-_MOST_PODS_OF_A_JOB = 10_000
+MOST_PODS_OF_A_JOB = 10_000
 
 
 class ClusterCopy(Struct, frozen=True):
@@ -61,22 +61,29 @@ def restated(pod: Pod, settings: GangSpec) -> Pod:
     )
 
 
+def pod_from(template: Template, classes: Mapping[str, PriorityClass]) -> Pod:
+    """With the priority that the API server would give it."""
+    default = next((each for each in classes.values() if each.is_default), None)
+    chosen = classes.get(template.priority_class, default)
+    return structs.replace(
+        template.pod,
+        priority=chosen.value if chosen else 0,
+        never_evicts=template.pod.never_evicts or bool(chosen and chosen.never_evicts),
+    )
+
+
 def _pods_of(job: Job, classes: dict[str, PriorityClass]) -> Iterator[Pod]:
     workload = job.workload
     if not (workload and workload.waits and isinstance(workload.template, Template)):
         return
     template = workload.template
-    default = next((each for each in classes.values() if each.is_default), None)
-    chosen = classes.get(template.priority_class, default)
     name = template.pod.name
     labels = {"job-name": name, "batch.kubernetes.io/job-name": name, QUEUE: workload.queue}
     pod = structs.replace(
-        restated(template.pod, GangSpec(queue=workload.queue or None)),
+        restated(pod_from(template, classes), GangSpec(queue=workload.queue or None)),
         created=job.created,
         labels={**template.pod.labels, **labels},
         owners=(Owner("Job", name, job.uid, controller=True),),
-        priority=chosen.value if chosen else 0,
-        never_evicts=template.pod.never_evicts or bool(chosen and chosen.never_evicts),
     )
-    for index in range(min(workload.expected, _MOST_PODS_OF_A_JOB)):
+    for index in range(min(workload.expected, MOST_PODS_OF_A_JOB)):
         yield structs.replace(pod, uid=f"{job.uid}/{index}", name=f"{name}-{index}")

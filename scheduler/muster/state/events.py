@@ -103,6 +103,12 @@ class UsageLoaded(Struct, frozen=True):
     history: UsageHistory
 
 
+class ArrivalsLoaded(Struct, frozen=True):
+    """For a copy: the order in which its original met what waits, since times are whole seconds."""
+
+    arrivals: Mapping[tuple[str, str], int]  # Below zero, by namespace and name.
+
+
 class ReportsLost(Struct, frozen=True):
     """The way to write PodGroup status has changed, so earlier writes may have gone astray."""
 
@@ -141,6 +147,7 @@ Event: TypeAlias = (
     | RetryDue
     | HistoryLoaded
     | UsageLoaded
+    | ArrivalsLoaded
     | ReportsLost
     | LeadershipGained
     | LeadershipLost

@@ -32,6 +32,7 @@ __all__ = ["PERIODIC_RETRY_SECONDS", "Attempt", "State"]
 class State:
     def __init__(self, framework: Framework, scheduler_names: Iterable[str]) -> None:
         self._scheduler_names = frozenset(scheduler_names)
+        self.revision = 0  # Counts the events that may have changed anything.
         self._effects: list[Effect] = []
         self._emit = self._effects.append
         self._leadership = Leadership()
@@ -68,8 +69,13 @@ class State:
         """From when `RetryDue` is worth sending: the gang parked longest has waited a while."""
         return self._term.queue.next_retry if self._term.queue.next_retry < math.inf else None
 
+    def objects(self) -> list[events.Event]:
+        """What a copy of the cluster is made from. It stays good after later events."""
+        return [events.ArrivalsLoaded(self.views.arrivals()), *self._caches.objects()]
+
     def apply(self, event: events.Event, now: float) -> None:
         self._enter(now)
+        self.revision += type(event) is not events.RetryDue
         caches, term = self._caches, self._term
         match event:
             case events.PodUpdated(pod):
@@ -110,6 +116,8 @@ class State:
                 caches.quota.recall(history, at)
             case events.UsageLoaded(usage):
                 caches.quota.meter.recall(usage)
+            case events.ArrivalsLoaded(arrivals):
+                caches.gangs.earlier_arrivals = arrivals
             case events.ReportsLost():
                 term.reports.repeat()
             case events.LeadershipGained(epoch):

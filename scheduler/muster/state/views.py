@@ -157,6 +157,21 @@ class Views:
             requests = total([largest([requests, dict(needs.most)]), *shared])
         return self._quota.costs.most(requests)
 
+    def least_cost(self, pods: Sequence[Pod]) -> Resources:
+        return self._quota.costs.least_for(pods)
+
+    def has_known_ends(self) -> bool:
+        """Whether any room is known to come free. If not, no start can be foreseen."""
+        bound = (pod for pod in self.pods.values() if pod.node)
+        ends = any(pod.ends or pod.terminating or pod.runtime(None) for pod in bound)
+        return ends or self._nodes.has_windows
+
+    def arrivals(self) -> dict[tuple[str, str], int]:
+        """As `ArrivalsLoaded` has them."""
+        found = [(each.workload.rank.arrival, key) for key, each in self.suspended.items()]
+        found += ((gang.arrival, gang.key) for gang in self._gangs if gang.members.pending)
+        return {key[:2]: at for at, (_, key) in enumerate(sorted(found), -len(found))}
+
     def amended(self, pod: Pod) -> Pod:
         """The pod with what its device claims ask for, whether or not it exists yet."""
         if not pod.shape.device_claims:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from muster.framework import Framework, Holdings
 from muster.model.gangs import GangKey
+from muster.state import events
 from muster.state.admission.assumed import AccountsWithAssumed, AssumedUsages
 from muster.state.admission.attempts import Attempts
 from muster.state.admission.parking import Parking
@@ -75,6 +76,21 @@ class Caches:
         checks = "quota" in config.pre_filter_plugins
         self.records = RecordReader(self.catalog, self.quota, self.gangs, checks=checks)
         self.surges = Surges(self.pods, self.holds, self.quota)
+
+    def objects(self) -> list[events.Event]:
+        """The events that would fill other caches as these are filled."""
+        nodes = (self.amendments.node(row.node.name) or row.node for row in self.nodes.rows)
+        stored = (each.pod_group for each in self.gangs if each.pod_group and not each.is_owned)
+        groups = (*stored, *self.scheduling_groups.basic_groups())
+        pods = map(self.owners.as_stated, self.pods.by_uid.values())
+        return [
+            *map(events.EntryUpdated, self.catalog.entries()),
+            *map(events.NodeUpdated, nodes),
+            *map(events.PodGroupUpdated, groups),
+            *map(events.PodUpdated, pods),
+            events.HistoryLoaded(self.quota.history(), self.quota.now),
+            events.UsageLoaded(self.quota.meter.history(self.quota.now)),
+        ]
 
 
 class Term:

@@ -7,6 +7,7 @@ from muster.cli.copying import copy_of, published_config, read_objects
 from muster.cli.explain.evictions import PastEviction
 from muster.cli.explain.members import members_of
 from muster.cli.explain.planning import find_holds, plan
+from muster.cli.explain.published import add_published
 from muster.cli.explain.report import Explanation, Phase
 from muster.cli.explain.target import Kind, Target, find_target, is_alive, reported_cause
 from muster.cli.fragile_work import fragile_work
@@ -73,6 +74,8 @@ async def diagnose(
     asked_of = rename or asked
     if copy := await _copy(reader, schedulers, asked_of, problem, answer, target, timeout_seconds):
         plan(answer, target, namespace_pods, copy, rename)
+    if not (answer.planned or problem):
+        await add_published(reader, answer, target, namespace_pods, is_tenant=not schedulers.found)
     if answer.reason is None and answer.reported:
         answer.reason, answer.message = answer.reported.reason, answer.reported.message
     elif answer.reason is None:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from msgspec import Struct
 
 from muster.cli.terminal import short_duration
-from muster.kube.reading import ForbiddenError, Reader
-from muster.kube.tenant_status import read_everywhere, read_section
+from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader
+from muster.kube.tenant_status import read_section, read_sections
 from muster.kube.wire.evictions import SECTION, EvictionRecord, newest_first, read_records
 from muster.kube.wire.tenant_status import CONFIG_MAP
 from muster.model.errors import InputError, counted, listed
@@ -96,7 +96,7 @@ async def namespaces_that_lost(reader: Reader, name: str) -> set[str]:
     """Those in which something of this name was evicted, if the caller may know."""
     namespaces = set()
     with suppress(ForbiddenError):
-        for namespace, texts in (await read_everywhere(reader, SECTION)).items():
+        for namespace, texts in (await read_sections(reader, EVERYWHERE, SECTION)).items():
             for text in texts:
                 with suppress(InputError):
                     if any(kinds_named(each, name) for each in read_records(text, time.time())):

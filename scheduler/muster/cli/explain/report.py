@@ -51,6 +51,7 @@ class Explanation(Struct, rename="camel"):
     tree: Branch | None = None
     members: list[Member] = []
     evictions: list[PastEviction] = []
+    published_at: str | None = None  # Set if `place` and `expected_start` are the leader's.
 
     def print_tables(self) -> None:
         print_labelled(self._lines())
@@ -72,7 +73,7 @@ class Explanation(Struct, rename="camel"):
         if place := self.place:
             more = place.position - 1 - len(place.ahead)
             ahead = f", behind {', '.join(place.ahead)}" if place.ahead else ""
-            ahead += f" and {more} more" if more else ""
+            ahead += f" and {more} more" if more and ahead else ""
             yield (
                 "In line:",
                 f"{place.position} of {place.length} in the queue {place.queue}{ahead}",

@@ -51,6 +51,26 @@ def gpus(
 
 
 @get.command()
+def pending(
+    namespace: NamespaceOption = None,
+    all_namespaces: AllNamespacesOption = False,
+    output: OutputOption = Output.TABLE,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+) -> None:
+    """List all that waits, in the order in which each queue will start it."""
+    from muster.cli.get.pending import list_pending
+    from muster.cli.query import run_query
+
+    run_query(
+        lambda reader: list_pending(reader, namespace, all_namespaces=all_namespaces),
+        output,
+        kubeconfig,
+        context,
+    )
+
+
+@get.command()
 def queues(
     namespace: NamespaceOption = None,
     all_namespaces: AllNamespacesOption = False,

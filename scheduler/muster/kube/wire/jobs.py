@@ -156,6 +156,7 @@ def read_job(raw: Raw, *, gangs_of_one: bool = False) -> Job:
         draining=spec.completions is None and status.succeeded > 0,
         parent=parent,
         labels=metadata.labels if parent else {},
+        completions=spec.completions,
     )
 
 

@@ -4,10 +4,15 @@ Its tenant can edit it, so nothing is ever decided from it. It has one key for e
 Lease. The name is the same in every namespace, since RBAC can limit a right to one name.
 """
 
+import msgspec
+
 from muster.model.limits import NAME_LENGTH
 from muster.model.wire import Metadata, Wire
 
 CONFIG_MAP = "muster-status"
+LIST_PATH = "/api/v1/configmaps"
+# Pages are small, since a tenant can fill its ConfigMap with a megabyte.
+LIST_PARAMS = {"fieldSelector": f"metadata.name={CONFIG_MAP}", "limit": "16"}
 
 
 class TenantStatus(Wire, frozen=True):
@@ -17,6 +22,15 @@ class TenantStatus(Wire, frozen=True):
     def texts(self, section: str) -> list[str]:
         """What each Muster has written in one section."""
         return [text for key, text in self.data.items() if key.startswith(f"{section}.")]
+
+
+class _ListMetadata(Wire, frozen=True):
+    token: str = msgspec.field(default="", name="continue")
+
+
+class Page(Wire, frozen=True):
+    metadata: _ListMetadata
+    items: list[TenantStatus] | None = None
 
 
 def key_of(section: str, lease: str) -> str:

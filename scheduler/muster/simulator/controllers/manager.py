@@ -54,8 +54,9 @@ class Controllers:
         self._operated = api and Operated(api, specs.values(), objects)
         for job in jobs:
             own = specs.get(("Job", job.key))
-            if not (isinstance(own, JobSpec) and own.uid == job.uid):  # It has only just come.
-                own = JobSpec(job.key, "Job", job.uid, fields=JobFields(job.concurrency))
+            if not (isinstance(own, JobSpec) and own.uid == job.uid):  # Only `Job` was read.
+                fields = JobFields(job.concurrency, job.completions)
+                own = JobSpec(job.key, "Job", job.uid, fields=fields)
             self._add(own, job)
         for each in specs.values():
             self._add(each)

@@ -213,11 +213,8 @@ class AssumedUsages:
             other = usage.workload
             # Between namespaces, fair share and not age has given the other its turn.
             by_share = other.tenant != workload.tenant and other.unit.priority >= priority
-            if (
-                by_share
-                or other.tenant.queue != workload.tenant.queue
-                or other.rank < workload.rank
-            ):
+            elsewhere = other.tenant.queue != workload.tenant.queue
+            if by_share or elsewhere or other.rank < workload.rank:
                 yield other.unit.as_used(usage.uncharged)
 
     def footprints(self, namespace: str) -> tuple[tuple[Footprint, ...], ...]:

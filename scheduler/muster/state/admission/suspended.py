@@ -314,7 +314,7 @@ class SuspendedWorkloads:
         unit = structs.replace(
             unit, tenant=unit.queue or "", may_evict=unit.may_evict & self._evicts
         )
-        arrival = old.rank.arrival if old else next(self._gangs.arrivals)
+        arrival = old.rank.arrival if old else self._gangs.arrival_of(key)
         queued = QueuedGang(key, unit.priority, source.created, labels)
         try:
             unit = self._pipeline.assign(unit)

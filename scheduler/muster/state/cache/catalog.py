@@ -26,6 +26,9 @@ class CatalogCache:
     def of(self, kind: type[E]) -> Mapping[str, E]:
         return self._entries[kind]
 
+    def entries(self) -> list[Entry]:
+        return [entry for table in self._entries.values() for entry in table.values()]
+
     def epoch(self, kind: type[Entry]) -> int:
         return self._epochs[kind]
 

@@ -1,7 +1,7 @@
 """Owns every gang, with its PodGroup and its Jobs, and which gangs need another look."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from msgspec import structs
 
@@ -33,6 +33,7 @@ class GangCache:
         self.scheduler_names = scheduler_names
         self.jobs = JobIndex(scheduler_names)
         self.arrivals = itertools.count()  # Jobs that wait take their numbers here too.
+        self.earlier_arrivals: Mapping[tuple[str, str], int] = {}  # Only a copy has any.
         self.revision = 0  # Changes whenever any gang may have.
         self._catalog = catalog
         self._gangs: dict[GangKey, Gang] = {}
@@ -46,6 +47,10 @@ class GangCache:
     def __iter__(self) -> Iterator[Gang]:
         return iter(self._gangs.values())
 
+    def arrival_of(self, key: GangKey) -> int:
+        earlier = self.earlier_arrivals and self.earlier_arrivals.get(key[:2])
+        return earlier or next(self.arrivals)
+
     def get(self, key: GangKey) -> Gang | None:
         return self._gangs.get(key)
 
@@ -53,7 +58,7 @@ class GangCache:
         """The gang with this key, which is made if it is new."""
         gang = self._gangs.get(key)
         if gang is None:
-            gang = self._gangs[key] = Gang(key, next(self.arrivals))
+            gang = self._gangs[key] = Gang(key, self.arrival_of(key))
             if not gang.is_plain_pod:
                 same_name = [*self.with_same_name(key.namespace, key.name), gang]
                 same_name.sort(key=_precedence)

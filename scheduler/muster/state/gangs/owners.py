@@ -84,6 +84,9 @@ class OwnerIndex:
             self._replace(uid, old, new)
         return pod
 
+    def as_stated(self, pod: Pod) -> Pod:
+        return _as_stated(pod, self._known.get(pod.uid))
+
     def put_object(self, key: str, old: Entry | None, new: Entry | None) -> list[Pod]:
         """Returns the pods that must be read again, once the `outdated` gangs have been."""
         if _terms(old) == _terms(new):

@@ -3,7 +3,7 @@
 A `basic` PodGroup is no gang, so its pods go by their labels, annotations and owners alone.
 """
 
-from muster.model.gangs import GangKey, PodGroup
+from muster.model.gangs import GangKey, GangSpec, PodGroup
 from muster.model.pods import Pod
 from muster.model.scheduling_groups import under_policy
 
@@ -20,6 +20,9 @@ class SchedulingGroups:
             return []
         (self._basic.add if basic else self._basic.remove)(key)
         return list(self._pods.get(key, ()))
+
+    def basic_groups(self) -> list[PodGroup]:
+        return [PodGroup(key, "", "", 0.0, GangSpec(), basic=True) for key in self._basic]
 
     def put_pod(self, old: Pod | None, pod: Pod | None) -> Pod | None:
         """The pod as its PodGroup's policy makes it. A bound pod stays out of a gang for good."""

@@ -20,9 +20,9 @@ from muster.model.pods import Owner
 from muster.runtime.eviction_history import EvictionHistory
 from muster.runtime.lane import Lane
 from muster.runtime.tenant_status import TenantStatusWriter
-from tests.cluster.test_explain import account, asked, cli, examined  # noqa: F401
 from tests.cluster.test_lanes import deletes_forbidden  # noqa: F401
 from tests.support import claims
+from tests.support.asking import account, asked, examined
 from tests.support.command import complaint, muster
 from tests.support.gangs import priority_class
 from tests.support.manifests import (

@@ -1,11 +1,10 @@
 """The place and the expected start that a leader publishes, as a tenant and an admin see them."""
 
-# ruff: noqa: F811
 import json
 from functools import partial
 
 from muster.kube.wire.tenant_status import CONFIG_MAP
-from tests.cluster.test_explain import account, asked, bound, cli  # noqa: F401
+from tests.support.asking import account, asked, bound
 from tests.support.broken_plugins import entry_points
 from tests.support.manifests import gang, node, pod, pod_group, queue, queued_job
 from tests.support.teams import add_namespace

@@ -36,6 +36,10 @@ def test_every_scenario_runs_and_nothing_is_left(tmp_path):
     assert re.search(r"(?s)pods of picky say why they wait.*100Gi", result.stdout)
     assert re.search(r"notebook +Pending", result.stdout)
     assert re.search(r"llm-launcher-0-0-\w+ +Running +gpu-5", result.stdout)
+    explained, usage = result.stdout.rpartition("`muster explain sweep-")[2].split("`muster usage`")
+    assert re.search(r"(?s)State: +Evicted.*queue product.*sweep-\d on gpu-4", explained)
+    for name in ("product", "research"):
+        assert sum(map(float, re.findall(rf"(?m)^{name} +\S+ +(\S+)", usage))) > 0
     assert working_in(tmp_path) == list(tmp_path.iterdir()) == []
 
 

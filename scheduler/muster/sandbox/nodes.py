@@ -6,6 +6,8 @@ from typing import Any
 from muster.model.nodes import PRODUCT_LABEL
 from muster.model.profiles import MIB_PER_GB
 
+MODEL = {PRODUCT_LABEL: "Pretend"}
+
 
 def node_manifest(
     name: str,
@@ -33,7 +35,7 @@ def node_manifest(
             "muster.dev/gpu-slicing": "mps",
             "nvidia.com/gpu.count": str(gpus),
             "nvidia.com/gpu.memory": str(sliced_gb * MIB_PER_GB),
-            PRODUCT_LABEL: "Pretend",
+            **MODEL,
         }
     return {
         "apiVersion": "v1",

@@ -15,7 +15,7 @@ from muster.cli.demo.scenario import (
 )
 from muster.cli.trace import fetch_cycles
 from muster.cli.waterfall import waterfall
-from muster.sandbox.nodes import node_manifest
+from muster.sandbox.nodes import MODEL, node_manifest
 
 
 def _member(gang: str, index: int) -> Body:
@@ -36,7 +36,7 @@ SCENARIO = Scenario(
     "Two nodes have 4 GPUs each. The gangs alpha and beta each need 4 pods of 2 GPUs, and their "
     "pods arrive in turn. Placed one by one, each gang would get half the GPUs and wait for ever.",
     [
-        *(node_manifest(f"gpu-{number}", gpus=4) for number in (1, 2)),
+        *(node_manifest(f"gpu-{number}", gpus=4, labels=MODEL) for number in (1, 2)),
         *(_member(gang, index) for index in range(4) for gang in ("alpha", "beta")),
     ],
     _show,

@@ -5,7 +5,9 @@ from muster.cli.get.queues import list_queues
 from muster.cli.terminal import plain
 from muster.kube.wire.queues import QUEUE_API
 from muster.model.resources import GPU
-from muster.sandbox.nodes import node_manifest
+from muster.sandbox.nodes import MODEL, node_manifest
+
+TEAMS = "product", "research"
 
 _POOL = {"pool": "shared"}
 
@@ -34,9 +36,12 @@ async def _show(cluster: DemoCluster) -> None:
     say("Now the gang arrives. Muster evicts as much as it needs, and no more:")
     await cluster.create(_OWNERS)
     await _show_queues(cluster, {"product": "2", "research": "2"})
+    console.print(plain(f"Evicted: {', '.join(await evicted(cluster))}."))
+
+
+async def evicted(cluster: DemoCluster) -> list[str]:
     left = {pod.name for pod in await cluster.reader.pods()}
-    evicted = [name for pod in _BORROWERS if (name := pod["metadata"]["name"]) not in left]
-    console.print(plain(f"Evicted: {', '.join(evicted)}."))
+    return [name for pod in _BORROWERS if (name := pod["metadata"]["name"]) not in left]
 
 
 async def _show_queues(cluster: DemoCluster, gpus: dict[str, str | None]) -> None:
@@ -60,8 +65,8 @@ SCENARIO = Scenario(
     "The teams research and product share a node of 4 GPUs, and each is guaranteed 2. While "
     "product is idle, research submits four pods of 1 GPU. Later, product submits a gang of two.",
     [
-        node_manifest("gpu-4", gpus=4, labels=_POOL),
-        *map(_queue, ("product", "research")),
+        node_manifest("gpu-4", gpus=4, labels=_POOL | MODEL),
+        *map(_queue, TEAMS),
         *_BORROWERS,
     ],
     _show,

@@ -8,7 +8,7 @@ from functools import partial
 import aiohttp
 import anyio
 
-from muster.cli.demo import claims, gangs, queues, slices, stages
+from muster.cli.demo import claims, ending, gangs, queues, slices, stages
 from muster.cli.demo.scenario import Body, DemoCluster, say
 from muster.cli.options import load_framework
 from muster.cli.simulate import print_fates
@@ -94,6 +94,7 @@ async def _run_live(plane: ControlPlane, *, keep: bool) -> None:
                     say(scenario.description)
                     await cluster.create(scenario.objects)
                     await scenario.show(cluster)
+                await ending.show(cluster)
                 if keep:
                     await _keep_running(plane, url)
             except (InputError, KubeError, BinariesUnavailableError) as error:

@@ -12,7 +12,7 @@ from muster.cli.demo.scenario import (
 )
 from muster.model.pods import Pod
 from muster.model.resources import GPU
-from muster.sandbox.nodes import node_manifest
+from muster.sandbox.nodes import MODEL, node_manifest
 from muster.simulator.controllers.operators.base import API_VERSIONS
 
 _POOL = {"pool": "staged"}
@@ -69,7 +69,7 @@ async def _wait_for(cluster: DemoCluster, *, started: int, waiting: int) -> list
 SCENARIO = Scenario(
     "A JobSet with no annotations comes to a node of 3 GPUs. It has two workers, and a launcher "
     "that its operator creates only once they are ready. Each needs 1 GPU.",
-    [node_manifest("gpu-5", gpus=3, labels=_POOL), _JOB_SET],
+    [node_manifest("gpu-5", gpus=3, labels=_POOL | MODEL), _JOB_SET],
     _show,
     later=[_NOTEBOOK],
 )

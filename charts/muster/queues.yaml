@@ -26,6 +26,7 @@ spec:
         - {name: GPU-Borrowed, type: string, jsonPath: .status.borrowed.nvidia\.com/gpu}
         - {name: Waiting, type: integer, jsonPath: .status.waiting}
         - {name: Weight, type: number, jsonPath: .spec.weight, priority: 1}
+        - {name: GPU-Hours-Left, type: number, jsonPath: .status.budget.left, priority: 1}
         - {name: Front, type: string, jsonPath: .spec.front.name, priority: 1}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Problem, type: string, jsonPath: .status.problem}
@@ -116,6 +117,15 @@ spec:
                       type: object
                       maxProperties: 100
                       additionalProperties: {type: string, maxLength: 255}
+                budget:
+                  description: >-
+                    The GPU-hours that the queue and those below it may use in each period of the
+                    calendar, in UTC. Once they are spent, new work only borrows.
+                  type: object
+                  required: [gpuHours, period]
+                  properties:
+                    gpuHours: {type: number, minimum: 0, maximum: 1000000000000}
+                    period: {type: string, enum: [Day, Week, Month]}
                 front:
                   description: >-
                     A waiting gang, suspended Job or owner, or lone pod that goes before all else in
@@ -181,6 +191,18 @@ spec:
                 problem:
                   description: Why no new pod can start in it.
                   type: string
+                budget:
+                  description: The GPU-hours that are spent and left in this period.
+                  type: object
+                  properties:
+                    spent: {type: number}
+                    left: {type: number}
+                    periodStart: {type: string, format: date-time}
+                    periodEnd: {type: string, format: date-time}
+                    spentAt:
+                      description: Work that has been bound since then only borrows.
+                      type: string
+                      format: date-time
                 warnings:
                   description: Likely mistakes, such as a misspelt resource. The queue works on.
                   type: array

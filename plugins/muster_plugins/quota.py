@@ -52,6 +52,9 @@ class Quota(Plugin):
 
     def filter(self, unit: QueueUnit, holdings: Holdings) -> Status | None:
         accounts, cost = holdings.accounts, unit.resources
+        if not (unit.preemptible or unit.continues) and (spent := accounts.spent.get(unit.tenant)):
+            message = f"{spent[0]} Pods that are not preemptible cannot borrow."
+            return Status.unschedulable(Cause(Reason.WAITING_FOR_QUOTA, message))
         over = accounts.exceeded(
             unit.tenant, cost, may_borrow=unit.preemptible, credits=unit.credits
         )

@@ -197,7 +197,7 @@ def staged(**options):
         (
             [*nodes(1, 8), *staged(workers={"nodeSelector": {"pool": "b"}})],
             [
-                "Drop pool from its nodeSelector",
+                "Resubmit it without pool in its nodeSelector",
                 "Add 3 nodes with 2 nvidia.com/gpu, labelled pool=b",
             ],
         ),
@@ -254,6 +254,24 @@ def test_those_ahead_take_new_nodes_first_and_a_priority_passes_them():
         ("high",),
         ["old"],
     )
+
+
+def test_a_resubmitted_gang_is_planned_from_the_back_of_the_line():
+    rival = gang("rival", [1, 1], nodeSelector={"pool": "a"})
+    train = gang("train", [1, 1], nodeSelector={"pool": "b"})
+    found = suggestions([node("n1", gpus=2, labels={"pool": "a"}), *train, *rival])
+    assert [change.action for each in found for change in each.changes] == ["AddNodes"]
+
+
+@pytest.mark.parametrize(
+    "manifests",
+    [
+        [pod("train", 1, annotations={"muster.dev/queue": "Team_A"})],
+        [pod("train", 1, **member_of("volcano", "My_Group"))],
+    ],
+)
+def test_no_object_is_suggested_whose_name_would_be_refused(manifests):
+    assert suggestions([*nodes(1, 1), *manifests]) == []
 
 
 def test_the_start_follows_from_declared_run_times_and_the_queue():

@@ -1,15 +1,11 @@
 """Fixtures for tests against a real API server."""
 
-import io
 import os
 import platform
-import subprocess
-import sys
 
 import anyio
 import pytest
 
-from muster.cli.main import main
 from muster.kube.client import Client
 from muster.kube.credentials import load_credentials
 from muster.kube.wire.publication import CONFIG_MAP
@@ -17,6 +13,7 @@ from muster.sandbox.binaries import BinariesUnavailableError, find_binary
 from muster.sandbox.control_plane import control_plane
 from muster.sandbox.definitions import queue_definition
 from tests.support.cluster import open_cluster
+from tests.support.command import in_this_process
 from tests.support.gangs import Gangs, Scheduler, definition
 from tests.support.proxy import open_proxy
 
@@ -108,16 +105,8 @@ async def cli(cluster, monkeypatch, capsys):
         if not await cluster.get(manifest["kind"], manifest["metadata"]["name"]):
             await cluster.create(manifest)
 
-    def in_this_process(args, stdin):
-        monkeypatch.setattr(sys, "argv", ["muster", *map(str, args)])
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return subprocess.CompletedProcess(args, ended.value.code, *capsys.readouterr())
-
     async def run(*args, kubeconfig=cluster.kubeconfig, stdin=""):
         command = (*args, "--kubeconfig", kubeconfig)
-        return await anyio.to_thread.run_sync(in_this_process, command, stdin)
+        return await anyio.to_thread.run_sync(in_this_process, monkeypatch, capsys, command, stdin)
 
     return run

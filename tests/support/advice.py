@@ -4,6 +4,7 @@ import copy
 
 from muster.framework import Framework
 from muster.framework.config import Config
+from muster.model.wire import timestamp
 from muster.simulator.admission import admit
 from muster.simulator.advice.search import suggest
 from muster.simulator.cluster_copy import ClusterCopy, Goal
@@ -43,6 +44,10 @@ def carried_out(manifests, changes):
     manifests = copy.deepcopy(manifests)
     for change in sorted(changes, key=lambda each: each.action == "AddMembers"):
         _carry_out(manifests, change.action, change.objects, change.values)
+    if any(each.resubmit for each in changes):
+        for each in manifests:
+            second = int(each["metadata"]["name"].startswith(GANG))
+            each["metadata"]["creationTimestamp"] = timestamp(second)
     return manifests
 
 
@@ -70,6 +75,8 @@ def _carry_out(manifests, action, objects, values):
             named[0]["spec"][action.removeprefix("Raise").lower()].update(values)
         case "CreateQueue":
             manifests.append(queue(objects[0]))
+        case "MoveToFront":
+            named[0]["spec"]["front"] = dict(values)
         case "Uncordon":
             for each in named:
                 each["spec"]["unschedulable"] = False

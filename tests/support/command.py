@@ -1,10 +1,14 @@
 """The `muster` command as a process, and packages installed the way a user installs them."""
 
+import io
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from muster.cli.main import main
 from tests.support.service import MUSTER
 
 ROOT = Path(__file__).parents[2]
@@ -21,6 +25,16 @@ def muster(*args, stdin="", env=None):
         text=True,
         timeout=180,
     )
+
+
+def in_this_process(monkeypatch, capsys, args, stdin=""):
+    """As `muster`, without the cost of a new interpreter."""
+    monkeypatch.setattr(sys, "argv", ["muster", *map(str, args)])
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as ended:
+        main()
+    return subprocess.CompletedProcess(args, ended.value.code, *capsys.readouterr())
 
 
 def complaint(result):

@@ -39,10 +39,10 @@ def condition_of(manifest, kind):
 class Scheduler:
     """A `muster run` that outlives a test, since one takes longer to start than most tests do."""
 
-    def __init__(self, plane, names):
+    def __init__(self, plane, names, *args):
         self.service = None
         self._plane = plane
-        self._args = ["--no-leader-elect", *(f"--scheduler-name={name}" for name in names)]
+        self._args = ["--no-leader-elect", *args, *(f"--scheduler-name={name}" for name in names)]
 
     async def start(self, cluster):
         """Unless it is running, start it on a cluster that serves every dialect."""

@@ -10,13 +10,14 @@ from muster.framework import Framework
 from muster.framework.config import Config
 from muster.kube import kinds
 from muster.kube.reading import Reader, kind_named
-from muster.kube.schedulers import Scheduler, stored_history
+from muster.kube.schedulers import Scheduler, stored_gpu_hours, stored_history
 from muster.model.errors import InputError
 from muster.model.pods import Pod
+from muster.model.queues import Queue
 from muster.simulator.cluster_copy import ClusterCopy, with_pods_to_come
 from muster.simulator.controllers.job_specs import read_job_spec
 from muster.simulator.manifests import Manifest
-from muster.state.events import EntryUpdated, Event, NodeUpdated, PodUpdated
+from muster.state.events import EntryUpdated, Event, NodeUpdated, PodUpdated, UsageLoaded
 
 
 def published_config(scheduler: Scheduler) -> Config:
@@ -36,11 +37,15 @@ def device_kinds(framework: Framework) -> list[kinds.Kind]:
 
 
 async def read_objects(
-    reader: Reader, scheduler: Scheduler | None, framework: Framework, asked: Sequence[Pod]
+    reader: Reader,
+    scheduler: Scheduler | None,
+    framework: Framework,
+    asked: Sequence[Pod],
+    changed: Sequence[Event] = (),
 ) -> list[Event]:
     """All or nothing, since a plan that leaves out a kind could be wrong without showing it.
 
-    `asked` are the pods that the plan is made for.
+    `asked` are the pods that the plan is made for, and `changed` what will be added to it.
     """
     devices = device_kinds(framework)
     watched = [kind for kind in kinds.watched(framework) if str(kind) not in map(str, devices)]
@@ -61,7 +66,22 @@ async def read_objects(
     for kind in watched:
         if kind.needed_by and any(map(kind.needed_by, waiting)):
             objects += await _read_kind(reader, kind)
-    return [*objects, *(await stored_history(reader, scheduler) if scheduler else ())]
+    if scheduler:
+        objects += await stored_history(reader, scheduler)
+    entries = (each.entry for each in (*objects, *changed) if isinstance(each, EntryUpdated))
+    if scheduler and any(isinstance(each, Queue) and each.budget for each in entries):
+        objects += await _spending(reader, scheduler)
+    return objects
+
+
+async def _spending(reader: Reader, scheduler: Scheduler) -> list[Event]:
+    """Without it, a budget is spent only where its Queue's status says so."""
+    try:
+        stored = await stored_gpu_hours(reader, scheduler.namespace, scheduler.name)
+    except InputError as error:
+        reader.gaps.append(f"budgets leave out what has been spent so far: {error}")
+        return []
+    return [UsageLoaded(stored)] if stored else []
 
 
 async def _read_kind(reader: Reader, kind: kinds.Kind) -> list[Event]:

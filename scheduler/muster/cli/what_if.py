@@ -85,7 +85,8 @@ async def simulate_on_copy(reader: Reader, options: WhatIfOptions) -> WhatIfRepo
     # The pods have picked the scheduler, whose plugins may read more of the manifests.
     framework = Framework(config)
     result = admitted(manifests, framework, defaults)
-    live = await read_objects(reader, scheduler, framework, [*pods, *_templates(result.events)])
+    asked = [*pods, *_templates(result.events)]
+    live = await read_objects(reader, scheduler, framework, asked, new)
     present = set(map(identity, live))
     kept = {identity(each) for each in result.claims} & present  # They outlive their pods.
     new = [each for each in result.events if identity(each) not in kept]

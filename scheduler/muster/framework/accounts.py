@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from muster.model.budgets import SpentBudget
 from muster.model.causes import Cause, Reason
 from muster.model.guarantees import Claim, Level, Levels, contested, counts_gpus, is_within
 from muster.model.pods import Pod
@@ -90,6 +91,11 @@ class Accounts:
         self.tree = QueueTree({})
         self.levels = Levels(self.tree)
         self.capacity: dict[str, int] = {}  # Of the whole cluster, in the units of quota.
+        # By queue: the spent budgets of it and its ancestors, the last to be renewed first.
+        self.spent: Mapping[str, Sequence[SpentBudget]] = {}
+        # Running work that was bound with a budget spent. No guarantee covers it.
+        self.over_budget: dict[str, Resources] = {}  # By UID.
+        self.over_budget_use: dict[str, dict[str, int]] = {}  # By queue.
         self._half_life_seconds = half_life_seconds
         self._accounts: dict[str, dict[str | None, _Account]] = defaultdict(dict)
         self._charges: dict[str, dict[str, Charge]] = defaultdict(dict)
@@ -158,7 +164,9 @@ class Accounts:
         self, level: Level, queue: str, cost: Resources, credits: Sequence[Credit] = ()
     ) -> bool:
         """Whether a cost in a queue is within the guarantee of one of its levels, on some node."""
-        costs = self.costs_by_model(queue, cost).values() if level.guarantee else ()
+        if not level.guarantee or queue in self.spent:
+            return False
+        costs = self.costs_by_model(queue, cost).values()
         return any(is_within(self.beyond(level, each, credits)) for each in costs)
 
     def entitled(self, queue: str, cost: Resources, credits: Sequence[Credit] = ()) -> bool:
@@ -167,7 +175,7 @@ class Accounts:
 
     def could_guarantee(self, queue: str, cost: Resources) -> bool:
         """Whether a cost would be within some guarantee above it, if nothing else ran there."""
-        costs = self.costs_by_model(queue, cost).values()
+        costs = () if queue in self.spent else self.costs_by_model(queue, cost).values()
         return any(is_within(each.beyond({}, c)) for each in self.levels.of(queue) for c in costs)
 
     def claims_by_guarantee(self, queue: str, levels: Container[Level]) -> dict[str, Claim]:
@@ -179,7 +187,9 @@ class Accounts:
     ) -> Iterator[tuple[str, Claim]]:
         """The queues that would still have more for their weight, once a gang had started."""
         resource = contested(cost)
-        asks = cost.get(resource) and self.levels.takes_fair_share(queue)
+        asks = (
+            cost.get(resource) and self.levels.takes_fair_share(queue) and queue not in self.spent
+        )
         for other, claim in self._partings(queue) if asks else ():
             taker, giver = claim.taker, claim.givers[-1]
             share = self.running(taker, credits).get(resource, 0) + cost[resource]
@@ -200,6 +210,11 @@ class Accounts:
         if not self.levels.any_takes_fair_share:
             return False
         return any(c.taker in levels for _, c in self.claims_by_fair_share(queue, cost, credits))
+
+    def without_over_budget(self, gone: Iterable[Credit] = ()) -> list[Credit]:
+        """Credits for the work that is over budget, but for the part of it that is `gone`."""
+        credits = [Credit(queue, cost, 1) for queue, cost in self.over_budget_use.items()]
+        return credits + [each._replace(sign=-1) for each in gone]
 
     def has_priority_below(self, queue: str, priority: float) -> bool:
         return min(self._priorities.get(queue, ()), default=priority) < priority

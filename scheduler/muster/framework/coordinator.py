@@ -93,6 +93,7 @@ class QueueUnit(Struct, frozen=True):
     assumed: tuple[Footprint, ...] = ()  # Pods to come, of its namespace's units ahead of it,
     created: tuple[Footprint, ...] = ()  # and those of their pods that have come.
     spared: frozenset[str] = frozenset()  # For a unit with no pods: whom it may not preempt.
+    continues: bool = False  # Its gang runs, and needs these members to be whole.
 
     @property
     def key(self) -> str:
@@ -110,6 +111,7 @@ class QueueUnit(Struct, frozen=True):
             resources=self.spot_resources,
             spot_resources={},
             may_evict=False,
+            continues=False,
             credits=(*self.credits, self.as_used()),
             footprint=Footprint(self.spot_usage, self.footprint.scopes),
             spot_usage={},

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from muster.model.budgets import Budget
 from muster.model.catalog import Entry
 from muster.model.errors import quoted
 from muster.model.limits import QUEUE_DEPTH
@@ -57,6 +58,7 @@ class Queue(Entry, frozen=True):
     provisioning: ProvisioningClass | None = None
     front: Front | None = None
     repair_seconds: float | None = None  # The default `repair-timeout`. Infinity is `never`.
+    budget: Budget | None = None
 
 
 class QueueTree:
@@ -80,6 +82,8 @@ class QueueTree:
                 self._assigned.setdefault(namespace, name)
         self.depth = max(map(len, self._paths.values()), default=1)
         self.fronts = {name: each.front for name, each in self.queues.items() if each.front}
+        self.budgets = {name: budget for name in sound if (budget := self.queues[name].budget)}
+        self.budgeted = frozenset(each for name in self.budgets for each in self._subtrees[name])
         self.has_limits = any(queue.limit for queue in self.queues.values())
         self.guaranteed = frozenset(total(below[""]))  # The resources that any queue is guaranteed.
         named = (name for each in self.queues.values() for name in (*each.guarantee, *each.limit))

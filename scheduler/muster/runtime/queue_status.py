@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from http import HTTPStatus
 
 import anyio
@@ -13,11 +14,14 @@ from muster.framework import Accounts
 from muster.kube import kinds
 from muster.kube.client import ApiError, Client, KubeError
 from muster.kube.reading import EVERYWHERE, collection_path
-from muster.kube.wire.queues import QueueStatus, ShownQueue, write_quota
+from muster.kube.wire.queues import BudgetStatus, QueueStatus, ShownQueue, write_quota
+from muster.model.budgets import Budget
 from muster.model.catalog import KindAccess
 from muster.model.guarantees import borrowed
 from muster.model.queue_warnings import idle_front, queue_warnings
 from muster.model.queues import Front
+from muster.model.resources import excess, total
+from muster.model.usage import HOUR, MINUTE
 from muster.state.state import State
 
 log = structlog.get_logger()
@@ -47,16 +51,19 @@ class QueueStatusWriter:
         self._warnings: dict[str, list[str]] = {}
         self._warned_of: object = None  # All that gave those warnings.
         self._idle_fronts: dict[str, Front] = {}  # Those that name nothing that waits.
+        self._budgets: dict[str, tuple[object, BudgetStatus]] = {}  # With all that gave each.
 
     async def run(self) -> None:
         shown_at, pause = None, _PERIOD_SECONDS
         while True:
             await anyio.sleep(pause)
-            pause, now = _PERIOD_SECONDS, self._state.views.accounts.now
+            pause, accounts = _PERIOD_SECONDS, self._state.views.accounts
+            # The first moves with every event. Budgets are spent without any.
+            version = accounts.now, bool(accounts.tree.budgets) and time.time() // MINUTE
             if not (self._state.leading and self._queues):
                 shown_at, self._written = None, {}
-            elif shown_at != now:  # That moves with every event.
-                shown_at, began = now, time.process_time()
+            elif shown_at != version:
+                shown_at, began = version, time.process_time()
                 changes = self._changes()
                 pause = max(pause, (time.process_time() - began) / _MOST_OF_OUR_TIME)
                 if not await self._write_all(changes):
@@ -76,6 +83,8 @@ class QueueStatusWriter:
         inputs = views.accounts.tree, [row.node for row in views.rows], access
         if inputs != self._warned_of:
             self._warned_of, self._warnings = inputs, queue_warnings(*inputs)
+        budgets = views.accounts.tree.budgets
+        self._budgets = {name: self._budget(name, each) for name, each in budgets.items()}
         wanted = ((each, self._status(each.queue.key, waiting)) for each in queues)
         return [(each, status) for each, status in wanted if status != self._written[each.uid]]
 
@@ -84,7 +93,23 @@ class QueueStatusWriter:
         warnings = self._warnings.get(name, [])
         if front := self._idle_fronts.get(name):
             warnings = [*warnings, idle_front(front)]
-        return structs.replace(status, warnings=warnings or UNSET)
+        budget = self._budgets[name][1] if name in self._budgets else UNSET
+        return structs.replace(status, warnings=warnings or UNSET, budget=budget)
+
+    def _budget(self, name: str, budget: Budget) -> tuple[object, BudgetStatus]:
+        """The figures move all the time, so alone they are written only once a minute."""
+        views, now = self._state.views, time.time()
+        start, end = budget.span(now)
+        own = (each for each in views.accounts.spent.get(name, ()) if each.queue == name)
+        since = next((each.since for each in own if now < each.until), None)
+        inputs = budget.gpu_hours, start, end, since, views.meter.recalled, now // MINUTE
+        if name in self._budgets and self._budgets[name][0] == inputs:
+            return self._budgets[name]
+        views.meter.advance(now)
+        spent = round(views.meter.used_since(name, start) / HOUR, 3)
+        spent = spent if since is None else max(spent, budget.gpu_hours)
+        times = (datetime.fromtimestamp(each, UTC) for each in (start, end, since) if each)
+        return inputs, BudgetStatus(spent, max(round(budget.gpu_hours - spent, 3), 0), *times)
 
     async def _write_all(self, changes: list[tuple[ShownQueue, QueueStatus]]) -> bool:
         collection = collection_path(kinds.QUEUE, EVERYWHERE)
@@ -109,9 +134,11 @@ class QueueStatusWriter:
 
 def status_of(accounts: Accounts, name: str, waiting: Counter[str]) -> QueueStatus:
     tree, used = accounts.tree, accounts.used(name)
+    over = total(accounts.over_budget_use.get(each, {}) for each in tree.subtree(name))
+    above = borrowed(tree, tree.guarantee(name), excess(used, over))
     return QueueStatus(
         used=write_quota(used),
-        borrowed=write_quota(borrowed(tree, tree.guarantee(name), used)),
+        borrowed=write_quota(total([above, borrowed(tree, {}, over)])),
         waiting=sum(waiting[each] for each in tree.subtree(name)),
         problem=tree.problem(name) or "",
     )

@@ -30,8 +30,10 @@ def apply_edits(manifests: list[Manifest], live: list[Manifest]) -> Iterator[str
                 each.metadata["labels"] = labels | {HOSTNAME: each.metadata["name"]}
             if not spec.get("unschedulable") and isinstance(taints := spec.get("taints"), list):
                 spec["taints"] = [taint for taint in taints if not _is_cordon(taint)]
-        elif old and (lost := _lost_fields(old, each)):
-            yield f"{each.label} replaces the live one, and so loses its {listed(lost)}"
+        elif old:
+            each.body["status"] = old.get("status")  # It says since when a budget is spent.
+            if lost := _lost_fields(old, each):
+                yield f"{each.label} replaces the live one, and so loses its {listed(lost)}"
 
 
 def _edited_node(manifest: Manifest, live: Body) -> Body:

@@ -82,6 +82,8 @@ class Rehearsal(Simulation):
     def play_until(self, done: Callable[[], bool]) -> bool:
         """False if all that is known to come has come, and it is still not so."""
         while not done():
+            if self._timed:
+                self._await_budgets()
             moment = self._next_moment()
             if not self._agenda and moment > self._last_event + _RETRY_SECONDS:
                 return False

@@ -58,6 +58,7 @@ class Simulation:
         self._controllers = Controllers()
         self._pods: dict[str, Pod] = {}  # As they first were.
         self._later_pods = 0
+        self._has_awaited_budgets = False
         self._terminating: dict[str, float] = {}  # Since when, by UID.
         self._gone: set[str] = set()
         self._fates: dict[str, Fate] = {}
@@ -88,6 +89,7 @@ class Simulation:
                 self._retry_parked()
             if self.cut_short:
                 break
+            self._await_budgets()
             self._now = self._next_moment()
             if not self._agenda and self._now > self._last_event + _QUIET_SECONDS:
                 break
@@ -104,6 +106,15 @@ class Simulation:
         while (self.state.next_retry or math.inf) < self._now + PERIODIC_RETRY_SECONDS:
             self.state.apply(events.RetryDue(), self._now)
             self._work()
+
+    def _await_budgets(self) -> None:
+        """Work that waits when all else is over gets to see the next period, but only that."""
+        spent = self.state.views.accounts.spent
+        if spent and not (self._agenda or self._has_awaited_budgets):
+            queues = {each.queue for each in self.state.views.waiters()} & spent.keys()
+            for until in {spent[queue][0].until for queue in queues}:
+                self._schedule(until, events.RetryDue())
+                self._has_awaited_budgets = True
 
     def _next_moment(self) -> float:
         end = self.state.views.next_window_end

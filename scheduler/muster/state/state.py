@@ -116,6 +116,7 @@ class State:
                 caches.quota.recall(history, at)
             case events.UsageLoaded(usage):
                 caches.quota.meter.recall(usage)
+                term.rules.note_meter_changed()
             case events.ArrivalsLoaded(arrivals):
                 caches.gangs.earlier_arrivals = arrivals
             case events.ReportsLost():
@@ -138,7 +139,9 @@ class State:
         caches, term = self._caches, self._term
         if caches.amendments.active:
             term.amendment_handler.follow(now)
-        if term.rules.changed:
+        if term.rules.changed or (
+            term.budgets.next_deadline <= now and term.budgets.has_changed(now)
+        ):
             term.rules.apply(now)
         term.late.check(now)
         if (term.deadlines.earliest or math.inf) <= now:
@@ -265,6 +268,7 @@ class State:
         term.rules.apply(now)
         self._leadership.change(epoch)
         caches.quota.meter.change_leadership(leading=epoch is not None)
+        term.rules.note_meter_changed()
         if epoch is None:
             return
         term.late.recall(epoch, now)

@@ -54,6 +54,7 @@ from muster.state.queue.order import TenantOrder
 from muster.state.queue.reasons import Reasons
 from muster.state.queue.scheduling_queue import SchedulingQueue
 from muster.state.queue.turns import Turns
+from muster.state.quota.budgets import Budgets
 from muster.state.quota.ledger import QuotaLedger
 from muster.state.timers import Timers
 from muster.state.views import Views
@@ -201,7 +202,9 @@ class Term:
             amendments,
             quota.meter,
         )
+        self.budgets = Budgets(quota)
         self.rules = Rules(
+            self.budgets,
             catalog,
             pods,
             nodes,
@@ -282,6 +285,7 @@ class Term:
             Releases(amendments, emit),
         )
         self.deadlines = Deadlines(
+            self.budgets,
             pods,
             holds,
             quota,

@@ -10,6 +10,7 @@ from muster.model.catalog import Job
 from muster.model.errors import listed
 from muster.model.pods import Pod
 from muster.model.wire import timestamp
+from muster.simulator.advice.front import to_the_front
 from muster.simulator.advice.levers import Change
 from muster.simulator.advice.position import place_of
 from muster.simulator.advice.search import Suggestion, suggest
@@ -54,6 +55,7 @@ def plan(
             )
             return
         _diagnose(answer, rehearsal, goal, lead)
+        _offer_front(answer, rehearsal.state.views, goal, lead, copy.now)
         _forecast(answer, rehearsal, goal, copy)
         _suggest(answer, copy, goal, [])
     except OutOfTimeError:
@@ -116,9 +118,26 @@ def _diagnose(answer: Explanation, rehearsal: Rehearsal, goal: Goal, lead: Pod |
         answer.notes.append(f"Once Muster runs, it will still wait. {message}")
 
 
+def _offer_front(
+    answer: Explanation, views: Views, goal: Goal, lead: Pod | None, now: float
+) -> None:
+    """Even where that is not enough to start it now, it gets the next room that comes free."""
+    place, gang = answer.place, views.gang_of(lead) if lead else None
+    key = goal.unit or (gang.key if gang and not gang.wait.unfit else None)
+    if (
+        place
+        and place.position > 1
+        and key
+        and (move := to_the_front(views, place.queue, key, now))
+    ):
+        [answer.to_front] = move.changes
+
+
 def _suggest(answer: Explanation, copy: ClusterCopy, goal: Goal, first: list[Change]) -> None:
     helped = False
     for found in suggest(copy, goal):
+        if first and any(each.command for each in found.changes):
+            continue  # A front is only for work that exists already.
         helped = True
         if changes := [*first, *found.changes]:
             answer.suggestions.append(Suggestion(changes, found.evicts))
@@ -140,7 +159,12 @@ def _suggest_with_rename(
     )
     wrong = tuple(pod.name for pod in members if pod.scheduler_name != name)
     text = f"Create {listed(wrong)} again with schedulerName: {name}"
-    _suggest(answer, renamed, goal, [Change("SetSchedulerName", text, wrong, {"name": name})])
+    _suggest(
+        answer,
+        renamed,
+        goal,
+        [Change("SetSchedulerName", text, wrong, {"name": name}, resubmit=True)],
+    )
     answer.planned = True
 
 
@@ -154,4 +178,6 @@ def _forecast(answer: Explanation, rehearsal: Rehearsal, goal: Goal, copy: Clust
     elif ended:
         seconds = max(round(rehearsal.elapsed), 1)
         evicts = rehearsal.evicted_for(goal.uids)
-        answer.expected_start = Start(seconds, timestamp(copy.now + seconds), evicts)
+        answer.expected_start = Start(
+            seconds, timestamp(round(copy.now + rehearsal.elapsed)), evicts
+        )

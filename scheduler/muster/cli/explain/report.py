@@ -10,6 +10,7 @@ from muster.cli.explain.members import Member
 from muster.cli.explain.target import ReportedCause
 from muster.cli.terminal import print_labelled, short_duration
 from muster.model.errors import counted, listed
+from muster.simulator.advice.levers import Change
 from muster.simulator.advice.position import Place
 from muster.simulator.advice.search import Suggestion
 from muster.simulator.rehearsal import Eviction
@@ -52,9 +53,17 @@ class Explanation(Struct, rename="camel"):
     members: list[Member] = []
     evictions: list[PastEviction] = []
     published_at: str | None = None  # Set if `place` and `expected_start` are the leader's.
+    to_front: Change | None = None  # If others of its queue are ahead of it.
 
     def print_tables(self) -> None:
         print_labelled(self._lines())
+        # Unwrapped, so that it can be pasted.
+        if front := self._suggested_front or self.to_front:
+            print(f"\n{front.command}")
+
+    @property
+    def _suggested_front(self) -> Change | None:
+        return next((c for each in self.suggestions for c in each.changes if c.command), None)
 
     def _lines(self) -> Iterator[tuple[str, str, str]]:
         other = self.gang and self.gang != self.name
@@ -92,6 +101,8 @@ class Explanation(Struct, rename="camel"):
             text = ", and ".join([first, *(each[0].lower() + each[1:] for each in rest)])
             label = "Or:" if number else "To start:"
             yield label, f"{text}.{_evicting(suggestion.evicts)}", "bold green"
+        if self.to_front and not self._suggested_front:
+            yield "To be next:", f"{self.to_front.text}.", "bold green"
         outline = Outline(self.stages, self.tree)
         for number, text in enumerate(outline.stage_lines()):
             yield "" if number else "Stages:", text, "bold"

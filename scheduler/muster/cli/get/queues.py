@@ -1,5 +1,6 @@
 """`muster get queues`: the queue tree, with the status that the scheduler last wrote."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -14,18 +15,36 @@ from muster.framework.config import Config
 from muster.kube import kinds
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, kind_named
 from muster.kube.schedulers import find_schedulers
-from muster.kube.wire.queues import QueueStatus, ShownQueue, read_shown_queue, write_quota
+from muster.kube.wire.queues import (
+    BudgetStatus,
+    QueueStatus,
+    ShownQueue,
+    read_shown_queue,
+    write_quota,
+)
 from muster.model.queues import DEFAULT_QUEUE, GPU_MEMORY, QueueTree
 from muster.model.resources import GPU
 from muster.runtime.queue_status import status_of
 from muster.state.events import LeadershipGained, PodUpdated
 from muster.state.state import State
 
-_HEADINGS = ("NAME", "WEIGHT", "GUARANTEE", "LIMIT", "USED", "BORROWED", "WAITING", "PROBLEM")
+_IF_SET = ("BUDGET LEFT", "FRONT", "REPAIR TIMEOUT")
+_ALWAYS = ("NAME", "WEIGHT", "GUARANTEE", "LIMIT", "USED", "BORROWED", "WAITING")
+_HEADINGS = (*_ALWAYS, *_IF_SET, "PROBLEM")
 _SHORT_NAMES = {GPU: "gpu", GPU_MEMORY: "gpu-memory"}
 
 
-class QueueEntry(Struct, frozen=True):
+class BudgetEntry(Struct, frozen=True, rename="camel"):
+    gpu_hours: float
+    period: str
+    status: BudgetStatus | None
+
+    def __str__(self) -> str:
+        left = f"{self.status.left:.10g}" if self.status else "?"
+        return f"{left} of {self.gpu_hours:.10g}h/{self.period.lower()}"
+
+
+class QueueEntry(Struct, frozen=True, rename="camel"):
     name: str
     parent: str | None
     depth: int
@@ -38,6 +57,10 @@ class QueueEntry(Struct, frozen=True):
     borrowed: dict[str, str] | None
     waiting: int | None
     problem: str | None
+    warnings: list[str] = []
+    front: str | None = None
+    repair_timeout: str | None = None
+    budget: BudgetEntry | None = None
 
 
 class QueueReport(Struct, frozen=True):
@@ -48,7 +71,16 @@ class QueueReport(Struct, frozen=True):
             warn("no queues")
             return
         bounded = {GPU, *(k for each in self.queues for k in (*each.guarantee, *each.limit))}
-        print_table(_HEADINGS, (_row(each, bounded) for each in self.queues))
+        rows = [_row(each, bounded) for each in self.queues]
+        shown = [
+            at
+            for at, heading in enumerate(_HEADINGS)
+            if heading not in _IF_SET or any(row[at] != "-" for row in rows)
+        ]
+        print_table([_HEADINGS[at] for at in shown], ([row[at] for at in shown] for row in rows))
+        for queue in self.queues:
+            for text in queue.warnings:
+                warn(f"Queue {queue.name}: {text}")
 
 
 async def list_queues(reader: Reader, namespace: str | None) -> QueueReport:
@@ -114,6 +146,7 @@ async def _status_of_default(reader: Reader) -> QueueStatus | None:
 
 def _entry(shown: ShownQueue, depth: int, tree: QueueTree) -> QueueEntry:
     queue, status = shown.queue, shown.status
+    budget, repair = queue.budget, queue.repair_seconds
     return QueueEntry(
         queue.key,
         queue.parent or None,
@@ -126,6 +159,12 @@ def _entry(shown: ShownQueue, depth: int, tree: QueueTree) -> QueueEntry:
         borrowed=status.borrowed if status else None,
         waiting=status.waiting if status else None,
         problem=tree.problem(queue.key),
+        warnings=(status and status.warnings) or [],
+        front=str(queue.front) if queue.front else None,
+        repair_timeout=None if not repair else f"{repair:.10g}s" if repair < math.inf else "never",
+        budget=BudgetEntry(budget.gpu_hours, budget.period, (status and status.budget) or None)
+        if budget
+        else None,
     )
 
 
@@ -146,5 +185,6 @@ def _row(queue: QueueEntry, resources: set[str]) -> tuple[str, ...]:
         f"{queue.weight:g}",
         *map(cell, (queue.guarantee, queue.limit, queue.used, queue.borrowed)),
         "?" if queue.waiting is None else str(queue.waiting),
+        *(str(each or "-") for each in (queue.budget, queue.front, queue.repair_timeout)),
         queue.problem or "",
     )

@@ -283,8 +283,10 @@ class _MoveSearch:
     def _is_guaranteed(self, victim: Victim, gone: list[Credit]) -> bool:
         """Whether a guarantee covers another queue's victim, and that queue has not opted in."""
         accounts = self._context.accounts
-        if not accounts.tree.guaranteed:
+        over_budget = [each for each in victim.charges if each.pod.uid in accounts.over_budget]
+        if not accounts.tree.guaranteed or len(over_budget) == len(victim.charges):
             return False
+        gone = [*gone, *accounts.without_over_budget(_credits(over_budget))]
         # As for an eviction, a gang is judged by its quorum.
         needed = [each for each in victim.charges if each.pod.uid not in victim.spare]
         return any(

@@ -106,6 +106,9 @@ class Reclaim(Action):
         levels, queue = context.accounts.levels, context.demands[0].queue
         if not (levels.takes_fair_share(queue) or levels.of(queue)[-1].guarantee):
             return
+        if spent := context.accounts.spent.get(queue):
+            context.amend(note=str(spent[0]))
+            return
         framework.action_state[Reclaim.__name__] = self._terms
         ways = _ways(framework)
         tried = [*ways.by_guarantee(), *ways.by_replacing(), *ways.by_fair_share()]

@@ -57,6 +57,7 @@ class EvictionAllowance(Struct, frozen=True):
     spot_taken: Mapping[Hashable, int] = {}  # By group of a gang's quorum.
     taken: Mapping[tuple[str, int], Resources] = {}  # By queue and priority.
     pieces: frozenset[_Piece] = frozenset()
+    over_budget: tuple[Credit, ...] = ()  # The part of `taken` that no guarantee covers.
 
     def after(self, victim: Victim, charges: Sequence[Charge]) -> Self | None:
         """What remains once these of the victim's pods go too, or None if they may not."""
@@ -77,6 +78,10 @@ class EvictionAllowance(Struct, frozen=True):
             if any(counts[key] > most for key, most in (*victim.surplus.items(), *groups.items())):
                 return None
             rest = structs.replace(rest, spot_taken={**self.spot_taken, **counts})
+        if rest and self.accounts.over_budget:
+            over = (each for each in charges if each.pod.uid in self.accounts.over_budget)
+            credits = (Credit(queue, cost, 1) for queue, cost in _by_queue(over).items())
+            rest = structs.replace(rest, over_budget=(*self.over_budget, *credits))
         for queue, cost in _by_queue(charges).items() if self.rights else ():
             rest = rest and rest._taking(victim, queue, cost)
         return rest
@@ -120,8 +125,10 @@ class EvictionAllowance(Struct, frozen=True):
         pieces = (
             self.pieces if victim.spot else [p for p in self.pieces if p.spot_of != victim.gang]
         )
-        piece = _piece(victim, queue, claim, rights)
-        rest = structs.replace(self, taken=taken, pieces=frozenset({*pieces, piece}))
+        uids = (each.pod.uid for each in victim.charges if each.pod.queue == queue)
+        if not all(uid in self.accounts.over_budget for uid in uids):
+            pieces = [*pieces, _piece(victim, queue, claim, rights)]
+        rest = structs.replace(self, taken=taken, pieces=frozenset(pieces))
         top = claim.givers[-1]
         if claim.floor is not None and rest._left(top).get(rights.resource, 0) < claim.floor:
             return None
@@ -147,6 +154,8 @@ class EvictionAllowance(Struct, frozen=True):
         """A level's running use without the victims, and without what a piece could replace."""
         rights, taken = self.rights, self.taken
         credits = list(rights.doomed if rights else ())
+        if piece:  # Work that is over budget takes no guarantee from earlier work.
+            credits += self.accounts.without_over_budget(self.over_budget)
         if piece and rights and rights.below:
             own = piece.queue, piece.priority
             taken = {key: cost for key, cost in taken.items() if key[0] != own[0] or key >= own}

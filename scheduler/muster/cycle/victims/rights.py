@@ -91,7 +91,8 @@ class Ways:
     def _costs(self) -> Iterator[tuple[Resources, Mask | None, dict[Level, Resources]]]:
         """The gang's cost on each kind of node, those nodes, and how far it passes each level."""
         accounts, levels = self._accounts, self._accounts.levels.of(self._queue)
-        for on_card, sized in self._costs_by_card() if self._in_one_queue else ():
+        may_claim = self._in_one_queue and self._queue not in accounts.spent
+        for on_card, sized in self._costs_by_card() if may_claim else ():
             costs = accounts.costs_by_model(self._queue, on_card)
             for model, cost in costs.items():
                 nodes = sized

@@ -8,6 +8,7 @@ import msgspec
 
 from muster.kube.dialects.settings import positive_seconds
 from muster.model import limits
+from muster.model.budgets import Budget, Period
 from muster.model.catalog import DisruptionBudget
 from muster.model.errors import InputError
 from muster.model.provisioning import ProvisioningClass
@@ -34,6 +35,11 @@ class _Front(Wire, frozen=True, forbid_unknown_fields=True):
         return Front(self.namespace, self.name, math.inf if before is None else before)
 
 
+class _Budget(Wire, frozen=True):
+    gpu_hours: Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+    period: Period
+
+
 class _QueueSpec(Wire, frozen=True):
     parent: str = ""
     guarantee: Quantities = {}
@@ -45,6 +51,15 @@ class _QueueSpec(Wire, frozen=True):
     provisioning: ProvisioningClass | None = None
     front: _Front | None = None
     repair_timeout: str | None = None
+    budget: _Budget | None = None
+
+
+class BudgetStatus(Wire, frozen=True, omit_defaults=True):
+    spent: float  # In GPU-hours, as is `left`.
+    left: float
+    period_start: datetime
+    period_end: datetime
+    spent_at: datetime | None = None
 
 
 class QueueStatus(Wire, frozen=True):
@@ -53,6 +68,7 @@ class QueueStatus(Wire, frozen=True):
     waiting: int = 0
     problem: str = ""
     warnings: list[str] | msgspec.UnsetType = msgspec.UNSET  # Left out if there are none.
+    budget: BudgetStatus | msgspec.UnsetType = msgspec.UNSET
 
 
 class ShownQueue(msgspec.Struct, frozen=True):
@@ -63,19 +79,19 @@ class ShownQueue(msgspec.Struct, frozen=True):
     status: QueueStatus | None
 
 
-class _BudgetSpec(Wire, frozen=True):
+class _DisruptionSpec(Wire, frozen=True):
     selector: Selector | None = None
 
 
-class _BudgetStatus(Wire, frozen=True):
+class _DisruptionStatus(Wire, frozen=True):
     disruptions_allowed: int = 0
     disrupted_pods: dict[str, Any] | None = None
 
 
-class _Budget(Wire, frozen=True):
+class _DisruptionBudget(Wire, frozen=True):
     metadata: Metadata
-    spec: _BudgetSpec = _BudgetSpec()
-    status: _BudgetStatus = _BudgetStatus()
+    spec: _DisruptionSpec = _DisruptionSpec()
+    status: _DisruptionStatus = _DisruptionStatus()
 
 
 def read_queue(raw: Raw) -> Queue:
@@ -100,7 +116,17 @@ def read_queue(raw: Raw) -> Queue:
         provisioning=spec.provisioning,
         front=spec.front.read() if spec.front else None,
         repair_seconds=repair_seconds,
+        budget=_budget(spec.budget, _status(wire)) if spec.budget else None,
     )
+
+
+def _budget(spec: _Budget, status: QueueStatus | None) -> Budget:
+    """Of the status it takes only what stays the same for the rest of a period."""
+    shown = status.budget if status else None
+    if not (isinstance(shown, BudgetStatus) and shown.spent_at and shown.spent >= spec.gpu_hours):
+        return Budget(spec.gpu_hours, spec.period)
+    spent = shown.period_start.timestamp(), shown.spent_at.timestamp()
+    return Budget(spec.gpu_hours, spec.period, spent)
 
 
 def _repair_seconds(text: str | None) -> float | None:
@@ -112,11 +138,14 @@ def _repair_seconds(text: str | None) -> float | None:
 
 def read_shown_queue(raw: Raw) -> ShownQueue:
     wire = msgspec.json.decode(raw, type=_Queue)
+    return ShownQueue(wire.metadata.uid, read_queue(raw), _status(wire))
+
+
+def _status(wire: _Queue) -> QueueStatus | None:
     try:
-        status = msgspec.convert(wire.status, QueueStatus)
+        return msgspec.convert(wire.status, QueueStatus)
     except msgspec.ValidationError:
-        status = None
-    return ShownQueue(wire.metadata.uid, read_queue(raw), status)
+        return None
 
 
 def write_quota(amounts: Resources) -> dict[str, str]:
@@ -134,7 +163,7 @@ def read_quota(quantities: Quantities) -> dict[str, int]:
 
 
 def read_disruption_budget(raw: Raw) -> DisruptionBudget:
-    wire = msgspec.json.decode(raw, type=_Budget)
+    wire = msgspec.json.decode(raw, type=_DisruptionBudget)
     selector, status = wire.spec.selector, wire.status
     return DisruptionBudget(
         wire.metadata.key,

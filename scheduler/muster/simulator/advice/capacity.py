@@ -26,7 +26,7 @@ from muster.model.resources import (
     whole_gpus,
 )
 from muster.simulator.advice.constraints import is_open_to
-from muster.simulator.advice.levers import Case, Change, Lever, Move
+from muster.simulator.advice.levers import Case, Change, Lever, Move, only
 from muster.state.events import EntryUpdated, Event, NodeUpdated
 
 _USUAL_PODS = 110  # What a kubelet offers unless it is told otherwise.
@@ -133,7 +133,7 @@ def sharing_cards(case: Case) -> Iterator[Lever]:
         "queue's pod may reach another's on the same card"
     )
     move = Move((Change("ShareAcrossQueues", text),), list, config)
-    yield Lever(lambda _: move, combines=False)
+    yield only(move, combines=False)
 
 
 def _rows(case: Case) -> list[NodeRow]:

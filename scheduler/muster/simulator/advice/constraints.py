@@ -12,7 +12,7 @@ from muster.model.gangs import GangSpec
 from muster.model.nodes import Node, Taint
 from muster.model.pods import Pod
 from muster.model.selectors import LabelSelector
-from muster.simulator.advice.levers import Case, Change, Edit, Lever, Move, switch
+from muster.simulator.advice.levers import Case, Change, Edit, Lever, Move, only
 from muster.state.events import Event, NodeUpdated
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
@@ -55,18 +55,22 @@ def relaxing(case: Case) -> Iterator[Lever]:
         yield _dropping_selector(case, key)
     for field, (action, name, nothing) in _DROPPABLE.items():
         if any(getattr(pod.shape, field) != nothing for pod in kinds):
-            yield switch(Change(action, f"Drop its {name}"), _replacing(case, field, nothing))
+            change = Change(action, f"Resubmit it without its {name}")
+            yield only(case.offer(change, _replacing(case, field, nothing), in_place=False))
     if any(each.required for pod in kinds for each in pod.shape.spread):
-        text = "Make its topology spread constraints ScheduleAnyway"
-        yield switch(Change("RelaxSpread", text), case.edit_pods(_spread_if_possible))
+        text = "Resubmit it with ScheduleAnyway in its topology spread constraints"
+        edit = case.edit_pods(_spread_if_possible)
+        yield only(case.offer(Change("RelaxSpread", text), edit, in_place=False))
     if levels := case.spec.required_topology:
         text = f"Make its required topology, {', '.join(levels)}, a preferred one"
         edit = case.state(GangSpec(required_topology=(), preferred_topology=levels))
-        yield switch(Change("PreferTopology", text), edit)
+        yield only(
+            case.offer(Change("PreferTopology", text), edit, in_place=not case.has_fixed_group)
+        )
     if levels := case.spec.subgroup_topology:
         text = f"Drop the rule that keeps each of its blocks in one {', '.join(levels)}"
         edit = case.edit_settings(lambda spec: structs.replace(spec, subgroup_topology=None))
-        yield switch(Change("DropSubgroupTopology", text), edit)
+        yield only(case.offer(Change("DropSubgroupTopology", text), edit))
 
 
 def _barring(pod: Pod, node: Node) -> list[Taint]:
@@ -113,12 +117,10 @@ def _tolerating(case: Case, taint: Taint) -> Lever:
     toleration = Toleration(taint.key, "Equal", taint.value, taint.effect)
     text = f"Tolerate the taint {taint.key}{taint.value and '='}{taint.value}:{taint.effect}"
     values = {"key": taint.key, "value": taint.value, "effect": taint.effect}
-    return switch(
-        Change("Tolerate", text, values=values),
-        case.edit_pods(
-            lambda pod: _reshaped(pod, tolerations=(*pod.shape.tolerations, toleration))
-        ),
-    )
+    edit = case.edit_pods(lambda p: _reshaped(p, tolerations=(*p.shape.tolerations, toleration)))
+    # Tolerations can be added to a pod, but not to the template of a running owner's later stage.
+    change = Change("Tolerate", text, values=values)
+    return only(case.offer(change, edit, in_place=not case.expected))
 
 
 def _dropping_selector(case: Case, key: str) -> Lever:
@@ -126,8 +128,9 @@ def _dropping_selector(case: Case, key: str) -> Lever:
         kept = tuple(each for each in pod.shape.node_selector.requirements if each.key != key)
         return _reshaped(pod, node_selector=LabelSelector(kept))
 
-    change = Change("DropNodeSelector", f"Drop {key} from its nodeSelector", values={"key": key})
-    return switch(change, case.edit_pods(without))
+    text = f"Resubmit it without {key} in its nodeSelector"
+    change = Change("DropNodeSelector", text, values={"key": key})
+    return only(case.offer(change, case.edit_pods(without), in_place=False))
 
 
 def _spread_if_possible(pod: Pod) -> Pod:

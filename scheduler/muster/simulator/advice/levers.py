@@ -1,5 +1,6 @@
 """What a suggestion is made of, and the facts that every kind of lever starts from."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import TypeAlias, TypeVar
@@ -17,6 +18,8 @@ from muster.state.views import GangStatus, Views
 
 E = TypeVar("E", bound=Entry)
 
+_OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+
 Edit: TypeAlias = Callable[[list[Event]], list[Event]]
 
 
@@ -27,6 +30,8 @@ class Change(Struct, frozen=True):
     text: str
     objects: tuple[str, ...] = ()
     values: Mapping[str, str] = {}
+    resubmit: bool = False  # The API server refuses it on the objects that exist.
+    command: str | None = None  # For a shell.
 
 
 class Move(Struct, frozen=True):
@@ -44,7 +49,16 @@ class Lever(Struct, frozen=True, eq=False):
 
 
 def switch(change: Change, edit: Edit) -> Lever:
-    return Lever(lambda _: Move((change,), edit))
+    return only(Move((change,), edit))
+
+
+def only(move: Move, *, combines: bool = True) -> Lever:
+    return Lever(lambda _: move, combines=combines)
+
+
+def is_object_name(name: str) -> bool:
+    """A pod may name a queue or a PodGroup that the API server would refuse to create."""
+    return _OBJECT_NAME.fullmatch(name) is not None
 
 
 class Case(Struct, frozen=True):
@@ -83,6 +97,48 @@ class Case(Struct, frozen=True):
             return self.status.spec
         stated = self.pods[0].settings if self.pods else GangSpec()
         return self.group.spec.over(stated) if self.group else stated
+
+    @property
+    def namespace(self) -> str:
+        return self.pods[0].namespace if self.pods else self.goal.unit[0] if self.goal.unit else ""
+
+    @property
+    def has_fixed_template(self) -> bool:
+        """Whether pods are to come from a Job that has started, whose template is immutable."""
+        return bool(self.job and (self.job.evicted or self.job.has_run))
+
+    @property
+    def has_fixed_group(self) -> bool:
+        """The spec of Kubernetes' own PodGroup is immutable."""
+        return self.group is not None and self.group.key.dialect is Dialect.KUBERNETES
+
+    def offer(self, change: Change, edit: Edit, *, in_place: bool = True) -> Move:
+        """A change to its own objects. If they must be made anew, it loses its place in line."""
+        if in_place and not self.has_fixed_template:
+            return Move((change,), edit)
+        text = change.text
+        text = (
+            text if text.startswith("Resubmit") else f"Resubmit it, and {text[0].lower()}{text[1:]}"
+        )
+        change = structs.replace(change, text=text, resubmit=True)
+        return Move((change,), lambda objects: self._as_new(edit(objects)))
+
+    def _as_new(self, objects: list[Event]) -> list[Event]:
+        # Times of creation are in whole seconds, and it must come after all that exists.
+        created = self.copy.now + 1e-3
+        uids = {each.uid for each in (*self.pods, *self.owners, self.job, self.group) if each}
+
+        def renewed(event: Event) -> Event:
+            match event:
+                case PodUpdated(pod) if pod.uid in uids:
+                    return PodUpdated(structs.replace(pod, created=created))
+                case PodGroupUpdated(group) if group.uid in uids:
+                    return PodGroupUpdated(structs.replace(group, created=created))
+                case EntryUpdated(Job() | OwnerObject() as entry) if entry.uid in uids:
+                    return EntryUpdated(structs.replace(entry, created=created))
+            return event
+
+        return list(map(renewed, objects))
 
     def edit_pods(self, change: Callable[[Pod], Pod]) -> Edit:
         """Changes its pods, and the templates of its suspended Job or of its later stages."""

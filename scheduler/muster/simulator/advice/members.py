@@ -9,7 +9,7 @@ from muster.model.catalog import PriorityClass
 from muster.model.errors import counted
 from muster.model.gangs import GangSpec, PodGroup
 from muster.model.pods import Pod
-from muster.simulator.advice.levers import Case, Change, Lever, Move, switch
+from muster.simulator.advice.levers import Case, Change, Lever, Move, is_object_name, only, switch
 from muster.state.events import Event, PodGroupUpdated, PodUpdated
 from muster.state.views import GangStatus
 
@@ -21,7 +21,7 @@ def completing(case: Case) -> Iterator[Lever]:
     if gated := [pod.name for pod in case.pods if pod.gated]:
         text = f"Remove the scheduling gates of {counted(len(gated), 'pod')}"
         ungate = case.edit_pods(lambda pod: structs.replace(pod, gated=False))
-        yield switch(Change("RemoveGates", text, tuple(gated)), ungate)
+        yield only(case.offer(Change("RemoveGates", text, tuple(gated)), ungate))
     if not case.is_owned and (status := _status(case)):
         yield from _sizing(case) if status.minimum is None else _adding(case, status)
 
@@ -49,7 +49,8 @@ def lowering_quorum(case: Case) -> Iterator[Lever]:
         size = sizes[step - 1]
         text = f"Lower its quorum from {minimum} to {size}, if it can work with so few"
         change = Change("LowerQuorum", text, values={"minMember": str(size)})
-        return Move((change,), case.state(GangSpec(min_member=size)))
+        edit = case.state(GangSpec(min_member=size))
+        return case.offer(change, edit, in_place=not case.has_fixed_group)
 
     if sizes:
         yield Lever(at, len(sizes), combines=False)
@@ -75,8 +76,9 @@ def raising_priority(case: Case) -> Iterator[Lever]:
 
         template = case.edit_template(lambda each: structs.replace(each, priority_class=chosen.key))
         pods, settings = case.edit_pods(raised), case.edit_settings(named)
-        change = Change("RaisePriority", f"Give it the PriorityClass {chosen.key}", (chosen.key,))
-        return Move((change,), lambda objects: template(pods(settings(objects))))
+        text = f"Resubmit it with the PriorityClass {chosen.key}"
+        change = Change("RaisePriority", text, (chosen.key,))
+        return case.offer(change, lambda all_: template(pods(settings(all_))), in_place=False)
 
     if higher:
         yield Lever(at, len(higher), combines=False)
@@ -99,7 +101,8 @@ def _sizing(case: Case) -> Iterator[Lever]:
         group = PodGroup(key, f"new/{key}", "", case.copy.now, GangSpec(min_member=size))
         text = f"Create the {key.dialect} PodGroup {key.name}, for example with minMember: {size}"
         change = Change("CreatePodGroup", text, (key.name,), values)
-        yield switch(change, lambda objects: [*objects, PodGroupUpdated(group)])
+        if is_object_name(key.name):
+            yield switch(change, lambda objects: [*objects, PodGroupUpdated(group)])
     else:
         text = f'State its size, for example with the annotation muster.dev/min-member: "{size}"'
         change = Change("StateSize", text, values=values)

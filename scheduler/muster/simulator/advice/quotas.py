@@ -1,16 +1,28 @@
 """Levers on what a gang is allowed: its queue, and its namespace's ResourceQuotas."""
 
+import math
 from collections.abc import Iterator
 
 from msgspec import structs
 
 from muster.framework import Ceiling
 from muster.kube.dialects.settings import VOLCANO_PREEMPTABLE
-from muster.model.gangs import GangSpec
+from muster.model.budgets import Budget
+from muster.model.gangs import Dialect, GangSpec
 from muster.model.queues import GPU_PARTS, Queue, format_quota, is_in_gpu_parts
 from muster.model.quotas import ResourceQuota, resource_of
-from muster.model.resources import CPU, MEMORY, Resources, format_amount, total
-from muster.simulator.advice.levers import Case, Change, Lever, Move, edit_entry, switch
+from muster.model.resources import CPU, GPU, MEMORY, Resources, format_amount, total
+from muster.model.usage import HOUR
+from muster.simulator.advice.levers import (
+    Case,
+    Change,
+    Lever,
+    Move,
+    edit_entry,
+    is_object_name,
+    only,
+    switch,
+)
 from muster.state.events import EntryUpdated
 
 # Bounds are raised in the steps in which people write them.
@@ -18,9 +30,8 @@ _STEPS = {CPU: 1000, MEMORY: 2**30, "ephemeral-storage": 2**30}
 
 
 def opening_queue(case: Case) -> Iterator[Lever]:
-    namespace = case.pods[0].namespace if case.pods else case.goal.unit and case.goal.unit.namespace
-    name, tree = case.queue, case.views.accounts.tree
-    if name not in tree.queues:
+    name, namespace, tree = case.queue, case.namespace, case.views.accounts.tree
+    if name not in tree.queues and is_object_name(name):
         change = Change("CreateQueue", f"Create the Queue {name}", (name,))
         yield switch(change, lambda objects: [*objects, EntryUpdated(Queue(name))])
     elif namespace and tree.problem(name, namespace) and not tree.problem(name):
@@ -41,13 +52,17 @@ def raising_bounds(case: Case, waiting: Resources) -> Iterator[Lever]:
     may_borrow = case.spec.preemptible is not False
     for ceiling in accounts.ceilings(case.queue, may_borrow=may_borrow):
         if ceiling.resource in asks and (short := ceiling.excess(waiting)):
-            yield _raising_ceiling(ceiling, short)
+            yield from _raising_ceiling(ceiling, short, accounts.tree.queues[ceiling.queue])
+    for spent in accounts.spent.get(case.queue, ()):
+        yield _raising_budget(case, spent.queue, asks)
     if not may_borrow:
         keys = {key for pod in case.pods for key in (*pod.annotations, *pod.labels)}
         key = VOLCANO_PREEMPTABLE if VOLCANO_PREEMPTABLE in keys else "muster.dev/preemptible"
         text = f'Let it borrow, by removing {key}: "false"'
-        move = Move((Change("AllowBorrowing", text),), case.state(GangSpec(preemptible=True)))
-        yield Lever(lambda _: move, combines=False)
+        if case.group and case.group.key.dialect is Dialect.KAI and key not in keys:
+            text = "Let it borrow, by making its PodGroup preemptible"
+        edit = case.state(GangSpec(preemptible=True))
+        yield only(case.offer(Change("AllowBorrowing", text), edit), combines=False)
     if suspended:
         wanted = total(
             u.footprint.usage
@@ -60,7 +75,7 @@ def raising_bounds(case: Case, waiting: Resources) -> Iterator[Lever]:
                     yield _raising_quota(quota, name, short)
 
 
-def _raising_ceiling(ceiling: Ceiling, short: int) -> Lever:
+def _raising_ceiling(ceiling: Ceiling, short: int, stated: Queue) -> Iterator[Lever]:
     resource, field = ceiling.resource, "limit" if ceiling.is_limit else "guarantee"
     step = GPU_PARTS if is_in_gpu_parts(resource) else _STEPS.get(resource, 1)
 
@@ -75,7 +90,22 @@ def _raising_ceiling(ceiling: Ceiling, short: int) -> Lever:
         change = Change(f"Raise{field.title()}", text, (ceiling.queue,), {resource: new})
         return Move((change,), edit_entry(Queue, ceiling.queue, raised))
 
-    return Lever(at, -(-short // step))
+    most = -(-short // step)
+    if not ceiling.is_limit and resource in stated.limit:  # The CRD refuses a guarantee above it.
+        most = min(most, (stated.limit[resource] - ceiling.bound) // step)
+    if most > 0:
+        yield Lever(at, most)
+
+
+def _raising_budget(case: Case, name: str, asks: Resources) -> Lever:
+    """With an hour to spare, since spending goes on while the change is made."""
+    views, budget = case.views, case.views.accounts.tree.budgets[name]
+    spent = views.meter.used_since(name, budget.span(case.copy.now)[0]) / HOUR
+    gpus = views.meter.gpus(name) + asks.get(GPU, 0) / GPU_PARTS
+    raised = Budget(math.ceil(max(spent, budget.gpu_hours) + max(gpus, 1)), budget.period)
+    text = f"Raise the budget of the Queue {name} from {budget.gpu_hours:.10g} to {raised}"
+    change = Change("RaiseBudget", text, (name,), {"gpuHours": str(raised.gpu_hours)})
+    return switch(change, edit_entry(Queue, name, lambda q: structs.replace(q, budget=raised)))
 
 
 def _raising_quota(quota: ResourceQuota, name: str, short: int) -> Lever:

@@ -11,8 +11,8 @@ from contextlib import suppress
 from msgspec import Struct, structs
 
 from muster.model.resources import total
-from muster.simulator.advice import capacity, constraints, members, quotas
-from muster.simulator.advice.levers import Case, Change, Lever
+from muster.simulator.advice import capacity, constraints, front, members, quotas
+from muster.simulator.advice.levers import Case, Change, Lever, only
 from muster.simulator.cluster_copy import ClusterCopy, Goal, is_unbound
 from muster.simulator.rehearsal import Eviction, OutOfTimeError, Rehearsal
 
@@ -81,6 +81,9 @@ def _levers(case: Case) -> Iterator[Lever]:
         yield from capacity.sharing_cards(case)
     yield from members.lowering_quorum(case)
     yield from members.raising_priority(case)
+    key = case.goal.unit or case.pods[0].gang_key
+    if move := front.to_the_front(views, case.queue, key, case.copy.now):
+        yield only(move, combines=False)
 
 
 def _combined(case: Case, levers: list[Lever]) -> Iterator[Suggestion]:

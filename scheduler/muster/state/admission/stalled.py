@@ -33,7 +33,8 @@ def patience_seconds(gang: Gang, status: GangStatus, tenant: str, quota: QuotaLe
     if wait.cause.reason is Reason.WAITING_FOR_QUOTA:
         cost = units.of_gang(gang, status, quota.costs, quota.now).unit.resources
         ceilings = quota.ceilings(tenant, may_borrow=status.preemptible)
-        if any(cost.get(each.resource, 0) > each.bound for each in ceilings):
+        spent = tenant in quota.spent and not status.preemptible
+        if spent or any(cost.get(each.resource, 0) > each.bound for each in ceilings):
             return _MEMBERS_SECONDS
     elif wait.cause.reason not in _PASSING:
         return _AUTOSCALER_SECONDS

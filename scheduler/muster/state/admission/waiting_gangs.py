@@ -162,6 +162,9 @@ class WaitingGangs:
     def _assign(self, gang: Gang, unit: QueueUnit) -> tuple[QueueUnit, int]:
         """The unit in its queue, where a surge pod may borrow, and its `Placement.surge`."""
         unit = self._pipeline.assign(unit)
+        if unit.tenant in self._quota.spent:  # A surge pod would become protected.
+            urgent = _urgency(gang, self._gangs.status(gang)) < Urgency.NORMAL
+            return structs.replace(unit, continues=urgent and bool(gang.members.bound)), 0
         surge = self._surges.surge(gang.members.lead, unit)
         return structs.replace(unit, preemptible=True) if surge else unit, surge
 

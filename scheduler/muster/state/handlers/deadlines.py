@@ -15,6 +15,7 @@ from muster.state.gangs.cache import GangCache
 from muster.state.handlers.nodes import NodeHandler
 from muster.state.handlers.wake_ups import WakeUps
 from muster.state.queue.scheduling_queue import SchedulingQueue
+from muster.state.quota.budgets import Budgets
 from muster.state.quota.ledger import QuotaLedger
 from muster.state.timers import Timers
 
@@ -22,6 +23,7 @@ from muster.state.timers import Timers
 class Deadlines:
     def __init__(
         self,
+        budgets: Budgets,
         pods: PodCache,
         holds: HoldCache,
         quota: QuotaLedger,
@@ -39,6 +41,7 @@ class Deadlines:
         window_ends: Timers[str],
         node_handler: NodeHandler,
     ) -> None:
+        self._budgets = budgets
         self._pods = pods
         self._holds = holds
         self._quota = quota
@@ -60,6 +63,7 @@ class Deadlines:
     def earliest(self) -> float:
         return min(
             self._timers.earliest,
+            self._budgets.next_deadline,
             self._pods.next_deadline,
             self._queue.next_deadline,
             self._assumed.next_deadline,

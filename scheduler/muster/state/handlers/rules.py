@@ -13,12 +13,14 @@ from muster.state.cache.nodes import NodeCache
 from muster.state.cache.pods import PodCache
 from muster.state.gangs.cache import GangCache
 from muster.state.handlers.pods import PodHandler
+from muster.state.quota.budgets import Budgets
 from muster.state.quota.ledger import QuotaLedger
 
 
 class Rules:
     def __init__(
         self,
+        budgets: Budgets,
         catalog: CatalogCache,
         pods: PodCache,
         nodes: NodeCache,
@@ -31,6 +33,7 @@ class Rules:
         pod_handler: PodHandler,
     ) -> None:
         self._catalog = catalog
+        self._budgets = budgets
         self._pods = pods
         self._nodes = nodes
         self._quota = quota
@@ -45,6 +48,9 @@ class Rules:
     def note_change(self) -> None:
         self.changed = True
 
+    def note_meter_changed(self) -> None:
+        self.changed |= bool(self._quota.tree.budgets)
+
     def apply(self, now: float) -> None:
         """Any workload may now have another queue, priority or cost."""
         self.changed = False
@@ -52,6 +58,7 @@ class Rules:
         self._quota.put_queues(self._catalog.of(Queue))
         if self._quota.tree.models != models:
             self._nodes.charge_all_again()
+        self._budgets.assess(now)
         for plan in list(self._plans.preparing):
             if cause := self._committer.why_not_now(plan):
                 self._plans.abandon(plan, cause, now)

@@ -4,10 +4,13 @@ Its questions are those of `Accounts`, which is how plugins and actions see it. 
 writing side. Usage is always the sum of the charges, so it cannot leak.
 """
 
+import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from datetime import datetime
 
 from muster.framework import Accounts, Hold, HoldKind, Tenant
 from muster.framework.accounts import Charge, Credit
+from muster.model.budgets import SpentBudget
 from muster.model.costs import capacity_of
 from muster.model.guarantees import Level, Levels
 from muster.model.nodes import Node
@@ -34,6 +37,8 @@ class QuotaLedger(Accounts):
         self.epoch = 0  # Changes when every share may have moved.
         self._within: dict[Hashable, bool] = {}  # Good for as long as `_totals` is.
         self._holds: dict[str, HoldKind] = {}  # By UID, for the charges that are only held.
+        self.spent_budgets: Mapping[str, SpentBudget] = {}  # By the queue that states each.
+        self.grown: dict[str, float] = {}  # When a queue under a budget was first charged more.
 
     @property
     def revision(self) -> int:
@@ -45,7 +50,7 @@ class QuotaLedger(Accounts):
         self, level: Level, queue: str, cost: Resources, credits: Sequence[Credit] = ()
     ) -> bool:
         """Every waiting class asks this, about few costs, whenever room comes free."""
-        if credits or not level.guarantee:
+        if credits or not level.guarantee or queue in self.spent:
             return super().is_within(level, queue, cost, credits)
         key = level, cost.get(GPU), *map(cost.get, self.tree.guaranteed)
         if key not in self._within:
@@ -64,6 +69,22 @@ class QuotaLedger(Accounts):
         self._totals.clear()
         self._within.clear()
         self.epoch += 1
+
+    def put_spent(self, budgets: Mapping[str, SpentBudget]) -> None:
+        before, spent = self.spent, dict[str, list[SpentBudget]]()
+        for budget in sorted(budgets.values(), key=lambda each: -each.until):
+            for queue in self.tree.subtree(budget.queue):
+                spent.setdefault(queue, []).append(budget)
+        self.spent_budgets, self.spent = budgets, spent
+        for queue in {*before, *spent}:
+            if _since(before.get(queue, ())) != _since(spent.get(queue, ())):
+                for charge in self.charges(queue).values():
+                    self._post_over_budget(charge, -1)
+                    self._post_over_budget(charge, 1)
+
+    def take_grown(self) -> Iterable[str]:
+        grown, self.grown = self.grown, {}
+        return grown
 
     def count_node(self, node: Node, sign: int) -> None:
         self.costs.count(node, sign)
@@ -145,6 +166,10 @@ class QuotaLedger(Accounts):
         reserved = hold is HoldKind.RESERVATION
         self._totals.clear()
         self._within.clear()
+        if sign > 0 and pod.queue in self.tree.budgeted:
+            self.grown.setdefault(pod.queue, self.now)
+        if pod.queue in self.spent:
+            self._post_over_budget(charge, sign)
         whole, own = self._accounts_of(pod.queue, pod.namespace)
         if hold is None and not pod.terminating:
             add_to(whole.running, charge.cost, sign)
@@ -157,3 +182,30 @@ class QuotaLedger(Accounts):
         add_to(self._priorities[pod.queue], {pod.priority: 1}, sign)
         if not reserved:
             self.note_share_moved(pod.queue)
+
+    def _post_over_budget(self, charge: Charge, sign: int) -> None:
+        pod, _, cost = charge
+        if sign < 0:
+            if self.over_budget.pop(pod.uid, None) is None:
+                return
+        else:
+            exempt = pod.protected or pod.terminating or pod.uid in self._holds
+            budgets = self.spent.get(pod.queue)
+            if exempt or not budgets or (pod.node and _bound_at(pod) < _since(budgets)):
+                return
+            self.over_budget[pod.uid] = cost
+        add_to(self.over_budget_use.setdefault(pod.queue, {}), cost, sign)
+        if not self.over_budget_use[pod.queue]:
+            del self.over_budget_use[pod.queue]
+
+
+def _bound_at(pod: Pod) -> float:
+    """By the API server's and the kubelet's clocks. A forged record can only make it later."""
+    try:
+        return datetime.fromisoformat(pod.bound_at).timestamp()
+    except ValueError:
+        return max(pod.running_since, pod.created)
+
+
+def _since(budgets: Iterable[SpentBudget]) -> float:
+    return min((each.since for each in budgets), default=math.inf)

@@ -44,7 +44,7 @@ class BudgetEntry(Struct, frozen=True, rename="camel"):
         return f"{left} of {self.gpu_hours:.10g}h/{self.period.lower()}"
 
 
-class QueueEntry(Struct, frozen=True, rename="camel"):
+class QueueEntry(Struct, frozen=True, rename="camel", omit_defaults=True):
     name: str
     parent: str | None
     depth: int

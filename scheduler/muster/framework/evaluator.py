@@ -1,9 +1,9 @@
 """All the predicates and scores that apply to one pod, run over arrays and cached as declared."""
 
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache, partial, reduce
+from itertools import compress
 from operator import or_
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -262,25 +262,31 @@ class PodEvaluator:
             scores = self._score_all(snapshot, seen)[rows]
             kept.copy(seen, rows)
             return scores
-        nodes, refused, ends = Nodes(snapshot, rows), list[Mask](), []
-        for hook, depends in self._predicates:
+        return self._score_few(Nodes(snapshot, rows), kept)
+
+    def _score_few(self, nodes: Nodes, kept: Breakdown) -> Scores:
+        """For so few rows, plain numbers are faster than arrays."""
+        rows, refusers = nodes.rows.tolist(), dict[int, int]()  # By row, the first to refuse it.
+        for number, (hook, depends) in enumerate(self._predicates):
             if depends and depends.scope is Scope.NODE:
-                refused.append(~self._cached(hook, depends, snapshot, _passes)[rows])
+                passes = self._cached(hook, depends, nodes.snapshot, _passes)
+                for row in rows:
+                    if not passes[row]:
+                        refusers.setdefault(row, number)
             else:
-                refused += self._evaluate(_refused, hook, nodes).values()
-            ends.append(len(refused))
-        failed = reduce(or_, refused) if refused else np.zeros(len(rows), np.bool_)
-        kept.passed[rows] = len(ends)
-        for at in (failures := failed.nonzero()[0].tolist()):
-            first = next(n for n, mask in enumerate(refused) if mask[at])
-            kept.passed[rows[at]] = bisect_right(ends, first)
-        scores = np.zeros(len(rows))
-        for at, (hook, depends) in enumerate(self._scorers if len(failures) < len(rows) else ()):
-            part = kept.scores[at][rows] = self._on_few(_scores, hook, depends, nodes)
-            scores += part
-        np.fmax(scores, _LEAST_SCORE, out=scores)
-        scores[failed] = -np.inf
-        return scores
+                for mask in self._evaluate(_refused, hook, nodes).values():
+                    for row in compress(rows, mask.tolist()):
+                        refusers.setdefault(row, number)
+        scorers = self._scorers if len(refusers) < len(rows) else ()
+        parts = [self._on_few(_scores, hook, depends, nodes).tolist() for hook, depends in scorers]
+        scores = []
+        for at, row in enumerate(rows):
+            kept.passed[row], total = refusers.get(row, len(self._predicates)), 0.0
+            for number, part in enumerate(parts):
+                kept.scores[number, row] = part[at]
+                total += part[at]
+            scores.append(-np.inf if row in refusers else max(_LEAST_SCORE, total))  # Also if NaN.
+        return np.array(scores, np.float64)
 
     def _on_few(
         self, evaluate: Evaluate, hook: Hook, depends: Depends | None, nodes: Nodes

@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
+from msgspec import Struct
+
 from muster.framework import Change, Refusal, Tenant
 from muster.framework.holds import Rank, Reservation
 from muster.model.durations import doubled
@@ -66,7 +68,7 @@ class Popped(NamedTuple):
     periodic: bool  # Nothing but the periodic retry had it tried.
 
 
-class LastPop(NamedTuple):
+class LastPop(Struct, frozen=True):
     first: Workload  # Another than the popped one, if that has waited far longer.
     turn: Turn | None
     was_woken: bool  # By a change, as the representative of its class.

@@ -68,11 +68,14 @@ async def test_a_tenant_sees_what_the_leader_has_published(cluster, cli, tmp_pat
     async def all_are_listed():
         report = await asked(cli, "get", "pending", "-A")
         assert (places(report), report["notes"]) == (expected, [])
+        assert "InLine" not in [each["reason"] for each in report["pending"]]
 
     await eventually_passes(all_are_listed)
     stored = (await cluster.get("ConfigMap", CONFIG_MAP))["data"][KEY]
     assert other not in stored
     assert "secret" not in stored
+    await cluster.create(pod("bystander"))
+    await bound(cluster, "bystander")
 
     own = await asked(tenant, "get", "pending")
     assert places(own) == [each for each in expected if each[1] != "secret"]
@@ -91,6 +94,7 @@ async def test_a_tenant_sees_what_the_leader_has_published(cluster, cli, tmp_pat
     assert (answer["planned"], answer["place"]["position"]) == (False, 2)
     assert 7000 < answer["expectedStart"]["inSeconds"] <= 7201
     assert answer["publishedAt"]
+    assert (await cluster.get("ConfigMap", CONFIG_MAP))["data"][KEY] == stored  # It has its time.
 
     front = {"front": {"namespace": ns, "name": "train"}}
     await cluster.patch("muster.dev/v1/Queue", "team", {"spec": front})

@@ -188,3 +188,11 @@ def test_nothing_is_known_beyond_the_admission_of_a_pod_group_with_no_pods():
         "v": 30,
         "p": None,
     }
+
+
+def test_the_copy_makes_no_pods_for_a_vast_job_and_foresees_nothing_beyond_it():
+    member = pod("", 1, annotations={"muster.dev/pod-group": "vast", "muster.dev/min-member": "1"})
+    work = [lasting("old", 30, team="team"), lasting("a", 5, team="team")]
+    work += [queued_job("vast", "team", member, pods=15_000), lasting("b", 5, team="team")]
+    core = cluster_with([*nodes(1, 8), queue("team", limit=1), *work])
+    assert expected(core) == {"a": 30, "vast": None, "b": None}

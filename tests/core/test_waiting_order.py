@@ -1,7 +1,9 @@
 """The order in which waiting work is listed is the order in which it then starts."""
 
+import msgspec
 import pytest
 
+from muster.kube.wire.pending import Waiting, front_of
 from tests.support.jobs import group, with_volcano
 from tests.support.manifests import gang, member_of, nodes, pod, queue, queued_job
 from tests.support.sharing import foreign
@@ -111,3 +113,12 @@ def test_what_cannot_be_tried_has_no_position_and_comes_last():
     core = with_volcano(*nodes(1, 1), foreign("old", "n1"), queue("team", limit=4), *short)
     core.add(queued_job("huge", "team", pods=5), *lone("p", "a"), pod("other", 1))
     assert listed(core) == [("other", 1, 1), ("p", 1, 1), ("huge", None, 1), ("short", None, 1)]
+
+
+@pytest.mark.parametrize(("name", "kept"), [("n", 1000), ("n" * 253, 432)], ids=["many", "long"])
+def test_a_list_that_is_too_long_keeps_the_front(name, kept):
+    positions = [None, *range(1500, 0, -1)]
+    waiting = [Waiting("Pod", name, "uid", name, "InLine", 0, 1, position=at) for at in positions]
+    front = front_of(waiting)
+    assert [each.position for each in front] == list(range(1, kept + 1))
+    assert len(msgspec.json.encode(front)) <= 256 * 1024 + 1

@@ -1,7 +1,7 @@
 """A cluster as it was at one moment, with all that its scheduler would plan by."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 from msgspec import Struct, structs
 
@@ -39,11 +39,11 @@ class Goal(Struct, frozen=True):
     unit: GangKey | None = None  # A suspended Job, or a PodGroup with no pods.
 
 
-def with_pods_to_come(objects: list[Event]) -> list[Event]:
-    """Adds the pods that each suspended Job will have once it is admitted."""
+def with_pods_to_come(objects: list[Event], left_out: Container[str] = ()) -> list[Event]:
+    """Adds the pods that each suspended Job will have once it is admitted. `left_out` has UIDs."""
     entries = [event.entry for event in objects if isinstance(event, EntryUpdated)]
     classes = {each.key: each for each in entries if isinstance(each, PriorityClass)}
-    jobs = (each for each in entries if isinstance(each, Job))
+    jobs = (each for each in entries if isinstance(each, Job) and each.uid not in left_out)
     return [*objects, *(PodUpdated(pod) for job in jobs for pod in _pods_of(job, classes))]
 
 

@@ -21,6 +21,8 @@ from muster.simulator.rehearsal import Rehearsal
 from muster.state import effects, events
 from muster.state.views import key_of_job
 
+_MOST_PODS_TO_COME = 20_000  # Of all suspended work together, since each takes memory.
+
 
 def expected_starts(copy: ClusterCopy, has_time: Callable[[], bool]) -> dict[str, float]:
     """By the UID of each pod, Job, owner and PodGroup whose start follows from declared ends.
@@ -33,9 +35,7 @@ def expected_starts(copy: ClusterCopy, has_time: Callable[[], bool]) -> dict[str
         config = structs.replace(
             config, coordinator=structs.replace(coordinator, schedule_period="24h")
         )
-    forecast = _Forecast(
-        structs.replace(copy, objects=with_pods_to_come(copy.objects), config=config)
-    )
+    forecast = _Forecast(structs.replace(copy, config=config))
     forecast.play_until(lambda: not (forecast.has_more_to_tell() and has_time()))
     # What starts at once on a copy waits for something that no object shows, or no longer waits.
     return {uid: at for uid, at in forecast.starts.items() if at > copy.now}
@@ -44,21 +44,35 @@ def expected_starts(copy: ClusterCopy, has_time: Callable[[], bool]) -> dict[str
 class _Forecast(Rehearsal):
     def __init__(self, copy: ClusterCopy) -> None:
         self.starts: dict[str, float] = {}
+        self._owner_of: dict[str, str] = {}
+        self._room = _MOST_PODS_TO_COME
+        self._is_blind = False  # Work was admitted whose pods are unknown, and so is what is left.
+        entries = (each.entry for each in copy.objects if isinstance(each, events.EntryUpdated))
+        jobs = [each for each in entries if isinstance(each, Job) and each.waits]
+        jobs.sort(key=_size)
+        self._too_large = {job.uid for job in jobs if not self._has_room_for(job)}
+        copy = copy.holding(with_pods_to_come(copy.objects, self._too_large))
         ours = (pod for pod in copy.pods if pod.scheduler_name in copy.scheduler_names)
         self._unbound = {pod.uid for pod in ours if is_unbound(pod)}
-        self._pod_groups: list[PodGroup] | None = None
-        self._owner_of: dict[str, str] = {}
         super().__init__(copy, timed=True)
+        sources = (each.source for each in self.state.views.suspended.values())
+        self._pod_groups = [each for each in sources if isinstance(each, PodGroup)]
 
     def has_more_to_tell(self) -> bool:
-        """Nobody knows the pods of a PodGroup that is admitted, or what they leave to others."""
         suspended = self.state.views.suspended
-        if self._pod_groups is None:
-            sources = (each.source for each in suspended.values())
-            self._pod_groups = [each for each in sources if isinstance(each, PodGroup)]
         admitted = [each.uid for each in self._pod_groups if each.key not in suspended]
         self.starts |= dict.fromkeys(admitted, self._now)
-        return not admitted and bool(self._unbound or suspended)
+        return not (admitted or self._is_blind) and bool(self._unbound or suspended)
+
+    def _has_room_for(self, job: Job) -> bool:
+        if fits := _size(job) <= min(self._room, MOST_PODS_OF_A_JOB):
+            self._room -= _size(job)
+        return fits
+
+    def _next_moment(self) -> float:
+        """Between two ends the steps grow, since some gangs are retried every few seconds."""
+        moment = max(super()._next_moment(), self._now + (self._now - self._last_event) / 4)
+        return min(moment, self._agenda[0][0]) if self._agenda else moment
 
     def _perform(self, effect: effects.Effect) -> None:
         super()._perform(effect)
@@ -67,10 +81,13 @@ class _Forecast(Rehearsal):
                 self._unbound.discard(pod.uid)
                 for uid in (pod.uid, self._owner_of.get(pod.uid, pod.owner_uid)):
                     self.starts.setdefault(uid, self._now)
-            case effects.MarkJob(job) if job.kind is not BATCH_JOB and job.waits:
+            case effects.MarkJob(job) if job.kind is BATCH_JOB:
+                self._is_blind |= job.uid in self._too_large
+            case effects.MarkJob(job) if job.waits:
                 # No operator runs here, so a gang of the owner's templates takes its place.
                 self.state.apply(events.EntryDeleted(OwnerObject, job.key), self._now)
-                for pod in self._gang_for(job):
+                self._is_blind |= not self._has_room_for(job)
+                for pod in () if self._is_blind else self._gang_for(job):
                     self._unbound.add(pod.uid)
                     self._owner_of[pod.uid] = job.uid
                     self._add_pod(pod, self._now)
@@ -83,6 +100,10 @@ class _Forecast(Rehearsal):
         for number, (template, needed, _) in enumerate(pod_sets):
             pod = structs.replace(pod_from(template, classes), membership=member, problem=None)
             pod = restated(pod, size.over(job.workload.settings))
-            for index in range(min(needed, MOST_PODS_OF_A_JOB)):
+            for index in range(needed):
                 name = f"{job.uid}-{number}-{index}"
                 yield structs.replace(pod, uid=name, name=name, created=job.created)
+
+
+def _size(job: Job) -> int:
+    return job.workload.expected if job.workload else 0

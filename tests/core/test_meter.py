@@ -198,6 +198,22 @@ def test_a_replica_that_stood_by_counts_each_second_once(read_after):
     assert by("namespace", core) == {"long": 2 * 1200, "later": 1060}
 
 
+def test_buckets_are_compacted_outside_the_core_unless_nobody_does_that():
+    core = Core(node("n", gpus=8), pod("p", 2))
+    meter = core.state.views.meter
+    core.wait(3 * DAY)
+    stale = meter.uncompacted
+    core.wait(HOUR)
+    core.state.apply(events.UsageCompacted(stale, stale.compact()), core.now)
+    old = meter.uncompacted
+    core.state.apply(events.UsageCompacted(old, old.compact()), core.now)
+    assert meter.uncompacted is None
+    for _ in range(300):
+        core.wait(HOUR)
+    assert len(history(core).buckets) < 80
+    assert by("queue", core) == {"default": 2 * (3 * DAY + 301 * HOUR)}
+
+
 def test_the_counters_go_on_after_a_change_of_the_config():
     core = Core(node("n", gpus=8), pod("p", 2))
     core.wait(100)

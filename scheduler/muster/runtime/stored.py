@@ -63,7 +63,7 @@ class StoredDocument(ABC):
         """Raises `InputError` if the text cannot be read."""
 
     @abstractmethod
-    def _dump(self) -> str | None:
+    async def _dump(self) -> str | None:
         """None if there is nothing to write."""
 
     def _is_news(self, text: str | None) -> bool:
@@ -80,7 +80,7 @@ class StoredDocument(ABC):
         await self._actor.apply()  # The state's time stands still in a quiet cluster.
         if not self._may_write():
             return False
-        if (text := self._dump()) is None:
+        if (text := await self._dump()) is None:
             return True
         if stored is None and self.key in (stored := await self._create()).data:
             return False  # Another replica has been quicker.

@@ -4,6 +4,7 @@ Each has a ConfigMap of its own, so that a release that knows only the first can
 """
 
 import anyio
+from anyio.to_thread import run_sync
 
 from muster.kube.client import Client
 from muster.kube.wire import gpu_hours
@@ -13,7 +14,7 @@ from muster.model.usage import HOUR, NO_HISTORY
 from muster.runtime import clock
 from muster.runtime.actor import Actor
 from muster.runtime.stored import StoredDocument
-from muster.state.events import HistoryLoaded, UsageLoaded
+from muster.state.events import HistoryLoaded, UsageCompacted, UsageLoaded
 
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5, 60
 _BYTES_PER_SECOND = 1000  # Between those two, this bounds what etcd is sent.
@@ -57,7 +58,7 @@ class _FairShares(StoredDocument):
         if text is not None:
             await self._actor.apply(HistoryLoaded(*read_history(text)))
 
-    def _dump(self) -> str | None:
+    async def _dump(self) -> str | None:
         views = self._actor.state.views
         if not ((history := views.usage_history()) or self._unreadable):
             return None
@@ -69,6 +70,8 @@ class _FairShares(StoredDocument):
 
 
 class _GpuHours(StoredDocument):
+    """Thousands of rows take long to fold, encode or decode, so a thread does that."""
+
     key, title, leaves_newer_alone = gpu_hours.KEY, "the GPU-hours", True
 
     async def run(self) -> None:
@@ -76,6 +79,7 @@ class _GpuHours(StoredDocument):
         while True:
             least = max(len(self._known or "") / _BYTES_PER_SECOND, _SHORTEST_PAUSE_SECONDS)
             await anyio.sleep(doubled(least, failures, _LONGEST_PAUSE_SECONDS))
+            await self._compact()
             state, now = self._actor.state, clock.now()
             meter = state.views.meter
             if not state.leading:
@@ -83,15 +87,21 @@ class _GpuHours(StoredDocument):
             elif not meter.recalled or now > saved_at + HOUR or meter.is_active_since(saved_at):
                 failures, saved_at = (0, now) if await self.save() else (failures + 1, 0)
 
+    async def _compact(self) -> None:
+        if self._actor.state.leading:
+            await self._actor.apply()  # A bucket may be due to close.
+        if old := self._actor.state.views.meter.uncompacted:
+            await self._actor.apply(UsageCompacted(old, await run_sync(old.compact)))
+
     def _is_news(self, text: str | None) -> bool:
         return super()._is_news(text) or not self._actor.state.views.meter.recalled
 
     async def _take_in(self, text: str | None) -> None:
-        history = None if text is None else gpu_hours.read_gpu_hours(text)
+        history = None if text is None else await run_sync(gpu_hours.read_gpu_hours, text)
         await self._actor.apply(UsageLoaded(history or NO_HISTORY))
 
-    def _dump(self) -> str | None:
+    async def _dump(self) -> str | None:
         meter = self._actor.state.views.meter
         history = meter.history(clock.now())
         is_wanted = meter.recalled and (history.buckets or self._unreadable)
-        return gpu_hours.write_gpu_hours(history) if is_wanted else None
+        return await run_sync(gpu_hours.write_gpu_hours, history) if is_wanted else None

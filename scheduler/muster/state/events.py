@@ -109,6 +109,13 @@ class ArrivalsLoaded(Struct, frozen=True):
     arrivals: Mapping[tuple[str, str], int]  # Below zero, by namespace and name.
 
 
+class UsageCompacted(Struct, frozen=True):
+    """The meter's closed buckets, and their compact form. It is void if more have closed since."""
+
+    old: UsageHistory
+    new: UsageHistory
+
+
 class ReportsLost(Struct, frozen=True):
     """The way to write PodGroup status has changed, so earlier writes may have gone astray."""
 
@@ -147,6 +154,7 @@ Event: TypeAlias = (
     | RetryDue
     | HistoryLoaded
     | UsageLoaded
+    | UsageCompacted
     | ArrivalsLoaded
     | ReportsLost
     | LeadershipGained

@@ -119,6 +119,8 @@ class State:
                 term.rules.note_meter_changed()
             case events.ArrivalsLoaded(arrivals):
                 caches.gangs.earlier_arrivals = arrivals
+            case events.UsageCompacted(old, new):
+                caches.quota.meter.replace_closed(old, new)
             case events.ReportsLost():
                 term.reports.repeat()
             case events.LeadershipGained(epoch):

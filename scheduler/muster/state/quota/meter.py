@@ -33,6 +33,7 @@ from muster.model.usage import (
 )
 
 MOST_SERIES = 500
+_MOST_UNCOMPACTED = 8  # Buckets. A running service compacts sooner, off the event loop.
 
 
 class GpuUser(NamedTuple):
@@ -113,6 +114,7 @@ class Meter:
         self._holds: dict[str, dict[str, GpuUser]] = defaultdict(dict)
         self._idle: dict[str, list[tuple[UsageKey, int]]] = {}
         self._closed: UsageHistory | None = None  # None on a standby.
+        self._uncompacted = 0
         self._closes_at = 0
         self._open: dict[UsageKey, Usage] = {}
         self._lost: dict[UsageKey, float] = defaultdict(float)
@@ -164,6 +166,15 @@ class Meter:
         self._closes_at = self._now - self._now % MINUTE + MINUTE
         self._collect()
         return self._with_open_bucket() if self._closed else UsageHistory(self._now, self._now)
+
+    @property
+    def uncompacted(self) -> UsageHistory | None:
+        """The closed buckets, if there are new ones. They never change, so any thread may read."""
+        return self._closed if self._uncompacted else None
+
+    def replace_closed(self, old: UsageHistory, compacted: UsageHistory) -> None:
+        if self._closed is old:
+            self._closed, self._uncompacted = compacted, 0
 
     def advance(self, now: float) -> None:
         if now < self._now + 1:
@@ -219,7 +230,8 @@ class Meter:
             self._stored = stored
         elif not self.recalled:
             gap = self._replay(stored.end, self._closed.start)
-            self._closed = stored.then(gap).then(self._closed).compact()
+            self._closed = stored.then(gap).then(self._closed)
+            self._uncompacted += 1
             self.recalled, self._found = True, []
 
     def _replay(self, start: int, end: int) -> UsageHistory:
@@ -328,7 +340,10 @@ class Meter:
         self._count_changes()
         self._collect()
         if self._closed:
-            self._closed = self._with_open_bucket().compact()
+            self._closed = self._with_open_bucket()
+            self._uncompacted += 1
+            if self._uncompacted > _MOST_UNCOMPACTED:
+                self.replace_closed(self._closed, self._closed.compact())
         self._open = {}
         self._rows = {key: row for key, row in self._rows.items() if row.used.rate or row.held.rate}
         self._queues = defaultdict(_Queue, {k.queue: self._queues[k.queue] for k in self._rows})

@@ -109,7 +109,17 @@ async def test_gpus_shows_each_card_with_its_slices_and_pods(cluster, get):
         "pods": [{"namespace": ns, "name": "a", "slices": {"4gb": 2}, "wholeCards": 0}],
     }
     rest = {"sliced": True, "problem": None, "gpus": 3, "freeGpus": 1, "unlocatedPods": []}
-    assert sliced == {"name": "n", "claimableCards": []} | rest
+    assert sliced == {"name": "n", "claimableCards": [], "outage": None} | rest
+
+    always = {"muster.dev/maintenance": "2000-01-01T00:00Z/2999-01-01T00:00Z"}
+    await cluster.patch("Node", "n", {"metadata": {"annotations": always}})
+    await cluster.patch("Node", "plain", {"spec": {"unschedulable": True}})
+    lines = rows(await get("gpus"))
+    assert (lines[3], lines[6]) == ("n 2 Pretend Healthy 16gb 0gb - -", f"plain 8 0 {ns}/counted")
+    assert lines[-2:] == [
+        "Nothing is free on plain: cordoned.",
+        "Nothing is free on n: maintenance.",
+    ]
 
 
 async def test_gpus_shows_a_pod_with_an_init_container_at_its_peak(cluster, get):

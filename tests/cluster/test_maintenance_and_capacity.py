@@ -56,7 +56,8 @@ async def test_windows_of_nodes_and_of_the_config(cluster, cli, tmp_path):
 
     now, gangs, path = time.time(), Gangs(cluster), tmp_path / "config.yaml"
     window = {"name": "firmware", "from": at(2), "to": at(3), "nodeSelector": {"pool": "a"}}
-    path.write_text(yaml.dump({"maintenance": {"windows": [window]}}))
+    begun = {"name": "cables", "from": at(-1), "to": at(9), "nodeSelector": {"pool": "b"}}
+    path.write_text(yaml.dump({"maintenance": {"windows": [window, begun]}}))
     await cluster.create_all([node("n1", labels={"pool": "a"}), node("n2"), node("n3")])
     await annotate("n2", f"{at(-1)}/{at(1)}")
     await annotate("n3", "tonight")
@@ -79,7 +80,12 @@ async def test_windows_of_nodes_and_of_the_config(cluster, cli, tmp_path):
     assert abs(explained["expectedStart"]["inSeconds"] - 3 * 3600) < 300
     checks = json.loads((await cli("doctor", "-ojson")).stdout)["checks"]
     found = [(e["status"], e["objects"]) for e in checks if e["check"] == "maintenance"]
-    assert found == [("warning", ["n3"]), ("ok", ["n2"]), ("ok", ["n1"])]
+    assert found == [("warning", ["n3"]), ("ok", ["n2"]), ("warning", []), ("ok", ["n1"])]
+
+    await cluster.create(node("n4", labels={"pool": "b"}))
+    shown = (await answer(cli("get", "gpus", "-ojson")))["nodes"]
+    assert [(e["freeGpus"], e["outage"]) for e in shown] == [(4, None), *[(0, "maintenance")] * 3]
+    await cluster.force_delete("Node", "n4")
 
     await annotate("n2", f"{at(-1)}/{timestamp(end := int(time.time()) + 2)}")
     await gangs.bound("paused", 1)

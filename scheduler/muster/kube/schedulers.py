@@ -17,6 +17,7 @@ from muster.kube.wire.publication import (
 )
 from muster.kube.wire.usage import read_history
 from muster.model.errors import InputError
+from muster.model.maintenance import Maintenance
 from muster.model.usage import UsageHistory
 from muster.model.wire import Metadata, Wire, seconds_of
 from muster.state.events import HistoryLoaded
@@ -59,6 +60,14 @@ class Scheduler(Struct, frozen=True):
             return Config.parse(self.published.config).gangs_from_owners
         except InputError:
             return False
+
+    @property
+    def maintenance(self) -> Maintenance:
+        """With no windows, if its config cannot be read here."""
+        try:
+            return Config.parse(self.published.config).read_maintenance()
+        except InputError:
+            return Config().read_maintenance()
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

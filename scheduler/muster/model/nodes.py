@@ -52,9 +52,10 @@ class Node(Struct, frozen=True):
     # As decoded, its annotation's. In the state, as `Maintenance.windows_of` gives them.
     windows: tuple[Window, ...] = ()
 
-    @property
-    def outage(self) -> str:
+    def outage(self, now: float) -> str:
         """Why its idle GPUs are not free, if so. A taint that dedicates a node is no outage."""
+        if any(each.start <= now < each.end for each in self.windows):
+            return "maintenance"
         if not self.ready or self.cordoned:
             return "cordoned" if self.ready else "NotReady"
         barring = (each.key for each in self.taints if each.effect != "PreferNoSchedule")

@@ -3,12 +3,10 @@
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import suppress
 
 from muster.cli.doctor.findings import Finding, Status
-from muster.framework.config import Config
 from muster.kube.schedulers import Schedulers
-from muster.model.errors import InputError, listed
+from muster.model.errors import listed
 from muster.model.maintenance import describe
 from muster.model.nodes import Node, Window
 
@@ -19,10 +17,8 @@ async def check_maintenance(nodes: list[Node], schedulers: Schedulers) -> AsyncI
         for window in node.windows:
             covered[window].append(node.name)
     for each in schedulers.current if nodes else ():
-        with suppress(InputError):  # The check of the config reports that.
-            maintenance = Config.parse(each.published.config).read_maintenance()
-            for window, selector in maintenance.windows.items():
-                covered[window] = [node.name for node in nodes if selector.matches(node.labels)]
+        for window, selector in each.maintenance.windows.items():
+            covered[window] = [node.name for node in nodes if selector.matches(node.labels)]
     for window, names in sorted(covered.items()):
         if window.problem:
             message = f"No work is placed on {listed(names)}, as {window.problem}."

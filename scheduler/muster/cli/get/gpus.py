@@ -1,17 +1,21 @@
 """`muster get gpus`: each GPU node, with its cards and the pods that are bound to them."""
 
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from muster.cli.devices import is_device_object, read_devices
 from muster.cli.terminal import plain, print_table, warn
 from muster.framework import NodeRow
 from muster.kube.reading import ForbiddenError, Reader
+from muster.kube.schedulers import find_schedulers
 from muster.model.devices import ClaimableCard, DeviceUse
+from muster.model.errors import listed
 from muster.model.gpus import GPU, takes_cards
+from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.profiles import requested_profiles
 from muster.model.resources import GPU as WHOLE_CARD
@@ -68,6 +72,7 @@ class NodeEntry(Struct, frozen=True, rename="camel"):
     cards: list[CardEntry]
     unlocated_pods: list[PodEntry]
     claimable_cards: list[ClaimableEntry]
+    outage: str | None
 
 
 class GpuReport(Struct, frozen=True):
@@ -91,7 +96,7 @@ class GpuReport(Struct, frozen=True):
                 print(end=gap)
                 print_table(headings, rows)
                 gap = "\n"
-        if notes := [note for node in self.nodes if (note := _note(node))]:
+        if notes := [*filter(None, map(_note, self.nodes)), *_outage_notes(self.nodes)]:
             print(end=gap)
             print(*(plain(note).plain for note in notes), sep="\n")
         if not self.nodes:
@@ -114,7 +119,7 @@ class _PodVisibility(Struct, frozen=True):
 
 
 async def list_gpus(reader: Reader, namespace: str | None) -> GpuReport:
-    nodes = await reader.nodes()
+    nodes = await _with_all_windows(reader, await reader.nodes())
     pods, complete = await _visible_pods(reader, namespace or reader.namespace)
     by_node = defaultdict(list)
     for pod in pods:
@@ -139,6 +144,14 @@ async def list_gpus(reader: Reader, namespace: str | None) -> GpuReport:
     return GpuReport(entries)
 
 
+async def _with_all_windows(reader: Reader, nodes: list[Node]) -> list[Node]:
+    """A Node states only its own maintenance windows, and the published config has the others."""
+    schedulers, now = await find_schedulers(reader, None, asks_leases=False), time.time()
+    for stated in (each.maintenance for each in schedulers.current):
+        nodes = [structs.replace(each, windows=stated.windows_of(each, now)) for each in nodes]
+    return nodes
+
+
 async def _visible_pods(reader: Reader, fallback: str) -> tuple[list[Pod], bool]:
     """The pods that the caller may list, and whether they are all of the cluster's pods."""
     try:
@@ -160,16 +173,20 @@ def _node_entry(
     gpus = row.cards.gpus if row.cards else ()
     located = {pod.uid for gpu in gpus for pod in row.pods_on(gpu)}
     known = visibility.complete and (visibility.has_claims or not claimable)
-    free = max(row.free(WHOLE_CARD), 0) + sum(card.free == 1 for card in claimable)
+    if outage := row.node.outage(time.time()):
+        claimable = [structs.replace(card, free=0) for card in claimable]
+    whole = 0 if outage else max(row.free(WHOLE_CARD), 0)
+    free = whole + sum(card.free == 1 for card in claimable)
     return NodeEntry(
         row.node.name,
         sliced=row.cards is not None,
         problem=row.cards.problem or None if row.cards else None,
         gpus=(len(gpus) if row.cards else row.capacity(WHOLE_CARD)) + len(claimable),
         free_gpus=free if known else None,
-        cards=[_card_entry(row, gpu, visibility) for gpu in gpus],
+        cards=[_card_entry(row, gpu, visibility, in_service=not outage) for gpu in gpus],
         unlocated_pods=visibility.entries(pod for pod in row.pods if pod.uid not in located),
         claimable_cards=[_claimable_entry(card, visibility, known=known) for card in claimable],
+        outage=outage or None,
     )
 
 
@@ -190,8 +207,10 @@ def _claimable_entry(
     )
 
 
-def _card_entry(row: NodeRow, gpu: GPU, visibility: _PodVisibility) -> CardEntry:
-    free_gb = gpu.available_gb if row.cards and row.cards.has_free_capacity else 0
+def _card_entry(
+    row: NodeRow, gpu: GPU, visibility: _PodVisibility, *, in_service: bool
+) -> CardEntry:
+    free_gb = gpu.available_gb if in_service and row.cards and row.cards.has_free_capacity else 0
     return CardEntry(
         gpu.index,
         gpu.uuid or None,
@@ -269,6 +288,12 @@ def _note(node: NodeEntry) -> str | None:
     if node.sliced and node.unlocated_pods:
         return f"On {node.name}, these pods do not name their cards: {_names(node.unlocated_pods)}"
     return None
+
+
+def _outage_notes(nodes: list[NodeEntry]) -> Iterator[str]:
+    for outage in sorted({node.outage for node in nodes if node.outage}):
+        names = [node.name for node in nodes if node.outage == outage]
+        yield f"Nothing is free on {listed(names)}: {outage}."
 
 
 def _names(pods: list[PodEntry]) -> str:

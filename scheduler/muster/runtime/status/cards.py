@@ -71,7 +71,7 @@ class Tally(Struct, gc=False):
 def use_of(row: NodeRow, claimable: Iterable[ClaimableCard], now: float) -> NodeUse:
     node = row.node
     window_at = node.windows[0].start if node.windows else None
-    outage = "maintenance" if window_at is not None and window_at <= now else node.outage
+    outage = node.outage(now)
     # A reserved card may still have other pods on it, and those come first.
     pods = sorted(row.pods, key=lambda pod: not pod.node)
     cards = tuple(_sliced(row, row.cards, pods) if row.cards else _counted(row, pods))

@@ -10,12 +10,14 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from muster.kube.wire.gpu_hours import KEY, read_gpu_hours, write_gpu_hours
+from muster.kube.wire.publication import CONFIG_MAP
 from muster.model.usage import Bucket, Usage, UsageHistory, UsageKey, summed
 from muster.sandbox.definitions import queue_definition
 from tests.support.command import complaint, muster
 from tests.support.manifests import node, pod, queue
 from tests.support.outcomes import bound
 from tests.support.proxy import answer, relay
+from tests.support.teams import add_namespace
 from tests.support.waiting import eventually, eventually_passes
 
 STORE = "muster-gpu-hours"
@@ -141,6 +143,18 @@ async def test_nothing_that_is_stored_is_overwritten_unread(cluster, proxy):
     assert await service.terminate() == 0
     assert (await cluster.get("ConfigMap", STORE))["data"]["unreadable"] == "{"
     assert (await stored(cluster))[0].start >= now
+
+
+async def test_the_command_names_the_installations_that_it_sums(cluster, cli):
+    service = await cluster.start_muster("--no-leader-elect")
+    assert await service.terminate() == 0
+    await store(cluster, write_gpu_hours(UsageHistory(0, int(time.time()))))
+    assert (await cli("usage")).stderr == ""
+    other = await add_namespace(cluster, "other")
+    for name in (CONFIG_MAP, STORE):
+        copy = {"metadata": {"name": name, "namespace": other}}
+        await cluster.create(await cluster.get("ConfigMap", name) | copy)
+    assert f"{other}/muster" in (await cli("usage")).stderr
 
 
 async def test_the_command_says_why_it_has_no_figures(cluster):

@@ -11,7 +11,7 @@ from muster.cli.terminal import print_table, short_duration
 from muster.kube.reading import ForbiddenError, Reader, checked_namespace
 from muster.kube.schedulers import find_schedulers, stored_gpu_hours
 from muster.model.durations import parse_duration
-from muster.model.errors import InputError, quoted
+from muster.model.errors import InputError, listed, quoted
 from muster.model.usage import DAY, HOUR, OTHER, Usage, UsageHistory, summed
 from muster.model.wire import seconds_of, timestamp
 
@@ -98,11 +98,11 @@ async def _read_stores(reader: Reader, home: str | None) -> list[UsageHistory]:
     if not (places or home):
         why = schedulers.blind_spot or "none has run in this cluster"
         raise InputError(f"cannot find Muster: {why}. Name its namespace in --scheduler-namespace")
-    histories, problems = [], []
+    histories, problems = {}, []
     for namespace, name in places or [(home or "", "muster")]:
         try:
             if history := await stored_gpu_hours(reader, namespace, name):
-                histories.append(history)
+                histories[f"{namespace}/{name}"] = history
         except ForbiddenError as error:
             problems.append(f"{error}. The chart's viewer role has that right")
         except InputError as error:
@@ -112,7 +112,10 @@ async def _read_stores(reader: Reader, home: str | None) -> list[UsageHistory]:
         nothing = f"no usage is stored in {where} yet: Muster stores it once a pod has had a GPU"
         raise InputError("; ".join(problems) or nothing)
     reader.gaps += [f"this leaves out one installation: {each}" for each in problems]
-    return histories
+    if len(histories) > 1:  # Whoever may write ConfigMaps in a namespace can pose as one.
+        names = listed(sorted(histories))
+        reader.gaps.append(f"this sums {names}: choose a namespace with --scheduler-namespace")
+    return [*histories.values()]
 
 
 def _row(name: str, model: str, usage: Usage) -> Row:

@@ -25,7 +25,7 @@ def deployment(name, gpus, replicas=1, *, labels=None, **options):
     }
 
 
-async def test_a_deployment_moves_unless_its_budget_forbids_and_a_protected_one_rolls(cluster):
+async def test_a_deployment_moves_unless_its_budget_forbids_and_a_protected_one_rolls(cluster, cli):
     gangs = Gangs(cluster)
     await serve_queues(cluster)
     cluster.start_controllers(["deployment", "replicaset"])
@@ -47,6 +47,12 @@ async def test_a_deployment_moves_unless_its_budget_forbids_and_a_protected_one_
     assert event["message"] == f"Muster moved it to make room for gang {cluster.namespace}/big."
     _, traces = await service.get(f"/traces/{cluster.namespace}/big")
     assert "Muster moved 1 pod to make room." in traces
+
+    async def is_explained():
+        for name in (old, "deployment/a"):
+            assert "Muster moved it to make room for" in (await cli("explain", name)).stdout
+
+    await eventually_passes(is_explained)
 
     protected = {"annotations": {"muster.dev/preemptible": "false"}}
     web = deployment("web", 1, 2, labels={"muster.dev/queue": "serving"}, **protected)

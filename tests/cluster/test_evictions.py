@@ -6,6 +6,7 @@ import json
 import time
 from contextlib import asynccontextmanager
 from functools import partial
+from unittest.mock import Mock
 
 import anyio
 import pytest
@@ -170,6 +171,36 @@ async def test_a_release_is_recorded_but_not_a_refused_delete(
     assert [each["name"] for each in last["pods"]] == ["g-1"]
 
 
+async def test_an_overrun_and_a_fair_share_are_recorded(cluster, teams, gangs, cli):
+    async def explained(name):
+        async def recorded():
+            return [each for each in await stored(cluster) if each.pod(name)]
+
+        await eventually(recorded)
+        [last] = (await asked(cli, "explain", name))["evictions"]
+        return last["grounds"], last["byQueue"], last["nodes"]
+
+    cluster.start_kubelet()
+    await gangs.add_nodes(nodes(1, 2))
+    await cluster.create(work("long", "a", settings={"max-runtime": "1h"}))
+    await gangs.bound("long", 1)
+    await cluster.create(work("big", "a", 2))
+    await gangs.waiting("big", "Unschedulable")
+    await cluster.create(work("short", "a", settings={"max-runtime": "1s"}))
+    assert (await gangs.record("short"))["backfill"]
+    await cluster.set_phase("long", "Succeeded")
+    await gangs.bound("big", 1)
+    assert await explained("short") == ("Overrun", "a", ["n1"])
+
+    await cluster.force_delete("Pod", "big")
+    await cluster.create_all([queue("c", reclaim="FairShare"), work("p-0", "a"), work("p-1", "a")])
+    both = await gangs.bound("p", 2)
+    await cluster.create(work("new", "c"))
+    await gangs.bound("new", 1)
+    [gone] = both.keys() - await gangs.bound("p", 1)
+    assert await explained(gone) == ("FairShare", "c", ["n1"])
+
+
 async def test_an_owner_a_pod_group_and_a_large_gangs_pod_are_found(cluster, cli):
     group = await cluster.create(pod_group("volcano", "group", 2))
     parent = owned_by("JobSet", "set", "set-1")
@@ -274,6 +305,14 @@ async def test_a_flood_costs_few_writes_and_a_failed_one_is_repeated(cluster, pr
     assert sum(call.method == "PATCH" for call in proxy.calls) <= 2 + (time.monotonic() - began) / 2
     kept = [each.gang for each in await stored(cluster)]
     assert (kept[:2], len(kept), len(history.recent())) == (["last", "g3999"], 500, 1000)
+
+
+def test_namespaces_that_outrun_the_writes_take_bounded_memory():
+    writer = Mock()
+    history = EvictionHistory(writer)
+    for number in (*range(5100), 0):
+        history.add(eviction(f"n{number}", "g"))
+    assert writer.put.call_count == 5001
 
 
 async def test_an_older_chart_costs_one_warning_and_doctor_names_the_right(cluster, cli):

@@ -11,6 +11,7 @@ from muster.runtime import clock
 from muster.runtime.tenant_status import Section, Stored, TenantStatusWriter
 
 _MOST_RECENT = 1000
+_MOST_UNWRITTEN_NAMESPACES = 5000  # Evictions can come faster than writes go out.
 _MOST_RECALLED_PER_NAMESPACE = 50  # So that one tenant's forged records cannot fill the page.
 
 
@@ -34,7 +35,7 @@ class EvictionHistory:
 
     def add(self, eviction: Eviction) -> None:
         namespace, new = eviction.gang.namespace, EvictionRecord.of(eviction)
-        unwritten = self._unwritten.setdefault(namespace, {})
+        unwritten = self._unwritten.get(namespace, {})
         record = self._recent.pop((namespace, new.id), None) or unwritten.get(new.id, new)
         record.add(eviction)
         self._recent[namespace, new.id] = unwritten[new.id] = record
@@ -42,7 +43,9 @@ class EvictionHistory:
             del self._recent[next(iter(self._recent))]
         if len(unwritten) > wire.MOST_RECORDS:
             del unwritten[next(iter(unwritten))]
-        self._writer.put(self._section, namespace)
+        if namespace in self._unwritten or len(self._unwritten) < _MOST_UNWRITTEN_NAMESPACES:
+            self._unwritten[namespace] = unwritten
+            self._writer.put(self._section, namespace)
 
     async def run(self) -> None:
         await self._writer.recall(self._section, self._recall)

@@ -41,12 +41,14 @@ class CapacityReport(Struct, frozen=True):
         _print_losses("SPARED", self.spared)
         _print_outcomes("STILL WAITS", sorted(waiting, key=lambda each: not each.changed))
         count, waits = self.summary, {(each.kind, each.namespace, each.name) for each in waiting}
-        lost = lost_hours(count["lostGpuHours"]) if self.evicted else ""
+        evictions = "Nothing would be evicted"
+        if self.evicted:
+            caused = f"{count['evictedByChange']} of {counted(len(self.evicted), 'eviction')}"
+            evictions = f"It causes {caused}{lost_hours(count['lostGpuHours'])}"
         print(
             f"The change starts {counted(int(count['sooner']), 'pod')} sooner and delays "
-            f"{count['delayed']}; {counted(len(waits), 'workload')} would still wait. It causes "
-            f"{count['evictedByChange']} of {counted(len(self.evicted), 'eviction')}{lost}. "
-            "Nothing was changed."
+            f"{count['delayed']}; {counted(len(waits), 'workload')} would still wait. "
+            f"{evictions}. Nothing was changed."
         )
 
 

@@ -69,6 +69,10 @@ class _Forecast(Rehearsal):
             self._room -= _size(job)
         return fits
 
+    def _enter(self, event: events.Event) -> None:
+        self._copy.seconds_left()  # In this call, a leader's thread gives way to the binds.
+        super()._enter(event)
+
     def _next_moment(self) -> float:
         """Between two ends the steps grow, since some gangs are retried every few seconds."""
         moment = max(super()._next_moment(), self._now + (self._now - self._last_event) / 4)

@@ -42,7 +42,6 @@ class Rehearsal(Simulation):
         self._evictions: dict[str, tuple[Eviction, set[GangKey]]] = {}  # By the victim's UID.
         self._controllers = Controllers(copy.objects)
         for event in sorted(copy.objects, key=_created):
-            self._check_time()
             self._enter(event)
         for pod in copy.deleted:
             for event in self._end_claims(pod):
@@ -137,12 +136,9 @@ class Rehearsal(Simulation):
         super()._leave(pod, when if self._timed else self._now)
 
     def _step(self) -> bool:
-        self._check_time()
-        return super()._step()
-
-    def _check_time(self) -> None:
         if self._copy.seconds_left() <= 0:
             raise OutOfTimeError
+        return super()._step()
 
 
 def _created(event: events.Event) -> float:

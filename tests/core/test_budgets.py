@@ -1,6 +1,7 @@
 """Once a Queue's budget of GPU-hours is spent, its new work only borrows."""
 
 import json
+from collections import Counter
 from datetime import datetime
 
 import pytest
@@ -9,6 +10,7 @@ from muster.framework import Framework
 from muster.framework.config import Config
 from muster.model.budgets import Budget
 from muster.model.wire import timestamp
+from muster.runtime.queue_status import status_of
 from muster.simulator.simulation import Simulation
 from muster.state.events import UsageLoaded
 from tests.support.advice import events_of
@@ -125,6 +127,16 @@ def test_work_that_started_over_budget_is_covered_again_in_the_next_period():
     core.add(work("new", "a"))
     arrive(core, work("b", "b"), after=TO_MIDNIGHT - 3700)
     assert outcome(core) == ("", "new")
+
+
+def test_usage_and_the_status_both_count_work_that_is_over_budget_as_borrowed():
+    core = Core(*nodes(1, 4), queue("a", guarantee=4, **daily(0.1)), work("old", "a"))
+    arrive(core, work("new", "a", 2), after=400)
+    assert status_of(core.state.views.accounts, "a", Counter()).borrowed == {"nvidia.com/gpu": "2"}
+    core.wait(TO_MIDNIGHT - 400 + 60)
+    assert status_of(core.state.views.accounts, "a", Counter()).borrowed == {}
+    [usage] = core.state.views.meter.totals(core.now).values()
+    assert usage.borrowed == pytest.approx(2 * (TO_MIDNIGHT - 400))
 
 
 def test_a_new_leader_goes_on_from_the_stored_usage():

@@ -60,31 +60,41 @@ def is_within(beyond: Resources) -> bool:
     return bool(beyond) and max(beyond.values()) <= 0
 
 
-def borrowed_shares(tree: QueueTree, guarantee: Resources, used: Resources) -> dict[str, float]:
-    """How much of the GPUs in use is above a guarantee, from 0 to 1.
+def borrowed_shares(
+    tree: QueueTree, guarantee: Resources, used: Resources, over_budget: Resources
+) -> dict[str, float]:
+    """How much of the GPUs in use is above a guarantee or over budget, from 0 to 1.
 
     Each model that the guarantee names has a share of its own, and `GPU` has that of the rest.
     Where no queue is guaranteed any GPUs, none are borrowed.
     """
     if not (used.get(GPU) and any(map(counts_gpus, tree.guaranteed))):
         return {}
-    amounts = {name: used[name] for name in guarantee if is_model(name) and used.get(name)}
-    if (rest := used[GPU] - sum(amounts.values())) > 0:
-        amounts[GPU] = rest
-    shares = {name: max(1 - guarantee.get(name, 0) / each, 0) for name, each in amounts.items()}
+    models = [name for name in guarantee if is_model(name)]
+    amounts, in_budget = (
+        {**each, GPU: each.get(GPU, 0) - sum(each.get(name, 0) for name in models)}
+        for each in (used, excess(used, over_budget))
+    )
+    shares = {
+        name: 1 - max(min(guarantee.get(name, 0), in_budget.get(name, 0)), 0) / amounts[name]
+        for name in (*models, GPU, GPU_MEMORY)
+        if amounts.get(name, 0) > 0
+    }
+    by_memory = shares.pop(GPU_MEMORY, 0.0)
     if GPU in shares and guarantee.get(GPU_MEMORY):
-        by_memory = max(1 - guarantee[GPU_MEMORY] / max(used.get(GPU_MEMORY, 0), 1), 0)
         shares[GPU] = max(by_memory, shares[GPU]) if guarantee.get(GPU) else by_memory
     return shares
 
 
-def borrowed(tree: QueueTree, guarantee: Resources, used: Resources) -> Resources:
-    """What is above a guarantee, of each resource that any queue is guaranteed."""
-    shares = borrowed_shares(tree, guarantee, used)
+def borrowed(
+    tree: QueueTree, guarantee: Resources, used: Resources, over_budget: Resources
+) -> Resources:
+    """What is above a guarantee or over budget, of each resource that any queue is guaranteed."""
+    shares = borrowed_shares(tree, guarantee, used, over_budget)
     models = {name: used[name] for name in shares if name != GPU}
     amounts = {**models, GPU: used.get(GPU, 0) - sum(models.values())}
     gpus = round(sum(share * amounts[name] for name, share in shares.items()))
-    above = {**excess(used, guarantee), GPU: gpus}
+    above = {**total([over_budget, excess(excess(used, over_budget), guarantee)]), GPU: gpus}
     return {name: amount for name, amount in above.items() if amount and name in tree.guaranteed}
 
 

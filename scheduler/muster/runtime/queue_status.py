@@ -20,7 +20,7 @@ from muster.model.catalog import KindAccess
 from muster.model.guarantees import borrowed
 from muster.model.queue_warnings import idle_front, queue_warnings
 from muster.model.queues import Front
-from muster.model.resources import excess, total
+from muster.model.resources import total
 from muster.model.usage import HOUR, MINUTE
 from muster.state.state import State
 
@@ -135,10 +135,9 @@ class QueueStatusWriter:
 def status_of(accounts: Accounts, name: str, waiting: Counter[str]) -> QueueStatus:
     tree, used = accounts.tree, accounts.used(name)
     over = total(accounts.over_budget_use.get(each, {}) for each in tree.subtree(name))
-    above = borrowed(tree, tree.guarantee(name), excess(used, over))
     return QueueStatus(
         used=write_quota(used),
-        borrowed=write_quota(total([above, borrowed(tree, {}, over)])),
+        borrowed=write_quota(borrowed(tree, tree.guarantee(name), used, over)),
         waiting=sum(waiting[each] for each in tree.subtree(name)),
         problem=tree.problem(name) or "",
     )

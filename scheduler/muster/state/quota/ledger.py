@@ -30,7 +30,7 @@ class QuotaLedger(Accounts):
     def __init__(self, half_life_seconds: float) -> None:
         super().__init__(half_life_seconds)
         self.costs = Costs()
-        self.meter = Meter()
+        self.meter = Meter(self.over_budget_use)
         # By top-level queue: under which one a share has moved, or quota has come free.
         self.shares_moved = ChangeLog()
         self.freed = ChangeLog()
@@ -81,6 +81,7 @@ class QuotaLedger(Accounts):
                 for charge in self.charges(queue).values():
                     self._post_over_budget(charge, -1)
                     self._post_over_budget(charge, 1)
+        self.meter.put_queues(self.tree, self.levels)  # What they borrow may have changed.
 
     def take_grown(self) -> Iterable[str]:
         grown, self.grown = self.grown, {}

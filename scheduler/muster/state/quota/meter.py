@@ -97,7 +97,8 @@ class _Row:
 
 
 class Meter:
-    def __init__(self) -> None:
+    def __init__(self, over_budget: Mapping[str, Resources]) -> None:
+        self._over_budget = over_budget  # The ledger's, by queue.
         self.recalled = False  # Whether this term's history has the stored one in it.
         # All that this process has counted while it led, by queue and model. It never falls.
         self.counted: dict[UsageKey, Usage] = {}
@@ -238,7 +239,7 @@ class Meter:
         """What the pods that were found running used while no leader counted."""
         if start >= end:
             return UsageHistory(end, end)
-        meter = Meter()
+        meter = Meter(self._over_budget)
         meter.put_queues(self._tree, self._levels)
         meter.advance(start)
         meter.change_leadership(leading=True)
@@ -265,7 +266,8 @@ class Meter:
         for name in self._changed_queues:
             queue = self._queues[name]
             queue.used.set(queue.costs.get(GPU, 0), self._now)
-            shares = borrowed_shares(self._tree, self._levels.of(name)[0].guarantee, queue.costs)
+            guarantee, over = self._levels.of(name)[0].guarantee, self._over_budget.get(name, {})
+            shares = borrowed_shares(self._tree, guarantee, queue.costs, over)
             for model, borrowing in queue.borrowing.items():
                 borrowing.set(_share_of(model, shares), self._now)
         self._changed_queues.clear()

@@ -81,15 +81,19 @@ async def test_an_eviction_says_who_took_the_room_and_why(scene):
     row = page.locator("#evictions > li")
     await expect(row).to_contain_text(
         re.compile(
-            "lab/sweepGuarantee.*2 pods.*went to speech/tts of queue speech. That queue took back "
-            "its guarantee.From h100-., h100-."
+            "lab/sweepGuarantee.*2 pods.*which the gang speech/tts of the queue speech took back "
+            "within its guarantee.From h100-., h100-."
         )
     )
     await ids(page, "evictions").click()
     await expect(page.locator("#gang")).to_contain_text("Nothing of this name waits or runs now.")
+    await expect(page.locator("#cycles .decision").first).to_contain_text("evicted for speech/tts")
     await page.locator("#losses").get_by_role("link", name="speech/tts").click()
     await expect(page.locator("#gang h2")).to_have_text("speech/tts")
     await expect(page.locator("#losses")).to_contain_text("lab/sweep")
+    await expect(page.locator("#cycles .decision").first).to_contain_text(
+        re.compile("turn: queue speech.*tts-0.* on h100-.*victim lab/sweep of queue default")
+    )
 
 
 async def test_a_running_gang_shows_every_members_node_and_card(scene):
@@ -311,7 +315,7 @@ async def test_a_hung_api_server_and_a_frozen_leader_give_notice_and_the_next_le
 
     await expect(other.locator("#notice")).to_be_hidden()
     await expect(other.locator("#evictions > li")).to_contain_text(
-        re.compile("lab/sweepGuarantee.*went to queue speech.*As recorded in its namespace")
+        re.compile("lab/sweepGuarantee.*a gang of the queue speech.*As recorded in its namespace")
     )
     await other.close()
     await expect_every_members_node_and_card(scene)

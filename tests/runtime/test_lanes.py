@@ -26,7 +26,7 @@ from muster.runtime.traces.tracer import Tracer
 from muster.state.effects import AnnotatePod, RecordRetry, ReportPod, ReportProgress, RunStep
 from muster.state.events import BindFailed, RetryDue, StepFinished
 from tests.support.core import Core
-from tests.support.manifests import APIS, member_of, nodes, pod, pod_group
+from tests.support.manifests import APIS, member_of, nodes, pod, pod_group, queue
 from tests.support.waiting import eventually
 
 
@@ -237,3 +237,17 @@ def test_a_retry_that_changes_nothing_is_neither_a_cycle_nor_a_missed_hint():
     assert {"muster_periodic_retries_total 3.0", "muster_unhinted_wakeups_total 1.0"} <= set(lines)
     assert "muster_cycle_duration_seconds_count 0.0" in lines
     assert 'muster_cycles_total{outcome="waiting"} 0.0' in lines
+
+
+async def test_a_cause_that_returns_before_the_watch_shows_the_one_between_is_written_again():
+    core, client = Core(pod("p", 1, annotations={"muster.dev/queue": "q"})), FakeClient()
+    writer, uid, first = status_writer(core, client), stored(core, "p").uid, core.cause("p")
+    shown = {"type": "PodScheduled", "status": "False", "reason": first.reason}
+    core.patch("Pod", "p", {"status": {"conditions": [shown | {"message": first.message}]}})
+    await writer._report_pod(uid)
+    core.add(queue("q"))
+    await writer._report_pod(uid)
+    core.delete("Queue", "q")
+    await writer._report_pod(uid)
+    written = [body["status"]["conditions"][0]["reason"] for _, body in client.requests]
+    assert written == ["Unschedulable", "WaitingForQueue"]

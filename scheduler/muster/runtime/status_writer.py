@@ -42,6 +42,7 @@ _YIELD_SECONDS = 0.25
 _POLL_SECONDS = 0.05
 # A failed write keeps its slot this long, so that an outage is not met with the whole backlog.
 _FAILURE_PAUSE_SECONDS = 0.25
+_MOST_REPLACED = 2000
 
 
 class StatusWriter:
@@ -54,6 +55,7 @@ class StatusWriter:
         self._served = served
         self._binds = binds
         self._newest: dict[Hashable, Update] = {}  # By object, while waiting or in flight.
+        self._replaced: dict[str, str] = {}  # By UID, the version that our last condition replaced.
 
     def put(self, update: Update) -> None:
         match update:
@@ -156,8 +158,15 @@ class StatusWriter:
         if waiting := self._state.views.waiting(uid):
             pod, cause = waiting
             node = self._state.views.planned_node(pod)
-            if not writes.shows(pod, cause, node):
+            # Until the watch shows our last write, the pod that we have says nothing of its
+            # condition. The write then ends in a conflict, and is looked at again.
+            outdated = self._replaced.get(uid) == pod.resource_version
+            if outdated or not writes.shows(pod, cause, node):
                 await writes.mark_waiting(self._client, pod, cause, node, clock.now())
+                self._replaced.pop(uid, None)
+                self._replaced[uid] = pod.resource_version
+                if len(self._replaced) > _MOST_REPLACED:
+                    del self._replaced[next(iter(self._replaced))]
                 self.post_event(
                     KubeEvent.on_pod(pod, "Warning", "FailedScheduling", cause.message, clock.now())
                 )

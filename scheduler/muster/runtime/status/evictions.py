@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from muster.kube.wire.evictions import EvictionRecord
+from muster.model.evictions import in_words
 from muster.runtime.pace import Pace
 from muster.runtime.status.lists import MOST_ROWS, Wanted
 from muster.runtime.status.views import View
@@ -54,11 +55,11 @@ def _row(namespace: str, record: EvictionRecord, seen: bool, now: float) -> View
         "queue": record.queue,
         "seconds": now - record.at,
         "grounds": record.grounds,
+        "message": in_words(record.grounds, record.by_queue, record.by_gang),
         "pods": record.count,
         "partial": record.partial,
         "nodes": list(dict.fromkeys([*(each.node for each in record.pods), *record.others]))[:64],
         "lostGpuSeconds": record.lost_gpu_seconds,
-        "byQueue": record.by_queue,
         "byGang": record.by_gang,
         "recalled": not seen,
     }

@@ -35,7 +35,7 @@ export function showList(name, { rows, matches, more }, row, [nothing, noMatch],
 /** A waiting workload's place in its queue, its size and its age. */
 export function factsOf({ kind, pods, quorum, position, length, seconds }) {
   const size = kind === "Gang" ? `${counted(pods, "pod")}${quorum ? `, quorum ${quorum}` : ""}` : kind;
-  return dotted(position && `${number(position)} of ${number(length)}`, size, age(seconds));
+  return dotted(position && `place ${number(position)} of ${number(length)}`, size, age(seconds));
 }
 
 const waiter = (each) => [

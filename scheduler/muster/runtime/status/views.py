@@ -1,7 +1,7 @@
 """The JSON that the status page draws. It is the page's own, and no stable interface."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, TypeAlias
 
 from muster.framework import NodeRow
@@ -37,9 +37,11 @@ async def overview(overview: Overview) -> View:
         for ancestor in each.ancestors:
             below[ancestor].append(each.name)
 
-    def gpus(names: Iterable[str]) -> View:
-        shares = [(overview.allocated.get(k, 0), overview.held.get(k, 0)) for k in names]
-        return {"allocated": sum(a for a, _ in shares), "held": sum(h for _, h in shares)}
+    def gpus(names: Collection[str]) -> View:
+        return {
+            state: round(sum(by_queue.get(name, 0) for name in names), 6)
+            for state, by_queue in (("allocated", overview.allocated), ("held", overview.held))
+        }
 
     queues: list[View] = []
     pace, waiting, pods = Pace(), Counter[str](), 0

@@ -23,6 +23,7 @@ _SWEPT = {
     "Pod": "",
     "Node": "",
     "Event": "",
+    "ConfigMap": "metadata.name=muster-status",
     "Lease": "metadata.namespace!=kube-system",
     "PersistentVolumeClaim": "",
     "PersistentVolume": "",

@@ -5,11 +5,13 @@ from contextlib import suppress
 
 from muster.cli.copying import copy_of, published_config, read_objects
 from muster.cli.explain.evictions import PastEviction
+from muster.cli.explain.lookup import find_target
 from muster.cli.explain.members import members_of
 from muster.cli.explain.planning import find_holds, plan
 from muster.cli.explain.published import add_published
 from muster.cli.explain.report import Explanation, Phase
-from muster.cli.explain.target import Kind, Target, find_target, is_alive, reported_cause
+from muster.cli.explain.reported import reported_cause
+from muster.cli.explain.target import Kind, Target, is_alive
 from muster.cli.fragile_work import fragile_work
 from muster.cli.scheduler_name import (
     NOT_RUNNING,

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from muster.cli.explain.evictions import PastEviction
 from muster.cli.explain.members import Member
-from muster.cli.explain.target import ReportedCause
+from muster.cli.explain.reported import ReportedCause
 from muster.cli.terminal import print_labelled, short_duration
 from muster.model.errors import counted, listed
 from muster.simulator.advice.levers import Change

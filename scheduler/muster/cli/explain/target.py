@@ -1,32 +1,16 @@
-"""Resolves the NAME of `muster explain` to an object, and reads the cause reported on it."""
+"""The object that `muster explain` is asked about, with its pods."""
 
-import re
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
 from enum import StrEnum
-from typing import NamedTuple
 
-import msgspec
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from muster.cli.explain.evictions import kinds_named, namespaces_that_lost, read_evictions
-from muster.cli.standby import SIZES, owner_kinds, quietly, read_gangs, read_owners
-from muster.kube import kinds
-from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, collection_path
 from muster.kube.wire.evictions import EvictionRecord
-from muster.kube.wire.pods import read_pod
 from muster.model.catalog import Job, Template
-from muster.model.errors import InputError, listed, quoted
 from muster.model.gangs import PodGroup
-from muster.model.owners import OwnerObject, owner_key
+from muster.model.owners import OwnerObject
 from muster.model.pods import Owner, Pod
-from muster.model.wire import Wire
 from muster.simulator.cluster_copy import is_unbound
-from muster.state.events import EntryUpdated, Event, PodGroupUpdated
 from muster.state.views import Views
-
-_NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.]*")
 
 
 class Kind(StrEnum):
@@ -39,26 +23,6 @@ class Kind(StrEnum):
     STATEFUL_SET = "StatefulSet"
     DAEMON_SET = "DaemonSet"
     CRON_JOB = "CronJob"
-
-
-_KINDS = {f"{kind.lower()}{plural}": kind for kind in Kind for plural in ("", "s")}
-# Muster does not watch these kinds, so knows them only by their pods.
-_CONTROLLERS = Kind.DEPLOYMENT, Kind.REPLICA_SET, Kind.STATEFUL_SET, Kind.DAEMON_SET, Kind.CRON_JOB
-_SHORT_NAMES = {
-    "cj": "cronjob",
-    "deploy": "deployment",
-    "ds": "daemonset",
-    "js": "jobset",
-    "lws": "leaderworkerset",
-    "rs": "replicaset",
-    "sts": "statefulset",
-}
-_SCHEDULED_JOB = re.compile(r"[^/]+/(.+)-\d{8,}")  # A CronJob adds the minute to its own name.
-
-
-class ReportedCause(Struct, frozen=True):
-    reason: str
-    message: str
 
 
 class Target(Struct, frozen=True):
@@ -104,280 +68,10 @@ class Target(Struct, frozen=True):
         return bool(self.unbound) or self.awaits_admission
 
 
-class _Event(Wire, frozen=True):
-    reason: str = ""
-    message: str = ""
-    event_time: str | None = None
-    last_timestamp: str | None = None
-
-
-class _Events(Wire, frozen=True):
-    items: list[_Event]
-
-
-class Found(NamedTuple):
-    target: Target
-    pods: list[Pod]  # All of its namespace, each in its gang.
-    views: Views
-
-
-async def find_target(reader: Reader, text: str, namespace: str | None, home: str | None) -> Found:
-    """If several objects have the name, a waiting one wins. `home` is Muster's namespace."""
-    prefix, _, name = text.rpartition("/")
-    if not _NAME.fullmatch(name):
-        raise InputError(f"{quoted(text)} is not a name: write NAME, KIND/NAME or NAMESPACE/NAME")
-    if not prefix:
-        return await _find(reader, None, name, namespace, home)
-    if (kind := _kind(prefix.lower())) is None:
-        return await _find(reader, None, name, prefix, home)
-    try:
-        return await _find(reader, kind, name, namespace, home)
-    except InputError:
-        with suppress(InputError):  # A namespace may be called as a kind is.
-            return await _find(reader, None, name, prefix, home)
-        raise
-
-
-def _kind(word: str) -> Kind | kinds.Kind | None:
-    word = _SHORT_NAMES.get(word, word)
-    if kind := _KINDS.get(word.removesuffix(".apps").removesuffix(".batch")):
-        return kind
-    return next((k for k in owner_kinds() if word in (k.name.lower(), k.plural, str(k))), None)
-
-
-async def _find(
-    reader: Reader, kind: Kind | kinds.Kind | None, name: str, scope: str | None, home: str | None
-) -> Found:
-    of_owner = kind if isinstance(kind, kinds.Kind) else None
-    if scope == EVERYWHERE:
-        scope = await _namespace_of(reader, name, kind)
-    namespace = scope or reader.namespace
-    pods = await _pods(reader, namespace, name)
-    owners = await read_owners(reader, pods, namespace, home, always=bool(of_owner))
-    views = await read_gangs(reader, pods, await quietly(reader, SIZES, namespace), owners)
-    pods = list(map(views.as_member, pods))
-    wanted = of_owner.name if of_owner else kind
-    found = [*_of_pods(namespace, name, pods), *_of_owners(name, pods, views)]
-    if kind in _CONTROLLERS and (own := [pod for pod in pods if _controls(kind, name, pod)]):
-        found.append(_of_gangs(str(kind), namespace, name, own))
-    found = [each for each in found if wanted in (None, each.kind)]
-    if not (any(each.waits for each in found) or kind is Kind.POD or of_owner):
-        events = await reader.permitted_events(SIZES, namespace)
-        others = _of_others(kind, namespace, name, pods, events)
-        wanted = Kind.POD_GROUP if kind is Kind.GANG else kind
-        found += (each for each in others if wanted in (None, each.kind))
-    found = found or list(_of_references(kind, namespace, name, pods, views))
-    records, refusal = None, list[str]()
-    try:
-        records = await read_evictions(reader, namespace)
-    except InputError as error:
-        refusal.append(str(error))
-    found = found or list(_of_records(kind, namespace, name, records or [], views))
-    if not found:
-        what = of_owner.name if of_owner else kind or "gang, pod, Job or PodGroup"
-        what = f"pod of the {what}" if kind in _CONTROLLERS else what
-        gaps = "".join(f" ({gap})" for gap in (*reader.gaps, *refusal))
-        raise InputError(f"there is no {what} {quoted(name)} in the namespace {namespace}{gaps}")
-    target = next((each for each in found if each.waits), found[0])
-    evictions = records and _evictions_of(target, records, views)
-    return Found(structs.replace(target, evictions=evictions), pods, views)
-
-
-def _evictions_of(
-    target: Target, records: list[EvictionRecord], views: Views
-) -> list[EvictionRecord]:
-    """The name alone is not enough, since a new object may have taken it."""
-    name, pod = target.name, target.pods[0] if target.kind == Kind.POD and target.pods else None
-    uids = _lineage(target, views)
-
-    def concerns(record: EvictionRecord) -> bool:
-        named = target.kind in kinds_named(record, name)
-        if pod and named and pod.terminating and pod.created <= record.at:
-            return True
-        if pod and not named:  # It may have come in the place of the pods that went.
-            named = record.gang == pod.membership.name if pod.membership else bool(pod.job_key)
-        elif target.kind == Kind.POD_GROUP:
-            named |= record.gang == name
-        related = not uids.isdisjoint((record.run, *(owner.uid for owner in record.owners)))
-        return named and (related or (target.only_recorded and not uids))
-
-    return list(filter(concerns, records))
-
-
-def _lineage(target: Target, views: Views) -> set[str]:
-    """The UIDs and runs that the target shares with its evicted pods, and a namesake does not."""
-    uids = {each.uid for each in (target.source, target.owner) if each}
-    if isinstance(target.source, Job) and target.source.parent:
-        uids.add(target.source.parent.uid)  # A JobSet makes its Jobs anew when it restarts.
-    for pod in target.pods:
-        above = _controllers(pod, views)
-        plain = target.kind == Kind.POD and not pod.membership
-        uids.update(owner.uid for owner in (above[:1] if plain else above))
-        if pod.placement and target.kind in (Kind.GANG, Kind.POD):
-            uids.add(pod.placement.run)
-    if target.only_recorded:  # The caller may not list its kind, but its Jobs name it.
-        parents = filter(None, (job.parent for job in views.catalog.of(Job).values()))
-        uids.update(p.uid for p in parents if (p.kind, p.name) == (target.kind, target.name))
-    return uids - {""}
-
-
-def _controllers(pod: Pod, views: Views) -> list[Owner]:
+def controllers_of(pod: Pod, views: Views) -> list[Owner]:
     job = views.catalog.of(Job).get(pod.job_key)
     parent = job.parent if job and job.uid == pod.owner_uid else None
     return [*pod.owners[:1], *filter(None, [parent])]
-
-
-async def reported_cause(reader: Reader, target: Target) -> ReportedCause | None:
-    """The pods' commonest condition, else a PodGroup's last condition or a Job's last Event."""
-    unbound = [pod for pod in target.unbound if not pod.gated] or target.unbound
-    if causes := Counter(pod.unscheduled[:2] for pod in unbound if pod.unscheduled):
-        return ReportedCause(*causes.most_common(1)[0][0])
-    if unbound or (source := target.source or target.owner) is None:
-        return None
-    if isinstance(target.source, PodGroup):
-        match target.source.status.get("conditions"):
-            case [*_, {"reason": str(reason), "message": str(message)}]:
-                return ReportedCause(reason, message)
-        return None
-    with suppress(ForbiddenError):
-        path = f"/api/v1/namespaces/{target.namespace}/events"
-        selector = f"involvedObject.uid={source.uid}"
-        listed = await reader.fetch(path, _Events, "list events", fieldSelector=selector)
-        events = sorted(
-            (
-                (each.last_timestamp or each.event_time or "", each.reason, each.message)
-                for each in (listed.items if listed else ())
-                if each.reason in ("JobEnqueued", "QuotaNotSatisfied")
-            ),
-        )
-        return ReportedCause(*events[-1][1:]) if events else None
-    return None
-
-
-async def _namespace_of(reader: Reader, name: str, kind: Kind | kinds.Kind | None) -> str:
-    of_owner = kind if isinstance(kind, kinds.Kind) else None
-    pods = [] if of_owner else await reader.pods()
-    if kind in _CONTROLLERS:
-        namespaces = {pod.namespace for pod in pods if _controls(kind, name, pod)}
-    else:
-        namespaces = {pod.namespace for pod in pods if name in (pod.name, pod.gang_key.name)}
-    events = await reader.events(of_owner) if of_owner else []
-    if not (namespaces or of_owner):
-        events += await reader.permitted_events(SIZES)
-        events += await quietly(reader, owner_kinds(), EVERYWHERE)
-    for event in events:
-        match event:
-            case EntryUpdated(Job(key)) if _job_name(kind, key) == name:
-                namespaces.add(key.partition("/")[0])
-            case PodGroupUpdated(group) if group.key.name == name:
-                namespaces.add(group.key.namespace)
-            case EntryUpdated(OwnerObject() as owner) if owner.name == name:
-                namespaces.add(owner.namespace)
-    namespaces = namespaces or await namespaces_that_lost(reader, name)
-    if len(namespaces) != 1:
-        where = (
-            f"in {listed(sorted(namespaces))}: choose one with -n"
-            if namespaces
-            else "in no namespace"
-        )
-        raise InputError(f"{quoted(name)} is {where}")
-    return namespaces.pop()
-
-
-async def _pods(reader: Reader, namespace: str, name: str) -> list[Pod]:
-    try:
-        return await reader.pods(namespace)
-    except ForbiddenError:
-        with suppress(ForbiddenError):
-            path = f"{collection_path(kinds.POD, namespace)}/{name}"
-            if raw := await reader.fetch(path, msgspec.Raw, f"get the pod {name}"):
-                return [read_pod(raw)]
-        raise
-
-
-def _of_pods(namespace: str, name: str, pods: list[Pod]) -> Iterator[Target]:
-    members = [pod for pod in pods if pod.membership and pod.membership.name == name]
-    for key in sorted({pod.gang_key for pod in members}):
-        yield Target(Kind.GANG, namespace, name, [pod for pod in members if pod.gang_key == key])
-    yield from (Target(Kind.POD, namespace, name, [pod]) for pod in pods if pod.name == name)
-
-
-def _of_owners(name: str, pods: list[Pod], views: Views) -> Iterator[Target]:
-    known = views.catalog.of(OwnerObject)
-    for owner in (each for each in known.values() if each.name == name):
-        parent = owner.parent and owner_key(owner.namespace, owner.parent.kind, owner.parent.name)
-        top = known.get(parent or "", owner)
-        own = [pod for pod in pods if owner.key in (each.key for each in views.owners_of(pod))]
-        yield _of_gangs(owner.kind, owner.namespace, name, own, top)
-
-
-def _of_gangs(
-    kind: str, namespace: str, name: str, own: list[Pod], owner: OwnerObject | None = None
-) -> Target:
-    own = sorted(own, key=lambda pod: (not pod.membership, len(pod.gang_key.name), pod.gang_key))
-    gangs = list(dict.fromkeys(pod.membership.name for pod in own if pod.membership))
-    if first := next(filter(is_unbound, own), None):
-        own = [pod for pod in own if pod.gang_key == first.gang_key]
-    return Target(kind, namespace, name, own, owner=owner, gangs=gangs)
-
-
-def _controls(kind: Kind | kinds.Kind | None, name: str, pod: Pod) -> bool:
-    if kind is Kind.DEPLOYMENT:
-        return pod.deployment == name
-    if kind is Kind.CRON_JOB:
-        return _job_name(kind, pod.job_key) == name
-    return any(owner.kind == kind and owner.name == name for owner in pod.owners)
-
-
-def _job_name(kind: Kind | kinds.Kind | None, key: str) -> str:
-    """The name by which a Job is asked for: its own, or its CronJob's."""
-    if kind is not Kind.CRON_JOB:
-        return key.partition("/")[2]
-    return scheduled[1] if (scheduled := _SCHEDULED_JOB.fullmatch(key)) else ""
-
-
-def _of_others(
-    kind: Kind | kinds.Kind | None, namespace: str, name: str, pods: list[Pod], others: list[Event]
-) -> Iterator[Target]:
-    for event in others:
-        match event:
-            case EntryUpdated(Job() as job) if _job_name(kind, job.key) == name:
-                owned = [pod for pod in pods if pod.owner_uid == job.uid]
-                shown = Kind.CRON_JOB if kind is Kind.CRON_JOB else Kind.JOB
-                yield Target(shown, namespace, name, owned, job)
-            case PodGroupUpdated(group) if group.key.name == name:
-                members = [pod for pod in pods if pod.membership and pod.membership.name == name]
-                yield Target(Kind.POD_GROUP, namespace, name, members, group)
-
-
-def _of_references(
-    kind: Kind | kinds.Kind | None, namespace: str, name: str, pods: list[Pod], views: Views
-) -> Iterator[Target]:
-    """An owner that the caller may not list, as its pods and their Jobs name it."""
-    for each in owner_kinds() if kind is None else [kind] if isinstance(kind, kinds.Kind) else []:
-        wanted = each.name, name
-        own = [p for p in pods if wanted in ((o.kind, o.name) for o in _controllers(p, views))]
-        if own:
-            yield _of_gangs(each.name, namespace, name, own)
-
-
-def _of_records(
-    kind: Kind | kinds.Kind | None,
-    namespace: str,
-    name: str,
-    records: list[EvictionRecord],
-    views: Views,
-) -> Iterator[Target]:
-    """What has no pods left. A gang is then known by its Job, if that is still there."""
-    wanted = {kind.name if isinstance(kind, kinds.Kind) else kind}
-    if kind is None and records:
-        wanted = {*Kind, *(each.name for each in owner_kinds())} - {*_CONTROLLERS}
-    jobs = {job.uid: job for job in views.catalog.of(Job).values()}
-    for record in records:
-        for each in filter(wanted.__contains__, kinds_named(record, name)):
-            owners = record.owners if each == Kind.GANG else ()
-            job = next((jobs[owner.uid] for owner in owners if owner.uid in jobs), None)
-            yield Target(each, namespace, name, [], job, only_recorded=job is None)
 
 
 def is_alive(pod: Pod) -> bool:

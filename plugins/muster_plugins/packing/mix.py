@@ -18,6 +18,7 @@ _MOST_EXPRESSIONS = 64  # Of a type, whose node terms are checked whenever a nod
 # A new mix has every node scored again, so pods are recounted only when the sample has doubled
 # or, once that takes too long, after this many more pods.
 _MOST_PODS_BETWEEN_COUNTS = 2_000
+_ASSUMED_WHOLE_CARD_PODS = 8  # Together they weigh as much as one slice of an eighth of a card.
 
 
 class NodeFilter(NamedTuple):
@@ -68,8 +69,8 @@ class RecentPods:
         self._until_recount = min(len(self._types), _MOST_PODS_BETWEEN_COUNTS)
         counts = dict(Counter(self._types.values()).most_common(_MOST_TYPES))
         if any(pod_type.request.slice_gb for pod_type in counts):
-            # A small sample says little about whole-card pods, so assume one more than was seen.
-            counts[_WHOLE_CARD_POD] = counts.get(_WHOLE_CARD_POD, 0) + 1
+            # A small sample says little about whole-card pods, so assume some more than were seen.
+            counts[_WHOLE_CARD_POD] = counts.get(_WHOLE_CARD_POD, 0) + _ASSUMED_WHOLE_CARD_PODS
         total = sum(counts.values())
         mix = {pod_type: count / total for pod_type, count in counts.items()}
         if mix != self.mix:

@@ -6,8 +6,10 @@ For one type of pod, the estimate is the mean of two counts. Both are zero unles
   ATC 2023);
 - the pods that really fit, CPU and memory included.
 
-The first count is too hopeful, and the second forgets that types complement each other. Counting
-in pods rather than in GPUs gives weight to the small types that fill the last gaps.
+The first count is too hopeful, and the second forgets that types complement each other.
+
+A type's weight is the square root of its share of the pods, times that of how many of its pods one
+card holds. That favours the rare and the small types, which are the ones that fill the last gaps.
 
 Only whole pods count. Credit for the memory left over on a card would be lost with the card's last
 slice, so that filling a card would always cost more than starting on an empty one.
@@ -53,11 +55,11 @@ class Estimator:
         self._memory = np.array([each.memory for each in requests], np.float64)
         # Infinite where a type asks for the other form of GPU, so that none of it fits.
         self._whole_gpus = np.array([each.whole_gpus or np.inf for each in requests], np.float64)
-        sizes = np.array([each.slice_gb or np.inf for each in requests], np.float64)
-        self._sizes, self._size_of_type = np.unique(sizes, return_inverse=True)
+        self._slice_gb = np.array([each.slice_gb or np.inf for each in requests], np.float64)
+        self._sizes, self._size_of_type = np.unique(self._slice_gb, return_inverse=True)
 
     def usable(self, states: Sequence[NodeState]) -> Scores:
-        """In pods, averaged over the mix."""
+        """In pods, as a weighted sum over the mix."""
         free = [state.free for state in states]
         cpu, memory, idle_gpus = np.array([each[:3] for each in free], np.float64).T[..., None]
         by_gpu = np.floor(idle_gpus / self._whole_gpus) + self._slices(free)
@@ -66,7 +68,9 @@ class Estimator:
             by_host = np.floor(np.fmin(cpu / self._cpu, memory / self._memory))
         fitting = np.fmin(by_gpu, by_host)
         counted = self._allowed(states) & (fitting > 0)
-        usable: Scores = ((by_gpu + fitting) / 2 * counted * self._shares).sum(axis=1)
+        card_gb = np.array([[each.cards[-1].memory_gb if each.cards else 0] for each in free])
+        weights = np.sqrt(self._shares * (1 / self._whole_gpus + card_gb / self._slice_gb))
+        usable: Scores = ((by_gpu + fitting) / 2 * counted * weights).sum(axis=1)
         return usable
 
     def _slices(self, free: list[FreeCapacity]) -> Scores:

@@ -109,7 +109,7 @@ async def measure(state, screenshot):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5_000)
-    parser.add_argument("--waiting", type=int, default=2_000)
+    parser.add_argument("--waiting", type=int, default=50_000)
     parser.add_argument("--screenshot")
     options = parser.parse_args()
     gc.set_threshold(50_000, 20, 20)  # As the service does.

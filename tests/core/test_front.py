@@ -86,6 +86,38 @@ def test_the_reservation_follows_the_front_at_once():
     assert outcome(core) == ("", "runs small")
 
 
+@pytest.mark.parametrize(
+    ("named", "other", "order"), [("d", "c", "c d old"), ("", "c", "c old d"), ("d", "", "c old d")]
+)
+def test_it_takes_along_only_the_gangs_that_it_starts_together_with(named, other, order):
+    core = Core(*nodes(1, 2), queue("a"), work("runs", "a", priority=99), foreign("f", "n1"))
+    core.add(*members("old", "a", 2))
+    for name, partner in (("c", named), ("d", other)):
+        arrive(core, *members(name, "a", 1, settings={"gang-group": partner} if partner else {}))
+    move(core, "c")
+    assert line(core) == order.split()
+
+
+def test_a_gang_group_keeps_its_reservation_over_a_restart():
+    core = Core(*nodes(1, 4), queue("a"), work("runs", "a"))
+    for name, partner in ("cd", "dc"):
+        arrive(core, *members(name, "a", 2, settings={"gang-group": partner}))
+    move(core, "c")
+    arrive(core, work("high", "a", priority=HIGH, preemptionPolicy="Never"))
+    core.restart()
+    core.delete("Pod", "runs")
+    assert outcome(core) == ("", "c-0 c-1 d-0 d-1")
+
+
+def test_members_that_join_after_the_start_do_not_inherit_it():
+    core = Core(*nodes(2, 1), queue("a"), foreign("f", "n1"), *members("g", "a", 1))
+    move(core, "g", createdBefore=timestamp(core.now + 1))
+    arrive(core, work("high", "a", priority=HIGH, preemptionPolicy="Never"))
+    arrive(core, *members("g", "a", 1, first=1))
+    core.delete("Pod", "f")
+    assert outcome(core) == ("", "g-0 high")
+
+
 def test_it_passes_no_limit_and_evicts_nobody_but_keeps_the_quota_that_comes_free():
     core = Core(*nodes(1, 8), queue("a", limit=2), *several("r", "a", 2))
     core.add(work("old", "a", **ELSEWHERE))

@@ -117,7 +117,7 @@ class Term:
         self.assumed = assumed = AssumedUsages(pods, holds, quota, gangs, owners)
         order = TenantOrder(framework, quota, AccountsWithAssumed(quota, assumed), emit)
         holdings = Holdings(quota, catalog, catalog.resource_quotas)
-        self.fronts = Fronts(catalog, quota, gangs, caches.owners.chains)
+        self.fronts = Fronts(catalog, quota, gangs, groups, caches.owners.chains)
         pipeline = Pipeline(framework, holdings, quota, assumed, order, self.fronts)
         evicts = not {"preempt", "reclaim"}.isdisjoint(framework.actions)
         self.suspended = SuspendedWorkloads(

@@ -95,12 +95,15 @@ class Pipeline:
             assumed.recount()
             credits = tuple(assumed.against_job(workload))
             expected, created = assumed.footprints(unit.namespace)
+            # Finding whom to spare takes a pass over the queue's pods.
+            if unit.may_evict and self._quota.has_priority_below(unit.tenant, unit.priority):
+                spared = self._fronts.spared_from(unit.tenant, workload.rank.created)
+                unit = structs.replace(unit, spared=spared)
             return structs.replace(
                 unit,
                 credits=(*credits, *self._waiters.kept_in_queues(workload, credits, ())),
                 assumed=(*expected, *self._waiters.kept_in_namespace(workload)),
                 created=created,
-                spared=self._fronts.spared_from(unit.tenant, workload.rank.created),
             )
         if not self.is_bounded(unit) or self._is_over(unit):
             return unit  # Evictions may yet make room, and must not pay for other workloads.

@@ -374,3 +374,20 @@ def test_in_a_burst_plain_pods_lose_their_detail_first_and_get_it_back(monkeypat
     names = [*(f"p{n}" for n in range(6)), "g", "huge", "later"]
     undetailed = [name for name in names if not core.last(name).decision]
     assert undetailed == ["p3", "p4", "p5"]
+
+
+def test_a_backlogs_periodic_retries_leave_the_detail_to_new_work():
+    backlog = [each for n in range(10) for each in gang(f"g{n}", [99] * 8)]
+    core = Traced(*nodes(1, 8), *backlog, detailed=None)
+    core.wait(15)
+    for _ in range(4):
+        assert core.missed_wake_ups() == []
+    core.add(pod("new"))
+    assert core.last("new").decision.choices[0].basis == "only"
+
+
+def test_a_cycle_without_the_detail_gives_no_basis_that_it_does_not_know():
+    three = gang("g", [1, 1, 1], settings={"mode": "NonStrict"})
+    core = Traced(*nodes(1, 2), *three, detailed=False)
+    assert [each.basis for each in core.last("g").decision.choices] == ["none"]
+    assert core.lines("g")[-1] == "and 2 more placed by allocate"

@@ -124,7 +124,8 @@ class Scorecard:
         basis = Basis.RESERVATION if plan.reservation else Basis.VICTIMS if plan.victims else None
         known_first = sorted(plan.placements, key=lambda c: (c.pod.uid, c.node) not in tried)
         places = []
-        for context in known_first[:MOST_CHOICES]:
+        # Without the scores, nothing true can be said of a node that was chosen by them.
+        for context in known_first[:MOST_CHOICES] if self.detailed or basis else ():
             pod, node = context.pod, context.node
             choice = tried.get((pod.uid, node))
             if choice is None or choice.cards != pod.cards:

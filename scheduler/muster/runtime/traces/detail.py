@@ -15,6 +15,7 @@ from muster.state.views import Views
 MEMBERS_PER_SECOND = 20
 MOST_AT_ONCE = 256
 _KEPT_FOR_GANGS = 128  # And for pods that have been tried before.
+_KEPT_FROM_RETRIES = 224  # A periodic retry's cycle is seldom recorded, and a backlog has many.
 
 
 class Detail:
@@ -30,6 +31,7 @@ class Detail:
             cost, kept = min(sum([len(each.pods) for each in demands]), MOST_CHOICES), 0
         else:
             cost, kept = 1, _KEPT_FOR_GANGS
+        kept = _KEPT_FROM_RETRIES if attempt.periodic else kept
         # The same threshold whatever the cost, or small gangs would starve large ones of tokens.
         detailed = self._tokens >= kept + MOST_CHOICES and not attempt.probes
         self._tokens -= cost * detailed

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from muster.model.steps import NominateNode
+from muster.model.wire import timestamp
 from muster.state.effects import BindPod, DeletePod, RunStep
 from tests.support.core import Core
 from tests.support.manifests import gang, node, queue, slice_of, sliced_node
@@ -14,6 +15,7 @@ from tests.support.manifests import gang, node, queue, slice_of, sliced_node
 CARD_GB = 16
 PARENTS = {"org": None, "a": "org", "b": "org", "c": None}
 STEP_SECONDS = 60
+PLAIN_WORLDS, WORLDS_WITH_LEVERS = 60, 10
 
 
 @dataclass
@@ -69,6 +71,8 @@ class World:
         )
         self.core.lingers = chance.random() < 0.5
         self.began = self.core.now
+        self.has_levers = seed >= PLAIN_WORLDS
+        self.windows = {}
 
     def node(self, name, cards):
         return sliced_node(name, cards, gb=CARD_GB) if self.sliced else node(name, gpus=cards)
@@ -117,6 +121,7 @@ class World:
             core.delete("Pod", self.random.choice(leaving))
         self.check_limits()
         self.check_evictions(core.effects[seen:])
+        self.check_windows(core.effects[seen:])
 
     def check_limits(self):
         used, bound = Counter(), self.core.bound
@@ -136,6 +141,37 @@ class World:
             running = sum(name in bound for name in self.members(job))
             assert not 0 < running < job.quorum, f"{job.name} is left below its quorum"
 
+    def check_windows(self, effects):
+        now = self.core.now
+        for bind in (each for each in effects if isinstance(each, BindPod)):
+            start, end = self.windows.get(bind.node, (0, 0))
+            declared = bind.pod.annotations.get(
+                "muster.dev/max-runtime", "14400s"
+            )  # The lead time.
+            assert now >= end or now + int(declared[:-1]) <= start, f"{bind.pod.name} overruns"
+
+    def pull_lever(self):
+        """No gang is ever damaged here, so a repair timeout must release none."""
+        core, chance = self.core, self.random
+        job, name = chance.choice(self.jobs), chance.choice([*PARENTS])
+        match chance.choice(["front", "front", "budget", "repair", "window", "reload"]):
+            case "front":
+                front = {"namespace": "default", "name": job.name}
+                core.patch("Queue", job.team, {"spec": {"front": front}})
+            case "budget":
+                budget = {"gpuHours": chance.choice([0, 0.5, 2]), "period": "Day"}
+                core.patch("Queue", name, {"spec": {"budget": budget}})
+            case "repair":
+                core.patch("Queue", name, {"spec": {"repairTimeout": "1s"}})
+            case "window":
+                name = f"n{chance.randrange(len(self.cards))}"
+                start = core.now + STEP_SECONDS * chance.randint(0, 20)
+                self.windows[name] = window = start, start + STEP_SECONDS * chance.randint(1, 10)
+                notes = {"muster.dev/maintenance": "/".join(map(timestamp, window))}
+                core.patch("Node", name, {"metadata": {"annotations": notes}})
+            case "reload":
+                core.reload({"repairTimeout": "1s"})
+
     def play_controller(self, job):
         """Pods come back when they are evicted, and a job that was stopped starts afresh."""
         core, members = self.core, self.members(job)
@@ -150,7 +186,7 @@ class World:
             self.change(core.add, *job.pods(job.size - len(members)))
 
     def run(self, steps):
-        for _ in range(steps):
+        for step in range(steps):
             for job in self.jobs:
                 if not job.done and self.began + job.arrives <= self.core.now:
                     self.play_controller(job)
@@ -159,9 +195,11 @@ class World:
             self.change(self.core.wait, STEP_SECONDS)
             if self.random.random() < 0.01:
                 self.change(self.core.restart)
+            if self.has_levers and step < 60 and self.random.random() < 0.3:
+                self.change(self.pull_lever)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(PLAIN_WORLDS + WORLDS_WITH_LEVERS))
 def test_limits_hold_evictions_pay_off_and_all_that_can_fit_runs(seed):
     world = World(seed)
     world.run(steps=600)

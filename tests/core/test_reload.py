@@ -2,6 +2,7 @@
 
 import pytest
 
+from muster.state.events import LeadershipGained, LeadershipLost
 from tests.support.core import Core
 from tests.support.jobs import Admitting
 from tests.support.manifests import gang, nodes, pod, queue, queued_job, slice_of, sliced_node
@@ -18,6 +19,43 @@ def test_past_use_still_decides_whose_turn_it_is(earlier, next_up):
     core.reload(OTHER)
     core.add(pod("red", 8, annotations=RED), pod("blue", 8, annotations=BLUE))
     assert list(core.bound) == [next_up]
+
+
+@pytest.mark.parametrize("fault", ["damaged", "half-bound"])
+def test_frequent_reloads_do_not_put_off_the_release_of_survivors(fault):
+    core = Core(*nodes(2, 1))
+    core.unbindable = {"g-1"} if fault == "half-bound" else set()
+    core.add(*gang("g", [1, 1]))
+    if fault == "damaged":
+        core.delete("Pod", "g-1")
+    for _ in range(10):
+        assert core.released == []
+        core.reload({"repairTimeout": "10m"})
+        core.wait(60)
+    assert core.released == ["g-0"]
+
+
+def test_a_wait_from_before_another_leaders_term_is_not_counted():
+    core = Core(*nodes(2, 1), *gang("g", [1, 1]), config={"repairTimeout": "10m"})
+    core.delete("Pod", "g-1")
+    core.state.apply(LeadershipLost(reloading=True), core.now)
+    core.wait(600)
+    core.state.apply(LeadershipGained(1000), core.now)
+    core.wait(599)
+    assert core.released == []
+
+
+@pytest.mark.parametrize("sizes", [[4], [1, 1, 1, 1]], ids=str)
+def test_frequent_reloads_take_no_drained_room_from_a_reservation(sizes):
+    core = Core(queue("red"), queue("blue"), *nodes(1, 4))
+    core.add(*(pod(f"old-{number}", 1, annotations=RED) for number in range(4)))
+    core.add(*gang("big", sizes, annotations=RED))
+    for number in range(4):
+        core.wait(60)
+        core.delete("Pod", f"old-{number}")
+        core.add(pod(f"small-{number}", 1, annotations=BLUE))
+        core.reload(OTHER)
+    assert sorted(core.bound) == [f"big-{number}" for number in range(len(sizes))]
 
 
 def test_the_coordinator_admits_by_its_new_plugins():

@@ -62,7 +62,8 @@ class Core:
         for manifest in self.objects.values():
             if (manifest["apiVersion"], manifest["kind"]) in self._kinds:  # Owners need the flag.
                 self._announce(manifest)
-        self.state.apply(events.LeadershipGained(next(self._serial)), self.now)
+        self._epoch = self._epoch if state else next(self._serial)
+        self.state.apply(events.LeadershipGained(self._epoch), self.now)
         self.run()
 
     def add(self, *manifests, run=True):

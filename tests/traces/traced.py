@@ -17,9 +17,9 @@ class Traced(Core):
         self.detailed = detailed
         super().__init__(*manifests, **options)
 
-    def restart(self):
+    def restart(self, state=None):
         self.tracer, self._detail, self._recorder = Tracer(), Detail(), None
-        super().restart()
+        super().restart(state)
 
     @property
     def recorder(self):

@@ -131,7 +131,7 @@ class LeadershipLost(Struct, frozen=True):
 
 
 class ConfigChanged(Struct, frozen=True):
-    """The state forgets every object and decision, and keeps only usage. New lists follow."""
+    """The state forgets every object and decision, but for usage and waits. New lists follow."""
 
     framework: Framework
 

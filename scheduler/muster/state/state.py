@@ -9,17 +9,19 @@ This module owns no table. `wiring` builds the rooms, and `handlers` tell them w
 import math
 from collections.abc import Iterable
 from functools import partial
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
 from muster.framework import Framework, Plan, Refusal
 from muster.model.catalog import (
     Job,
 )
+from muster.model.gangs import GangKey
 from muster.model.pods import Pod
 from muster.model.provisioning import Purpose
 from muster.state import events
 from muster.state.admission.attempts import Attempt
 from muster.state.effects import NO_PLAN, Effect, RecordRetry
+from muster.state.gangs.phases import Phase
 from muster.state.gangs.victims import Occupants
 from muster.state.leadership import Leadership
 from muster.state.queue.scheduling_queue import PERIODIC_RETRY_SECONDS
@@ -27,6 +29,14 @@ from muster.state.views import Views
 from muster.state.wiring import Caches, Term
 
 __all__ = ["PERIODIC_RETRY_SECONDS", "Attempt", "State"]
+
+
+class _Interrupted(NamedTuple):
+    """What a term had waited for when a new config came. It is void in any other term."""
+
+    epoch: int | None
+    phases: dict[GangKey, Phase]
+    reserved_since: dict[GangKey, float]
 
 
 class State:
@@ -37,6 +47,7 @@ class State:
         self._emit = self._effects.append
         self._leadership = Leadership()
         self._attempt: Attempt | None = None
+        self._interrupted: _Interrupted | None = None
         self._build(framework)
 
     @property
@@ -125,7 +136,8 @@ class State:
                 term.reports.repeat()
             case events.LeadershipGained(epoch):
                 self._change_leadership(epoch, now)
-            case events.LeadershipLost():
+            case events.LeadershipLost(reloading):
+                self._interrupted = self._waits(now) if reloading else None
                 self._change_leadership(None, now)
             case events.ConfigChanged(framework):
                 self._start_over(framework, now)
@@ -245,6 +257,14 @@ class State:
         self._caches = Caches(framework, self._scheduler_names, self._emit)
         self._term = Term(framework, self._caches, self._leadership, self._emit)
 
+    def _waits(self, now: float) -> _Interrupted:
+        gangs, reservations = self._caches.gangs, self._caches.holds.reservations
+        return _Interrupted(
+            self._leadership.epoch,
+            {gang.key: gang.phase for gang in gangs},
+            {key: min(each.since, now) for key, each in reservations.items()},
+        )
+
     def _start_over(self, framework: Framework, now: float) -> None:
         """Any room may hold what a plugin made of an object, so none is kept."""
         history, counted = self._caches.quota.history(), self._caches.quota.meter.counted
@@ -264,8 +284,16 @@ class State:
         self._effects.clear()
         term = self._term = Term(self.framework, caches, self._leadership, self._emit)
         term.pod_handler.read_again(caches.surges.forget_decisions(), now)
+        phases = {}
+        if epoch is not None and (earlier := self._interrupted):
+            self._interrupted = None
+            if earlier.epoch == epoch:
+                phases = earlier.phases
+                term.queue.owe_turns(earlier.reserved_since)
         for gang in caches.gangs:
             gang.forget_decisions()
+            if gang.key in phases:
+                gang.resume(phases[gang.key])
             caches.gangs.activate(gang)
         term.rules.apply(now)
         self._leadership.change(epoch)

@@ -15,6 +15,7 @@ from muster.state.gangs.members import Members
 from muster.state.gangs.phases import (
     Binding,
     Damaged,
+    HalfBound,
     Pending,
     Phase,
     PhaseEvent,
@@ -84,6 +85,16 @@ class Gang:
 
     def forget_decisions(self) -> None:
         self.move(PhaseEvent.LEADER_CHANGED, **structs.asdict(_NEW))
+
+    def resume(self, earlier: Phase) -> None:
+        """Go on with the waits that a new config interrupted, or frequent ones would end none."""
+        match earlier.before if isinstance(earlier, Binding) else earlier:
+            case HalfBound(first_plan=plan, since=since):
+                self.move(PhaseEvent.FIRST_PLAN_FAILED, first_plan=plan, since=since)
+            case Damaged(since=float(since)):
+                self.move(PhaseEvent.BELOW_QUORUM, since=since)
+        if earlier.wait.stalls:
+            self._update_wait(stalls=earlier.wait.stalls)
 
     def end_run(self) -> None:
         """The gang's PodGroup has gone, so whatever had started belongs to an earlier run."""

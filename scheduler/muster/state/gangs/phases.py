@@ -5,7 +5,8 @@ gang that has started and lacks its quorum is damaged. When in doubt a gang is d
 half-bound one is deleted unasked, and a restart must never cost anyone a running job.
 
 Only the leader moves gangs between phases. A new leader starts each as `Pending`, and works the
-rest out from the pods. docs/architecture.md draws `TRANSITIONS`, and a test keeps the two alike.
+rest out from the pods. One that has only taken up a new config also keeps the `since` of each.
+docs/architecture.md draws `TRANSITIONS`, and a test keeps the two alike.
 """
 
 from collections.abc import Mapping

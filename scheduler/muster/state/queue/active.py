@@ -42,6 +42,8 @@ class ActiveQueue:
     ) -> None:
         self._order = order
         self._reservations = reservations
+        # The `since` of reservations that a new config has ended, until each gang is next tried.
+        self.owed_turns: dict[GangKey, float] = {}
         self._aging = aging
         self._workloads: dict[Tenant, ByRank] = {}
         self._refusals: dict[Tenant, int] = {}  # Since the tenant last had nothing to try.
@@ -144,7 +146,7 @@ class ActiveQueue:
             urgency,
             wasted,
             borrows,
-            reservation.since if reservation else math.inf,
+            reservation.since if reservation else self.owed_turns.get(workload.key, math.inf),
             key,
             rank,
             tenant,

@@ -122,6 +122,10 @@ class SchedulingQueue:
         """The active workload whose turn it is."""
         return self._active.first() if self._active else None
 
+    def owe_turns(self, reserved_since: Mapping[GangKey, float]) -> None:
+        """Let gangs that had reservations go first, before others take the drained room."""
+        self._active.owed_turns.update(reserved_since)
+
     def add(self, workload: Workload, now: float) -> None:
         """Make a workload active, at once or when its back-off ends."""
         old = self._entries.get(workload.key)
@@ -145,6 +149,7 @@ class SchedulingQueue:
             turn = self._active.last_turn(workload.tenant)
             self.last_pop = LastPop(first, turn, entry.parked_in is not None)
             self.remove(workload.key)
+            self._active.owed_turns.pop(workload.key, None)
             return Popped(workload, entry.since, entry.periodic_at == self._changes)
         return None
 

@@ -1,5 +1,6 @@
 """The allocator on one node: what it chooses, what it writes, and why it refuses."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -415,3 +416,9 @@ def test_a_node_that_differs_in_one_thing_has_its_own_verdict(other):
     manifest = claim(asked, **MATCH)
     assert outcome(manifest, on_n1(cards(0, 0, model="a", capacity={"memory": 2}))) == "gpu-0 gpu-1"
     assert "gpu-0" not in outcome(manifest, other)
+
+
+def test_another_thread_cannot_spend_the_allowance_of_the_schedulers_claims():
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(needs_for, []).result() is not needs_for([])
+    assert needs_for([]) is needs_for([])

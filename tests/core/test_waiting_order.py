@@ -122,3 +122,17 @@ def test_a_list_that_is_too_long_keeps_the_front(name, kept):
     front = front_of(waiting)
     assert [each.position for each in front] == list(range(1, kept + 1))
     assert len(msgspec.json.encode(front)) <= 256 * 1024 + 1
+
+
+@pytest.mark.parametrize("turns", range(1, 4))
+def test_a_listing_that_takes_turns_outlasts_its_queues_and_its_pods(turns):
+    queues = queue("top", guarantee=4, limit=0), queue("team", parent="top", guarantee=2)
+    work = [each for name in ("a1", "a2", "b1", "b2") for each in pair(name, name[0])]
+    core = with_volcano(*nodes(1, 8), *queues, *work)
+    listing = core.state.views.in_order()
+    first = [next(listing) for _ in range(turns)]
+    core.patch("Queue", "top", queue("top", guarantee=4))
+    core.delete("Pod", *core.bound)
+    core.add(queue("other", guarantee=1))
+    core.delete("Queue", "team", "top")
+    assert sorted(each.key.name for each in (*first, *listing)) == ["a1", "a2", "b1", "b2"]

@@ -1,5 +1,6 @@
 """A pod's unallocated claims, and what they come to on one node, in that node's numbers."""
 
+import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import lru_cache
 
@@ -215,7 +216,7 @@ def needs_of(specs: Iterable[ClaimSpec], classes: Callable[[str], DeviceClass | 
     """Ask again when a class changes. The answer is the same object for as long as none has."""
     specs = tuple(specs)
     names = dict.fromkeys(request.class_name for spec in specs for request in _requests(spec))
-    return _needs(specs, tuple(found for name in names if (found := classes(name))))
+    return _known.needs(specs, tuple(found for name in names if (found := classes(name))))
 
 
 def consumed(request: Request, device: Device) -> Amounts | None:
@@ -231,7 +232,14 @@ def consumed(request: Request, device: Device) -> Amounts | None:
     return tuple(amounts)
 
 
-_needs = lru_cache(maxsize=256)(Needs)
+class _Known(threading.local):
+    """A `Needs` keeps its costs and faults, which a leader's copy of the cluster must not touch."""
+
+    def __init__(self) -> None:
+        self.needs = lru_cache(maxsize=256)(Needs)
+
+
+_known = _Known()
 
 
 def _requests(spec: ClaimSpec) -> list[Request]:

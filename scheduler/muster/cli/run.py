@@ -2,7 +2,8 @@
 
 import gc
 import re
-from typing import Annotated
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,6 +14,10 @@ from muster.cli.options import (
     checked_scheduler_names,
 )
 from muster.model.errors import InputError, quoted
+
+if TYPE_CHECKING:
+    from muster.framework.config import Config
+    from muster.state.events import Event
 
 
 def run(
@@ -45,10 +50,26 @@ def run(
         Address(*_address("--listen", listen)),
         Address(*_address("--probe-listen", probe_listen)) if probe_listen else None,
         leader_elect=not no_leader_elect,
+        forecast=_forecast,
         config=config,
         gangs_from_owners=gangs_from_owners,
     )
     service.run(settings)
+
+
+def _forecast(
+    objects: "list[Event]",
+    config: "Config",
+    scheduler_names: tuple[str, ...],
+    now: float,
+    give_way: Callable[[], float],
+    has_time: Callable[[], bool],
+) -> dict[str, float]:
+    """The service's `Forecast`. It imports the simulator late, so that start-up need not."""
+    from muster.simulator.cluster_copy import ClusterCopy
+    from muster.simulator.forecast import expected_starts
+
+    return expected_starts(ClusterCopy(objects, config, scheduler_names, now, give_way), has_time)
 
 
 def _address(flag: str, text: str) -> tuple[str, int]:

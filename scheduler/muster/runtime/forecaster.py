@@ -7,14 +7,15 @@ import gc
 import math
 import time
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
+from typing import Protocol
 
 import anyio
 import structlog
-from msgspec import structs
 
+from muster.framework.config import Config
 from muster.runtime import clock
-from muster.simulator.cluster_copy import ClusterCopy
+from muster.state.events import Event
 from muster.state.state import State
 
 log = structlog.get_logger()
@@ -27,12 +28,26 @@ _GIVE_WAY_SECONDS = 0.05
 _SLACK_SECONDS = 30
 
 
+class Forecast(Protocol):
+    def __call__(
+        self,
+        objects: list[Event],
+        config: Config,
+        scheduler_names: tuple[str, ...],
+        now: float,
+        give_way: Callable[[], float],
+        has_time: Callable[[], bool],
+    ) -> dict[str, float]:
+        """Expected starts, by UID. It calls `give_way` often, and `has_time` once it has loaded."""
+
+
 class Forecaster:
-    def __init__(self, state: State, is_busy: Callable[[], bool]) -> None:
+    def __init__(self, state: State, forecast: Forecast, is_busy: Callable[[], bool]) -> None:
         """`is_busy` says whether there are pods to place or to bind."""
-        self.starts: Mapping[str, float] = {}  # As `expected_starts` gives them.
+        self.starts: Mapping[str, float] = {}
         self.at = 0.0
         self._state = state
+        self._forecast = forecast
         self._is_busy = is_busy
         self._busy = False
         self._revision: int | None = None
@@ -49,15 +64,16 @@ class Forecaster:
     async def update(self) -> None:
         state, began, cpu = self._state, time.monotonic(), time.thread_time()
         self._revision, now = state.revision, clock.now()
-        views, starts = state.views, dict[str, float]()
-        objects = state.objects() if views.has_known_ends() else []
+        starts = dict[str, float]()
+        objects = state.objects() if state.views.has_known_ends() else []
         spent = time.thread_time() - cpu
         if objects:
-            copy = ClusterCopy(objects, state.framework.config, tuple(views.scheduler_names), now)
+            config, names = state.framework.config, tuple(state.views.scheduler_names)
+            forecast = partial(self._forecast, objects, config, names, now)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._watch_load)
                 starts, in_thread = await anyio.to_thread.run_sync(
-                    self._rehearse, copy, abandon_on_cancel=True
+                    self._in_thread, forecast, abandon_on_cancel=True
                 )
                 tasks.cancel_scope.cancel()
             spent += in_thread
@@ -75,10 +91,8 @@ class Forecaster:
             self._busy = self._is_busy()
             await anyio.sleep(_GIVE_WAY_SECONDS)
 
-    def _rehearse(self, copy: ClusterCopy) -> tuple[dict[str, float], float]:
+    def _in_thread(self, forecast: partial[dict[str, float]]) -> tuple[dict[str, float], float]:
         """Returns the starts, and the CPU time that they took."""
-        from muster.simulator.forecast import expected_starts  # Start-up need not pay for it.
-
         began, cpu = time.monotonic(), time.thread_time()
 
         def spent() -> float:
@@ -86,15 +100,15 @@ class Forecaster:
 
         def give_way() -> float:
             """An idle scheduler lends its time, which a longer pause then makes up for."""
-            while self._busy and spent() > _SHARE_OF_TIME * (time.monotonic() - began):
-                time.sleep(_GIVE_WAY_SECONDS)
+            while True:
                 anyio.from_thread.check_cancelled()
-            return math.inf
+                if not self._busy or spent() <= _SHARE_OF_TIME * (time.monotonic() - began):
+                    return math.inf
+                time.sleep(_GIVE_WAY_SECONDS)
 
         loaded, starts = cache(spent), {}
         try:
-            copy = structs.replace(copy, seconds_left=give_way)
-            starts = expected_starts(copy, lambda: spent() < loaded() + _MOST_SECONDS)
+            starts = forecast(give_way, lambda: spent() < loaded() + _MOST_SECONDS)
         except Exception:
             log.exception("cannot work out expected starts")
         give_way()

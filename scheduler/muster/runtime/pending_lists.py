@@ -15,40 +15,56 @@ from muster.model.queues import GPU_PARTS
 from muster.model.resources import GPU, PODS, total
 from muster.runtime import clock
 from muster.runtime.actor import Actor
-from muster.runtime.forecaster import Forecaster
+from muster.runtime.forecaster import Forecast, Forecaster
 from muster.runtime.lane import Lane
 from muster.runtime.pace import Pace
 from muster.runtime.tenant_status import Section, Stored, TenantStatusWriter
 from muster.state.views import Views, Waiter
 
 _PERIOD_SECONDS = 1.0
+_TERM_POLL_SECONDS = 0.25
+_REPEAT_SECONDS = 300.0
 _SHARE_OF_TIME = 0.005
 _BYTES_PER_SECOND = 50_000  # Of all lists together, since the API server stores each version.
 _LONGEST_DELAY_SECONDS = 30.0  # While pods are being placed, the lists would be outdated at once.
 
 
 class PendingLists:
-    def __init__(self, actor: Actor, writer: TenantStatusWriter, binds: Lane) -> None:
+    def __init__(
+        self, actor: Actor, writer: TenantStatusWriter, binds: Lane, forecast: Forecast
+    ) -> None:
         self._actor = actor
         self._state = actor.state
         self._writer = writer
         self._binds = binds
         self._section = Section(SECTION, self._text)
-        self._forecaster = Forecaster(actor.state, self._is_busy)
+        self._forecaster = Forecaster(actor.state, forecast, self._is_busy)
         self._lists: dict[str, PendingList] = {}
-        self._inherited: set[str] = set()  # The namespaces in which an earlier leader left a list.
+        self._inherited: set[str] = set()  # The namespaces in which an earlier term left a list.
         self._listed: object = None  # All that the lists were made from.
 
     async def run(self) -> None:
+        """A term's end cancels its work. Its last writes may be lost, so the next repeats all."""
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._forecast)
             tasks.start_soon(self._writer.recall, self._section, self._inherit)
             while True:
-                await self._pause()
-                if not self._state.leading:
-                    self._lists, self._listed = {}, None
-                elif self._listed != (self._state.revision, self._forecaster.starts):
-                    await anyio.sleep(await self._update())
+                term = self._state.terms
+                async with anyio.create_task_group() as in_term:
+                    if self._state.leading:
+                        for work in (self._list, self._forecast, self._repeat):
+                            in_term.start_soon(work)
+                    while self._state.terms == term:  # noqa: ASYNC110
+                        await anyio.sleep(_TERM_POLL_SECONDS)
+                    in_term.cancel_scope.cancel()
+                self._inherited.update(self._lists)
+                self._lists, self._listed = {}, None
+                self._forecaster.clear()
+
+    async def _list(self) -> None:
+        while True:
+            await self._pause()
+            if self._listed != (self._state.revision, self._forecaster.starts):
+                await anyio.sleep(await self._update())
 
     async def _forecast(self) -> None:
         while True:
@@ -57,6 +73,14 @@ class PendingLists:
                 self._forecaster.clear()
             elif self._forecaster.is_due():
                 await self._forecaster.update()
+
+    async def _repeat(self) -> None:
+        """A write may have been refused, and a tenant may have changed or deleted its list."""
+        while True:
+            await anyio.sleep(_REPEAT_SECONDS)
+            for namespace in filter(lambda each: each in self._lists, list(self._lists)):
+                self._writer.put(self._section, namespace)
+                await anyio.sleep(_PERIOD_SECONDS)
 
     async def _inherit(self, stored: Stored) -> None:
         self._inherited = {namespace async for namespace, _ in stored}

@@ -35,6 +35,7 @@ from muster.runtime.config_file import ConfigFile
 from muster.runtime.config_warnings import log_config_warnings
 from muster.runtime.election import Election
 from muster.runtime.eviction_history import EvictionHistory
+from muster.runtime.forecaster import Forecast
 from muster.runtime.inbox import Inbox
 from muster.runtime.lane import Lane, connections
 from muster.runtime.loops import MainLoop
@@ -66,6 +67,7 @@ class Settings(msgspec.Struct, frozen=True):
     listen: Address
     probe_listen: Address | None
     leader_elect: bool
+    forecast: Forecast
     config: Path | None = None
     gangs_from_owners: bool = False
 
@@ -139,7 +141,7 @@ class _Service:
         self._actor = Actor(
             state, inbox, recorder, binding, evicting, status, requests, self._evictions
         )
-        self._pending = PendingLists(self._actor, self._tenant_status, binds)
+        self._pending = PendingLists(self._actor, self._tenant_status, binds, settings.forecast)
         self._planner = Planner(self._actor, binds, recorder)
         self._queue_status = QueueStatusWriter(
             state, client, self._informers.queues, client.may_write

@@ -43,6 +43,7 @@ class State:
     def __init__(self, framework: Framework, scheduler_names: Iterable[str]) -> None:
         self._scheduler_names = frozenset(scheduler_names)
         self.revision = 0  # Counts the events that may have changed anything.
+        self.terms = 0  # Counts the changes of leadership. A new config makes one too.
         self._effects: list[Effect] = []
         self._emit = self._effects.append
         self._leadership = Leadership()
@@ -268,6 +269,7 @@ class State:
     def _start_over(self, framework: Framework, now: float) -> None:
         """Any room may hold what a plugin made of an object, so none is kept."""
         history, counted = self._caches.quota.history(), self._caches.quota.meter.counted
+        self.terms += 1
         self._leadership.change(None)
         self._effects.clear()
         self._build(framework)
@@ -278,6 +280,7 @@ class State:
     def _change_leadership(self, epoch: int | None, now: float) -> None:
         """Drop every decision. What a leader needs, it works out again from the objects."""
         caches = self._caches
+        self.terms += 1
         self._leadership.change(None)
         caches.holds.release(caches.holds.all())
         caches.pods.forget_decisions()

@@ -150,6 +150,40 @@ async def test_a_namespaces_writes_do_not_wait_behind_anothers():
     assert sum(kind != "events" for _, kind in paths) == 2 * 101
 
 
+async def test_status_yields_to_a_backlog_of_binds_but_not_to_binds_that_overlap(monkeypatch):
+    monkeypatch.setattr(lanes, "_SLOW_SECONDS", 3600)
+    monkeypatch.setattr(lanes, "_YIELD_SECONDS", 3600)
+    core, client, binds = Core(*nodes(1, 8), pod("p")), FakeClient(), Lane(1)
+    writer = StatusWriter(core.state, client, {}, binds)
+
+    def post(count):
+        for name in range(count):
+            writer.post_event(event("team", str(name)))
+
+    async with running(binds.run, writer.lane.run):
+        binds.put("team", anyio.sleep_forever)
+        await binds.caught_up()
+        post(10)
+        await eventually(lambda: len(client.requests) == 10)
+
+        binds.put("team", anyio.sleep_forever)
+        post(10)
+        await eventually(lambda: len(client.requests) > 10)
+        writer.put(AnnotatePod(stored(core, "p"), {"count": "1"}))
+        await eventually(lambda: client.requests[-1][0].endswith("/status"))
+        assert len(client.requests) == 12
+
+
+async def test_a_lane_that_yields_never_stops(monkeypatch):
+    monkeypatch.setattr(lanes, "_YIELD_SECONDS", 0.001)
+    lane = Lane(4, yields=lambda: True)
+    for namespace in "aabbc":
+        lane.put(namespace, anyio.lowlevel.checkpoint)
+    async with running(lane.run):
+        await eventually(lambda: lane.idle)
+    assert lane.total == 5
+
+
 async def test_too_many_events_cost_only_the_namespace_with_the_most(monkeypatch):
     monkeypatch.setattr(lanes, "_MOST_OPTIONAL_CALLS", 5)
     writer = status_writer(Core(), client := FakeClient())

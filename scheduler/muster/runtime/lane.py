@@ -26,6 +26,7 @@ log = structlog.get_logger()
 Call: TypeAlias = Callable[[], Awaitable[None]]
 
 _SLOW_SECONDS = 0.5
+_YIELD_SECONDS = 0.2
 _SHARED_WIDTHS = 8
 _SPARE_SLOTS = 128  # Each for a namespace that has no other call in flight.
 _MOST_OPTIONAL_CALLS = 50_000
@@ -63,9 +64,12 @@ def back_off_seconds(failures: int, error: Exception | None) -> float:
 class Lane:
     """Runs `width` calls at a time. A slow call counts only against its own namespace's `width`."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, yields: Callable[[], bool] = lambda: False) -> None:
+        """While `yields` holds, calls below `HIGH` start one by one, with a pause after each."""
         self.total = 0  # Calls that were ever put.
         self._width = width
+        self._yields = yields
+        self._paused_until: float | None = None
         self._namespaces: OrderedDict[str, _Namespace] = OrderedDict()  # In turn order.
         self._delayed: list[tuple[float, int, str, Call, Priority]] = []  # A heap, by due time.
         self._recent: dict[int, tuple[float, _Namespace]] = {}  # Not slow yet. Oldest first.
@@ -84,9 +88,13 @@ class Lane:
         """Whether calls are waiting or in flight, apart from those of stalled namespaces."""
         return any(not each.stalled for each in self._namespaces.values())
 
+    @property
+    def behind(self) -> bool:
+        """Whether calls wait for a slot, apart from those of stalled namespaces."""
+        return any(not each.stalled and any(each.queues) for each in self._namespaces.values())
+
     async def caught_up(self) -> None:
-        """Return once no call waits for a slot, apart from those of stalled namespaces."""
-        while any(not each.stalled and any(each.queues) for each in self._namespaces.values()):
+        while self.behind:
             await self._backlog_shrank.wait()
 
     def put(
@@ -102,7 +110,8 @@ class Lane:
             heapq.heappush(self._delayed, (due, next(self._ids), namespace, call, priority))
         else:
             self._enqueue(namespace, call, priority)
-        if delay_seconds or len(self._recent) < self._width:
+        may_start = priority is Priority.HIGH or not self._paused_until
+        if delay_seconds or (may_start and len(self._recent) < self._width):
             self._dispatcher.set()
 
     def clear(self) -> None:
@@ -144,12 +153,14 @@ class Lane:
             return None
         share = self._width if self._in_flight < _SHARED_WIDTHS * self._width else 1
         for namespace in self._namespaces.values():
-            if namespace.in_flight < share and (
-                queue := next(filter(None, namespace.queues), None)
-            ):
+            queues = namespace.queues[:1] if self._paused_until else namespace.queues
+            if namespace.in_flight < share and (queue := next(filter(None, queues), None)):
                 break
         else:
             return None
+        if queue is not namespace.queues[Priority.HIGH] and self._yields():
+            self._paused_until = time.monotonic() + _YIELD_SECONDS
+            self._dispatcher.set()
         self._namespaces.move_to_end(namespace.name)
         self._optional_calls -= queue is namespace.queues[Priority.OPTIONAL]
         self._in_flight += 1
@@ -177,6 +188,8 @@ class Lane:
 
     def _advance(self, now: float) -> None:
         """Queue the delayed calls that are due, and take their shared slots from slow calls."""
+        if self._paused_until and self._paused_until <= now:
+            self._paused_until = None
         while self._delayed and self._delayed[0][0] <= now:
             self._enqueue(*heapq.heappop(self._delayed)[2:])
         for call_id, (slow_at, namespace) in list(self._recent.items()):
@@ -188,4 +201,5 @@ class Lane:
 
     def _next_change(self) -> float:
         slow_at = next((slow_at for slow_at, _ in self._recent.values()), math.inf)
-        return min(slow_at, self._delayed[0][0]) if self._delayed else slow_at
+        due = self._delayed[0][0] if self._delayed else math.inf
+        return min(slow_at, due, self._paused_until or math.inf)

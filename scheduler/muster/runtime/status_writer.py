@@ -37,9 +37,6 @@ _TIMING: dict[type[Update], tuple[Priority, float]] = {
     # Most gangs that wait for members are complete within this time, and cost no write.
     ReportPod: (Priority.LOW, 0.5),
 }
-# While binds are going through, a write waits this long for them. The lane slows but never stops.
-_YIELD_SECONDS = 0.25
-_POLL_SECONDS = 0.05
 # A failed write keeps its slot this long, so that an outage is not met with the whole backlog.
 _FAILURE_PAUSE_SECONDS = 0.25
 _MOST_REPLACED = 2000
@@ -49,7 +46,7 @@ class StatusWriter:
     def __init__(
         self, state: State, client: Client, served: Mapping[kinds.Kind, Served], binds: Lane
     ) -> None:
-        self.lane = Lane(WIDTH)
+        self.lane = Lane(WIDTH, yields=self._binds_have_a_backlog)
         self._state = state
         self._client = client
         self._served = served
@@ -85,9 +82,6 @@ class StatusWriter:
         if (update := self._newest.get(key)) is None:
             return
         priority, delay = _TIMING[type(update)]
-        if priority is not Priority.HIGH:
-            await self._yield_to_binds()
-            update = self._newest.get(key, update)
         if error := await self._try(update):
             delay = back_off_seconds(failures + 1, error)
         elif self._newest.get(key, update) is update:
@@ -97,16 +91,14 @@ class StatusWriter:
         self.lane.put(namespace, again, priority, delay)
 
     async def _post(self, event: KubeEvent, failures: int = 0) -> None:
-        await self._yield_to_binds()
         if error := await self._try(event):
             again = partial(self._post, event, failures + 1)
             delay = back_off_seconds(failures + 1, error)
             self.lane.put(event.namespace, again, Priority.OPTIONAL, delay)
 
-    async def _yield_to_binds(self) -> None:
-        until = clock.now() + _YIELD_SECONDS
-        while self._binds.busy and clock.now() < until:  # noqa: ASYNC110
-            await anyio.sleep(_POLL_SECONDS)
+    def _binds_have_a_backlog(self) -> bool:
+        """Binds that merely overlap leave the API server time for status, which must keep up."""
+        return self._binds.behind or (self._binds.busy and self._state.has_work)
 
     async def _try(self, write: Update | KubeEvent) -> KubeError | None:
         """Returns the error if the write should be repeated."""

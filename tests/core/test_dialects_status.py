@@ -44,6 +44,20 @@ def test_godel_phases(before, counts, passed):
     assert status.get("phase") == (passed[-1] if passed else None)
 
 
+@pytest.mark.parametrize(
+    ("before", "counts", "lock", "events"),
+    [
+        (None, {"unbound": 2}, None, 1),
+        (None, {"bound": 2}, "binder", 1),
+        ("PreScheduling", {"unbound": 2, "planned": True}, "binder", 0),
+        ("Scheduled", {"bound": 2}, None, 0),
+    ],
+)
+def test_godels_lock_goes_with_the_status_and_one_event(before, counts, lock, events):
+    wanted = report("godel", {"phase": before}, **counts)
+    assert (wanted.annotations.get(GODEL_LOCK), len(wanted.events)) == (lock, events)
+
+
 def test_godel_rewrites_a_condition_in_place_and_locks_before_a_timeout():
     first = report("godel", {}, unbound=2, owners=(("Job", "b"), ("App", "a"))).status
     assert first["occupiedBy"] == "App/team/a,Job/team/b"

@@ -4,7 +4,7 @@ import pytest
 
 from muster.model.causes import Reason
 from muster.model.placements import PLACEMENT
-from muster.state.effects import BindPod
+from muster.state.effects import BindPod, ReportProgress, RunStep
 from tests.support.core import Core
 from tests.support.manifests import gang, member_of, nodes, owned_by, pod, pod_group
 
@@ -226,11 +226,25 @@ def test_a_stale_watch_event_does_not_unbind_a_pod():
     assert [bind.pod.name for bind in core.emitted(BindPod)] == ["p"]
 
 
-def test_no_pod_is_bound_before_godels_lock_is_taken_or_after_its_gang_has_changed():
+@pytest.mark.parametrize("timeout", [0, 300])
+def test_godels_lock_trails_the_binds_if_no_timeout_is_near_and_holds_meanwhile(timeout):
+    pods = [pod(name, 1, **member_of("godel", "g")) for name in ("p0", "p1")]
+    core = Core(*nodes(1, 2), pod_group("godel", "g", 2, scheduleTimeoutSeconds=timeout), *pods)
+    assert (len(core.bound), core.emitted(RunStep)) == (2, [])
+
+    core.delete("Pod", "p0", "p1")
+    core.wait(400)
+    progress = core.emitted(ReportProgress)[-1].progress
+    assert (progress.planned, progress.timed_out) == (True, False)
+    core.add(*(pod(name, 1, **member_of("godel", "g")) for name in ("p2", "p3")))
+    assert core.bound.keys() == {"p2", "p3"}
+
+
+def test_near_a_timeout_no_pod_is_bound_before_godels_lock_or_after_its_gang_has_changed():
     core = Core(*nodes(1, 2))
     core.answers = False
     pods = [pod(name, 1, **member_of("godel", "g")) for name in ("p0", "p1")]
-    core.add(pod_group("godel", "g", 2), *pods)
+    core.add(pod_group("godel", "g", 2, scheduleTimeoutSeconds=30), *pods)
     [lock] = core.unanswered
     core.delete("Pod", "p1")
     core.answer(lock)

@@ -14,7 +14,14 @@ from muster.framework.guard import Stopwatch
 from muster.framework.snapshot import Catalog
 from muster.model.catalog import Entry
 from muster.model.nodes import Node
-from muster.model.steps import GODEL_API, GODEL_LOCK, LockPodGroup, NominateNode, Step
+from muster.model.steps import (
+    GODEL_API,
+    GODEL_LOCK,
+    LOCKED_FOR_BINDS,
+    LockPodGroup,
+    NominateNode,
+    Step,
+)
 
 # A name can come from a tenant's annotation, and must stay one segment of the URL.
 _SEGMENT = r"[^/?#%.\s][^/?#%\s]*"  # Nothing that could lead a request to another path.
@@ -114,7 +121,7 @@ def _checked_patch(patch: Patch) -> Patch:
 
 
 def _lock_pod_group(step: LockPodGroup) -> list[Patch]:
-    body = {"metadata": {"uid": step.uid, "annotations": {GODEL_LOCK: "binder"}}}
+    body = {"metadata": {"uid": step.uid, "annotations": {GODEL_LOCK: LOCKED_FOR_BINDS}}}
     return [Patch(GODEL_API, "podgroups", f"{step.group.namespace}/{step.group.name}", body)]
 
 

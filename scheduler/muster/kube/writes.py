@@ -174,22 +174,21 @@ async def post_event(client: Client, event: KubeEvent) -> None:
 
 
 async def report(client: Client, group: PodGroup, wanted: Report, served: Served) -> bool:
-    """Write what differs, if the PodGroup is still as it was seen. Returns whether anything did."""
+    """Write what differs, if the PodGroup is still as it was seen. Returns if its status did."""
     changes = {
         field: value or None
         for field, value in wanted.status.items()
         if (value or None) != (group.status.get(field) or None)
     }
-    if not changes:
-        return False
     path, version = group_path(group.key, served.api_version), group.resource_version
     if wanted.annotations:
         metadata = {"resourceVersion": version, "annotations": wanted.annotations}
         written = await merge(client, path, {"metadata": metadata})
         version = msgspec.json.decode(shallow(written), type=_Written).metadata.resource_version
-    patch = {"metadata": {"resourceVersion": version}, "status": changes}
-    await merge(client, f"{path}/status" if served.has_status else path, patch)
-    return True
+    if changes:
+        patch = {"metadata": {"resourceVersion": version}, "status": changes}
+        await merge(client, f"{path}/status" if served.has_status else path, patch)
+    return bool(changes)
 
 
 def clipped(message: str) -> str:

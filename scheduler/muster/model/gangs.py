@@ -166,6 +166,7 @@ class Progress(Struct, frozen=True):
     terminating: int = 0  # Still on a node.
     owners: tuple[tuple[str, str], ...] = ()  # One member's, as (kind, name).
     timed_out: bool = False
+    planned: bool = False  # It has had a plan under this PodGroup, and so cannot time out.
     admitted: bool = True
     problem: Cause | None = None  # What is wrong with the gang's settings.
     cause: Cause | None = None  # Why its unbound members wait.

@@ -6,6 +6,7 @@ from muster.model.gangs import GangKey
 
 GODEL_API = "scheduling.godel.kubewharf.io/v1alpha1"
 GODEL_LOCK = "godel.bytedance.com/podgroup-final-op-lock"
+LOCKED_FOR_BINDS = "binder"
 # A node has one annotation for each wanted size of slice, so that no write needs to read first.
 SIZE_PREFIX = "slices.muster.dev/"
 

@@ -151,9 +151,8 @@ class Recorder:
         if isinstance(outcome, Refusal):
             self._finish(record, "conflict" if overruled else "waiting", told or outcome.cause)
         elif outcome.complete and outcome.placements:
-            prepares = (
-                any(each.steps or each.extensions for each in outcome.placements)
-                or attempt.locks_pod_group
+            prepares = any(each.steps or each.extensions for each in outcome.placements) or bool(
+                attempt.groups_to_lock
             )
             if count := len(outcome.moves):
                 pods = "1 pod" if count == 1 else f"{count} pods"

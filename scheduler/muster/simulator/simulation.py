@@ -18,7 +18,6 @@ from muster.model.placements import CARDS, PLACEMENT, Placement
 from muster.model.pods import Pod
 from muster.model.queues import GPU_PARTS
 from muster.model.resources import GPU
-from muster.model.steps import LockPodGroup
 from muster.simulator.controllers.base import Apply, Delete, Wake
 from muster.simulator.controllers.manager import Controllers, OwnerKey, is_owner_spec
 from muster.simulator.controllers.operated import OperatedSpec
@@ -269,10 +268,6 @@ class Simulation:
                 )
                 self._schedule(self._now, events.PodUpdated(running))
                 self._plan_end(running, self._now)
-            case effects.RunStep(_, LockPodGroup(key)):
-                if (gang := self.state.views.gang(key)) and gang.pod_group:
-                    locked = structs.replace(gang.pod_group, needs_lock=False)
-                    self.state.apply(events.PodGroupUpdated(locked), self._now)
             case effects.MarkJob(job) if job.kind is not BATCH_JOB:
                 self._controllers.patch(job.uid, mark_patch(job, self._now))
             case effects.MarkJob(job):

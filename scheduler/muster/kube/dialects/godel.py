@@ -18,7 +18,7 @@ from muster.kube.dialects.settings import label_key, unsupported
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangSpec, Membership, PodGroup, Progress
-from muster.model.steps import GODEL_API, GODEL_LOCK
+from muster.model.steps import GODEL_API, GODEL_LOCK, LOCKED_FOR_BINDS
 from muster.model.wire import Metadata, NodeSelector, Wire, timestamp
 
 _LOCKED_FOR_TIMEOUT = "pg-controller"
@@ -79,8 +79,9 @@ class Godel(Adapter):
 
     def report(self, group: PodGroup, progress: Progress, now: float) -> Report:
         transitions = list(_transitions(group, progress))
+        lock = _lock(group, progress, transitions[-1][0] if transitions else "")
         if not transitions:
-            return Report({})
+            return Report({}, lock)
         conditions = conditions_of(group)
         status: dict[str, Any] = {"phase": transitions[-1][0], "conditions": conditions}
         for phase, message in transitions:
@@ -94,12 +95,17 @@ class Godel(Adapter):
         if progress.owners:
             owners = (f"{kind}/{group.key.namespace}/{name}" for kind, name in progress.owners)
             status["occupiedBy"] = ",".join(sorted(owners))
-        locks = status["phase"] == "Timeout" and group.needs_lock
-        return Report(
-            status,
-            annotations={GODEL_LOCK: _LOCKED_FOR_TIMEOUT} if locks else {},
-            events=tuple(("PGController", message or phase) for phase, message in transitions),
-        )
+        phase, message = transitions[-1]
+        return Report(status, lock, events=(("PGController", message or phase),))
+
+
+def _lock(group: PodGroup, progress: Progress, new_phase: str) -> dict[str, str]:
+    """The first to take the lock keeps it."""
+    if group.needs_lock and new_phase == "Timeout":
+        return {GODEL_LOCK: _LOCKED_FOR_TIMEOUT}
+    if group.needs_lock and (progress.planned or new_phase == "Scheduled"):
+        return {GODEL_LOCK: LOCKED_FOR_BINDS}
+    return {}
 
 
 def _problem(metadata: Metadata, spec: _Spec) -> Cause | None:

@@ -8,7 +8,7 @@ from muster.framework import BindContext, Hold, HoldKind, SchedulingContext, Sna
 from muster.framework.accounts import Accounts
 from muster.framework.holds import Rank
 from muster.framework.victims import Occupancy
-from muster.model.gangs import GangKey, Mode
+from muster.model.gangs import GangKey, Mode, PodGroup
 from muster.model.pods import Pod
 from muster.state.admission.demands import Admitted
 from muster.state.admission.waiting_gangs import AdmittedGroup
@@ -19,6 +19,8 @@ from muster.state.gangs.phases import HalfBound
 from muster.state.gangs.status import GangStatus
 from muster.state.queue.displacement import Displacement
 from muster.state.queue.order import Workload
+
+_LONGEST_BIND_SECONDS = 60  # The API server gives up on a request after this long.
 
 
 class Attempt(Struct, frozen=True):
@@ -39,9 +41,15 @@ class Attempt(Struct, frozen=True):
         return self.workload.key
 
     @property
-    def locks_pod_group(self) -> bool:
+    def groups_to_lock(self) -> list[PodGroup]:
+        """Gödel's PodGroups whose lock must be stored before any bind.
+
+        This leader times out no gang that has had a plan, nor does the next one that has a bound
+        member. So only a deadline that could pass while a Binding is on its way needs the lock now.
+        """
+        soon = self.context.now + _LONGEST_BIND_SECONDS
         groups = (each.status.pod_group for each in self.gangs.values())
-        return any(group and group.needs_lock for group in groups)
+        return [g for g in groups if g and g.needs_lock and (g.deadline or math.inf) < soon]
 
 
 class Attempts:

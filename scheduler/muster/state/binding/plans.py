@@ -100,9 +100,9 @@ class BindingPlans:
 
     def start(self, attempt: Attempt, proposed: Plan, plan_id: str, epoch: int, now: float) -> None:
         """Begin to carry out a plan whose places are held."""
-        contexts, groups = proposed.placements, (a.status.pod_group for a in attempt.gangs.values())
+        contexts = proposed.placements
         steps = [
-            *(LockPodGroup(group.key, group.uid) for group in groups if group and group.needs_lock),
+            *(LockPodGroup(group.key, group.uid) for group in attempt.groups_to_lock),
             *(
                 NominateNode(each.pod.namespace, each.pod.name, each.pod.uid, each.node)
                 for each in (contexts if proposed.victims else ())
@@ -129,7 +129,7 @@ class BindingPlans:
         self.preparing[plan] = None
         self._pods.add_victims(plan.victims)
         for gang, admitted in attempt.gangs.items():
-            gang.start_plan(plan_id, new_run=not admitted.status.counted)
+            gang.start_plan(plan_id, admitted.status.pod_group, new_run=not admitted.status.counted)
             self._gangs.deactivate(gang)
         for step in steps:
             self._emit(RunStep(plan_id, step))

@@ -40,6 +40,7 @@ class Gang:
     foreign: set[str] = field(default_factory=set)  # Other schedulers' pods that name the gang.
     pod_group: PodGroup | None = None
     phase: Phase = _NEW
+    planned_under: str = ""  # The UID of the PodGroup that it had at its last plan.
     unreported: set[str] = field(default_factory=set)  # Pending members that lack their cause.
     is_plain_pod: bool = field(init=False)
 
@@ -102,7 +103,8 @@ class Gang:
             plan = structs.asdict(self.phase) | {"before": _NEW} if self.plan else {}
             self.move(PhaseEvent.RUN_ENDED, **plan)
 
-    def start_plan(self, plan_id: str, *, new_run: bool) -> None:
+    def start_plan(self, plan_id: str, group: PodGroup | None, *, new_run: bool) -> None:
+        self.planned_under = group.uid if group else ""
         if new_run and self.members.successes:
             self.members.successes.forget_collected()
         self.move(PhaseEvent.PLAN_COMMITTED, plan=plan_id, before=self.phase)

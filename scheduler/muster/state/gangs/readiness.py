@@ -38,11 +38,12 @@ def why_unready(
 
 
 def has_timed_out(gang: Gang, status: GangStatus, now: float) -> bool:
-    """Gödel's final phase. Once the lock for binding is taken, it can no longer come."""
+    """Gödel's final phase. Once the gang has had a plan, it can no longer come."""
     group = status.pod_group
     if group is None or group.timed_out:
         return group is not None
-    begun = not group.needs_lock or gang.plan or gang.members.bound or status.counted
+    planned = gang.plan or gang.planned_under == group.uid or not group.needs_lock
+    begun = planned or gang.members.bound or status.counted
     return group.deadline is not None and now >= group.deadline and not begun
 
 

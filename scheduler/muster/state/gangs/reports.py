@@ -52,6 +52,7 @@ class Reports:
             terminating=members.count(Stage.TERMINATING),
             owners=tuple((owner.kind, owner.name) for owner in lead.owners) if lead else (),
             timed_out=has_timed_out(gang, status, now),
+            planned=gang.planned_under == group.uid,
             admitted=admitted,
             problem=status.spec.problem,
             cause=cause,

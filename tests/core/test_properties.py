@@ -9,9 +9,10 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from muster.framework import HoldKind
 from muster.model.causes import Reason
+from muster.model.wire import timestamp
 from muster.state.effects import BindPod, DeletePod
 from tests.support.core import Core
-from tests.support.manifests import member_of, node, pod, pod_group
+from tests.support.manifests import member_of, node, pod, pod_group, queue
 
 # Each gang's quorum and further settings. c and d form a group; e and f have PodGroups.
 GANGS = {
@@ -145,9 +146,30 @@ class Cluster(RuleBasedStateMachine):
     def wait(self, seconds):
         self.core.wait(seconds)
 
-    @rule()
-    def restart(self):
-        self.core.restart()
+    @rule(
+        front=st.sampled_from([None, *GANGS]),
+        hours=st.sampled_from([None, 0, 0.2]),
+        timeout=st.sampled_from([None, "never", "60s"]),
+        closes=st.sampled_from([None, None, *NODES]),
+    )
+    def pull_levers(self, front, hours, timeout, closes):
+        core = self.core
+        if ("Queue", "default") not in core.objects:
+            core.add(queue("default"))
+        spec = {
+            "front": front and {"namespace": "default", "name": front},
+            "budget": None if hours is None else {"gpuHours": hours, "period": "Day"},
+            "repairTimeout": timeout,
+        }
+        core.patch("Queue", "default", {"spec": spec})
+        if ("Node", closes) in core.objects:
+            window = f"{timestamp(core.now + 50)}/{timestamp(core.now + 200)}"
+            notes = {"muster.dev/maintenance": window}
+            core.patch("Node", closes, {"metadata": {"annotations": notes}})
+
+    @rule(config=st.sampled_from([None, None, {}, {"repairTimeout": "90s"}]))
+    def restart(self, config):
+        self.core.restart() if config is None else self.core.reload(config)
 
     @invariant()
     def no_node_is_overfull(self):

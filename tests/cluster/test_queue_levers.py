@@ -250,6 +250,9 @@ async def test_a_spent_budget_outlasts_a_restart(cluster, live, scheduler, cli):
 
     await eventually(the_second_is_over)
     await status(cluster, "spender", lambda found: found["borrowed"] == {"nvidia.com/gpu": "1"})
+    for name in ("old", "new"):
+        notes = (await asked(cli, "explain", name))["notes"]
+        assert any("borrowed quota" in each for each in notes) == (name == "new")
     scheduler.kill()
     await scheduler.start(cluster)
     await cluster.create(work("p", "spender", settings=PROTECTED))

@@ -11,6 +11,7 @@ from muster.framework.config import Config
 from muster.kube import kinds
 from muster.kube.reading import EVERYWHERE, Reader, kind_named
 from muster.model.catalog import Job
+from muster.model.guarantees import is_within
 from muster.model.pods import Pod
 from muster.model.queues import Queue
 from muster.state.events import EntryUpdated, PodUpdated
@@ -59,8 +60,10 @@ def _borrowing(views: Views) -> Iterable[Pod]:
 def _borrows(accounts: Accounts, charge: Charge) -> bool:
     """Whether the pod would not fit back within a guarantee, as a queue that reclaims sees it."""
     queue = charge.pod.queue
-    without = [Credit(queue, charge.cost, 1)]
-    if accounts.is_within(accounts.levels.of(queue)[0], queue, charge.cost, without):
+    # Not `accounts.is_within`: that is for new work, which a spent budget leaves no guarantee.
+    without = [Credit(queue, charge.cost, 1), *accounts.without_over_budget()]
+    beyond = accounts.beyond(accounts.levels.of(queue)[0], charge.cost, without)
+    if is_within(beyond) and charge.pod.uid not in accounts.over_budget:
         return False
     others = (each for name, each in accounts.tree.queues.items() if name != queue)
     return any(each.guarantee or each.takes_fair_share for each in others)

@@ -8,6 +8,7 @@ from muster.model.wire import timestamp
 from muster.runtime.pending_lists import describe
 from muster.simulator.cluster_copy import ClusterCopy
 from muster.simulator.forecast import expected_starts
+from muster.simulator.rehearsal import Rehearsal
 from tests.support.jobs import Admitting, group
 from tests.support.manifests import gang, node, nodes, pod, queue, queued_job, slice_of, sliced_node
 from tests.support.operators import job_set, role
@@ -196,3 +197,24 @@ def test_the_copy_makes_no_pods_for_a_vast_job_and_foresees_nothing_beyond_it():
     work += [queued_job("vast", "team", member, pods=15_000), lasting("b", 5, team="team")]
     core = cluster_with([*nodes(1, 8), queue("team", limit=1), *work])
     assert expected(core) == {"a": 30, "vast": None, "b": None}
+
+
+def test_a_budgets_renewal_is_not_passed_over_on_the_way_to_a_later_end():
+    team = queue("a", guarantee=1, budget={"gpuHours": 0, "period": "Day"})
+    core = cluster_with([*nodes(3, 1), team, lasting("runs", 6000), lasting("stays", None)])
+    core.add(*gang("retried", [1, 1]))
+    core.add(pod("p", 1, annotations={"muster.dev/queue": "a", "muster.dev/preemptible": "false"}))
+    budget = {"spent": 1, "left": 0, "spentAt": timestamp(core.now)}
+    budget |= {"periodStart": "2023-11-14T00:00:00Z", "periodEnd": "2023-11-15T00:00:00Z"}
+    core.patch("Queue", "a", {"spec": {"budget": {"gpuHours": 1}}, "status": {"budget": budget}})
+    assert expected(core)["p"] == 107
+
+
+def test_a_window_that_is_years_away_takes_a_rehearsal_few_cycles():
+    years = 3 * 365 * 1440
+    core = cluster_with([out("n1", years, years + 60), *nodes(2, 1)[1:], lasting("runs", None)])
+    core.add(*gang("g", [1, 1]))
+    copy = ClusterCopy(core.state.objects(), core.framework.config, ("muster",), core.now)
+    rehearsal = Rehearsal(copy, timed=True)
+    assert not rehearsal.play_until(lambda: False)
+    assert rehearsal.cycles < 150

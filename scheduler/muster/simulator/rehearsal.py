@@ -29,6 +29,8 @@ class Eviction(Struct, frozen=True, order=True):
 
 
 class Rehearsal(Simulation):
+    _lull_step = 0.125  # Someone waits for the answer, and a window or a period may be weeks away.
+
     def __init__(self, copy: ClusterCopy, *, timed: bool) -> None:
         """If `timed`, pods end as declared and take their grace periods to leave.
 
@@ -48,6 +50,8 @@ class Rehearsal(Simulation):
                 self.state.apply(event, copy.now)
         self.state.apply(events.LeadershipGained(epoch=0), copy.now)
         self._work()
+        if timed:  # Or a long step towards a later end would pass over the renewal.
+            self._schedule_renewals()
 
     @property
     def elapsed(self) -> float:

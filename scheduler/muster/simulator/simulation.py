@@ -45,6 +45,8 @@ class Fate(Struct, rename="camel"):
 
 
 class Simulation:
+    _lull_step = 0.01  # As a share of the lull so far.
+
     def __init__(self, framework: Framework, scheduler_names: Iterable[str]) -> None:
         self.state = State(framework, scheduler_names)
         self.cycles = 0
@@ -108,12 +110,17 @@ class Simulation:
 
     def _await_budgets(self) -> None:
         """Work that waits when all else is over gets to see the next period, but only that."""
+        if not (self._agenda or self._has_awaited_budgets):
+            self._has_awaited_budgets = self._schedule_renewals()
+
+    def _schedule_renewals(self) -> bool:
+        """Stop at the end of each period that work waits for. Returns whether there is any."""
         spent = self.state.views.accounts.spent
-        if spent and not (self._agenda or self._has_awaited_budgets):
-            queues = {each.queue for each in self.state.views.waiters()} & spent.keys()
-            for until in {spent[queue][0].until for queue in queues}:
-                self._schedule(until, events.RetryDue())
-                self._has_awaited_budgets = True
+        queues = {each.queue for each in self.state.views.waiters()} if spent else ()
+        ends = {spent[queue][0].until for queue in queues if queue in spent}
+        for end in ends:
+            self._schedule(end, events.RetryDue())
+        return bool(ends)
 
     def _next_moment(self) -> float:
         end = self.state.views.next_window_end
@@ -122,7 +129,7 @@ class Simulation:
             self._schedule(end, events.RetryDue())
         # A cluster's pods can be years apart, so in a long lull the steps between retries grow.
         lull = max(self._now - self._last_event - _QUIET_SECONDS, 0.0)
-        deadline = max(self.state.next_deadline or math.inf, self._now + lull / 100)
+        deadline = max(self.state.next_deadline or math.inf, self._now + lull * self._lull_step)
         return min(deadline, self._agenda[0][0] if self._agenda else math.inf)
 
     def _introduce(self, event: events.Event) -> None:

@@ -98,6 +98,8 @@ async def test_an_eviction_says_who_took_the_room_and_why(scene):
 
 async def test_a_running_gang_shows_every_members_node_and_card(scene):
     await expect_every_members_node_and_card(scene)
+    members = scene.page.locator("#members .scroll")
+    assert await members.evaluate("e => e.scrollHeight <= e.clientHeight")
 
 
 async def test_a_link_to_one_of_300_gangs_opens_with_it_in_view(scene):
@@ -275,7 +277,7 @@ async def test_nothing_sticks_out_of_a_narrow_window(scene):
     overflowing = {}
     for width in (320, 360, 600, 1000, 1280):
         await page.set_viewport_size({"width": width, "height": 800})
-        overflowing[width] = await page.locator("html, section, .scroll, dl div").evaluate_all(
+        overflowing[width] = await page.locator("html, section, .scroll, dl div, .id").evaluate_all(
             "all => all.filter(e => e.scrollWidth > e.clientWidth).map(e => e.textContent)"
         )
     assert not any(overflowing.values()), overflowing

@@ -165,6 +165,14 @@ def test_nothing_is_expected_of_a_pod_that_has_overrun_its_end():
     assert expected(core) == {"a": None}
 
 
+def test_an_admitted_jobs_pods_keep_its_place_on_the_copy():
+    core = Admitting(*nodes(1, 1), queue("team"), lasting("old", 30, team="team"))
+    core.add(queued_job("j", "team", lasting("", 20)))
+    core.add(lasting("p", 10, team="team"))
+    start_resumed(core)
+    assert list(expected(core).items()) == [("j-0", 30), ("p", 50)]
+
+
 def test_a_jobs_later_waves_are_counted():
     waves = queued_job("waves", "team", lasting("", 10), completions=3)
     core = cluster_with([*nodes(1, 8), queue("team", limit=1), waves, queued_job("j", "team")])

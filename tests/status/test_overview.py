@@ -115,6 +115,13 @@ async def test_where_each_gpu_is_counted(objects, expected):
     assert (await census_of(Core(*objects))).gpus == expected
 
 
+async def test_a_node_that_changes_only_its_condition_is_counted_again():
+    core = Core(*nodes(1, 4))
+    for status, free in (("Unknown", 0), ("True", 4)):
+        core.patch("Node", "n1", {"status": {"conditions": [{"type": "Ready", "status": status}]}})
+        assert (await census_of(core)).gpus.free == free
+
+
 @pytest.mark.parametrize("seed", range(10))
 async def test_a_taker_that_remembers_nodes_agrees_with_a_new_one_and_with_the_queues(seed):
     choose = random.Random(seed)

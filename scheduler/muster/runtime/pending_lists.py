@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 
 import anyio
 import msgspec
@@ -38,7 +39,8 @@ class PendingLists:
         self._writer = writer
         self._binds = binds
         self._section = Section(SECTION, self._text)
-        self._forecaster = Forecaster(actor.state, forecast, self._is_busy)
+        self._new_forecaster = partial(Forecaster, actor.state, forecast, self._is_busy)
+        self._forecaster = self._new_forecaster()
         self._lists: dict[str, PendingList] = {}
         self._inherited: set[str] = set()  # The namespaces in which an earlier term left a list.
         self._listed: object = None  # All that the lists were made from.
@@ -58,7 +60,7 @@ class PendingLists:
                     in_term.cancel_scope.cancel()
                 self._inherited.update(self._lists)
                 self._lists, self._listed = {}, None
-                self._forecaster.clear()
+                self._forecaster = self._new_forecaster()  # It need not rest from the last one.
 
     async def _list(self) -> None:
         while True:

@@ -168,7 +168,7 @@ class Views:
 
     def arrivals(self) -> dict[tuple[str, str], int]:
         """As `ArrivalsLoaded` has them."""
-        found = [(each.workload.rank.arrival, key) for key, each in self.suspended.items()]
+        found = [(each.rank.arrival, each.key) for each in self._suspended.workloads()]
         found += ((gang.arrival, gang.key) for gang in self._gangs if gang.members.pending)
         return {key[:2]: at for at, (_, key) in enumerate(sorted(found), -len(found))}
 
@@ -294,7 +294,7 @@ class Views:
 
     def units(self) -> list[QueueUnit]:
         """Every Job and PodGroup that waits to be admitted, or has been."""
-        return self._suspended.units()
+        return [each.unit for each in self._suspended.workloads()]
 
     def summary(self, gang_id: str) -> GangSummary | None:
         gang = self._gangs.named(gang_id)

@@ -146,9 +146,10 @@ class SuspendedWorkloads:
             if (group := gang.pod_group) and group.admitted_at is not None:
                 self._assume(group.key, group, group.admitted_at)
 
-    def units(self) -> list[QueueUnit]:
-        waiting = [each.workload.unit for each in self.by_key.values()]
-        return waiting + [each.workload.unit for each in self._assumed.by_key.values()]
+    def workloads(self) -> list[Workload]:
+        """Those that wait to be admitted, and those that have been."""
+        waiting = [each.workload for each in self.by_key.values()]
+        return waiting + [each.workload for each in self._assumed.by_key.values()]
 
     def tick(self) -> None:
         if self._pipeline.is_built_in:

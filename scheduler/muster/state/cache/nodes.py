@@ -209,7 +209,7 @@ def _difference(old: Node, new: Node) -> Change:
     change = Change.NONE
     if (old.labels, old.features) != (new.labels, new.features):
         change |= Change.NODE_LABELS
-    if (old.taints, old.cordoned) != (new.taints, new.cordoned):
+    if (old.taints, old.cordoned, old.ready) != (new.taints, new.cordoned, new.ready):
         change |= Change.NODE_TAINTS
     if old.windows != new.windows:
         change |= Change.NODE_TAINTS

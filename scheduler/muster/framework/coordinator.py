@@ -169,8 +169,7 @@ class Coordinator:
     ) -> Status:
         verdict = _SUCCESS
         for name, fn in stage:
-            status = self._call(name, _status, fn, unit, holdings)
-            if status.code not in (Code.SUCCESS, Code.SKIP):
+            if status := self._call(name, _objection, fn, unit, holdings):
                 verdict = status if verdict.is_success else _both(verdict, status)
         return verdict
 
@@ -185,13 +184,18 @@ def _both(first: Status, second: Status) -> Status:
     return structs.replace(graver.append_reason(*other.reasons), topic=topic)
 
 
-def _status(fn: Callable[..., Status | None], unit: QueueUnit, holdings: Holdings) -> Status:
-    status = fn(unit, holdings)
-    if status is not None and not isinstance(status, Status):
+def _objection(
+    fn: Callable[..., Status | None], unit: QueueUnit, holdings: Holdings
+) -> Status | None:
+    if (status := fn(unit, holdings)) is None:
+        return None
+    if not isinstance(status, Status):
         raise TypeError(f"expected a Status or None, not {status!r}")
-    if status and status.code not in (Code.SUCCESS, Code.SKIP) and (cause := status.as_cause()):
+    if status.code in (Code.SUCCESS, Code.SKIP):
+        return None
+    if cause := status.as_cause():
         check_cause(cause)
-    return status or _SUCCESS
+    return status
 
 
 def _score(fn: Callable[..., int], unit: QueueUnit, holdings: Holdings) -> int:

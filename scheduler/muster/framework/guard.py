@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Protocol, TypeVar, TypeVarTuple
+from typing import Protocol, TypeVar, TypeVarTuple
+
+from msgspec import Struct
 
 from muster.model.causes import Cause, Reason
 
@@ -26,7 +28,7 @@ class _OfPlugin(Protocol):
     def plugin(self) -> str: ...
 
 
-class _Stage(NamedTuple):
+class _Stage(Struct, frozen=True):
     stages: dict[str, tuple[int, int]]
     name: str
     clock: Callable[[], int]

@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable
 from enum import Flag, IntEnum, auto
+from functools import cache
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -22,6 +24,11 @@ class Change(Flag):
     STORAGE = auto()
     QUOTA = auto()  # A Queue, ResourceQuota or PodDisruptionBudget changed, or a tick passed.
     PLUGIN_OBJECT = auto()  # An object of a kind that a plugin has added.
+
+    if not TYPE_CHECKING:
+        # Every pod's event joins and tests changes, which `Flag` works out anew each time.
+        __hash__ = object.__hash__
+        __or__, __and__ = cache(Flag.__or__), cache(Flag.__and__)
 
 
 class Scope(IntEnum):

@@ -158,14 +158,23 @@ class NodeTable:
     def __init__(self) -> None:
         self.rows: list[NodeRow] = []
         self.index: dict[str, int] = {}
-        self.stamps: Stamps = np.empty(0, np.int64)  # These change with a node or its pods,
-        self.node_stamps: Stamps = np.empty(0, np.int64)  # and these with the node alone.
+        self.node_stamps: Stamps = np.empty(0, np.int64)  # These change with a node alone.
         self.node_epoch = 0
         self.pods_with_terms = 0
         self.window_starts: list[float] = []  # Of each node's next window, sorted.
         self.columns = Recent(Column, _CACHED_COLUMNS)
         self.vocabularies = Recent(Vocabulary, _CACHED_COLUMNS)
         self._next_stamp = itertools.count()
+        self._stamps: Stamps = np.empty(0, np.int64)
+        self._unstamped: set[int] = set()
+
+    @property
+    def stamps(self) -> Stamps:
+        """These change with a node or its pods. Renewing them takes a copy, so is done on read."""
+        if self._unstamped:
+            self._stamps = self.restamp(self._stamps, *self._unstamped)
+            self._unstamped.clear()
+        return self._stamps
 
     def restamp(self, stamps: Stamps, *rows: int) -> Stamps:
         stamps = stamps.copy() if rows[0] < len(stamps) else np.append(stamps, 0)
@@ -178,13 +187,17 @@ class NodeTable:
         if at == len(self.rows) or self.rows[at].node is not row.node:
             self.node_stamps = self.restamp(self.node_stamps, at)
             self.node_epoch += 1
-        self.rows[at : at + 1] = [row]
-        self.stamps = self.restamp(self.stamps, at)
+        if at == len(self.rows):
+            self.rows.append(row)
+            self._stamps = self.restamp(self._stamps, at)
+        else:
+            self.rows[at] = row
+            self._unstamped.add(at)
 
     def pop(self, name: str) -> NodeRow:
         at = self.index.pop(name)
         removed, last = self.rows[at], self.rows.pop()
-        self.stamps, self.node_stamps = self.stamps[:-1], self.node_stamps[:-1]
+        self._stamps, self.node_stamps = self.stamps[:-1], self.node_stamps[:-1]
         self.node_epoch += 1
         if last is not removed:
             self.index[last.node.name] = at

@@ -5,6 +5,7 @@ on the same table. Keeping an earlier draft is a checkpoint, and dropping one is
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import compress
 from typing import Any, Protocol, TypeVar
 
@@ -49,7 +50,7 @@ class Snapshot(Struct, frozen=True, eq=False):
 
     @property
     def nodes(self) -> "Nodes":
-        return Nodes(self, np.arange(len(self)))
+        return Nodes(self, _all_rows(len(self.stamps)))
 
     @property
     def has_pod_terms(self) -> bool:
@@ -176,6 +177,13 @@ class Nodes:
             return np.array([codes.setdefault(value, len(codes)) for value in values], np.int64)
 
         return Groups(vocabulary.column.read(stamps, compute)[self.rows], codes)
+
+
+@lru_cache(maxsize=1)
+def _all_rows(count: int) -> Rows:
+    rows = np.arange(count)
+    rows.flags.writeable = False
+    return rows
 
 
 def _window_start(node: Node) -> float | None:

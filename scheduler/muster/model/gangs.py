@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct, structs
@@ -96,8 +97,13 @@ class GangSpec(Struct, frozen=True, cache_hash=True):
 
     def over(self, base: "GangSpec") -> "GangSpec":
         """These settings, with `base` supplying the ones that are not stated."""
-        pairs = zip(structs.astuple(self), structs.astuple(base), strict=True)
-        return GangSpec(*(theirs if ours is None else ours for ours, theirs in pairs))
+        return _over(self, base)
+
+
+@lru_cache(maxsize=1024)
+def _over(spec: GangSpec, base: GangSpec) -> GangSpec:
+    pairs = zip(structs.astuple(spec), structs.astuple(base), strict=True)
+    return GangSpec(*(theirs if ours is None else ours for ours, theirs in pairs))
 
 
 def lacks_gang(settings: GangSpec) -> bool:

@@ -95,7 +95,9 @@ class Pod(Struct, frozen=True):
     def runtime(self, group: GangSpec | None) -> float | None:
         """The pod's declared run time, given its PodGroup's settings."""
         declared = (group.max_runtime if group else None) or self.settings.max_runtime
-        return min(filter(None, (declared, self.deadline_seconds)), default=None)
+        if declared and self.deadline_seconds:
+            return min(declared, self.deadline_seconds)
+        return declared or self.deadline_seconds or None
 
     @property
     def role(self) -> str:

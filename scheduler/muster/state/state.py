@@ -62,7 +62,7 @@ class State:
     @property
     def has_work(self) -> bool:
         """Whether `open_attempt` is worth calling."""
-        return bool(self._term.queue or self._term.probes.due) and self._attempt is None
+        return self._attempt is None and (bool(self._term.queue) or bool(self._term.probes.due))
 
     @property
     def is_midway(self) -> bool:
@@ -164,11 +164,13 @@ class State:
         while True:
             if caches.amendments.active:
                 term.amendment_handler.follow(now)
-            term.pod_handler.read_again(caches.gangs.take_superseded(), now)
+            if superseded := caches.gangs.take_superseded():
+                term.pod_handler.read_again(superseded, now)
             term.plans.advance(now)
             term.moves.advance(now)
-            if self._leadership.leading:  # A standby may not have seen all the protected pods yet.
-                term.pod_handler.read_again(caches.surges.take_promoted(), now)
+            # A standby may not have seen all the protected pods yet.
+            if self._leadership.leading and (promoted := caches.surges.take_promoted()):
+                term.pod_handler.read_again(promoted, now)
             if dirty := caches.gangs.take_dirty():
                 term.gang_review.review(dirty, now)
                 continue
@@ -194,9 +196,8 @@ class State:
             occupancy = Occupants(
                 caches.pods, caches.catalog, caches.quota, caches.gangs, term.groups, keys, spared
             )
-            preparing = tuple(c for plan in term.plans.preparing for c in plan.unbound.values())
             snapshot = caches.nodes.snapshot(caches.catalog)
-            self._attempt = term.attempts.open(group, snapshot, occupancy, preparing)
+            self._attempt = term.attempts.open(group, snapshot, occupancy, term.plans.unpermitted())
             term.moves.describe(self._attempt.context)
         return self._attempt
 
@@ -216,7 +217,7 @@ class State:
             term.plans.start(attempt, outcome, plan_id, self._leadership.epoch, now)
             if outcome.victims:
                 term.probes.watch(plan_id, attempt, now)
-            term.moves.start(outcome.moves, now)
+                term.moves.start(outcome.moves, now)
         if attempt.periodic:
             # A gang that only waits for terminating pods would have been woken when they left.
             victims = outcome.victims if isinstance(outcome, Plan) else ()

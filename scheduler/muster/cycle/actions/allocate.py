@@ -66,7 +66,18 @@ class Allocate(Action):
 
         outcome = yield from self._plan(framework, problem, context.snapshot)
         roomiest = problem.subsets
-        # Room that others hold is the last resort: first by backfill, then by displacing them.
+        if context.backfill or context.displaceable:
+            outcome = yield from self._in_held_room(framework, problem, outcome)
+        if isinstance(outcome, Refusal) and context.holds_partial:
+            problem.subsets = roomiest
+            outcome = yield from _partial_plan(problem, context.snapshot, outcome)
+        context.outcome = outcome
+
+    def _in_held_room(
+        self, framework: Framework, problem: PlacementProblem, outcome: Plan | Refusal
+    ) -> Resumable[Plan | Refusal]:
+        """Room that others hold is the last resort: first by backfill, then by displacing them."""
+        context = framework.context
         backfill, displaceable = context.backfill, context.displaceable
         # A running gang's plan for its `minResources` never fails, but may come up short.
         may_grow = any(demand.min_resources and demand.started for demand in context.demands)
@@ -80,10 +91,7 @@ class Allocate(Action):
                         outcome = structs.replace(other, **flags)
                 elif isinstance(outcome, Refusal):
                     outcome = structs.replace(outcome, wake_on=outcome.wake_on | other.wake_on)
-        if isinstance(outcome, Refusal) and context.holds_partial:
-            problem.subsets = roomiest
-            outcome = yield from _partial_plan(problem, context.snapshot, outcome)
-        context.outcome = outcome
+        return outcome
 
     def _plan(
         self,
@@ -132,7 +140,7 @@ class Allocate(Action):
             if layout := (yield from fill_if_hopeless(problem, start)):
                 return layout, Failure.NO_ROOM
             layout = yield from fill(problem, start, problem.sizes)
-        if not problem.meets_quorum(layout.counts):
+        if not (problem.is_solved_by(layout) or problem.meets_quorum(layout.counts)):
             found = yield from self._search(framework, problem, start)
             if isinstance(found, Failure):
                 return layout, found

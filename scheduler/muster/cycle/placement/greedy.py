@@ -15,7 +15,6 @@ _FEW_MEMBERS = 12
 
 def fill(problem: PlacementProblem, layout: Layout, limits: Sequence[int]) -> Resumable[Layout]:
     """Add members for as long as they fit, up to a limit for each pod set."""
-    may_open = any(pod_set.evaluator.relaxes for pod_set in problem.pod_sets)
     while True:
         before = layout
         for pod_set, limit in enumerate(limits):
@@ -27,7 +26,8 @@ def fill(problem: PlacementProblem, layout: Layout, limits: Sequence[int]) -> Re
                 cards = member.cards(layout.draft.row(best))[0]
                 layout = problem.place(layout, pod_set, best, cards)
         # A member that fitted nowhere may fit now that those it must be near are placed.
-        if layout is before or not may_open:
+        done = layout is before or layout.counts == limits
+        if done or not any(pod_set.evaluator.relaxes for pod_set in problem.pod_sets):
             return layout
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -126,12 +126,32 @@ class PlacementProblem:
         self._confined: Mapping[str, Mask] = {}  # By UID.
         self._framework = framework
         self._context = context
-        # The gangs are the top level of one quorum tree.
-        self._demands = {str(at): demand for at, demand in enumerate(context.demands)}
-        self._quorum = Group(0, {name: each.quorum.root for name, each in self._demands.items()})
-        self._spans: dict[Path, list[Span]] = {}  # By group, with those of the groups below it.
-        located = map(context.snapshot.locate, context.excluded_nodes)
-        self._excluded_rows = [row for row in located if row is not None]
+        self._gangs: dict[PodSet, str] = {}  # Each gang's name in the quorum tree.
+        self._excluded_rows: list[int] = []
+        for name in context.excluded_nodes:
+            if (row := context.snapshot.locate(name)) is not None:
+                self._excluded_rows.append(row)
+
+    # The gangs are the top level of one quorum tree. A gang that fits whole never needs that tree.
+
+    @cached_property
+    def _demands(self) -> dict[str, Demand]:
+        return {str(at): demand for at, demand in enumerate(self._context.demands)}
+
+    @cached_property
+    def _quorum(self) -> Group:
+        return Group(0, {name: each.quorum.root for name, each in self._demands.items()})
+
+    @cached_property
+    def _spans(self) -> dict[Path, list[Span]]:
+        """By group, with those of the groups below it."""
+        spans: dict[Path, list[Span]] = {}
+        for at, pod_set in enumerate(self.pod_sets):
+            for span, within_gang in _spans(at, pod_set):
+                path = self._gangs[pod_set], *within_gang
+                for depth in range(len(path)):
+                    spans.setdefault(path[: depth + 1], []).append(span)
+        return spans
 
     @classmethod
     def of(cls, framework: Framework, context: SchedulingContext) -> Resumable["PlacementProblem"]:
@@ -148,13 +168,13 @@ class PlacementProblem:
 
     def sort_members(self) -> Resumable[None]:
         """Run the pre-predicates, and form pod sets: the hardest to place come first."""
-        gangs: dict[PodSet, str] = {}
-        nested = any(demand.quorum.by_subgroup for demand in self._context.demands)
-        for name, demand in self._demands.items():
+        demands, gangs = self._context.demands, self._gangs
+        nested = any(demand.quorum.by_subgroup for demand in demands)
+        for at, demand in enumerate(demands):
             for alike in (yield from self._interchangeable(demand, leaders_apart=nested)):
                 template = len(gangs)
                 for members in alike:
-                    gangs[PodSet(demand, members[0].pod.requests, members, template)] = name
+                    gangs[PodSet(demand, members[0].pod.requests, members, template)] = str(at)
         self.pod_sets = list(gangs)
         if len(gangs) > 1:
             difficulty = {}
@@ -165,23 +185,19 @@ class PlacementProblem:
             rank = {template: at for at, template in enumerate(order)}
             self.pod_sets.sort(key=lambda each: rank[each.template])
         self.sizes = tuple([len(each.members) for each in self.pod_sets])
-        for at, pod_set in enumerate(self.pod_sets):
+        for pod_set in self.pod_sets:
             self.scope = max(self.scope, pod_set.evaluator.scope)
             self.reach = max(self.reach, pod_set.evaluator.reach)
-            for span, within_gang in _spans(at, pod_set):
-                path = gangs[pod_set], *within_gang
-                for depth in range(len(path)):
-                    self._spans.setdefault(path[: depth + 1], []).append(span)
         if self.scorecard:
             self.scorecard.watch(map(self.alike, self.templates))
         if nested:
-            self.tree = yield from self._tree_builder(gangs).build(self._quorum)
+            self.tree = yield from self._tree_builder().build(self._quorum)
 
     def confined(self, quorum: Group, nodes: Mapping[int, Mask]) -> "PlacementProblem":
         """The same with another quorum, and only these pod sets, each on its own nodes."""
         other = copy(self)
         other.sizes = tuple([size * (at in nodes) for at, size in enumerate(self.sizes)])
-        other._quorum = quorum
+        other._quorum, other._spans = quorum, self._spans
         other._confined = {
             each.pod.uid: mask for at, mask in nodes.items() for each in self.pod_sets[at].members
         }
@@ -220,6 +236,11 @@ class PlacementProblem:
         """Equal for pod sets whose members have room on the same nodes, whatever is there."""
         evaluator, gang = self.pod_sets[at].evaluator, self.pod_sets[at].demand.gang
         return evaluator.pod.shape.requests, evaluator.local_signature(), self.subsets.get(gang)
+
+    def is_solved_by(self, layout: Layout) -> bool:
+        """Whether every member is placed, and each gang has the members for its quorum."""
+        placed = layout.counts == self.sizes and not self.rejected
+        return placed and all(each.quorum.is_met_by(each.pods) for each in self._context.demands)
 
     def meets_quorum(self, counts: Sequence[int]) -> bool:
         return not self._quorum.missing(self._tally(counts))
@@ -383,10 +404,10 @@ class PlacementProblem:
         swapped = dict(zip(claiming, sorted(claiming, key=keys.__getitem__), strict=True))
         return [swapped.get(each, each) for each in order]
 
-    def _tree_builder(self, gangs: Mapping[PodSet, str]) -> TreeBuilder:
+    def _tree_builder(self) -> TreeBuilder:
         kinds, templates, pod_sets = dict[Hashable, int](), dict[int, int](), []
         for at, each in enumerate(self.pod_sets):
-            pod, gang = each.evaluator.pod, gangs[each]
+            pod, gang = each.evaluator.pod, self._gangs[each]
             kind = kinds.setdefault((gang, pod.shape.requests), at)
             template = templates.setdefault(each.template, at)
             members = Members(len(each.members), kind, template, each.evaluator.relaxes)

@@ -1,6 +1,6 @@
 """Goes through the subsets of nodes that plugins offer for the gangs of an attempt."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -28,14 +28,13 @@ def _choose(
     chosen: Subsets,
 ) -> Iterator[Subsets | None]:
     demand, work = demands[0], problem.work
-    own = [each for each in problem.pod_sets if each.demand is demand]
-    for subset in (yield from _offers(framework, problem, demand, own, draft)):
+    for subset in (yield from _offers(framework, problem, demand, draft)):
         choice = chosen if subset is None else {**chosen, demand.gang: subset}
         if len(demands) == 1:
             yield choice
             continue
         left = draft  # The next gang chooses from what this one leaves.
-        for pod_set in own if subset else ():
+        for pod_set in _pod_sets_of(problem, demand) if subset else ():
             yield from work.spend(1)
             usable = pod_set.evaluator.feasible(left, Scope.ROW) & choice[demand.gang].nodes
             left, _ = yield from first_fit(work, pod_set, Nodes(left, usable.nonzero()[0]))
@@ -45,30 +44,35 @@ def _choose(
 def has_subsets(framework: Framework, problem: PlacementProblem) -> Resumable[bool]:
     """Whether a plugin restricts any gang of the attempt to a subset of the nodes."""
     for demand in framework.context.demands:
-        own = [each for each in problem.pod_sets if each.demand is demand]
-        offers = yield from _offers(framework, problem, demand, own, framework.context.snapshot)
+        offers = yield from _offers(framework, problem, demand, framework.context.snapshot)
         if next(offers):
             return True
     return False
 
 
 def _offers(
-    framework: Framework,
-    problem: PlacementProblem,
-    demand: Demand,
-    pod_sets: Iterable[PodSet],
-    draft: Snapshot,
+    framework: Framework, problem: PlacementProblem, demand: Demand, draft: Snapshot
 ) -> Resumable[Iterator[Subset | None]]:
     # A plugin's call cannot yield, so the room that a topology will surely read is counted first.
-    counted = []
-    alike: dict[int, list[PodSet]] = {}
-    for pod_set in pod_sets:
-        alike.setdefault(pod_set.template, []).append(pod_set)
-    uncounted = (_room_for(each, draft) for each in alike.values())
+    counted, uncounted = [], _rooms(problem, demand, draft)
     for each in uncounted if demand.required_topology or demand.preferred_topology else ():
         counted.append(each)
         yield from problem.work.spend(1, load=len(draft) / 200)
     return framework.subsets(demand, Room(draft.nodes, lambda: [*counted, *uncounted]))
+
+
+def _rooms(
+    problem: PlacementProblem, demand: Demand, draft: Snapshot
+) -> Iterator[tuple[Counts, int]]:
+    alike: dict[int, list[PodSet]] = {}
+    for pod_set in _pod_sets_of(problem, demand):
+        alike.setdefault(pod_set.template, []).append(pod_set)
+    for pod_sets in alike.values():
+        yield _room_for(pod_sets, draft)
+
+
+def _pod_sets_of(problem: PlacementProblem, demand: Demand) -> list[PodSet]:
+    return [each for each in problem.pod_sets if each.demand is demand]
 
 
 def _room_for(alike: list[PodSet], draft: Snapshot) -> tuple[Counts, int]:

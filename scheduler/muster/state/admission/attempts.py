@@ -74,22 +74,18 @@ class Attempts:
         occupancy: Occupancy,
         preparing: tuple[BindContext, ...],
     ) -> Attempt:
-        (workload, queued_at, periodic), gangs, own, others = group
+        (workload, queued_at, periodic), gangs = group.popped, group.gangs
+        own, others, backfillable = group.own_holds, group.displaceable, []
         now, wait = self._accounts.now, next(iter(gangs)).wait
-        keys = {gang.key for gang in gangs}
-        backfillable = self._backfillable(gangs, keys | {hold.owner for hold in others})
-        excluded = (each for gang in gangs for each in gang.phase.excluded_nodes.items())
         context = SchedulingContext(
-            tuple(each.demand for each in gangs.values()),
-            self._with_nominees(gangs, snapshot.without(_places(own))),
+            tuple([each.demand for each in gangs.values()]),
+            self._with_nominees(gangs, snapshot.without(_places(own)) if own else snapshot),
             now,
             self._accounts,
             occupancy,
             self._max_hold_seconds,
-            backfill=_places(backfillable),
             displaceable=_places(others),
-            excluded_nodes=frozenset(node for node, until in excluded if now < until),
-            holds_partial=all(_holds_partial(g, each.status, now) for g, each in gangs.items()),
+            holds_partial=True,
             preparing=preparing,
             waiting_since=wait.since or now,
             evict_after=wait.evict_after,
@@ -97,10 +93,19 @@ class Attempts:
             stalls=wait.stalls,
             move_after=wait.move_after,
         )
-        if not any(gang.members.pending for gang in gangs):  # It only wants its holds back.
+        has_pending = False
+        for gang, admitted in gangs.items():
+            has_pending |= bool(gang.members.pending)
+            context.holds_partial &= _holds_partial(gang, admitted.status, now)
+            if excluded := gang.phase.excluded_nodes:
+                context.excluded_nodes |= {node for node, until in excluded.items() if now < until}
+        if not has_pending:  # It only wants its holds back.
             context.evict_after = context.reserve_after = context.move_after = math.inf
             context.holds_partial = False
         if reservations := self._holds.reservations:
+            keys = {gang.key for gang in gangs}
+            backfillable = self._backfillable(gangs, keys | {hold.owner for hold in others})
+            context.backfill = _places(backfillable)
             yielding = keys | self._displacement.outranked(workload, others)
             of_others = [
                 hold
@@ -114,7 +119,7 @@ class Attempts:
         return Attempt(workload, queued_at, periodic, gangs, own, others, backfillable, context)
 
     def _backfillable(self, gangs: dict[Gang, Admitted], excluded: set[GangKey]) -> list[Hold]:
-        demands = [each.demand for each in gangs.values()] if self._holds.reservations else []
+        demands = [each.demand for each in gangs.values()]
         if any(each.min_resources or not each.preemptible for each in demands):
             return []
         ends = [pod.ends for demand in demands for pod in demand.pods]
@@ -134,7 +139,7 @@ class Attempts:
 
 
 def _places(holds: list[Hold]) -> tuple[tuple[Pod, str], ...]:
-    return tuple((hold.pod, hold.node) for hold in holds)
+    return tuple([(hold.pod, hold.node) for hold in holds])
 
 
 def _holds_partial(gang: Gang, status: GangStatus, now: float) -> bool:

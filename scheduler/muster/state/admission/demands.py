@@ -44,7 +44,8 @@ def admit(
     unit, costs, lead = workload.unit, quota.costs, gang.members.lead
     assert lead is not None
     quorum, steps, why = request.quorum, request.spot, None
-    over, card_gb = list[Ceiling](), (0.0, math.inf)
+    over: list[Ceiling] = []
+    card_gb = 0.0, math.inf
     borrows = unit.preemptible
     if ceilings := quota.ceilings(unit.tenant, may_borrow=borrows, credits=unit.credits):
         over = [each for each in ceilings if each.excess(unit.resources)]
@@ -64,7 +65,8 @@ def admit(
     spec, group = status.spec, status.pod_group
 
     needed = request.to_place.root.missing({})
-    repairs = bool(needed and gang.members.bound)
+    bound = tuple(gang.members.bound.values())
+    repairs = bool(needed and bound)
 
     def as_planned(pod: Pod) -> Pod:
         runtime = pod.runtime(group.spec if group else None)
@@ -88,7 +90,7 @@ def admit(
         pods[0] if quorum and quorum[0] is lead else as_planned(lead),
         request.to_place,
         request.min_resources,
-        started=gang.started or bool(gang.members.bound),
+        started=bool(bound) or gang.started,
         cost=unit.resources,
         credits=unit.credits,
         kept=behind_others.credits[len(unit.credits) :],
@@ -97,8 +99,8 @@ def admit(
         preemptible=unit.preemptible,
         required_topology=spec.required_topology or (),
         preferred_topology=spec.preferred_topology or (),
-        bound_to=tuple(pod.node for pod in gang.members.bound.values()),
-        bound=tuple(gang.members.bound.values()),
+        bound_to=tuple([pod.node for pod in bound]),
+        bound=bound,
     )
     left_out = [*chain(*request.spot[len(steps) :]), *request.incomplete]
     return Admitted(status, workload, demand, left_out, why or request.incomplete_cause)

@@ -33,7 +33,7 @@ class Surges:
 
     def put(self, old: Pod | None, pod: Pod | None) -> Pod | None:
         """Take in a new version of a pod. Returns it, as protected if it has become so."""
-        if old and old.node and (key := _deployment_of(old)) in self._running:
+        if self._running and old and old.node and (key := _deployment_of(old)) in self._running:
             self._borrowing.pop(old.uid, None)
             self._running[key].pop(old.uid, None)
             if not self._running[key]:

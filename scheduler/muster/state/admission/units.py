@@ -37,14 +37,17 @@ class Request(Struct, frozen=True):
 def of_gang(gang: Gang, status: GangStatus, costs: Costs, now: float) -> Request:
     lead, to_place = gang.members.lead, status.to_place
     assert lead is not None, f"gang {gang.key} has no live member"
-    quorum, rest, spot = list(gang.members.pending.values()), list[Pod](), list[list[Pod]]()
+    quorum = list(gang.members.pending.values())
+    rest: list[Pod] = []
+    spot: list[list[Pod]] = []
     if len(quorum) > 1:
         quorum.sort(key=_by_rank if to_place.by_subgroup else _by_age)
         quorum, rest = to_place.split(quorum)
         spot = to_place.increments(quorum, rest)
         if spot and not quorum:  # A gang that has its quorum grows one step at a time.
             quorum = spot.pop(0)
-    incomplete, cause = list[Pod](), None
+    incomplete: list[Pod] = []
+    cause = None
     if rest and to_place.by_subgroup:
         whole = {pod.uid for step in (quorum, *spot) for pod in step}
         if incomplete := [pod for pod in rest if pod.uid not in whole]:

@@ -1,9 +1,8 @@
 """Takes gangs through admission: into the scheduling queue, and out of it with their demands."""
 
 from collections.abc import Container
-from typing import NamedTuple
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from muster.framework import Hold, HoldKind, QueuedGang, QueueUnit, Refusal, Status, Tenant
 from muster.framework.guard import PluginError
@@ -22,7 +21,7 @@ from muster.state.effects import Emit, RecordFailure, RecordRetry, RecordWait
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.groups import GangGroups
-from muster.state.gangs.phases import Binding, HalfBound
+from muster.state.gangs.phases import HalfBound
 from muster.state.gangs.status import GangStatus
 from muster.state.queue.displacement import Displacement
 from muster.state.queue.order import Urgency, Workload
@@ -30,7 +29,7 @@ from muster.state.queue.scheduling_queue import Popped, SchedulingQueue
 from muster.state.quota.ledger import QuotaLedger
 
 
-class AdmittedGroup(NamedTuple):
+class AdmittedGroup(Struct, frozen=True):
     """The gangs that one cycle is to place together. The one whose turn it is comes first."""
 
     popped: Popped
@@ -113,7 +112,7 @@ class WaitingGangs:
         """The gangs to try together, or why they cannot be. None if nothing is left to place."""
         if gang.members.pending:
             group = self._groups.pre_filter(gang, now)
-            if isinstance(group, Cause):
+            if isinstance(group, Cause) or len(group) == 1:
                 return group
             return [each for each in group if each.members.pending or each.members.lead]
         if not gang.members.bound:
@@ -127,16 +126,15 @@ class WaitingGangs:
 
     def _is_busy(self, group: list[Gang]) -> bool:
         """A gang cannot be planned beside a plan of its own, or count on members about to go."""
-        bound = [gang.members.bound.keys() for gang in group if gang.members.bound]
-        return Binding in [type(gang.phase) for gang in group] or any(
-            map(self._pods.any_doomed, bound)
-        )
+        for gang in group:
+            bound = gang.members.bound
+            if gang.plan or (bound and self._pods.any_doomed(bound.keys())):
+                return True
+        return False
 
     def _enqueue(self, gang: Gang, group: list[Gang], now: float) -> None:
-        status, keys = self._gangs.status(gang), {each.key for each in group}
+        status, workload = self._gangs.status(gang), None
         unit = units.of_gang(gang, status, self._quota.costs, now).unit
-        unranked = Rank(Urgency.NORMAL, (), gang.arrival)
-        workload = Workload(gang.key, unit, unranked, Tenant(unit.queue or "", unit.namespace))
         self._pipeline.withdraw("Gang", gang.key)
         try:
             workload = self._rank(gang, status, self._assign(gang, unit)[0])
@@ -144,13 +142,14 @@ class WaitingGangs:
             self._follow_front(workload)
             # Jobs are admitted without a cycle, so must know at once what this gang keeps.
             if self._pipeline.is_bounded(workload.unit):
+                keys = {each.key for each in group}
                 credits = self._quota.credits_for(self._displacement.usable_by(workload, keys))
                 credited = structs.replace(workload.unit, credits=credits)
                 unit = self._behind_others(gang, structs.replace(workload, unit=credited), keys)
                 if not (verdict := self._pipeline.filter(unit)).is_success:
                     self._turn_away(gang, workload, unit, verdict, now)
         except PluginError as error:
-            self._fail(gang, workload, error, now)
+            self._fail(gang, workload or _unranked(gang, unit), error, now)
 
     def _follow_front(self, workload: Workload) -> None:
         """What a gang holds already moves to the front with it, and back."""
@@ -198,7 +197,8 @@ class WaitingGangs:
         first, keys = popped.workload, {gang.key for gang in group}
         own = [hold for gang in group for hold in self._usable_holds(gang)]
         others = self._displacement.displaceable_by(first, keys)
-        credits, admitted = self._quota.credits_for([*own, *others]), {}
+        credits = self._quota.credits_for([*own, *others]) if own or others else ()
+        admitted = {}
         for gang in group:
             status = self._gangs.status(gang)
             if not group[0].members.pending:  # It only wants its placeholders back.
@@ -214,7 +214,9 @@ class WaitingGangs:
             else:
                 self._gangs.activate(gang)  # It belongs in another queue now.
                 return None
-            credited = structs.replace(workload, unit=structs.replace(unit, credits=credits))
+            credited = workload
+            if credits:
+                credited = structs.replace(workload, unit=structs.replace(unit, credits=credits))
             asked = self._behind_others(gang, credited, keys)
             if not (verdict := self._pipeline.admit(asked)).is_success:
                 self._turn_away(group[0], first, asked, verdict, now, alone=len(group) == 1)
@@ -224,7 +226,8 @@ class WaitingGangs:
             )
             if surge:
                 admitted[gang] = structs.replace(admitted[gang], surge=surge)
-            credits += (unit.as_used(),)
+            if gang is not group[-1]:
+                credits += (unit.as_used(),)
         for key in keys:
             self._pipeline.withdraw("Gang", key)
         return AdmittedGroup(popped, admitted, own, others)
@@ -268,6 +271,11 @@ class WaitingGangs:
         gang.leave_out((), None)
         if gang.wait_for(cause):
             self._emit(RecordWait(gang.key, tuple(gang.members.pending.values()), cause))
+
+
+def _unranked(gang: Gang, unit: QueueUnit) -> Workload:
+    rank = Rank(Urgency.NORMAL, (), gang.arrival)
+    return Workload(gang.key, unit, rank, Tenant(unit.queue or "", unit.namespace))
 
 
 def _urgency(gang: Gang, status: GangStatus) -> Urgency:

@@ -24,8 +24,11 @@ class OverLimitError(Exception):
 
 
 def check_members(attempt: Attempt, plan: Plan) -> None:
-    pending = {uid for gang in attempt.gangs for uid in gang.members.pending}
-    pending.update(pod.uid for each in attempt.gangs.values() for pod in each.status.expected)
+    pending: set[str] = set()
+    for gang, admitted in attempt.gangs.items():
+        pending.update(gang.members.pending)
+        for pod in admitted.status.expected:
+            pending.add(pod.uid)
     placed: dict[GangKey, list[Pod]] = defaultdict(list)
     for context in plan.placements:
         pod = context.pod
@@ -53,14 +56,16 @@ def check_room(
     nodes: NodeCache, attempt: Attempt, plan: Plan, holds: list[Hold], replaced: list[Hold]
 ) -> list[Hold]:
     """The lower-ranked holds that must go for these to fit."""
-    lent = attempt.backfillable if plan.backfills else ()
-    absent = {pod.uid for pod in (*(hold.pod for hold in (*replaced, *lent)), *plan.victims)}
+    absent = {hold.pod.uid for hold in replaced}
+    if plan.victims or plan.backfills:
+        lent = attempt.backfillable if plan.backfills else ()
+        absent.update(pod.uid for pod in (*(hold.pod for hold in lent), *plan.victims))
     rows = {}
-    for node in {hold.node for hold in holds}:
-        row = nodes.row(node)
-        if row is None:
-            raise ConflictError(f"node {node} does not exist")
-        rows[node] = row.without_pods(absent) if absent else row
+    for hold in holds:
+        if hold.node not in rows:
+            if (row := nodes.row(hold.node)) is None:
+                raise ConflictError(f"node {hold.node} does not exist")
+            rows[hold.node] = row.without_pods(absent) if absent else row
     others = list(attempt.displaceable) if plan.displaces else []
     if plan.reservation:  # These places are not free yet, so only reservations are in their way.
         tenant = attempt.workload.tenant
@@ -78,7 +83,8 @@ def check_room(
             others.remove(other)
             displaced.append(other)
             rows[hold.node] = rows[hold.node].without_pod(other.pod.uid)
-        rows[hold.node] = rows[hold.node].with_pod(hold.pod)
+        if hold is not holds[-1]:
+            rows[hold.node] = rows[hold.node].with_pod(hold.pod)
     return displaced
 
 

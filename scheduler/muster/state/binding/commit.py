@@ -101,9 +101,9 @@ class Committer:
         holds = [Hold(c.pod.gang_key, kind, c.pod, c.node, expires, rank) for c in plan.placements]
         if later or (plan.complete and plan.placeholders):
             holds += self._placeholders(attempt, plan, later, now)
-        holds += holds_for(plan, longest, now)
-
-        checks.check_victims(self._pods, plan)
+        if plan.victims or plan.moves:
+            checks.check_victims(self._pods, plan)
+            holds += holds_for(plan, longest, now)
         displaced = checks.check_room(self._nodes, attempt, plan, holds, old)
         ending = [*old, *displaced]
         displaced += checks.check_limits(self._nodes, self._quota, attempt, plan, holds, ending)

@@ -1,8 +1,6 @@
 """A committed plan, until each of its pods is bound or has failed to be."""
 
-from dataclasses import dataclass, field
-
-from msgspec import structs
+from msgspec import Struct, structs
 
 from muster.framework import BindContext
 from muster.model.causes import Cause
@@ -12,30 +10,29 @@ from muster.model.pods import Pod
 from muster.state.gangs.gang import Gang
 
 
-@dataclass(eq=False, slots=True)
-class BindingPlan:
+class BindingPlan(Struct, eq=False):
     id: str
     gangs: list[Gang]
     unbound: dict[str, BindContext]  # By the pod's UID, as are the records.
     records: dict[str, Placement]
     committed_at: float
     expires: float
-    steps_left: int
-    victims: list[str]  # The UIDs of those that have not left yet.
-    victims_due: float
-    evicts: bool  # Its room has not been found free yet.
-    grace_caps: dict[str, int]  # By UID, for the victims whose exit is capped.
-    causes: dict[str, EvictionCause]  # By the victim's UID.
-    moves: bool  # The replacements of the pods that it evicts have places held.
-    claims_left: bool  # Its pods' device claims are yet to be written.
+    steps_left: int = 0
+    claims_left: bool = False  # Its pods' device claims are yet to be written.
+    victims: list[str] = []  # The UIDs of those that have not left yet.
+    victims_due: float = 0.0
+    evicts: bool = False  # Its room has not been found free yet.
+    grace_caps: dict[str, int] = {}  # By UID, for the victims whose exit is capped.
+    causes: dict[str, EvictionCause] = {}  # By the victim's UID.
+    moves: bool = False  # The replacements of the pods that it evicts have places held.
     waiting: Cause | None = None
     waiting_since: float = 0.0
     asked_at: float = 0.0  # When the pre-bind functions were last asked.
     permitted: bool = False  # From here on it is carried out, whatever changes.
     # The pods whose binds wait for their turn on a sliced node: since when, and for which pods.
-    unsent: dict[str, tuple[float, frozenset[str]]] = field(default_factory=dict)
-    sent: set[str] = field(default_factory=set)
-    failures: dict[Gang, str] = field(default_factory=dict)
+    unsent: dict[str, tuple[float, frozenset[str]]] = {}
+    sent: set[str] = set()
+    failures: dict[Gang, str] = {}
     metered: bool = False  # Its wait has been counted.
 
     def as_bound(self, pod: Pod, node: str) -> Pod:

@@ -15,7 +15,7 @@ from muster.framework.plans import grace_caps, victims_due
 from muster.model.causes import Cause, Reason
 from muster.model.evictions import EvictionCause, Grounds
 from muster.model.pods import Pod
-from muster.model.steps import LockPodGroup, NominateNode
+from muster.model.steps import LockPodGroup, NominateNode, Step
 from muster.state.admission.attempts import Attempt
 from muster.state.binding import records, turns
 from muster.state.binding.evictions import Evictions, causes_of
@@ -98,40 +98,35 @@ class BindingPlans:
             return _TURN if uid in plan.unsent else plan.waiting
         return gang.cause_of(uid)
 
+    def unpermitted(self) -> tuple[BindContext, ...]:
+        """The places of the plans that are `preparing`."""
+        contexts: list[BindContext] = []
+        for plan in self.preparing:
+            contexts += plan.unbound.values()
+        return tuple(contexts)
+
     def start(self, attempt: Attempt, proposed: Plan, plan_id: str, epoch: int, now: float) -> None:
         """Begin to carry out a plan whose places are held."""
-        contexts = proposed.placements
-        steps = [
-            *(LockPodGroup(group.key, group.uid) for group in attempt.groups_to_lock),
-            *(
-                NominateNode(each.pod.namespace, each.pod.name, each.pod.uid, each.node)
-                for each in (contexts if proposed.victims else ())
-                if each.pod.nominated != each.node
-            ),
-            *dict.fromkeys(step for each in contexts for step in each.steps),
-        ]
         plan = self.by_id[plan_id] = BindingPlan(
             plan_id,
             list(attempt.gangs),
-            {each.pod.uid: each for each in contexts},
+            {each.pod.uid: each for each in proposed.placements},
             records.write(attempt, proposed, plan_id, epoch),
             now,
             expiry_of(proposed, self._framework.max_hold_seconds, now),
-            len(steps),
-            [pod.uid for pod in proposed.victims],
-            victims_due(proposed, now),
-            evicts=bool(proposed.victims),
-            grace_caps=grace_caps(proposed),
-            causes=causes_of(proposed, plan_id, now) if proposed.victims else {},
-            moves=bool(proposed.moves),
-            claims_left=any(each.pod.devices for each in contexts),
         )
         self.preparing[plan] = None
-        self._pods.add_victims(plan.victims)
+        steps: list[Step] = [LockPodGroup(each.key, each.uid) for each in attempt.groups_to_lock]
+        if proposed.victims:
+            steps += self._await_victims(plan, proposed, now)
+        for context in proposed.placements:
+            steps += context.steps
+            plan.claims_left |= bool(context.pod.devices)
         for gang, admitted in attempt.gangs.items():
             gang.start_plan(plan_id, admitted.status.pod_group, new_run=not admitted.status.counted)
             self._gangs.deactivate(gang)
-        for step in steps:
+        for step in dict.fromkeys(steps):
+            plan.steps_left += 1
             self._emit(RunStep(plan_id, step))
         self._permit(plan, now)
 
@@ -253,6 +248,19 @@ class BindingPlans:
         """Whether a hold's pod is being bound, and can no longer be called back."""
         plan = self.of(self._gangs[hold.owner])
         return hold.kind is HoldKind.BINDING and plan is not None and plan.permitted
+
+    def _await_victims(self, plan: BindingPlan, proposed: Plan, now: float) -> list[Step]:
+        """Returns the steps that must come before any eviction."""
+        plan.victims = [pod.uid for pod in proposed.victims]
+        plan.victims_due, plan.grace_caps = victims_due(proposed, now), grace_caps(proposed)
+        plan.causes = causes_of(proposed, plan.id, now)
+        plan.evicts, plan.moves = True, bool(proposed.moves)
+        self._pods.add_victims(plan.victims)
+        return [
+            NominateNode(each.pod.namespace, each.pod.name, each.pod.uid, each.node)
+            for each in proposed.placements
+            if each.pod.nominated != each.node
+        ]
 
     def _permit(self, plan: BindingPlan, now: float) -> None:
         """Hand out every bind of a plan, if nothing is left to wait for."""

@@ -6,7 +6,6 @@ field that claims what the pod could not have now is replaced, and the rest of t
 """
 
 from collections.abc import Mapping
-from itertools import count
 
 from msgspec import structs
 
@@ -38,19 +37,15 @@ def write(attempt: Attempt, plan: Plan, plan_id: str, epoch: int) -> dict[str, P
     members: dict[object, list[Pod]] = {gang.key: [] for gang in attempt.gangs}
     for context in plan.placements:
         members[context.pod.gang_key].append(context.pod)
-    ring = [
-        pod.uid
-        for gang, admitted in attempt.gangs.items()
-        if not (gang.is_plain_pod or gang.started)
-        for pod in admitted.status.to_place.split(members[gang.key])[0]
-    ]
-    prints, places = [*map(fingerprint, ring)] * 2, dict(zip(ring, count()))
+    ring: list[Pod] = []
+    for gang, admitted in attempt.gangs.items():
+        if not (gang.is_plain_pod or gang.started):
+            ring += admitted.status.to_place.split(members[gang.key])[0]
+    peers = _peers(ring) if ring else {}
     records = {}
     for gang, admitted in attempt.gangs.items():
         status, earlier = admitted.status, gang.record
         for pod in members[gang.key]:
-            # A member above the quorum is outside the ring, but names a part of it all the same.
-            after = places.get(pod.uid, -1) + 1
             records[pod.uid] = Placement(
                 plan=plan_id,
                 epoch=epoch,
@@ -65,9 +60,16 @@ def write(attempt: Attempt, plan: Plan, plan_id: str, epoch: int) -> dict[str, P
                 preemptible=admitted.demand.preemptible,
                 surge=admitted.surge,
                 backfill=plan.backfills,
-                peers=tuple(prints[after : after + min(len(ring), _PEERS)]),
+                # A member above the quorum is outside the ring, but names a part of it too.
+                peers=(peers.get(pod.uid) or peers[ring[-1].uid]) if ring else (),
             )
     return records
+
+
+def _peers(ring: list[Pod]) -> dict[str, tuple[str, ...]]:
+    """By UID, the fingerprints of the next few pods."""
+    prints, count = [fingerprint(pod.uid) for pod in ring] * 2, min(len(ring), _PEERS)
+    return {pod.uid: tuple(prints[at : at + count]) for at, pod in enumerate(ring, start=1)}
 
 
 def annotations_for(context: BindContext, record: Placement) -> dict[str, str]:

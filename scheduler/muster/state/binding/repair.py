@@ -74,6 +74,9 @@ class Repairs:
                 self._gangs.touch(other)
         if gang.plan:
             return math.inf
+        in_need = lost or isinstance(gang.phase, HalfBound | Damaged)
+        if not (in_need or gang.wait.hold_after or self._holds.of(gang.key, *WAITING)):
+            return math.inf
         status = self._gangs.status(gang)
         delete_at = self._deletion_time(gang, status)
         if now >= delete_at:

@@ -3,7 +3,10 @@
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from operator import attrgetter
+from typing import Protocol
+
+from msgspec import Struct
 
 from muster.framework import Catalog, Change, Hold, HoldKind, NodeRow, Snapshot
 from muster.framework.rows import NodeTable
@@ -28,30 +31,20 @@ class UsageListener(Protocol):
     def count_node(self, node: Node, sign: int) -> None: ...
 
 
-class _Occupant(NamedTuple):
+# What the sums over nodes and queues depend on, and what else plugins and actions read. A pod's
+# status alone changes no row.
+_ROOM = attrgetter("shape", "cards", "devices", "queue", "priority", "terminating", "protected")
+_DETAILS = attrgetter(
+    *("node", "labels", "annotations", "membership", "placement"),
+    *("ends", "started_at", "deleted_at"),
+)
+
+
+class _Occupant(Struct, frozen=True):
     pod: Pod
     node: str
     hold: Hold | None
-
-    @property
-    def waiting(self) -> HoldKind | None:
-        """The kind of its hold, unless it is bound or being bound."""
-        return self.hold.kind if self.hold and self.hold.kind is not HoldKind.BINDING else None
-
-    @property
-    def room(self) -> tuple[object, ...]:
-        """What the sums over nodes and queues depend on."""
-        pod = self.pod
-        standing = self.waiting, pod.terminating, pod.protected
-        return self.node, pod.shape, pod.cards, pod.devices, pod.queue, pod.priority, standing
-
-    @property
-    def details(self) -> tuple[object, ...]:
-        """What else plugins and actions read. A pod's status alone changes no row."""
-        pod = self.pod
-        times = pod.ends, pod.started_at, pod.deleted_at
-        keys = pod.labels, pod.annotations, pod.membership
-        return pod.node, keys, times, pod.placement, self.hold
+    waiting: HoldKind | None  # The kind of its hold, unless it is bound or being bound.
 
 
 class NodeCache:
@@ -122,14 +115,16 @@ class NodeCache:
 
     def add_pod(self, pod: Pod, node_name: str, hold: Hold | None = None) -> None:
         """Give a pod room on a node, in place of any that it has. A `hold` only holds it."""
-        old, new = self._occupants.get(pod.uid), _Occupant(pod, node_name, hold)
+        waiting = hold.kind if hold and hold.kind is not HoldKind.BINDING else None
+        old, new = self._occupants.get(pod.uid), _Occupant(pod, node_name, hold, waiting)
         if old is None or old.node != node_name:
             self.remove_pod(pod.uid)
             self._changes |= Change.POD_PLACED
             self._add(new)
             return
-        was, same_room = old.pod, old.room == new.room
-        if same_room and old.details == new.details:
+        was = old.pod
+        same_room = old.waiting is waiting and _ROOM(was) == _ROOM(pod)
+        if same_room and old.hold == hold and _DETAILS(was) == _DETAILS(pod):
             return
         if (was.node, was.labels, was.terminating) != (pod.node, pod.labels, pod.terminating):
             self._changes |= Change.POD_CHANGED
@@ -162,7 +157,7 @@ class NodeCache:
             self._charge(each, self.row(each.node))
 
     def _charge(self, occupant: _Occupant, row: NodeRow | None) -> None:
-        pod, name, hold = occupant
+        pod, name, hold = occupant.pod, occupant.node, occupant.hold
         namespace = hold.owner.namespace if hold else pod.namespace
         self._usage.charge(pod, name, row.node if row else None, occupant.waiting, namespace)
 
@@ -179,17 +174,19 @@ class NodeCache:
             self.freed.add(node_name)
 
     def _add(self, occupant: _Occupant) -> None:
-        pod, name, hold = self._occupants[occupant.pod.uid] = occupant
+        pod, name = occupant.pod, occupant.node
+        self._occupants[pod.uid] = occupant
         self._table.pods_with_terms += pod.shape.has_pod_terms
         self.gpu_changes += not occupant.waiting and has_gpus(pod)
         if row := self.row(name):
-            self._table.put(row.with_pod(pod, hold))
+            self._table.put(row.with_pod(pod, occupant.hold))
         else:
             self._without_node[name][pod.uid] = pod
         self._charge(occupant, row)
 
     def _remove(self, occupant: _Occupant) -> None:
-        pod, name, _ = self._occupants.pop(occupant.pod.uid)
+        pod, name = occupant.pod, occupant.node
+        del self._occupants[pod.uid]
         self._table.pods_with_terms -= pod.shape.has_pod_terms
         self.gpu_changes += has_gpus(pod)
         self._usage.uncharge(pod)

@@ -112,7 +112,7 @@ class GangCache:
                     cause = Cause(Reason.WAITING_FOR_POD_GROUP, f"{why}.")
                     spec = structs.replace(spec, problem=cause)
                 status = resolve(gang, spec, group, self.jobs.of(gang), classes)
-                if any(pod.shape.device_claims for pod in status.expected):
+                if status.expected and any(pod.shape.device_claims for pod in status.expected):
                     expected = [*map(self.amend_template, status.expected)]
                     status = structs.replace(status, expected=expected)
             if spec.queue is None and (queue := self.queue_of(lead, spec)):
@@ -170,6 +170,8 @@ class GangCache:
         assert pod is not None
         if old and new and old.uid in gang.members.bound and gang.members.is_same_member(old, new):
             gang.members.update_bound(new)
+            if old.phase != new.phase:  # It has begun to run, which only its PodGroup is told.
+                self._dirty[gang] = None
             return False
         if self.is_ours(pod):
             gang.members.replace(old, new)
@@ -184,7 +186,7 @@ class GangCache:
         if (old is None or new is None) and pod.membership:
             for each in self.with_same_name(gang.key.namespace, gang.key.name):
                 self.touch(each)  # Whose the PodGroup is depends on who has pods.
-        return old is not None and (new is None or _asks(old) != _asks(new))
+        return old is not None and (new is None or not _asks_the_same(old, new))
 
     def put_pod_group(self, key: GangKey, group: PodGroup | None) -> list[Gang]:
         """Returns the gangs whose terms have changed."""
@@ -213,12 +215,10 @@ class GangCache:
 
     def take_superseded(self) -> list[Pod]:
         """The members of changed gangs that belong to an earlier run, and must be read again."""
-        gangs = (gang for gang in self._dirty if self.jobs.may_supersede(gang))
-        return [
-            pod
-            for gang in gangs
-            for pod in self.jobs.supersede(gang, sized=self.status(gang).quorum is not None)
-        ]
+        pods = []
+        for gang in filter(self.jobs.may_supersede, self._dirty):
+            pods += self.jobs.supersede(gang, sized=self.status(gang).quorum is not None)
+        return pods
 
     def touch(self, gang: Gang) -> None:
         """Have a gang resolved and reviewed again."""
@@ -268,13 +268,15 @@ def _precedence(gang: Gang) -> tuple[int, bool, int]:
     return _DIALECT_ORDER[gang.key.dialect], gang.key.run < 0, gang.key.run
 
 
-def _asks(pod: Pod) -> tuple[object, ...]:
-    """What an attempt depends on. Above all, writing a pod's condition must not wake its gang."""
-    stage = stage_of(pod)
-    if stage is not Stage.PENDING:
-        return stage, pod.membership
-    annotations = without_citation(pod.annotations)
-    return stage, pod.membership, pod.shape, pod.labels, annotations, pod.owners
+def _asks_the_same(old: Pod, new: Pod) -> bool:
+    """In all that an attempt depends on. Writing a pod's condition must not wake its gang."""
+    stage = stage_of(old)
+    if stage is not stage_of(new) or old.membership != new.membership:
+        return False
+    return stage is not Stage.PENDING or (
+        (old.shape, old.labels, old.owners) == (new.shape, new.labels, new.owners)
+        and without_citation(old.annotations) == without_citation(new.annotations)
+    )
 
 
 def _terms(group: PodGroup | None) -> tuple[object, ...] | None:

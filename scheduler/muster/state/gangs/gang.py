@@ -76,7 +76,7 @@ class Gang:
     @property
     def record(self) -> Placement | None:
         """The placement record of the member that has been bound the longest."""
-        return next((pod.placement for pod in self.members.bound.values()), None)
+        return next(iter(self.members.bound.values())).placement if self.members.bound else None
 
     def cause_of(self, uid: str) -> Cause | None:
         return self.wait.left_out_cause if uid in self.wait.left_out else self.wait.cause
@@ -85,7 +85,8 @@ class Gang:
         self.phase = after(self.phase, event, **data)
 
     def forget_decisions(self) -> None:
-        self.move(PhaseEvent.LEADER_CHANGED, **structs.asdict(_NEW))
+        self.move(PhaseEvent.LEADER_CHANGED)
+        self._update(**structs.asdict(_NEW))
 
     def resume(self, earlier: Phase) -> None:
         """Go on with the waits that a new config interrupted, or frequent ones would end none."""
@@ -99,9 +100,10 @@ class Gang:
 
     def end_run(self) -> None:
         """The gang's PodGroup has gone, so whatever had started belongs to an earlier run."""
-        if self.started:
-            plan = structs.asdict(self.phase) | {"before": _NEW} if self.plan else {}
-            self.move(PhaseEvent.RUN_ENDED, **plan)
+        if self.started and isinstance(phase := self.phase, Binding):
+            self.move(PhaseEvent.RUN_ENDED, plan=phase.plan, before=_NEW, failed=phase.failed)
+        elif self.started:
+            self.move(PhaseEvent.RUN_ENDED)
 
     def start_plan(self, plan_id: str, group: PodGroup | None, *, new_run: bool) -> None:
         self.planned_under = group.uid if group else ""

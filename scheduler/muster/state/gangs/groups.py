@@ -32,6 +32,9 @@ class _Known(NamedTuple):
     unready: Hashable = None
 
 
+_UNKNOWN = _Known()
+
+
 class GangGroups:
     def __init__(self, gangs: GangCache, catalog: Catalog) -> None:
         self._gangs = gangs
@@ -125,7 +128,7 @@ class GangGroups:
         for gang in [each for each in dirty if not each.is_plain_pod]:
             if not (self._named_by or self._gangs.status(gang).spec.gang_group):
                 continue  # There is no gang group at all.
-            old, new = self._known.get(gang, _Known()), self._learn(gang, now)
+            old, new = self._known.get(gang, _UNKNOWN), self._learn(gang, now)
             if old != new or (new.unready is None and self._gangs.is_activated(gang)):
                 changed.append(str(gang.key))
                 reshaped |= old.phase != new.phase or not set(new.names).issuperset(old.names)
@@ -149,7 +152,7 @@ class GangGroups:
             table.pop(gang, None)
 
     def _relink(self, gang: Gang, new: tuple[str, ...]) -> None:
-        old = self._known.get(gang, _Known()).names
+        old = self._known.get(gang, _UNKNOWN).names
         if old != new:
             for gang_id in set(old):
                 self._named_by[gang_id].remove(gang)

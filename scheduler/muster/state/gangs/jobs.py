@@ -39,8 +39,9 @@ class JobIndex:
         """A member, with the number of its Job's run. It keeps that once the Job has gone."""
         if pod.membership is None or pod.membership.dialect is Dialect.OWNER:
             return pod
-        named = old and old.membership and old.membership.dialect is not Dialect.OWNER
-        run = self._runs.get(pod.owner_uid, old.gang_key.run if old and named else 0)
+        was = old.membership if old else None
+        kept = was.run if was and was.dialect is not Dialect.OWNER else 0
+        run = self._runs.get(pod.owner_uid, kept)
         if run == pod.membership.run:
             return pod
         return structs.replace(pod, membership=structs.replace(pod.membership, run=run))

@@ -23,7 +23,7 @@ _MIXED_BLOCKS = Cause(
     "its pods state different values of muster.dev/subgroup-size or subgroup-topology.",
 )
 _FOR_ITS_GANG = attrgetter(
-    *("node", "phase", "terminating", "membership", "labels", "owners", "placement"),
+    *("node", "finished", "terminating", "membership", "labels", "owners", "placement"),
     *("queue", "priority", "protected", "requests"),
 )
 
@@ -84,9 +84,9 @@ class Members:
     @property
     def lead(self) -> Pod | None:
         """The oldest live member with the highest priority."""
-        if self._lead is None:
+        if self._lead is None and not self._stages.keys().isdisjoint(LIVE):
             live = (pod for pod in self.all.values() if stage_of(pod) in LIVE)
-            self._lead = min(live, key=_seniority, default=None)
+            self._lead = min(live, key=_seniority)
         return self._lead
 
     @property
@@ -114,6 +114,7 @@ class Members:
         return _FOR_ITS_GANG(old) == _FOR_ITS_GANG(new) and old.annotations == new.annotations
 
     def update_bound(self, pod: Pod) -> None:
+        self.running += (pod.phase == "Running") - (self.bound[pod.uid].phase == "Running")
         self.all[pod.uid] = self.bound[pod.uid] = pod
         if self._lead and self._lead.uid == pod.uid:
             self._lead = pod
@@ -131,16 +132,19 @@ class Members:
             self._tally(old, before, -1)
             if new is None:
                 del self.all[old.uid]
-        for stage, table in ((Stage.PENDING, self.pending), (Stage.BOUND, self.bound)):
-            if new and after is stage:
-                table[new.uid] = new
-            elif old and before is stage:
-                del table[old.uid]
+        if old and before is not after:
+            self.pending.pop(old.uid, None)
+            self.bound.pop(old.uid, None)
+        if new and after is Stage.PENDING:
+            self.pending[new.uid] = new
+        elif new and after is Stage.BOUND:
+            self.bound[new.uid] = new
         if not self.all:
             self._first_spec = self._spec = None
-        live = new if after in LIVE else None
-        if self._lead is old or (live and self._lead and _seniority(live) < _seniority(self._lead)):
-            self._lead = live if self._lead is not None else None
+        lead, live = self._lead, new if after in LIVE else None
+        outranks = lead and live and _seniority(live) < _seniority(lead)
+        if outranks or (lead and lead is old) or (new and len(self.all) == 1):
+            self._lead = live
 
     def _successes(self) -> Successes:
         """Made on demand, since every plain pod has a `Members`."""

@@ -41,7 +41,7 @@ class Wait(Struct, frozen=True):
     move_after: float = 0.0
 
 
-class Phase(Struct, frozen=True, kw_only=True):
+class Phase(Struct, frozen=True):
     """In any phase a gang may have pending members, and so a `wait` and cycles."""
 
     wait: Wait = Wait()
@@ -54,7 +54,7 @@ class Pending(Phase, frozen=True):
     """The gang has not started."""
 
 
-class Binding(Phase, frozen=True):
+class Binding(Phase, frozen=True, kw_only=True):
     """A plan is committed, and some of its pods are not bound yet."""
 
     plan: str
@@ -62,7 +62,7 @@ class Binding(Phase, frozen=True):
     failed: bool = False  # A member that the gang needs in order to start will not be bound.
 
 
-class HalfBound(Phase, frozen=True):
+class HalfBound(Phase, frozen=True, kw_only=True):
     """Finishing the gang comes before all other work. After its wait time, it is deleted."""
 
     first_plan: str
@@ -73,7 +73,7 @@ class Running(Phase, frozen=True):
     """The gang has its quorum."""
 
 
-class Damaged(Phase, frozen=True):
+class Damaged(Phase, frozen=True, kw_only=True):
     """The gang has started, and lacks its quorum. It is deleted only under `repair-timeout`."""
 
     since: float | None  # None while no member is bound.
@@ -110,5 +110,4 @@ TRANSITIONS: Mapping[type[Phase], Mapping[PhaseEvent, type[Phase]]] = {
 
 def after(phase: Phase, event: PhaseEvent, **data: Any) -> Phase:
     """The phase that an event leads to. An event that the table lacks is a bug, and raises."""
-    common = dict(zip(Phase.__struct_fields__, _COMMON(phase), strict=True))
-    return TRANSITIONS[type(phase)][event](**common | data)
+    return TRANSITIONS[type(phase)][event](*_COMMON(phase), **data)

@@ -7,6 +7,7 @@ gang that has neither, a run lasts while any member lives, and goes on with new 
 
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from msgspec import Struct, structs
 
@@ -227,10 +228,15 @@ def _as_stated(spec: GangSpec, jobs: list[Job]) -> Quorum | None:
     if (minimum := spec.min_member) is None:
         return None
     # Pods for indexes that have failed for good will never come, so nothing may wait for them.
-    if lost := sum(job.concurrency - job.attainable for job in jobs):
+    if jobs and (lost := sum(job.concurrency - job.attainable for job in jobs)):
         possible = max(minimum, sum(job.concurrency for job in jobs)) - lost
         minimum = min(minimum, max(possible, 1))
-    return Quorum.of(minimum, dict(spec.role_minimums or ()))
+    return _with_roles(minimum, spec.role_minimums or ())
+
+
+@lru_cache(maxsize=1024)
+def _with_roles(minimum: int, roles: tuple[tuple[str, int], ...]) -> Quorum:
+    return Quorum.of(minimum, dict(roles))
 
 
 def _successes(

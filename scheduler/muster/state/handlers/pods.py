@@ -104,10 +104,11 @@ class PodHandler:
         running = pod if pod and pod.node and not pod.finished else None
         as_planned = bool(hold and hold.kind is HoldKind.BINDING and pod and pod.node)
         before, after = self._gangs.of_pod(old), self._gangs.of_pod(pod)
-        versions = {before: (old, None), after: (old if before is after else None, pod)}
-        for gang, (was, is_now) in versions.items():
-            if gang and self._gangs.put_member(gang, was, is_now) and not as_planned:
-                self._plans.note_gang_changed(gang, now)
+        if before and before is not after:
+            self._put_member(before, old, None, now, as_planned=as_planned)
+        if after:
+            was = old if before is after else None
+            self._put_member(after, was, pod, now, as_planned=as_planned)
         if after and pod and pod.rejected and not (old and old.rejected):
             after.exclude(pod.node, now)
         if hold and not (pod and before is after and stage_of(pod) is Stage.PENDING):
@@ -115,7 +116,8 @@ class PodHandler:
 
         if running:
             self._nodes.add_pod(running, running.node)
-            self._note_bound(running, old, as_planned=as_planned, now=now)
+            if not (as_planned or (old and old.node)):
+                self._note_bound_by_others(running, now)
             if as_planned and plan and not plan.metered:
                 since = self._assumed.waiting_since(running)
                 plan.metered = self._meter.note_start(uid, now - since)
@@ -134,15 +136,20 @@ class PodHandler:
         for pod in pods:
             self.put(pod.uid, self._records.unconfirmed.get(pod.uid, pod), now)
 
+    def _put_member(
+        self, gang: Gang, old: Pod | None, new: Pod | None, now: float, *, as_planned: bool
+    ) -> None:
+        if self._gangs.put_member(gang, old, new) and not as_planned:
+            self._plans.note_gang_changed(gang, now)
+
     def _note_pod_ending(self, old: Pod, now: float) -> None:
         self._evictions.note_pod(old, now)
         self._suspended.note_pod_ending(old)
 
-    def _note_bound(self, pod: Pod, old: Pod | None, *, as_planned: bool, now: float) -> None:
-        """Someone else may have bound a GPU pod to a card that we hold."""
-        if as_planned or (old and old.node) or not any(map(takes_cards, pod.requests)):
-            return
-        if (row := self._nodes.row(pod.node)) and row.cards:
+    def _note_bound_by_others(self, pod: Pod, now: float) -> None:
+        """A GPU pod may have been bound to a card that we hold."""
+        row = self._nodes.row(pod.node)
+        if row and row.cards and any(map(takes_cards, pod.requests)):
             self._plans.invalidate_holds_on(pod.node, now)
 
     def _note_room_freed(self, gang: Gang | None, old: Pod, new: Pod | None, now: float) -> None:

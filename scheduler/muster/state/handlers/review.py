@@ -58,24 +58,27 @@ class GangReview:
     def review(self, gangs: list[Gang], now: float) -> None:
         if self._leadership.leading:
             # All are assessed first, since a gang's readiness depends on its siblings' phases.
-            self._health.assess((gang for gang in gangs if not self._plans.of(gang)), now)
-            followers = self._groups.followers_of(gangs, now)
-            self._health.assess((gang for gang in followers if not self._plans.of(gang)), now)
-            gangs += followers
+            self._assess(gangs, now)
+            if followers := self._groups.followers_of(gangs, now):
+                self._assess(followers, now)
+                gangs += followers
             for gang in gangs:
                 if not (gang.is_plain_pod and gang.empty):
                     self._review_gang(gang, now)
         for gang in gangs:
             if gang.empty and not self._holds.of(gang.key, HoldKind.REPLACEMENT):
-                self._timers.set(gang.key)
-                for room in (
-                    self._waiting,
-                    self._parking,
-                    self._reports,
-                    self._groups,
-                    self._gangs,
-                ):
-                    room.forget(gang)
+                self._forget(gang)
+
+    def _assess(self, gangs: list[Gang], now: float) -> None:
+        self._health.assess([gang for gang in gangs if not self._plans.of(gang)], now)
+
+    def _forget(self, gang: Gang) -> None:
+        self._timers.set(gang.key)
+        self._waiting.forget(gang)
+        self._parking.forget(gang)
+        self._reports.forget(gang)
+        self._groups.forget(gang)
+        self._gangs.forget(gang)
 
     def _review_gang(self, gang: Gang, now: float) -> None:
         review_at = self._repairs.review(gang, now)

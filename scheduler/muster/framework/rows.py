@@ -63,6 +63,13 @@ class NodeRow(Struct, frozen=True):
         counted = sum(pod.shape.kubernetes_requests.get(resource, 0) for pod in self.pods)
         return min(free, self.capacity(resource) - min(counted, LARGEST_AMOUNT))
 
+    def free_without(self, uids: Container[str], resource: str) -> int:
+        """What would be free once these pods had left."""
+        if self.cards is not None and takes_cards(resource):
+            return self.without_pods(uids).free(resource)
+        staying = sum([pod.requests.get(resource, 0) for pod in self.pods if pod.uid not in uids])
+        return self.node.allocatable.get(resource, 0) - min(staying, LARGEST_AMOUNT)
+
     def has_room(self, requests: Resources) -> bool:
         return all(map(le, requests.values(), map(self.free, requests)))
 

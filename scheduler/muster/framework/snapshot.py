@@ -155,7 +155,8 @@ class Nodes:
             return np.array([fn(row(at), *arguments) for at in rows.tolist()], np.int64)
 
         column = self.snapshot.table.columns[fn, arguments]
-        return column.read(self.snapshot.stamps, compute)[self.rows]
+        stamps = self.snapshot.table.node_stamps if fn is NodeRow.capacity else self.snapshot.stamps
+        return column.read(stamps, compute)[self.rows]
 
     def group(self, fn: Callable[..., Hashable], *arguments: Hashable) -> Groups:
         """Nodes by `fn(node, *arguments)`, computed again only for nodes that have changed."""

@@ -1,11 +1,13 @@
 """The `allocate` action: places a gang in room that is free, or that a lower-ranked gang holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
+import numpy as np
 from msgspec import Meta, structs
 
 from muster.cycle.explain.refusal import NO_ROOM, explain, wake_hints
+from muster.cycle.explain.shortage import free_but_for_holds
 from muster.cycle.placement import nested
 from muster.cycle.placement.greedy import fill, fill_if_hopeless
 from muster.cycle.placement.placeholders import place_placeholders
@@ -23,8 +25,10 @@ from muster.framework import (
     Framework,
     Options,
     Plan,
+    Pod,
     Refusal,
     SchedulingContext,
+    Scope,
     Snapshot,
     parse_arguments,
 )
@@ -83,7 +87,10 @@ class Allocate(Action):
         may_grow = any(demand.min_resources and demand.started for demand in context.demands)
         for displaced, gain in (((), backfill), (displaceable, displaceable)):
             if gain and (isinstance(outcome, Refusal) or may_grow):
-                roomier = context.snapshot.without(backfill + displaced)
+                held = yield from _in_the_way(problem, context, backfill + displaced)
+                if not held:
+                    continue
+                roomier = context.snapshot.without(held)
                 other = yield from self._plan(framework, problem, roomier, explains=False)
                 if isinstance(other, Plan):
                     if isinstance(outcome, Refusal) or _extent(other) > _extent(outcome):
@@ -195,6 +202,20 @@ def _complete(
     if isinstance(placeholders, Cause):
         return Refusal(placeholders, _MORE_ROOM | (yield from wake_hints(framework, problem)))
     return Plan(framework.bind_contexts(draft), placeholders, rest)
+
+
+def _in_the_way(
+    problem: PlacementProblem, context: SchedulingContext, held: Sequence[tuple[Pod, str]]
+) -> Resumable[Sequence[tuple[Pod, str]]]:
+    """Those of these holds that matter. Most lie on nodes that have yet to drain."""
+    if problem.scope > Scope.ROW or any(demand.min_resources for demand in context.demands):
+        return held
+    nodes, index = context.snapshot.nodes, context.snapshot.table.index
+    roomy = np.zeros(len(nodes), np.bool_)
+    for pod_set in problem.templates.values():
+        roomy |= pod_set.copies(nodes, free_but_for_holds) > 0
+        yield from problem.work.spend(load=0.5)
+    return [(pod, node) for pod, node in held if roomy[index[node]]]
 
 
 def _extent(plan: Plan) -> tuple[int, int]:

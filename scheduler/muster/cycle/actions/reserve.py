@@ -13,10 +13,8 @@ from msgspec import Meta
 
 from muster.cycle.actions.evict import evict_overstayers, may_evict
 from muster.cycle.placement.problem import PlacementProblem
-from muster.cycle.placement.subsets import has_subsets
 from muster.cycle.placement.windows import last_start
-from muster.cycle.victims.allowances import EvictionAllowance, QuotaDebt
-from muster.cycle.victims.search import Eviction, VictimSearch
+from muster.cycle.victims.draining import NEVER, Drained, free_once_drained, soonest
 from muster.cycle.work import Resumable
 from muster.framework import (
     Action,
@@ -35,18 +33,14 @@ from muster.framework import (
     Snapshot,
     parse_arguments,
 )
-from muster.framework.accounts import Charge
 from muster.framework.holds import Reservation
-from muster.framework.victims import Price, Victim
 from muster.model.durations import doubled, parse_duration
 from muster.model.errors import InputError
 from muster.model.nodes import Node
-from muster.model.pods import Pod
 from muster.model.resources import main_resource, total, whole_gpus
 
 # Once this share of a pool's nodes is reserved, no further gang joins in, as each idles room.
 _MOST_OF_A_POOL = 0.5
-_NEVER = 2**53
 _PAUSE_SECONDS = 60.0
 _NOTE = "Room is being set aside for it as other work ends."
 
@@ -94,7 +88,7 @@ class Reserve(Action):
     def _reserve(self, framework: Framework, context: SchedulingContext) -> Resumable[None]:
         problem = yield from PlacementProblem.of(framework, context)
         pool = yield from _pool(problem, context.snapshot)
-        if pool is None or _has_nothing_smaller(problem, context.snapshot, pool):
+        if pool is None:
             return
         taken = np.zeros(len(pool), np.bool_)
         rows = map(context.snapshot.locate, context.reserved_nodes)
@@ -106,13 +100,13 @@ class Reserve(Action):
             return
 
         snapshot = context.snapshot.without(context.displaceable)
-        if eviction := (yield from _soonest(framework, problem, snapshot, pool & ~taken)):
-            places, idle = self._within_idle_cap(eviction, snapshot, pool, context)
+        if drained := (yield from soonest(framework, problem, snapshot, pool & ~taken)):
+            places, idle = self._within_idle_cap(drained, snapshot, pool, context)
             if places:
-                self._hold(context, eviction, places, idle, last_start(framework, snapshot, places))
+                self._hold(context, drained, places, idle, last_start(framework, snapshot, places))
             else:
                 context.amend(awaits_reservation=bool(taken.any()))
-        elif taken.any() and (yield from _soonest(framework, problem, snapshot, pool)):
+        elif taken.any() and (yield from soonest(framework, problem, snapshot, pool)):
             context.amend(awaits_reservation=True)
         else:
             context.amend(reserve_after=context.now + _PAUSE_SECONDS)
@@ -120,15 +114,14 @@ class Reserve(Action):
     def _hold(
         self,
         context: SchedulingContext,
-        eviction: Eviction,
+        drained: Drained,
         places: tuple[BindContext, ...],
         idle: int,
         usable_until: float,
     ) -> None:
         """Make or renew the reservation, unless its nodes have stopped draining."""
         current, now = context.reservation, context.now
-        ends = [_end_of(victim.charges[0].pod, now) for victim in eviction.victims]
-        start = max(ends, default=now) if _NEVER not in ends else None
+        start = None if drained.start == NEVER else drained.start
         stalls = context.stalls
         open_ended = current is not None and current.start is None and start is None
         if current and open_ended and now >= current.review_at and 0 < idle <= current.idle:
@@ -159,17 +152,13 @@ class Reserve(Action):
             )
 
     def _within_idle_cap(
-        self, eviction: Eviction, snapshot: Snapshot, pool: Mask, context: SchedulingContext
+        self, drained: Drained, snapshot: Snapshot, pool: Mask, context: SchedulingContext
     ) -> tuple[tuple[BindContext, ...], int]:
         """The places to hold, and how much of their room is idle, in the gang's main resource."""
-        placed = eviction.layout.draft.placed
+        placed = drained.placed
         asked = total(pod.requests for pod, _ in placed)
         resource = main_resource(asked)
-        others = (snapshot.locate(name) for name in context.reserved_nodes)
-        allowed = self._max_idle_share * float(snapshot.nodes.allocatable(resource)[pool].sum())
-        allowed -= sum(
-            _idle(snapshot.row(at), resource) for at in others if at is not None and pool[at]
-        )
+        allowed = self._idle_allowed(snapshot, pool, resource, context)
         free = {at: max(snapshot.row(at).free(resource), 0) for _, at in placed}
         places, idle = [], 0
         for pod, at in placed:
@@ -180,62 +169,36 @@ class Reserve(Action):
                 places.append(BindContext(pod, snapshot.row(at).node.name))
         return tuple(places), idle
 
-
-def _soonest(
-    framework: Framework, problem: PlacementProblem, snapshot: Snapshot, pool: Mask
-) -> Resumable[Eviction | None]:
-    """Look at the most promising nodes first, and at all of them only if those will not do."""
-    nodes, biggest, now = snapshot.nodes, problem.pod_sets[0].requests, framework.context.now
-    ends = nodes.measure(_last_end)
-    room = np.minimum.reduce([np.clip(nodes.free(k) / v, 0, 1) for k, v in biggest.items()])
-    ranked = np.lexsort((-room, np.where(room == 1, 0, np.where(ends < now, _NEVER, ends))))
-    ranked = ranked[pool[ranked]]
-    own = {pod_set.demand.gang for pod_set in problem.pod_sets}
-    few = 2 * sum(problem.easiest_quorum()) + 8
-    shortlists = few < len(ranked) and not (problem.tree and problem.tree.needs_domains)
-    shortlists = shortlists and not (yield from has_subsets(framework, problem))
-    # Pods that are only waited for are protected by no budget and no guarantee.
-    allowance = EvictionAllowance(framework.context.accounts, None)
-    for rows in [ranked[:few], ranked] if shortlists else [ranked]:
-        search = VictimSearch(problem, snapshot, allowance)
-        yield from search.consider(
-            _waited_for(pod, row.node, now)
-            for row in map(snapshot.row, rows.tolist())
-            for pod in row.pods
-            if _will_end(pod) and pod.gang_key not in own
-        )
-        problem.among = np.isin(nodes.rows, rows)
-        if eviction := (yield from search.cheapest(framework, QuotaDebt())):
-            return eviction
-    return None
-
-
-def _waited_for(pod: Pod, node: Node, now: float) -> tuple[Victim, Price]:
-    victim = Victim(pod.gang_key, (Charge(pod, node.name, {}),), pod.queue, pod.priority, 0)
-    return victim, Price((_end_of(pod, now),), 1)
+    def _idle_allowed(
+        self, snapshot: Snapshot, pool: Mask, resource: str, context: SchedulingContext
+    ) -> float:
+        if self._max_idle_share == 1:
+            return math.inf
+        others = (snapshot.locate(name) for name in context.reserved_nodes)
+        rows = (snapshot.row(at) for at in others if at is not None and pool[at])
+        idle = sum(max(row.free_without(row.holds, resource), 0) for row in rows)
+        return self._max_idle_share * float(snapshot.nodes.allocatable(resource)[pool].sum()) - idle
 
 
 def _pool(problem: PlacementProblem, snapshot: Snapshot) -> Resumable[Mask | None]:
-    """The nodes that are big enough for some member. None if, drained, they hold no quorum."""
-    nodes, pool, places = snapshot.nodes, np.zeros(len(snapshot), np.bool_), {}
+    """The nodes that are big enough for some member. None if reserving them is of no use."""
+    nodes, pool, usable = snapshot.nodes, np.zeros(len(snapshot), np.bool_), {}
     for template, pod_set in problem.templates.items():
-        usable = pod_set.evaluator.feasible(snapshot, Scope.NODE)
-        pool |= usable & (pod_set.copies(nodes, NodeRow.capacity) > 0)
-        places[template] = int(pod_set.copies(nodes, _free_once_drained)[usable].sum())
+        usable[template] = pod_set.evaluator.feasible(snapshot, Scope.NODE)
+        pool |= usable[template] & (pod_set.copies(nodes, NodeRow.capacity) > 0)
         yield from problem.work.spend(1)
+    if _has_nothing_smaller(problem, snapshot, pool):
+        return None
+    places = {}
+    for template, pod_set in problem.templates.items():
+        places[template] = int(pod_set.copies(nodes, free_once_drained)[usable[template]].sum())
+        yield from problem.work.spend(load=0.5)
     most = [min(places[each.template], len(each.members)) for each in problem.pod_sets]
+    if not problem.meets_quorum(most):
+        return None
+    # Members of different kinds may each have room, and yet not all together.
     drained = Nodes(snapshot, pool.nonzero()[0])
-    fits = problem.meets_quorum(most) and not problem.exceeds(drained, _free_once_drained)
-    return pool if fits else None
-
-
-def _will_end(pod: Pod) -> bool:
-    """Other schedulers' pods and DaemonSet pods count as permanent."""
-    return bool(pod.queue) and not pod.immune
-
-
-def _free_once_drained(row: NodeRow, resource: str) -> int:
-    return row.without_pods({pod.uid for pod in row.pods if _will_end(pod)}).free(resource)
+    return None if len(most) > 1 and problem.exceeds(drained, free_once_drained) else pool
 
 
 def _has_nothing_smaller(problem: PlacementProblem, snapshot: Snapshot, pool: Mask) -> bool:
@@ -247,17 +210,3 @@ def _has_nothing_smaller(problem: PlacementProblem, snapshot: Snapshot, pool: Ma
 
 def _divides_gpus(node: Node) -> bool:
     return node.cards is not None or bool(node.devices and node.devices.divided)
-
-
-def _end_of(pod: Pod, now: float) -> float:
-    ends = pod.deleted_at or pod.ends
-    return ends if ends is not None and ends >= now else _NEVER
-
-
-def _last_end(row: NodeRow) -> int:
-    ours = filter(_will_end, row.pods)
-    return max((int(pod.deleted_at or pod.ends or _NEVER) for pod in ours), default=_NEVER)
-
-
-def _idle(row: NodeRow, resource: str) -> int:
-    return max(row.without_pods(row.holds).free(resource), 0)

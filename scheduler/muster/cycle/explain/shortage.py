@@ -30,7 +30,7 @@ def diagnose(
     never = (yield from _never_fits(problem, draft, short)) if short else None
     if never or pod_set.copies(nodes).sum() >= missing:
         return never
-    if pod_set.copies(nodes, _free_but_for_holds).sum() >= missing:
+    if pod_set.copies(nodes, free_but_for_holds).sum() >= missing:
         return _held(pod_set, nodes)
     split = _split_over_domains(problem, layout, blocked, short, missing)
     return split or _fragmented(pod_set, nodes, missing)
@@ -82,13 +82,15 @@ def _never_fits(
     return Shortage(NEVER, f"It can never fit on today's nodes: {bound}.")
 
 
-def _free_but_for_holds(row: NodeRow, resource: str) -> int:
+def free_but_for_holds(row: NodeRow, resource: str) -> int:
+    if not row.holds:
+        return row.free(resource)
     held = {uid for uid, hold in row.holds.items() if hold.kind is not HoldKind.BINDING}
-    return (row.without_pods(held) if held else row).free(resource)
+    return row.free_without(held, resource)
 
 
 def _held(pod_set: PodSet, nodes: Nodes) -> Shortage:
-    gain = pod_set.copies(nodes, _free_but_for_holds) - pod_set.copies(nodes)
+    gain = pod_set.copies(nodes, free_but_for_holds) - pod_set.copies(nodes)
     row = nodes.snapshot.row(int(nodes.rows[gain.argmax()]))
     hold = next(each for each in row.holds.values() if each.kind is not HoldKind.BINDING)
     moved = "the replacement of a pod that was moved"

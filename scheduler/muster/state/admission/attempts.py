@@ -1,10 +1,11 @@
 """Hands an admitted gang group to a cycle, with all that the cycle may use. Nothing is changed."""
 
 import math
+from collections.abc import Sequence
 
 from msgspec import Struct
 
-from muster.framework import BindContext, Hold, HoldKind, SchedulingContext, Snapshot
+from muster.framework import BindContext, Demand, Hold, HoldKind, SchedulingContext, Snapshot
 from muster.framework.accounts import Accounts
 from muster.framework.holds import Rank
 from muster.framework.victims import Occupancy
@@ -107,25 +108,16 @@ class Attempts:
             backfillable = self._backfillable(gangs, keys | {hold.owner for hold in others})
             context.backfill = _places(backfillable)
             yielding = keys | self._displacement.outranked(workload, others)
-            of_others = [
-                hold
-                for owner, table in self._holds.by_owner(HoldKind.RESERVATION).items()
-                if owner not in yielding
-                for hold in table.values()
-            ]
+            tables = self._holds.by_owner(HoldKind.RESERVATION).items()
+            theirs = [table.values() for owner, table in tables if owner not in yielding]
             context.reservation = next(filter(None, (reservations.get(g.key) for g in gangs)), None)
-            context.reserved_nodes = {hold.node: hold.owner for hold in of_others}
-            context.may_reserve = all(hold.tenant != workload.tenant for hold in of_others)
+            context.reserved_nodes = {hold.node: hold.owner for each in theirs for hold in each}
+            context.may_reserve = all(next(iter(each)).tenant != workload.tenant for each in theirs)
         return Attempt(workload, queued_at, periodic, gangs, own, others, backfillable, context)
 
     def _backfillable(self, gangs: dict[Gang, Admitted], excluded: set[GangKey]) -> list[Hold]:
-        demands = [each.demand for each in gangs.values()]
-        if any(each.min_resources or not each.preemptible for each in demands):
-            return []
-        ends = [pod.ends for demand in demands for pod in demand.pods]
-        if not ends or None in ends:
-            return []
-        return self._displacement.backfillable(max(filter(None, ends)), excluded)
+        end = backfills_until([each.demand for each in gangs.values()])
+        return [] if end is None else self._displacement.backfillable(end, excluded)
 
     def _with_nominees(self, gangs: dict[Gang, Admitted], snapshot: Snapshot) -> Snapshot:
         """Nominated gangs go first after a restart. None may take the nodes cleared for another."""
@@ -136,6 +128,14 @@ class Attempts:
                     hold = Hold(gang.key, HoldKind.BINDING, pod, pod.nominated, 0, Rank(0, (), 0))
                     snapshot = snapshot.with_rows({at: snapshot.row(at).with_pod(pod, hold)})
         return snapshot
+
+
+def backfills_until(demands: Sequence[Demand]) -> float | None:
+    """When these gangs would end if they started now. None if they may not backfill."""
+    if any(each.min_resources or not each.preemptible for each in demands):
+        return None
+    ends = [pod.ends for demand in demands for pod in demand.pods]
+    return max(filter(None, ends)) if ends and None not in ends else None
 
 
 def _places(holds: list[Hold]) -> tuple[tuple[Pod, str], ...]:

@@ -1,17 +1,20 @@
 """What a gang is told, and what wakes it, once a cycle has left some or all of it unplaced."""
 
 import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from copy import copy
+from typing import NamedTuple
 
 from msgspec import structs
 
-from muster.framework import Demand, HoldKind, Plan, Refusal, SchedulingContext
+from muster.framework import Demand, HoldKind, Plan, Pod, Refusal, SchedulingContext, Snapshot
 from muster.framework.accounts import Credit
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangKey
 from muster.model.gpus import takes_cards
 from muster.model.resources import Resources, total
-from muster.state.admission.attempts import Attempt
+from muster.state.admission.attempts import Attempt, backfills_until
 from muster.state.admission.pipeline import ROOM_IN_QUEUE
 from muster.state.cache.holds import WAITING, HoldCache
 from muster.state.gangs.cache import GangCache
@@ -21,6 +24,11 @@ from muster.state.queue.displacement import Displacement
 from muster.state.queue.hints import RoomHints, Shortage, copies
 from muster.state.queue.scheduling_queue import SchedulingQueue
 from muster.state.quota.ledger import QuotaLedger
+
+
+class _RuntimeClass(NamedTuple):
+    key: Hashable
+    least: int  # The seconds that every gang of the class runs for.
 
 
 class Parking:
@@ -54,8 +62,9 @@ class Parking:
             return
         if isinstance(outcome, Plan) and outcome.reservation and self._has_gained_rights(attempt):
             self._gangs.activate(first)
-        shortage = refusal and self._shortage(attempt, refusal, quorate)
-        signature = refusal and _signature(attempt, refusal)
+        runtime = self._runtime_class(attempt) if refusal else None
+        shortage = refusal and self._shortage(attempt, refusal, quorate, runtime)
+        signature = refusal and _signature(attempt, refusal, runtime)
         for gang, admitted in attempt.gangs.items():
             self._gangs.touch(gang)
             refused = not (quorate or attempt.context.holds_partial)
@@ -107,7 +116,27 @@ class Parking:
         its_group = self._groups.pre_filter(gang, self._quota.now)
         return isinstance(its_group, Cause) or first not in its_group
 
-    def _shortage(self, attempt: Attempt, refusal: Refusal, quorate: bool) -> Shortage | None:
+    def _runtime_class(self, attempt: Attempt) -> _RuntimeClass | None:
+        """Gangs whose run times are within a factor of two can mostly backfill the same gaps.
+
+        A gap of idle room divides such a class, since the shorter gangs could start in it now.
+        """
+        now, end = attempt.context.now, backfills_until(attempt.context.demands)
+        if end is None:
+            return None
+        least = shortest = math.floor(2 ** (math.ceil(math.log2(max(end - now, 1))) - 1))
+        too_short = set()
+        for owner, reservation in self._holds.reservations.items():
+            start = reservation.likely_start(now) if self._holds.is_draining(owner) else None
+            if start is not None and now + shortest <= start < end:
+                too_short.add((owner, reservation.start))
+                least = max(least, math.floor(start - now) + 1)
+        gaps = frozenset(hold.owner for hold in attempt.backfillable)
+        return _RuntimeClass((shortest, gaps, frozenset(too_short)), least)
+
+    def _shortage(
+        self, attempt: Attempt, refusal: Refusal, quorate: bool, runtime: _RuntimeClass | None
+    ) -> Shortage | None:
         """None if a pod that leaves one node could open another node to the gang."""
         is_local = refusal.signature is not None
         if not (is_local or refusal.lacks) or refusal.cause.reason is Reason.WAITING_FOR_QUOTA:
@@ -120,22 +149,19 @@ class Parking:
         alike = len({(pod.shape, pod.role) for pod in demand.pods}) == len(context.demands) == 1
         # Any one place is of use to a gang that holds what it finds, or has its quorum.
         if alike and not (held or quorate or context.holds_partial):
-            usable = context.snapshot.without(places)
-            rows = (usable.row(usable.table.index[name]) for name in {name for _, name in places})
-            more = sum(copies(row, demand.pods[0].shape.requests) for row in rows)
             # One more place may be all that a whole sub-group lacks.
             counted = is_local and not demand.quorum.by_subgroup
-            members = (demand.needed - refusal.found if counted else refusal.lacks) - more
+            members = demand.needed - refusal.found if counted else refusal.lacks
+            if members > 1 or not is_local:
+                members -= _copies_without(context.snapshot, places, demand.pods[0])
         if not is_local and (members < 1 or (places and not alike)):
             return None
-        span = _runtime_span(attempt)
-        runtime = None if span is None else math.floor(2 ** (span - 1))
         awaits = refusal.awaits_reservation, refusal.crowded_pool
         return Shortage(
             frozenset(shapes),
             max(members, 1),
             keys,
-            runtime,
+            runtime.least if runtime else None,
             *awaits,
             held,
             is_local and self._may_evict(demand) and _lacks_only_gpus(context),
@@ -166,15 +192,14 @@ class Parking:
         return refusal
 
 
-def _signature(attempt: Attempt, refusal: Refusal) -> object:
+def _signature(attempt: Attempt, refusal: Refusal, runtime: _RuntimeClass | None) -> object:
     """Adds what the state knows to what the cycle found that the gang asks for."""
     context, demand = attempt.context, attempt.context.demands[0]
     unique = context.holds_partial or context.excluded_nodes or attempt.own_holds
     if refusal.signature is None or unique or len(attempt.gangs) > 1:
         return None
-    gaps = frozenset(hold.owner for hold in attempt.backfillable)
     rights = demand.lead.never_evicts, demand.preemptible, refusal.awaits_reservation
-    return refusal.signature, rights, _runtime_span(attempt), gaps
+    return refusal.signature, rights, runtime and runtime.key
 
 
 def _lacks_only_gpus(context: SchedulingContext) -> bool:
@@ -188,9 +213,10 @@ def _lacks_only_gpus(context: SchedulingContext) -> bool:
     return all(takes_cards(name) or (free(name) >= amount).all() for name, amount in asked.items())
 
 
-def _runtime_span(attempt: Attempt) -> int | None:
-    """Gangs whose run times are within a factor of two can mostly backfill the same gaps."""
-    ends = [pod.ends for demand in attempt.context.demands for pod in demand.pods]
-    if not ends or None in ends:
-        return None
-    return math.ceil(math.log2(max(max(filter(None, ends)) - attempt.context.now, 1)))
+def _copies_without(snapshot: Snapshot, held: Iterable[tuple[Pod, str]], member: Pod) -> int:
+    """How many such members fit on the nodes of these holds, once the holds are gone."""
+    gone: dict[str, set[str]] = defaultdict(set)
+    for pod, node in held:
+        gone[node].add(pod.uid)
+    rows = ((snapshot.row(snapshot.table.index[node]), uids) for node, uids in gone.items())
+    return sum(copies(row, member.shape.requests, uids) for row, uids in rows)

@@ -62,10 +62,9 @@ def check_room(
         absent.update(pod.uid for pod in (*(hold.pod for hold in lent), *plan.victims))
     rows = {}
     for hold in holds:
-        if hold.node not in rows:
-            if (row := nodes.row(hold.node)) is None:
-                raise ConflictError(f"node {hold.node} does not exist")
-            rows[hold.node] = row.without_pods(absent) if absent else row
+        if (row := nodes.row(hold.node)) is None:
+            raise ConflictError(f"node {hold.node} does not exist")
+        rows[hold.node] = row
     others = list(attempt.displaceable) if plan.displaces else []
     if plan.reservation:  # These places are not free yet, so only reservations are in their way.
         tenant = attempt.workload.tenant
@@ -74,6 +73,7 @@ def check_room(
             for hold in others
             if hold.kind is HoldKind.RESERVATION and (hold.node in rows or hold.tenant == tenant)
         ]
+    rows = {node: row.without_pods(absent) for node, row in rows.items()} if absent else rows
     displaced = []
     for hold in holds:
         while not rows[hold.node].admits(hold.pod):

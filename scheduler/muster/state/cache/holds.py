@@ -58,8 +58,7 @@ class HoldCache:
         """Whether any of a gang's reserved room is free just now."""
         for hold in self.of(owner, HoldKind.RESERVATION):
             row = self._nodes.row(hold.node)
-            bound = row and row.without_pods(row.holds)
-            if bound and bound.free(main_resource(hold.pod.requests)) > 0:
+            if row and row.free_without(row.holds, main_resource(hold.pod.requests)) > 0:
                 return True
         return False
 

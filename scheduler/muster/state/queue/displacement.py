@@ -12,6 +12,7 @@ from muster.state.queue.order import TenantOrder, Urgency, Workload, between_que
 from muster.state.quota.ledger import QuotaLedger
 
 _FOR_PENDING_MEMBERS = HoldKind.PARTIAL, HoldKind.RESERVATION
+_NOT_RESERVED = tuple(kind for kind in HoldKind if kind is not HoldKind.RESERVATION)
 
 
 class Displacement:
@@ -28,14 +29,17 @@ class Displacement:
         holds: list[Hold] = []
         if not self._holds.any_waiting:
             return holds
+        # A reservation lies on top of what is there, but keeps no gang from its own holds.
+        own = (hold for key in gang_group for hold in self._holds.of(key, *_NOT_RESERVED))
+        covered = {hold.node for hold in own}
         for kind in WAITING:
             for owner, table in self._holds.by_owner(kind).items():
                 if owner in gang_group:
                     continue
                 if self.lets_start(next(iter(table.values())), workload):
                     holds += table.values()
-                elif kind is HoldKind.RESERVATION:
-                    holds += (each for each in table.values() if self._covers(each, gang_group))
+                elif covered and kind is HoldKind.RESERVATION:
+                    holds += (each for each in table.values() if each.node in covered)
         return sorted(holds, key=lambda hold: hold.rank, reverse=True)
 
     def outranked(self, workload: Workload, displaceable: Iterable[Hold]) -> set[GangKey]:
@@ -112,8 +116,9 @@ class Displacement:
 
     def _cost(self, hold: Hold) -> Resources:
         """What all of one gang's holds of this kind cost."""
-        held = self._accounts.credits_for(self._holds.of(hold.owner, hold.kind))
-        return total(each.cost for each in held)
+        charges = self._accounts.charges(hold.pod.queue)
+        uids = self._holds.by_owner(hold.kind)[hold.owner]
+        return total(charges[uid].cost for uid in uids if uid in charges)
 
     def _is_ahead(self, workload: Workload, hold: Hold) -> bool:
         rank, unit, reserved = workload.rank, workload.unit, hold.kind is HoldKind.RESERVATION
@@ -136,13 +141,6 @@ class Displacement:
         if draining or self._aging.goes_before(tenant, hold.rank, workload):
             return False
         return self._order.key(workload.tenant, unit.priority) < self._order.key(tenant, priority)
-
-    def _covers(self, reserved: Hold, gang_group: Container[GangKey]) -> bool:
-        """A reservation lies on top of what is there, but keeps no gang from its own holds."""
-        return any(
-            each.owner in gang_group and each.kind is not HoldKind.RESERVATION
-            for each in self._holds.on(reserved.node)
-        )
 
 
 def _lead_in_urgency(workload: Workload, hold: Hold) -> int:

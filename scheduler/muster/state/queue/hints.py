@@ -4,8 +4,10 @@ A hint may say yes in vain, which costs one cycle. It must never say no to a wor
 start: the periodic retry counts those, and the property tests fail on any.
 """
 
+import math
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress
 from typing import TypeAlias
 
@@ -35,8 +37,15 @@ def freed_quota(quota: QuotaLedger) -> Hint:
     return hint
 
 
-def copies(row: NodeRow, requests: Requests) -> int:
-    return max(min(row.free(name) // amount for name, amount in requests), 0)
+def copies(row: NodeRow, requests: Requests, without: Collection[str] = ()) -> int:
+    """How many such pods a node has resources for, once certain pods or holds are gone."""
+    most = math.inf
+    for name, amount in reversed(requests):  # GPUs sort late, and are the likeliest to be short.
+        free = row.free_without(without, name) if without else row.free(name)
+        if free < amount:
+            return 0
+        most = min(most, free // amount)
+    return int(most)
 
 
 @dataclass(slots=True)
@@ -71,8 +80,7 @@ class _Room:
 
     def places(self, requests: frozenset[Requests], without: frozenset[str]) -> int:
         if (requests, without) not in self._places:
-            row = self.row.without_pods(without) if without else self.row
-            self._places[requests, without] = max(copies(row, each) for each in requests)
+            self._places[requests, without] = max(copies(self.row, r, without) for r in requests)
         return self._places[requests, without]
 
 
@@ -158,7 +166,7 @@ class RoomHints:
         room = self._room_on(node_name)
         if room is None or any(pod.backfilled for pod in room.row.pods):
             return True
-        free = room.row.without_pods(room.soft).free
+        free = partial(room.row.free_without, room.soft)
         return any(all(free(name) > 0 for name, _ in each) for each in shortage.requests)
 
     def _room_on(self, node_name: str) -> _Room | None:

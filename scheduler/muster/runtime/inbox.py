@@ -8,14 +8,16 @@ from collections.abc import Sequence
 import anyio
 
 from muster.runtime.wakeup import Wakeup
-from muster.state.events import Event
+from muster.state.events import Event, PodUpdated
 
 _MOST_EVENTS = 100_000
 _FULL_PAUSE_SECONDS = 0.1
-# A batch of this size shows a busy watch. Larger ones are pages of a list, or large enough already.
-_BUSY_BATCH = range(6, 100)
+# So many events within one pause show a busy watch.
+_BUSY_EVENTS = 6
+_PAGE_EVENTS = 100  # A batch of this size is a page of a list, or large enough already.
 _GATHER_SECONDS = 0.02
 _WATCH_LAG_SECONDS = 0.25
+_ROUTINE_SECONDS = 0.1
 
 
 class Inbox:
@@ -23,6 +25,8 @@ class Inbox:
         self.wakeup = Wakeup()
         self._events: deque[Event] = deque()
         self._deferred: list[Event] = []
+        self._recent_events, self._recent_until = 0, 0.0
+        self._wakes_by = 0.0
         self._loop = asyncio.get_running_loop()
 
     def put(self, event: Event) -> None:
@@ -46,11 +50,34 @@ class Inbox:
         while len(self._events) >= _MOST_EVENTS:  # noqa: ASYNC110
             await anyio.sleep(_FULL_PAUSE_SECONDS)
         self._events.extend(events)
-        self._loop.call_soon_threadsafe(self.wakeup.set)
-        if len(events) in _BUSY_BATCH:
+        if not all(map(_is_routine, events)):
+            self._loop.call_soon_threadsafe(self.wakeup.set)
+        elif (now := time.monotonic()) >= self._wakes_by:
+            self._wakes_by = now + _ROUTINE_SECONDS
+            # Later than `_wakes_by`, since the events until then rely on this timer.
+            self._loop.call_soon_threadsafe(
+                self._loop.call_later, _ROUTINE_SECONDS + _GATHER_SECONDS, self.wakeup.set
+            )
+        if len(events) < _PAGE_EVENTS and self._is_busy(len(events)):
             # Stops the caller's whole loop, which would otherwise take the GIL for every packet.
             time.sleep(_GATHER_SECONDS)  # noqa: ASYNC251
+
+    def _is_busy(self, count: int) -> bool:
+        """To wake both threads costs more than an event does, so a steady stream is batched too."""
+        if (now := time.monotonic()) >= self._recent_until:
+            self._recent_events, self._recent_until = 0, now + _GATHER_SECONDS
+        self._recent_events += count
+        return self._recent_events >= _BUSY_EVENTS
 
     def take(self) -> list[Event]:
         """Every event so far, so that the next plan is made on all that is known."""
         return [self._events.popleft() for _ in range(len(self._events))]
+
+
+def _is_routine(event: Event) -> bool:
+    """News of a pod that runs on. It keeps its place among the events, but none is in a hurry."""
+    if not isinstance(event, PodUpdated):
+        return False
+    pod = event.pod
+    # On a sliced node the next bind waits for the last pod to start.
+    return bool(pod.node) and pod.started and not (pod.finished or pod.terminating or pod.cards)

@@ -272,6 +272,73 @@ async def test_resync_does_not_interrupt_a_delivery(cluster, follow):
     assert mirror.story == ["+a"]
 
 
+def full_lists(proxy):
+    return [call for call in lists(proxy) if call.query["limit"] != "1"]
+
+
+async def test_a_watch_that_has_reached_a_version_catches_up_without_a_list(cluster, proxy, follow):
+    mirror = await follow()
+    version = (await cluster.create(note("a")))["metadata"]["resourceVersion"]
+    await mirror.told(1)
+    assert mirror.watch.changed_version == version
+
+    await mirror.watch.catch_up(version)
+
+    assert len(full_lists(proxy)) == 1
+
+
+@pytest.mark.parametrize("version", [None, "", "opaque"], ids=["given", "present", "no number"])
+async def test_a_stuck_watch_catches_up_by_a_list(cluster, proxy, follow, version):
+    proxy.inject(hang, when=is_watch)
+    mirror = await follow()
+    created = (await cluster.create(note("a")))["metadata"]["resourceVersion"]
+
+    with anyio.fail_after(30):
+        await mirror.watch.catch_up(created if version is None else version)
+
+    assert mirror.story == ["+a"]
+
+
+async def test_a_watch_from_before_a_restore_catches_up_by_a_list(cluster, proxy, follow):
+    future = {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": str(2**60)}}}
+    proxy.inject(answer(200, json.dumps(future) + "\n"), when=is_watch, times=1)
+    proxy.inject(hang, when=is_watch)
+    mirror = await follow()
+    await eventually(lambda: len(watches(proxy)) == 2)
+    assert int(mirror.watch.changed_version) < 2**60
+    version = (await cluster.create(note("a")))["metadata"]["resourceVersion"]
+
+    with anyio.fail_after(30):
+        await mirror.watch.catch_up(version)
+
+    assert mirror.story == ["+a"]
+
+
+@pytest.mark.parametrize("refusals", [0, 1])
+async def test_only_the_first_list_may_come_from_the_cache(cluster, proxy, follow, refusals):
+    version = (await cluster.create(note("a")))["metadata"]["resourceVersion"]
+    proxy.inject(answer(504), times=refusals)
+
+    mirror = await follow(not_older_than=version)
+    assert mirror.story == ["+a"]
+    await mirror.watch.resync()
+
+    first, *later = (call.query.get("resourceVersion") for call in lists(proxy))
+    assert (first, later) == (version, [None] * (1 + refusals))
+
+
+async def test_the_next_page_is_fetched_while_one_is_delivered(cluster, proxy, proxied_client):
+    page = {"metadata": {"resourceVersion": "1", "continue": "more"}}
+    page["items"] = [{"metadata": {"name": "a", "resourceVersion": "1"}}]
+    proxy.inject(answer(200, json.dumps(page)))
+    mirror = Mirror(proxied_client, await cluster.path("ConfigMap"))
+    mirror.open = anyio.Event()
+
+    cluster.background(mirror.watch.run())
+
+    await eventually(lambda: mirror.waiting and len(lists(proxy)) == 2)
+
+
 async def test_a_watch_outlasts_a_404_and_ends_only_when_it_is_withdrawn(cluster, proxy, follow):
     group = f"{cluster.namespace}.example.com"
     await cluster.create(definition(group))

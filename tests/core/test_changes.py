@@ -80,4 +80,4 @@ def test_lines_do_not_depend_on_where_chunks_end(chunks):
 
     lines = [line for chunk in chunks for line in buffer.feed(chunk)]
 
-    assert lines == b"".join(chunks).rpartition(b"\n")[0].split()
+    assert lines == [each + b"\n" for each in b"".join(chunks).rpartition(b"\n")[0].split()]

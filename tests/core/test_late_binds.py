@@ -4,6 +4,7 @@ import pytest
 
 from muster.model.placements import CARDS
 from muster.model.wire import timestamp
+from muster.state import events
 from muster.state.effects import BindPod
 from tests.support.core import Core
 from tests.support.manifests import gang, node, nodes, pod, queue, slice_of, sliced_node
@@ -161,3 +162,21 @@ def test_a_lowered_limit_or_a_shrunk_node_costs_an_earlier_leaders_pods_nothing(
     core.set_phase("Running", "g-0", "g-1")
     core.restart()
     assert core.released == []
+
+
+def test_a_leader_vouches_for_its_binds_only_once_the_watch_has_shown_them():
+    core = Core(node("n1", gpus=1))
+    core.answers = False
+    core.add(pod("p", gpus=1))
+    (bind,) = core.unanswered
+    assert not core.state.has_seen_own_writes
+
+    core.state.apply(events.BindSucceeded(bind.plan_id, bind.pod.uid, "n1"), core.now)
+    core.run()
+    assert not core.state.has_seen_own_writes
+
+    core.patch("Pod", "p", {"spec": {"nodeName": "n1"}})
+    assert core.state.has_seen_own_writes
+
+    core.state.apply(events.LeadershipLost(), core.now)
+    assert not core.state.has_seen_own_writes

@@ -21,6 +21,10 @@ from muster.kube.client import ApiError, Client, KubeError
 
 log = structlog.get_logger()
 
+# An epoch, and the version of the pods in which every bind up to the end of that term shows.
+_HANDOVER = "muster.dev/handover"
+_LOOKS_PER_RETRY = 4  # A look is only a read, and a released Lease lies idle until the next.
+
 
 class _Spec(msgspec.Struct, frozen=True, rename="camel"):
     holder_identity: str | None = None
@@ -64,6 +68,7 @@ class Lease:
         self._changed_at = -math.inf
         self._held_until = -math.inf
         self._ended_epoch: int | None = None  # Of our last term.
+        self._handover = self._own_handover = ""
 
     @property
     def held(self) -> bool:
@@ -80,6 +85,15 @@ class Lease:
         """How many terms came before the present one."""
         return self._seen.lease_transitions if self._seen else 0
 
+    def handed_over_to(self, epoch: int) -> str:
+        """The version that the term just before this one left, or else ""."""
+        ended, _, version = self._handover.partition(" ")
+        return version if ended == str(epoch - 1) and version.isdecimal() else ""
+
+    def hand_over(self, epoch: int, version: str) -> None:
+        """Have `release` leave a version for the term after this one."""
+        self._own_handover = f"{epoch} {version}"
+
     async def next_epoch_if_vacant(self) -> int | None:
         """The epoch of the next term, if nobody leads just now."""
         try:
@@ -91,10 +105,11 @@ class Lease:
     async def acquire(self) -> None:
         """Return once we lead."""
         while True:
-            await self._try_claim()
+            answered = await self._try_claim()
             if self.held:
                 return
             pause = self._retry_seconds * random.uniform(0.75, 0.95)
+            pause /= _LOOKS_PER_RETRY if answered else 1
             left = self._expires_at - time.monotonic()
             await anyio.sleep(left if 0 < left < pause else pause)
 
@@ -126,7 +141,8 @@ class Lease:
             except (KubeError, msgspec.DecodeError) as error:
                 self._log.warning("cannot release the Lease", error=str(error))
 
-    async def _try_claim(self) -> None:
+    async def _try_claim(self) -> bool:
+        """Returns False if a call failed."""
         try:
             record = await self._read()
             if self._may_claim():
@@ -136,6 +152,8 @@ class Lease:
         except (KubeError, msgspec.DecodeError) as error:
             if not _lost_race(error):
                 self._log.warning("cannot claim the Lease", error=str(error))
+            return False
+        return True
 
     def _may_claim(self) -> bool:
         if self._seen is None or self.holder == self._identity:
@@ -169,6 +187,8 @@ class Lease:
         record = await self._read()
         if record and self.holder == self._identity:
             vacant = replace(record.spec, holder_identity="", lease_duration_seconds=1)
+            if self._own_handover:
+                record.metadata.setdefault("annotations", {})[_HANDOVER] = self._own_handover
             try:
                 await self._write(record, vacant)
             except ApiError as error:
@@ -198,6 +218,7 @@ class Lease:
         answer = await self._client.request(method, path, body, timeout_seconds=timeout)
         record = msgspec.json.decode(answer, type=_Record)
         self._observe(record.spec)
+        self._handover = record.metadata.get("annotations", {}).get(_HANDOVER, "")
         return record
 
     def _observe(self, spec: _Spec) -> None:

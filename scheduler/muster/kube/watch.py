@@ -4,10 +4,11 @@ Whatever the network does, the changes delivered add up to the collection's true
 Deliveries never overlap, and only cancelling `run` interrupts one.
 """
 
+import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 
 import anyio
@@ -15,7 +16,7 @@ import msgspec
 import structlog
 
 from muster.kube.changes import Change, Inventory, LineBuffer, Removed, Updated
-from muster.kube.client import ApiError, Client, KubeError
+from muster.kube.client import ApiError, Client, KubeError, Params
 from muster.kube.wire.nesting import at_any_depth
 
 __all__ = ["Change", "Removed", "Updated", "Watch"]
@@ -24,8 +25,11 @@ log = structlog.get_logger()
 
 _PAGE_SIZE = 500
 _PAGE_TIMEOUT_SECONDS = 60
+_SEND_SECONDS = 0.001  # Lets a request go out before decoding holds up the loop.
 _SHORTEST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 15.0
+_LONGEST_CATCH_UP_SECONDS = 1.0
+_CATCH_UP_POLL_SECONDS = 0.01
 # 504 is the answer to a version from the future, as after etcd is restored from a backup.
 _CANNOT_RESUME = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
 _REFUSALS: dict[int, str] = {
@@ -72,11 +76,13 @@ class Watch:
         optional: bool = False,
         note_access: Callable[[bool], Awaitable[None]] | None = None,
         dispensable: bool = False,
+        not_older_than: str = "",
     ) -> None:
         """An `optional` collection that RBAC forbids counts as synced, and is still retried.
 
         `note_access` hears False when RBAC forbids it, and True after each list or watch.
         A `dispensable` one counts as synced after any refusal, as when its webhook is down.
+        With `not_older_than`, a version, the server may take the first list from its cache.
         """
         self._note_access = note_access
         self._optional = optional
@@ -88,6 +94,9 @@ class Watch:
         self._silence_seconds = silence_seconds
         self._inventory = Inventory()
         self._version: str | None = None  # None: the next step is a list
+        self._changed_version = ""
+        self._not_older_than = not_older_than
+        self._list_seconds = 0.0
         self._listed = anyio.Event()
         self._served = True
         self._pause_seconds = _SHORTEST_PAUSE_SECONDS
@@ -100,11 +109,44 @@ class Watch:
         """Since the server last sent a list, a change or a bookmark, or ended a watch on time."""
         return time.monotonic() - self._heard_at
 
+    @property
+    def changed_version(self) -> str:
+        """No change that has been delivered is newer than this. It is empty during a list.
+
+        Bookmarks do not move it, so another watch gets here without waiting for one.
+        """
+        return self._changed_version if self._version else ""
+
     async def run(self) -> None:
         """Return only after `withdraw`. A 404 is retried, since a load balancer may send one."""
         while self._served:
             with anyio.CancelScope() as self._attempt:
                 await self._follow()
+
+    async def catch_up(self, version: str = "") -> None:
+        """Return once all changes up to `version` have been delivered, or without one, up to now.
+
+        A watch that lags, or that has no news to prove that it does not, gives way to a list.
+        """
+        with suppress(KubeError, _GarbledError, ValueError):  # Versions need not be numbers.
+            before = int(self._version or "")
+            with anyio.move_on_after(_LONGEST_CATCH_UP_SECONDS):
+                present = int((await self._fetch({"limit": 1})).metadata.resource_version)
+                # The present lies behind us once etcd has been restored from a backup.
+                if before <= present and await self._reaches(int(version or present)):
+                    return
+        await self.resync()
+
+    async def _reaches(self, version: int) -> bool:
+        """Waits no longer than a list would take."""
+        deadline = time.monotonic() + self._list_seconds
+        while True:
+            async with self._delivering:
+                if int(self._version or 0) >= version:
+                    return True
+            if time.monotonic() > deadline:
+                return False
+            await anyio.sleep(_CATCH_UP_POLL_SECONDS)
 
     async def resync(self) -> None:
         """Return once a list that began after this call has been delivered."""
@@ -113,7 +155,7 @@ class Watch:
                 return
             if self._listed.is_set():
                 self._listed = anyio.Event()
-            self._version = None
+            self._version, self._not_older_than = None, ""
             self._attempt.cancel()
         await self._listed.wait()
 
@@ -162,21 +204,40 @@ class Watch:
 
     async def _list(self) -> str:
         self._inventory.begin_list()
-        # With no resourceVersion the read is consistent, and the limit is honoured.
-        params: dict[str, str | int] = {"limit": _PAGE_SIZE}
-        while True:
-            body = await self._client.request(
-                "GET", self._path, params=params, timeout_seconds=_PAGE_TIMEOUT_SECONDS
-            )
-            async with self._delivering:
-                with _decoding():
-                    page = at_any_depth(_decode_page, body)
-                    changes = self._inventory.listed(page.items or ())
-                if not page.metadata.continue_token:
-                    await self._end_list(changes, page.metadata.resource_version)
-                    return page.metadata.resource_version
-                await self._deliver_any(changes)
-            params["continue"] = page.metadata.continue_token
+        began_at = time.monotonic()
+        # With no resourceVersion the read is consistent. With "0", the limit would be ignored.
+        first: dict[str, str | int] = {"limit": _PAGE_SIZE}
+        if self._not_older_than:
+            first["resourceVersion"], self._not_older_than = self._not_older_than, ""
+            first["resourceVersionMatch"] = "NotOlderThan"
+        page = await self._fetch(first)
+        while token := page.metadata.continue_token:
+            # The server encodes the next page while this one is decoded.
+            following = asyncio.create_task(self._fetch({"limit": _PAGE_SIZE, "continue": token}))
+            try:
+                await anyio.sleep(_SEND_SECONDS)
+                async with self._delivering:
+                    await self._deliver_any(self._take(page))
+                page = await following
+            finally:
+                following.cancel()
+        async with self._delivering:
+            await self._end_list(self._take(page), page.metadata.resource_version)
+        self._list_seconds = time.monotonic() - began_at
+        return page.metadata.resource_version
+
+    async def _fetch(self, params: Params) -> _Page:
+        body = await self._client.request(
+            "GET", self._path, params=params, timeout_seconds=_PAGE_TIMEOUT_SECONDS
+        )
+        with _decoding():
+            return at_any_depth(_decode_page, body)
+
+    def _take(self, page: _Page) -> list[Change]:
+        """Empties the page, whose items keep all of its bytes alive."""
+        items, page.items = page.items, None
+        with _decoding():
+            return self._inventory.listed(items or ())
 
     async def _end_list(self, changes: list[Change], version: str | None) -> None:
         # Removals go first, so that they free capacity before the page's objects take it.
@@ -184,6 +245,7 @@ class Watch:
         if version and self._note_access:
             await self._note_access(True)
         self._version, self._heard_at = version, time.monotonic()
+        self._changed_version = version or ""
         self._listed.set()
         self.synced.set()
 
@@ -229,6 +291,8 @@ class Watch:
             failure = msgspec.json.decode(event.object, type=_Failure)
             raise ApiError(failure.code, failure.reason, failure.message)
         changes, self._version = self._inventory.watched(event.type, event.object)
+        if event.type != "BOOKMARK":
+            self._changed_version = self._version
         self._pause_seconds = _SHORTEST_PAUSE_SECONDS
         return changes
 

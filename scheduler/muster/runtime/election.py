@@ -61,7 +61,24 @@ class Election:
 
     async def look(self) -> None:
         """Call this before the informers begin to list."""
-        self._epoch_after_lists = await self._lease.next_epoch_if_vacant() if self._lease else 0
+        epoch = await self._lease.next_epoch_if_vacant() if self._lease else 0
+        self._epoch_after_lists = epoch
+        if epoch is not None:
+            self._informers.start_from(self._handed_over_to(epoch))
+
+    async def hand_over(self) -> None:
+        """Call this after the last write. It spares the next leader a list of all pods."""
+        if self._lease and self._lease.held:
+            epoch = self._lease.epoch
+            if await self._main.call(self._has_seen_own_writes) and self._informers.pod_version:
+                self._lease.hand_over(epoch, self._informers.pod_version)
+
+    async def _has_seen_own_writes(self) -> bool:
+        await self._actor.apply()
+        return self._actor.state.has_seen_own_writes
+
+    def _handed_over_to(self, epoch: int) -> str:
+        return self._lease.handed_over_to(epoch) if self._lease else ""
 
     async def pause(self) -> None:
         """Begin no term until `resume`. The Lease is still renewed, or tried for."""
@@ -114,7 +131,7 @@ class Election:
             async with self._changing:
                 if not reloaded.is_set():
                     if epoch != self._epoch_after_lists:
-                        await self._informers.catch_up()
+                        await self._informers.catch_up(self._handed_over_to(epoch))
                     await self._main.call(self._lead, epoch)
                     self._ready = True
             await reloaded.wait()

@@ -39,11 +39,22 @@ class Informers:
         self._watches: dict[kinds.Kind, Watch] = {}
         self._discovered: dict[kinds.Kind, anyio.Event] = {}
         self._synced = anyio.Event()
+        self._least_pod_version = ""
+
+    @property
+    def pod_version(self) -> str:
+        """No change of a pod that has been submitted is newer. It is empty during a list."""
+        return self._watches[kinds.POD].changed_version
+
+    def start_from(self, pod_version: str) -> None:
+        """Let the next run's list of pods be as old as this, so that it need not come from etcd."""
+        self._least_pod_version = pod_version
 
     async def run(self, watched: Sequence[kinds.Kind]) -> None:
         """Each run begins with new lists, and leaves nothing behind when it is cancelled."""
         # A custom kind has a watch only while it is served.
         self._watches = {kind: self._watch(kind) for kind in watched if not kind.custom}
+        self._least_pod_version = ""
         self._discovered = {kind: anyio.Event() for kind in watched if kind.custom}
         try:
             async with anyio.create_task_group() as tasks:
@@ -87,9 +98,9 @@ class Informers:
         silent = max(self._watches[kind].silent_seconds for kind in (kinds.POD, kinds.NODE))
         return silent if silent > _STALE_WATCH_SECONDS else 0
 
-    async def catch_up(self) -> None:
-        """A watch can lag, so make sure of every bind that the last leader made."""
-        await self._watches[kinds.POD].resync()
+    async def catch_up(self, pod_version: str) -> None:
+        """A watch can lag, so make sure of every bind up to this version, or with "", up to now."""
+        await self._watches[kinds.POD].catch_up(pod_version)
 
     async def _follow_definition(self, kind: kinds.Kind, tasks: TaskGroup) -> None:
         discovered = self._discovered[kind]
@@ -143,6 +154,7 @@ class Informers:
             optional=kind.optional,
             note_access=access,
             dispensable=kind.owns_pods,
+            not_older_than=self._least_pod_version if kind is kinds.POD else "",
         )
 
     async def _note_access(self, kind: kinds.Kind, allowed: bool | None) -> None:

@@ -191,6 +191,7 @@ class _Service:
                 tasks.start_soon(self._follow_objects)
                 tasks.start_soon(self._election.run)
                 await self._main.call(self._schedule, signals)
+                await self._election.hand_over()
                 tasks.cancel_scope.cancel()
 
     async def _follow_objects(self) -> None:

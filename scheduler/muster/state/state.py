@@ -71,6 +71,14 @@ class State:
         return bool(evicts) or any(plan.unsent for plan in self._term.plans.by_id.values())
 
     @property
+    def has_seen_own_writes(self) -> bool:
+        """Whether this replica leads, and the watch has shown it every bind and delete it sent."""
+        if not self.leading or self._term.plans.by_id or self.is_midway:
+            return False
+        # A pod that only the reply to its Binding has shown bound has no version.
+        return all(pod.resource_version for pod in self._caches.pods.by_uid.values())
+
+    @property
     def next_deadline(self) -> float | None:
         """When `settle` must be called even if no event has come."""
         earliest = self._term.deadlines.earliest

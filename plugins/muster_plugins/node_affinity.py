@@ -42,41 +42,48 @@ def selected_by(pod: Pod, nodes: Nodes) -> Mask:
 
     def compute(rows: Counts) -> Mask:
         some = Nodes(nodes.snapshot, rows)
-        mask = _Matcher(some).all_of(selector.requirements)
+        mask = np.ones(len(rows), np.bool_) & _Matcher(some).all_of(selector.requirements)
         return mask if terms is None else mask & matching_any(terms, some)
 
     # Topology spread asks again for each member that it places.
     table = nodes.snapshot.table
-    return table.columns[selected_by, selector, terms].read(table.node_stamps, compute)[nodes.rows]
+    return table.selections[selector, terms].read(table.node_stamps, compute)[nodes.rows]
 
 
 def matching_any(terms: Iterable[NodeTerm], nodes: Nodes) -> Mask:
     mask, matcher = np.zeros(len(nodes), np.bool_), _Matcher(nodes)
     for term in terms:
-        mask |= matcher.term(term)
+        if (matching := matcher.term(term)) is not False:
+            mask |= matching
     return mask
 
 
 class _Matcher:
-    """Reads each label once, so that an expression costs a few array operations whatever it is."""
+    """Reads each label once, so that an expression costs a few array operations whatever it is.
+
+    An expression on a label that no node has costs none: its verdict is one boolean for them all.
+    """
 
     def __init__(self, nodes: Nodes) -> None:
         self._nodes = nodes
-        self._keys = frozenset().union(*nodes.group(_label_keys).code_of)
+        self._keys = nodes.snapshot.table.label_keys
         self._labels: dict[str, Groups] = {}
         self._numbers: dict[str, tuple[Mask, Counts]] = {}
 
-    def term(self, term: NodeTerm) -> Mask:
-        mask = self.all_of(term.match_expressions) & term.can_match
+    def term(self, term: NodeTerm) -> Mask | bool:
+        mask = self.all_of(term.match_expressions)
+        if mask is False or not term.can_match:
+            return False
         for field in term.match_fields:
             mask &= _accepted(field, self._nodes.group(_name))
         return mask
 
-    def all_of(self, requirements: Iterable[Requirement]) -> Mask:
-        mask = np.ones(len(self._nodes), np.bool_)
+    def all_of(self, requirements: Iterable[Requirement]) -> Mask | bool:
+        mask: Mask | bool = True
         for each in requirements:
             if each.key not in self._keys:
-                mask &= each.accepts(None)
+                if not each.accepts(None):
+                    return False
             elif each.bound is None:
                 mask &= _accepted(each, self._label(each.key))
             else:
@@ -102,15 +109,11 @@ def _accepted(requirement: Requirement, groups: Groups) -> Mask:
     """Without a bound, a requirement tells apart only its values, any other value and no label."""
     codes = groups.code_of
     verdicts = np.full(len(codes), requirement.accepts(_UNLISTED))
-    if listed := [codes[value] for value in requirement.values if value in codes]:
+    if listed := [codes[value] for value in filter(codes.__contains__, requirement.values)]:
         verdicts[listed] = requirement.accepts(requirement.values[0])
     if None in codes:
         verdicts[codes[None]] = requirement.accepts(None)
     return verdicts[groups.codes]
-
-
-def _label_keys(node: Node) -> frozenset[str]:
-    return frozenset(node.labels)
 
 
 def _name(node: Node) -> str:

@@ -1,7 +1,8 @@
 """Inter-pod affinity and anti-affinity, both those of the pod to place and those of its peers."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable
 from functools import cache
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -12,7 +13,6 @@ from muster.framework import (
     Framework,
     HoldKind,
     Mask,
-    NodeRow,
     Nodes,
     Plugin,
     Pod,
@@ -30,13 +30,13 @@ from muster_plugins.pod_selection import (
     has_label,
     in_domain,
     matching_pods,
-    pods_on,
 )
+from muster_plugins.pod_terms import REPELS, OutwardTerms, WeightedTerm, counted_holds, uses_of
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 _FULL_SCORE = 200.0
-_REPELS = 0  # In place of a weight, marks a required anti-affinity term.
-
-WeightedTerm = tuple[int, PodTerm]
 
 
 class _Rule(Struct, frozen=True, cache_hash=True):
@@ -54,6 +54,11 @@ class _Requirements(Struct, frozen=True, cache_hash=True):
     attracts: frozenset[PodTerm]  # Fellow members' terms that match the pod, and set it apart.
 
 
+class _Preferences(NamedTuple):
+    own: tuple[tuple[int, _Rule], ...]
+    others: frozenset[WeightedTerm]  # Other pods' terms that match the pod.
+
+
 class PodAffinity(Plugin):
     by_template = True
     _terms: "_Terms | None" = None
@@ -67,14 +72,8 @@ class PodAffinity(Plugin):
     def on_cycle_start(self, framework: Framework) -> None:
         members = [pod for demand in framework.context.demands for pod in demand.pods]
         shapes = {pod.shape for pod in members if pod.shape.has_pod_terms}
-        if not shapes and not framework.snapshot.has_pod_terms:
-            self._terms = None
-            return
-        terms = set().union(*framework.snapshot.nodes.group_rows(_terms_on).values())
-        terms.update(term for shape in shapes for term in _outward_terms(shape))
-        attracting = {term for shape in shapes for term in shape.affinity}
-        in_use = terms or attracting
-        self._terms = _Terms(framework.snapshot, members, terms, attracting) if in_use else None
+        in_use = shapes or framework.snapshot.has_pod_terms
+        self._terms = _Terms(framework.snapshot, members, shapes) if in_use else None
 
     def _required(self, pod: Pod) -> Depends | None:
         return self._terms.depends(pod) if self._terms else None
@@ -90,12 +89,12 @@ class PodAffinity(Plugin):
         apart = _unsatisfied(required, everywhere, NO_HOLDS)
         apart |= _unsatisfied(required, everywhere, BINDING_HOLDS)
         clash, repelled = np.zeros((2, len(everywhere)), np.bool_)
-        for rule in required.anti_affinity:
-            counts = matching_pods(everywhere, ALL_HOLDS, rule.pods)
-            clash |= in_domain(everywhere, rule.topology_key, counts) > 0
-        for term in required.repelled_by:
-            counts = everywhere.measure(_pods_with_term, (_REPELS, term))
-            repelled |= in_domain(everywhere, term.topology_key, counts) > 0
+        for key, filters in _grouped((e.topology_key, e.pods) for e in required.anti_affinity):
+            counts = matching_pods(everywhere, ALL_HOLDS, *filters, any_one=True)
+            clash |= in_domain(everywhere, key, counts) > 0
+        for key, terms in _grouped((term.topology_key, term) for term in required.repelled_by):
+            counts = uses_of(everywhere, REPELS, frozenset(terms))
+            repelled |= in_domain(everywhere, key, counts) > 0
         refused = {
             "node(s) didn't match pod affinity rules": apart,
             "node(s) didn't match pod anti-affinity rules": clash & ~apart,
@@ -108,11 +107,11 @@ class PodAffinity(Plugin):
         (own, others), everywhere = self._terms.preferences(pod), nodes.snapshot.nodes
         scores = np.zeros(len(everywhere))
         for weight, rule in own:
-            counts = matching_pods(everywhere, _counted(weight), rule.pods)
+            counts = matching_pods(everywhere, counted_holds(weight), rule.pods)
             scores += weight * in_domain(everywhere, rule.topology_key, counts)
-        for weight, term in others:
-            counts = everywhere.measure(_pods_with_term, (weight, term))
-            scores += weight * in_domain(everywhere, term.topology_key, counts)
+        for (weight, key), terms in _grouped(((w, e.topology_key), e) for w, e in others):
+            counts = uses_of(everywhere, weight, frozenset(terms))
+            scores += weight * in_domain(everywhere, key, counts)
         # The lightest term alone earns a full score, so that no stated preference loses to packing.
         lightest = min(abs(weight) for weight, _ in (*own, *others))
         return scores[nodes.rows] * (_FULL_SCORE / lightest)
@@ -121,31 +120,21 @@ class PodAffinity(Plugin):
 class _Terms:
     """The terms in play during one cycle, and what they mean for each member."""
 
-    def __init__(
-        self,
-        snapshot: Snapshot,
-        members: list[Pod],
-        terms: set[WeightedTerm],
-        attracting: set[PodTerm],
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, members: list[Pod], shapes: set[Shape]) -> None:
         self._snapshot = snapshot
         self._members = members
-        self._terms = terms
-        self._attracting = attracting
+        self._outward = OutwardTerms(snapshot, shapes)
+        self._attracting = {term for shape in shapes for term in shape.affinity}
+        self._meanings: dict[Hashable, tuple[_Requirements, _Preferences]] = {}
         self._rule = cache(self._resolve)
         self._is_per_node = cache(self._no_value_shared)
         self._may_be_attracted = cache(self._some_member_attracts)
 
     def requirements(self, pod: Pod) -> _Requirements:
-        affinity = tuple(map(self._rule, pod.shape.affinity))
-        repelling = (term for weight, term in self._terms if weight == _REPELS)
-        return _Requirements(
-            affinity,
-            all(rule.pods.matches(pod) for rule in affinity),
-            tuple(map(self._rule, pod.shape.anti_affinity)),
-            frozenset(term for term in repelling if self._rule(term).pods.matches(pod)),
-            frozenset(term for term in self._attracting if self._rule(term).pods.matches(pod)),
-        )
+        return self._meaning(pod)[0]
+
+    def preferences(self, pod: Pod) -> _Preferences:
+        return self._meaning(pod)[1]
 
     def depends(self, pod: Pod) -> Depends | None:
         required = self.requirements(pod)
@@ -160,13 +149,31 @@ class _Terms:
             return Depends(Scope.DOMAIN, required, domain=keys.pop())
         return Depends(Scope.CLUSTER, required)
 
-    def preferences(
-        self, pod: Pod
-    ) -> tuple[tuple[tuple[int, _Rule], ...], frozenset[WeightedTerm]]:
-        """The pod's own preferred terms, and those of other pods that match it."""
-        own = tuple((weight, self._rule(term)) for weight, term in pod.shape.preferred_pods)
-        preferred = (each for each in self._terms if each[0] != _REPELS)
-        return own, frozenset(each for each in preferred if self._rule(each[1]).pods.matches(pod))
+    def _meaning(self, pod: Pod) -> tuple[_Requirements, _Preferences]:
+        shape = pod.shape
+        if (key := (shape, pod.namespace, *pod.labels.items())) not in self._meanings:
+            affinity = tuple(map(self._rule, shape.affinity))
+            others = [each for each in self._outward.candidates(pod) if self._picks(each[1], pod)]
+            required = _Requirements(
+                affinity,
+                all(rule.pods.matches(pod) for rule in affinity),
+                tuple(map(self._rule, shape.anti_affinity)),
+                frozenset(term for weight, term in others if weight == REPELS),
+                frozenset(term for term in self._attracting if self._picks(term, pod)),
+            )
+            own = tuple((weight, self._rule(term)) for weight, term in shape.preferred_pods)
+            preferred = frozenset(each for each in others if each[0] != REPELS)
+            self._meanings[key] = required, _Preferences(own, preferred)
+        return self._meanings[key]
+
+    def _picks(self, term: PodTerm, member: Pod) -> bool:
+        """As the term's rule would, but with no look at the other namespaces."""
+        if term.selector is None or not term.selector.matches(member.labels):
+            return False
+        if member.namespace in term.namespaces or (selector := term.namespace_selector) is None:
+            return member.namespace in term.namespaces
+        known = self._snapshot.catalog.of(Namespace).get(member.namespace)
+        return selector.matches(known.labels) if known else not selector.requirements
 
     def _resolve(self, term: PodTerm) -> _Rule:
         namespaces = term.namespaces
@@ -205,21 +212,8 @@ def _unsatisfied(required: _Requirements, nodes: Nodes, holds: frozenset[HoldKin
     return ~labelled if required.may_be_first and not anywhere else ~satisfied
 
 
-def _counted(weight: int) -> frozenset[HoldKind]:
-    """Every hold repels, but only a pod that is being bound attracts."""
-    return BINDING_HOLDS if weight > 0 else ALL_HOLDS
-
-
-def _outward_terms(shape: Shape) -> Iterator[WeightedTerm]:
-    """The terms of a pod that bear on where other pods go."""
-    yield from ((_REPELS, term) for term in shape.anti_affinity)
-    yield from shape.preferred_pods
-
-
-def _terms_on(row: NodeRow) -> frozenset[WeightedTerm]:
-    shapes = [pod.shape for pod in row.pods if pod.shape.anti_affinity or pod.shape.preferred_pods]
-    return frozenset(term for shape in shapes for term in _outward_terms(shape))
-
-
-def _pods_with_term(row: NodeRow, term: WeightedTerm) -> int:
-    return sum(term in _outward_terms(pod.shape) for pod in pods_on(row, _counted(term[0])))
+def _grouped(pairs: Iterable[tuple[K, V]]) -> Iterable[tuple[K, list[V]]]:
+    groups: dict[K, list[V]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups.items()

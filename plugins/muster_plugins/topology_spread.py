@@ -71,8 +71,10 @@ def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
     labelled = _labelled(everywhere, constraints)
     skewed = np.zeros(len(everywhere), np.bool_)
     for constraint, eligible in _eligible(pod, constraints, everywhere, labelled):
-        codes = everywhere.label(constraint.topology_key).codes[eligible]
-        domains = eligible.nonzero()[0][np.unique(codes, return_index=True)[1]]  # A node of each.
+        groups = everywhere.label(constraint.topology_key)
+        domains = np.full(len(groups.code_of), -1)
+        domains[groups.codes[eligible]] = eligible.nonzero()[0]
+        domains = domains[domains >= 0]  # A node of each.
         count = partial(_domain_counts, pod, constraint, everywhere, eligible)
         for repelling, certain in ((ALL_HOLDS, BINDING_HOLDS), (WAITING_HOLDS, NO_HOLDS)):
             skew = count(repelling) + _counts_itself(pod, constraint)
@@ -97,14 +99,14 @@ def _scores(pod: Pod, nodes: Nodes) -> Scores:
 
 def _least_elsewhere(counts: Counts, domains: Counts) -> Counts:
     """For each node, the lowest count of any other domain. No domain is skewed against itself."""
-    least, second = np.sort(np.append(counts[domains], _NO_DOMAIN))[:2].tolist()
+    least, second = np.partition(np.append(counts[domains], _NO_DOMAIN), 1)[:2].tolist()
     return np.where(counts == least, int(second), int(least))
 
 
 def _labelled(nodes: Nodes, constraints: list[SpreadConstraint]) -> Mask:
     mask = np.ones(len(nodes), np.bool_)
-    for constraint in constraints:
-        mask &= has_label(nodes, constraint.topology_key)
+    for key in {each.topology_key for each in constraints}:
+        mask &= has_label(nodes, key)
     return mask
 
 

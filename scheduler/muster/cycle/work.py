@@ -16,7 +16,8 @@ T = TypeVar("T")
 # Work that yields now and then, so that its driver can let other tasks run, and returns a T.
 Resumable: TypeAlias = Generator[None, None, T]
 
-_LOAD_PER_YIELD = 100
+_LOAD_PER_YIELD = 50
+_LOAD_PER_ROW_READ = 0.01
 _STEPS_PER_CYCLE = 40_000
 _STEPS_PER_MEMBER = 20
 _STEPS_PER_NODE = 10  # A search for victims looks at each node a few times.
@@ -32,6 +33,7 @@ class Work:
     def __init__(self, stopwatch: Stopwatch, context: SchedulingContext) -> None:
         members = sum([len(demand.pods) for demand in context.demands])
         self._stopwatch = stopwatch
+        self._table = context.snapshot.table
         self._budget = (
             _STEPS_PER_CYCLE + _STEPS_PER_MEMBER * members + _STEPS_PER_NODE * len(context.snapshot)
         )
@@ -52,8 +54,11 @@ class Work:
         stopwatch = self._stopwatch
         stopwatch.steps += steps
         stopwatch.load += steps + load
+        if self._table.rows_read:
+            stopwatch.load += self._table.rows_read * _LOAD_PER_ROW_READ
+            self._table.rows_read = 0
         if stopwatch.steps > self._budget + stopwatch.granted_steps:
             raise OutOfBudgetError
         if stopwatch.load >= _LOAD_PER_YIELD:
-            stopwatch.load = 0.0
+            stopwatch.earlier_load, stopwatch.load = stopwatch.work, 0.0
             yield

@@ -31,6 +31,7 @@ from muster.framework.plugin import (
     register_action,
     register_plugin_builder,
 )
+from muster.framework.pod_index import PodIndex
 from muster.framework.rows import NodeRow
 from muster.framework.snapshot import Catalog, Groups, Nodes, Snapshot
 from muster.framework.steps import Patch
@@ -84,6 +85,7 @@ __all__ = [
     "Plugin",
     "PluginBuilder",
     "Pod",
+    "PodIndex",
     "Price",
     "QueueUnit",
     "QueuedGang",

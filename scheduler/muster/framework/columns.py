@@ -82,6 +82,9 @@ class Recent(Generic[T]):
         self._limit = limit
         self._items: OrderedDict[Hashable, T] = OrderedDict()
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._items
+
     def __getitem__(self, key: Hashable) -> T:
         item = self._items.get(key)
         if item is None:

@@ -333,7 +333,7 @@ class PodEvaluator:
 @lru_cache(maxsize=1024)
 def _load_of(shape: Shape) -> float:
     """What one call to a hook may cost for such a pod, apart from the number of nodes."""
-    return shape.complexity / 10
+    return shape.complexity / 30
 
 
 def _is_summed(predicate: tuple[Hook, Depends | None]) -> bool:

@@ -53,6 +53,12 @@ class Stopwatch:
         self.steps = 0  # Taken from the cycle's budget.
         self.granted_steps = 0  # Added to that budget.
         self.load = 0.0  # Work since the cycle last yielded, in tenths of a millisecond.
+        self.earlier_load = 0.0
+
+    @property
+    def work(self) -> float:
+        """All the cycle's load so far."""
+        return self.earlier_load + self.load
 
     def stage(self, name: str) -> "_Stage":
         """A stage that is entered again lasts from its first start to its last end."""

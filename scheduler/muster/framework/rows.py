@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from muster.framework.columns import Column, Recent, Stamps
 from muster.framework.holds import Hold
+from muster.framework.pod_index import KeysFn, PodIndex
 from muster.model.devices import Grant
 from muster.model.gpus import GPU, SlicedNode, Users, takes_cards
 from muster.model.nodes import Node
@@ -18,6 +19,7 @@ from muster.model.resources import GPU as WHOLE_CARD
 from muster.model.resources import LARGEST_AMOUNT, Resources, excess, total
 
 _CACHED_COLUMNS = 256
+_CACHED_SELECTIONS = 512
 
 
 class NodeRow(Struct, frozen=True):
@@ -171,7 +173,12 @@ class NodeTable:
         self.window_starts: list[float] = []  # Of each node's next window, sorted.
         self.columns = Recent(Column, _CACHED_COLUMNS)
         self.vocabularies = Recent(Vocabulary, _CACHED_COLUMNS)
+        # Selectors are endless, so what they pick is kept apart from the columns that all need.
+        self.selections = Recent(Column, _CACHED_SELECTIONS)
+        self.pod_indexes: dict[KeysFn, PodIndex] = {}
+        self.rows_read = 0  # To fill columns, since a cycle last counted that as its work.
         self._next_stamp = itertools.count()
+        self._names: dict[str, tuple[int, set[str]]] = {}  # Each with its `node_epoch`.
         self._stamps: Stamps = np.empty(0, np.int64)
         self._unstamped: set[int] = set()
 
@@ -182,6 +189,22 @@ class NodeTable:
             self._stamps = self.restamp(self._stamps, *self._unstamped)
             self._unstamped.clear()
         return self._stamps
+
+    @property
+    def label_keys(self) -> set[str]:
+        """Those that any node has."""
+        return self._names_in("labels")
+
+    def offers(self, resource: str) -> bool:
+        """False only if no node has any of it."""
+        return resource in self._names_in("allocatable") or takes_cards(resource)
+
+    def _names_in(self, field: str) -> set[str]:
+        epoch, names = self._names.get(field, (-1, set()))
+        if epoch != self.node_epoch:
+            names = set().union(*(getattr(row.node, field) for row in self.rows))
+            self._names[field] = self.node_epoch, names
+        return names
 
     def restamp(self, stamps: Stamps, *rows: int) -> Stamps:
         stamps = stamps.copy() if rows[0] < len(stamps) else np.append(stamps, 0)

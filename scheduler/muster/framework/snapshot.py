@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 
 from muster.framework.amender import Amender
 from muster.framework.columns import Column, Counts, Mask, Rows, Stamps
+from muster.framework.pod_index import KeysFn, PodIndex
 from muster.framework.rows import NodeRow, NodeTable
 from muster.model.catalog import Entry
 from muster.model.nodes import Node
@@ -63,6 +64,14 @@ class Snapshot(Struct, frozen=True, eq=False):
     def locate(self, node_name: str) -> int | None:
         return self.table.index.get(node_name)
 
+    def pods_by(self, keys_of: KeysFn) -> PodIndex:
+        """This snapshot's pods by their keys, valid until the next call."""
+        indexes = self.table.pod_indexes
+        if keys_of not in indexes:
+            indexes[keys_of] = PodIndex(keys_of)
+        indexes[keys_of].follow(self.stamps, self.row)
+        return indexes[keys_of]
+
     def with_pod(self, pod: Pod, at: int) -> "Snapshot":
         overlay = {**self.overlay, at: self.row(at).with_pod(pod)}
         stamps = self.table.restamp(self.stamps, at)
@@ -87,6 +96,12 @@ class Groups(Struct, frozen=True, eq=False):
 
     codes: Counts  # For each node, a small integer that it shares with the rest of its group.
     code_of: Mapping[Any, int]
+
+    @property
+    def known(self) -> Mask:
+        """The nodes whose value is not None."""
+        mask: Mask = self.codes != self.code_of.get(None, -1)
+        return mask
 
     def values(self) -> list[Any]:
         """The distinct values that these nodes have."""
@@ -129,13 +144,22 @@ class Nodes:
         return iter(self._few) if self._few else map(self.snapshot.row, self.rows.tolist())
 
     def allocatable(self, resource: str) -> Counts:
-        return self.measure(NodeRow.capacity, resource)
+        return self.room(NodeRow.capacity, resource)
 
     def free(self, resource: str) -> Counts:
-        return self.measure(NodeRow.free, resource)
+        return self.room(NodeRow.free, resource)
+
+    def room(self, fn: Callable[[NodeRow, str], int], resource: str) -> Counts:
+        """`measure` for an amount of a resource. One that no node has gets no column."""
+        if self._few is None and not self.snapshot.table.offers(resource):
+            return np.zeros(len(self), np.int64)
+        return self.measure(fn, resource)
 
     def label(self, key: str) -> Groups:
         """Nodes by the value of a label, which is None where they lack it."""
+        table = self.snapshot.table
+        if (_label, (key,)) not in table.vocabularies and key not in table.label_keys:
+            return Groups(np.zeros(len(self), np.int64), {None: 0})
         return self.group(_label, key)
 
     def out_by(self, time: float | None) -> Mask:
@@ -152,6 +176,7 @@ class Nodes:
 
         def compute(rows: Rows) -> Counts:
             row = self.snapshot.row
+            self.snapshot.table.rows_read += len(rows)
             return np.array([fn(row(at), *arguments) for at in rows.tolist()], np.int64)
 
         column = self.snapshot.table.columns[fn, arguments]
@@ -174,6 +199,7 @@ class Nodes:
         codes = vocabulary.codes
 
         def compute(rows: Rows) -> Counts:
+            self.snapshot.table.rows_read += len(rows)
             values = map(fn, Nodes(self.snapshot, rows))
             return np.array([codes.setdefault(value, len(codes)) for value in values], np.int64)
 

@@ -57,7 +57,7 @@ class LabelSelector(Struct, frozen=True, cache_hash=True):
         return all(each.accepts(labels.get(each.key)) for each in self.requirements)
 
 
-class NodeTerm(Struct, frozen=True, rename="camel"):
+class NodeTerm(Struct, frozen=True, cache_hash=True, rename="camel"):
     """Requirements on a node's labels and name that must all hold. With none, it matches none."""
 
     match_expressions: tuple[Requirement, ...] = ()

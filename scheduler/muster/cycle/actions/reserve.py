@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Meta
 
 from muster.cycle.actions.evict import evict_overstayers, may_evict
+from muster.cycle.placement.apart import never_apart
 from muster.cycle.placement.problem import PlacementProblem
 from muster.cycle.placement.windows import last_start
 from muster.cycle.victims.draining import NEVER, Drained, free_once_drained, soonest
@@ -194,7 +195,7 @@ def _pool(problem: PlacementProblem, snapshot: Snapshot) -> Resumable[Mask | Non
         places[template] = int(pod_set.copies(nodes, free_once_drained)[usable[template]].sum())
         yield from problem.work.spend(load=0.5)
     most = [min(places[each.template], len(each.members)) for each in problem.pod_sets]
-    if not problem.meets_quorum(most):
+    if not problem.meets_quorum(most) or never_apart(problem, snapshot):
         return None
     # Members of different kinds may each have room, and yet not all together.
     drained = Nodes(snapshot, pool.nonzero()[0])

@@ -8,6 +8,7 @@ from msgspec import structs
 from muster.cycle.explain.shortage import NEVER, diagnose, is_short_of_resources, lacks_resources
 from muster.cycle.explain.subgroups import LACKS_MEMBERS, shortfall, subsets_at, too_small_domains
 from muster.cycle.explain.windows import closure
+from muster.cycle.placement.apart import never_apart
 from muster.cycle.placement.nested import Miss, nearest
 from muster.cycle.placement.problem import Layout, PlacementProblem, Shortfall
 from muster.cycle.placement.scorecard import confiners, scorecard_of
@@ -108,7 +109,7 @@ def wake_hints(
     """Every change that could open a node, in any subset, to any member.
 
     With `any_load`, that covers each predicate that other pods on the nodes could make refuse.
-    While `snapshot` lacks the resources for a quorum, it does not matter where those pods are.
+    While `snapshot` lacks the resources or the domains for a quorum, their places do not matter.
     """
     for pod_set in problem.templates.values():
         evaluator = pod_set.evaluator
@@ -117,7 +118,9 @@ def wake_hints(
             framework.predicate_failed_fns |= evaluator.load_sensitive_plugins()
         yield from problem.work.spend(load=0.2)
     wake_on = framework.refusal(NO_ROOM).wake_on | Change.NODE_ADDED
-    if snapshot is not None and problem.scope > Scope.ROW and problem.lacks(snapshot):
+    if snapshot is not None and (
+        (problem.scope > Scope.ROW and problem.lacks(snapshot)) or never_apart(problem, snapshot)
+    ):
         return wake_on & ~(Change.POD_PLACED | Change.POD_CHANGED) | Change.POD_RELEASED
     return wake_on
 

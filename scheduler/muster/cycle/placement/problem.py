@@ -64,7 +64,7 @@ class PodSet(Struct, frozen=True, eq=False):
         """How many such pods each node has resources for."""
         copies = np.full(len(nodes), _UNLIMITED)
         for name, amount in self.requests.items():
-            np.minimum(copies, nodes.measure(room, name) // amount, out=copies)
+            np.minimum(copies, nodes.room(room, name) // amount, out=copies)
         copies[copies < 0] = 0
         return copies
 
@@ -121,6 +121,7 @@ class PlacementProblem:
         self.reach = Scope.NODE  # The same, without those that only keep a sum within a bound.
         self.rejected: list[tuple[Pod, Cause]] = []  # Members that may go on no node.
         self.tree: Subtree | None = None  # Only if a gang has sub-groups.
+        self.repelling: list[tuple[str, tuple[int, ...]]] | None = None  # Kept by `apart`.
         scorecard = scorecard_of(framework)
         self.scorecard = scorecard if scorecard and scorecard.detailed else None
         self._confined: Mapping[str, Mask] = {}  # By UID.
@@ -282,7 +283,7 @@ class PlacementProblem:
         needed = zip(self.pod_sets, self.essential(self.sizes), strict=True)
         asked = total(times(pod_set.requests, count) for pod_set, count in needed)
         return any(
-            amount > np.maximum(nodes.measure(room, name), 0).sum(dtype=float)
+            amount > np.maximum(nodes.room(room, name), 0).sum(dtype=float)
             for name, amount in asked.items()
         )
 

@@ -11,6 +11,7 @@ from enum import Enum, auto
 import numpy as np
 from msgspec import Struct
 
+from muster.cycle.placement.apart import lacks_domains
 from muster.cycle.placement.problem import Layout, PlacementProblem
 from muster.cycle.work import Resumable
 from muster.framework import Counts, Mask, NodeRow, Scope
@@ -158,7 +159,9 @@ def _promising(
             possible[at] = problem.feasible(pod_set.evaluator, draft, Scope.ROOM)
         most[at] += min(branch.left[at], pod_set.room(draft, possible[at]))
         yield from problem.work.spend(load=1)
-    if not problem.meets_quorum(most):
+    if not problem.meets_quorum(most) or lacks_domains(
+        problem, draft.nodes, possible, counts, most
+    ):
         return False
 
     # The members that every quorum needs must fit, in sum, on the nodes that any of them can use.

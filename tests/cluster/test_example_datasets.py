@@ -92,7 +92,7 @@ async def test_without_the_rights_all_else_goes_on_and_doctor_says_so(cluster, e
     )
     await cluster.start_muster(*CONFIG, env=env, kubeconfig=kubeconfig)
     await bound(cluster, "plain")
-    await waiting(cluster, "p", "Refused", "does not exist")
+    await waiting(cluster, "p", "Refused", "cannot be read: RBAC does not let Muster list")
 
     home = ("--scheduler-namespace", cluster.namespace)
     checks = (await command(cluster, env, "doctor", *home))["checks"]

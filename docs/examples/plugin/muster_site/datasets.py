@@ -10,6 +10,7 @@ from muster.framework import (
     CycleState,
     Entry,
     Framework,
+    KindAccess,
     Patch,
     Plugin,
     Pod,
@@ -60,10 +61,13 @@ class Datasets(Plugin):
             context.extensions[NAME] = key
 
     def _missing(self, pod: Pod) -> Cause | None:
-        key = _dataset_of(pod)
-        if key and key not in self._framework.snapshot.catalog.of(Dataset):
-            return Cause(Reason.REFUSED, f"Dataset {key} does not exist.")
-        return None
+        key, catalog = _dataset_of(pod), self._framework.snapshot.catalog
+        if not key or key in catalog.of(Dataset):
+            return None
+        access = catalog.of(KindAccess).get("datasets.example.com")
+        if access and access.forbidden:
+            return Cause(Reason.REFUSED, f"Dataset {key} cannot be read: {access.problem}.")
+        return Cause(Reason.REFUSED, f"Dataset {key} does not exist.")
 
 
 class _Status(Wire, frozen=True):

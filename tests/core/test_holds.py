@@ -100,6 +100,15 @@ def test_min_resources_holds_room_for_members_that_do_not_exist_yet(cpus, restar
     assert (list(core.bound), held(core)) == (["a-driver", "a-executor"], [])
 
 
+def test_running_gangs_do_not_take_announced_room_from_each_other_for_ever():
+    core = Core(node("n", gpus=3))
+    for name, priority in (("low", 0), ("high", 10)):
+        group = pod_group("volcano", name, 1, minResources={"nvidia.com/gpu": 2})
+        core.add(group, pod(f"{name}-0", 1, priority=priority, **member_of("volcano", name)))
+    assert [hold.owner.name for hold in core.state.views.holds()] == ["high"]
+    assert len(core.tried) < 5
+
+
 def test_executors_larger_than_announced_bind_if_they_fit():
     core = Core(node("n", cpu="4"), *spark("a"))
     core.add(executor("a", cpu=3))

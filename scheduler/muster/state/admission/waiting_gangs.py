@@ -197,6 +197,8 @@ class WaitingGangs:
         first, keys = popped.workload, {gang.key for gang in group}
         own = [hold for gang in group for hold in self._usable_holds(gang)]
         others = self._displacement.displaceable_by(first, keys)
+        if not group[0].members.pending:  # Two such gangs would displace each other for ever.
+            others = [hold for hold in others if hold.kind is not HoldKind.PLACEHOLDER]
         credits = self._quota.credits_for([*own, *others]) if own or others else ()
         admitted = {}
         for gang in group:

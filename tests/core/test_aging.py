@@ -116,6 +116,16 @@ def test_a_backlog_that_came_early_gains_a_bounded_lead_for_a_bounded_time():
     assert min(of_b[-12:]) >= 5
 
 
+@pytest.mark.parametrize(("value", "order"), [("30m", "ab"), ("12h", "ba")])
+def test_the_listed_order_has_the_older_gang_first_too(value, order):
+    core = cluster(config=aging_time(value), a=20, b=10)
+    core.add(*job("a", "waits", [8]))
+    core.wait(HOUR)
+    core.add(*job("b", "waits", [8]))
+    assert "".join(each.key.namespace for each in core.state.views.in_order()) == order
+    assert next_to_start(core) == f"{order[0]}/waits-0"
+
+
 def test_the_aging_time_must_be_above_zero():
     with pytest.raises(InputError, match="agingTime must be above zero"):
         Core(config=aging_time("0s"))

@@ -1,6 +1,7 @@
 """The leader's expected starts, against what then happens on the virtual clock."""
 
 import math
+from functools import partial
 
 import pytest
 
@@ -171,6 +172,16 @@ def test_an_admitted_jobs_pods_keep_its_place_on_the_copy():
     core.add(lasting("p", 10, team="team"))
     start_resumed(core)
     assert list(expected(core).items()) == [("j-0", 30), ("p", 50)]
+
+
+def test_time_can_run_out_between_two_starts_of_one_moment():
+    core = cluster_with([*nodes(1, 8), lasting("old", 30, 8), *(lasting(n, 5) for n in "abcdefgh")])
+    copy = ClusterCopy(core.state.objects(), core.state.framework.config, ("muster",), core.now)
+    found = set()
+    for steps in range(0, 60, 4):
+        left = iter([True] * steps)
+        found.add(len(expected_starts(copy, partial(next, left, False))))
+    assert found > {0, 8}
 
 
 def test_a_jobs_later_waves_are_counted():

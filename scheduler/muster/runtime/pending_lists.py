@@ -25,7 +25,7 @@ from muster.state.views import Views, Waiter
 _PERIOD_SECONDS = 1.0
 _TERM_POLL_SECONDS = 0.25
 _REPEAT_SECONDS = 300.0
-_SHARE_OF_TIME = 0.005
+_SHARE_OF_TIME = 0.01
 _BYTES_PER_SECOND = 50_000  # Of all lists together, since the API server stores each version.
 _LONGEST_DELAY_SECONDS = 30.0  # While pods are being placed, the lists would be outdated at once.
 

@@ -36,6 +36,7 @@ def expected_starts(copy: ClusterCopy, has_time: Callable[[], bool]) -> dict[str
             config, coordinator=structs.replace(coordinator, schedule_period="24h")
         )
     forecast = _Forecast(structs.replace(copy, config=config))
+    forecast.has_time = has_time
     forecast.play_until(lambda: not (forecast.has_more_to_tell() and has_time()))
     # What starts at once on a copy waits for something that no object shows, or no longer waits.
     return {uid: at for uid, at in forecast.starts.items() if at > copy.now}
@@ -44,6 +45,7 @@ def expected_starts(copy: ClusterCopy, has_time: Callable[[], bool]) -> dict[str
 class _Forecast(Rehearsal):
     def __init__(self, copy: ClusterCopy) -> None:
         self.starts: dict[str, float] = {}
+        self.has_time: Callable[[], bool] = lambda: True
         self._owner_of: dict[str, str] = {}
         self._room = _MOST_PODS_TO_COME
         self._is_blind = False  # Work was admitted whose pods are unknown, and so is what is left.
@@ -72,6 +74,9 @@ class _Forecast(Rehearsal):
     def _enter(self, event: events.Event) -> None:
         self._copy.seconds_left()  # In this call, a leader's thread gives way to the binds.
         super()._enter(event)
+
+    def _step(self) -> bool:
+        return self.has_time() and super()._step()  # One moment may retry the whole backlog.
 
     def _next_moment(self) -> float:
         """Between two ends the steps grow, since some gangs are retried every few seconds."""

@@ -28,11 +28,13 @@ class Aging:
 
     def goes_before(self, tenant: Tenant, rank: Rank, younger: Workload) -> bool:
         """Whether a tenant's gang of this rank goes first, though fair share favours the other."""
-        lead = self._wait(rank) - self._wait(younger.rank)
-        if not (lead > self._seconds and self.can_delay(younger)):
+        if not (self.is_far_older(rank, younger.rank) and self.can_delay(younger)):
             return False
         own, other = self._share(tenant, younger.tenant), self._share(younger.tenant, tenant)
         return own <= _MOST_TIMES_THE_SHARE * other
+
+    def is_far_older(self, rank: Rank, other: Rank) -> bool:
+        return self._wait(rank) - self._wait(other) > self._seconds
 
     def _wait(self, rank: Rank) -> float:
         return min(max(self._accounts.now - rank.created, 0), _LONGEST_WAIT_SECONDS)

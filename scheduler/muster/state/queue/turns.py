@@ -4,7 +4,9 @@ The scheduler's own `ActiveQueue` picks each turn. Each workload then counts as 
 the next turn goes to the namespace that fair share would favour by then.
 """
 
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
+from operator import attrgetter
 
 from muster.framework import Accounts, Framework, Tenant
 from muster.framework.accounts import Credit
@@ -34,7 +36,9 @@ class Turns:
         order = _Order(self._framework, self._quota, accounts, lambda _: None)
         aging = Aging(accounts, self._framework.aging_seconds)
         active = ActiveQueue(order, self._reservations, aging)
-        for workload in workloads:
+        by_age = sorted(workloads, key=attrgetter("rank.created"))
+        left = OrderedDict((id(each), each) for each in by_age)
+        for workload in by_age:
             active.add(workload)
         while active:
             first = active.first()
@@ -42,7 +46,10 @@ class Turns:
                 order.ask_again(first.tenant)
                 if active.first() is not first:
                     continue
-            active.remove(workload := active.or_older(first))
+            # `or_older` looks at every namespace, which would be most of the cost of a long list.
+            aged = aging.is_far_older(next(iter(left.values())).rank, first.rank)
+            active.remove(workload := active.or_older(first) if aged else first)
+            del left[id(workload)]
             accounts.start(workload)
             yield workload
 

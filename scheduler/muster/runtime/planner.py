@@ -31,7 +31,6 @@ class Planner:
         self._binds = binds
         self._recorder = recorder
         self._pauses = 0
-        self._is_retrying = False
         self._retry_cpu_seconds = 0.0  # Spent on retries, and not yet made up for by a pause.
 
     def pause(self) -> None:
@@ -62,7 +61,7 @@ class Planner:
                 await anyio.sleep(min(max(wait, _SHORTEST_RETRY_SECONDS), _RETRY_POLL_SECONDS))
                 continue
             await self._actor.apply()  # So that the cost of other events is not counted below.
-            began, self._is_retrying = time.thread_time(), True
+            began = time.thread_time()
             await self._actor.apply(RetryDue())
             self._retry_cpu_seconds += time.thread_time() - began
             await anyio.sleep(_SHORTEST_RETRY_SECONDS)
@@ -73,12 +72,11 @@ class Planner:
     async def _plan_burst(self) -> None:
         until, most_calls = clock.now() + _BURST_SECONDS, self._binds.total + _BURST_BINDS
         while not self._pauses and self._state.has_work:
-            # Reading the CPU clock is a system call, so only a retry's cycle is timed.
-            began = time.thread_time() if self._is_retrying else None
+            # Reading the CPU clock is a system call, so it is not read while nothing is parked.
+            began = None if self._state.next_retry is None else time.thread_time()
             attempt = await self._actor.attempt(self._cycle)
             if attempt and attempt.periodic and began is not None:
                 self._retry_cpu_seconds += time.thread_time() - began
-                self._is_retrying = False
             if self._binds.total >= most_calls or clock.now() >= until:
                 return
 

@@ -94,6 +94,8 @@ def _depends(pod: Pod) -> Depends | None:
 
 def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
     shape = _card_shape(pod.shape)
+    if len(nodes) == 1 and not _verdict(next(iter(nodes)), shape):
+        return {}  # The usual call, about the node that took the last pod, needs no arrays.
     verdicts = nodes.measure(_verdict, shape)
     if not np.count_nonzero(verdicts):
         return {}

@@ -55,17 +55,23 @@ class PodEvaluator:
         self._load = _load_of(pod.shape)
         self._columns: dict[Hook, Column] = {}  # A key can be long, so it is looked up only once.
         stopwatch.load += self._load
-        self._predicates = self._applicable(hooks.predicates)
-        self._scorers = self._applicable(hooks.scorers)
-        declared = [depends for _, depends in self._predicates if depends]
-        opaque = len(declared) < len(self._predicates)
-        # How far the predicates look. One that declares nothing might look anywhere.
-        self.scope = Scope.CLUSTER if opaque else max([each.scope for each in declared])
-        # The same, without those that only keep a sum within a bound.
-        self.reach = Scope.CLUSTER if opaque else max([e.scope for e in declared if not e.summed])
-        self.relaxes = any(each.relaxes for each in declared)
+        self._predicates = stopwatch.call_each(hooks.predicates, _if_it_applies, pod)
+        self._scorers = stopwatch.call_each(hooks.scorers, _if_it_applies, pod)
+        # How far the predicates look: all, and those that do not only keep a sum within a bound.
+        self.scope = self.reach = Scope.NODE
+        self.relaxes = False
         # Equal for pods that the predicates cannot tell apart.
-        self.signature: Hashable = pod.uid if opaque else tuple(self._predicates)
+        self.signature: Hashable = tuple(self._predicates)
+        for _, depends in self._predicates:
+            if depends is None:  # It might look anywhere, and at anything of the pod's.
+                self.scope = self.reach = Scope.CLUSTER
+                self.signature = pod.uid
+                continue
+            if depends.scope > self.scope:
+                self.scope = depends.scope
+            if depends.scope > self.reach and not depends.summed:
+                self.reach = depends.scope
+            self.relaxes = self.relaxes or depends.relaxes
         self._combined = self._combined_column()
 
     @property
@@ -300,12 +306,6 @@ class PodEvaluator:
         self._stopwatch.load += self._load + len(nodes.rows) / 200
         return self._call(hook.plugin, evaluate, hook, self.pod, nodes)
 
-    def _applicable(self, hooks: list[Hook]) -> list[tuple[Hook, Depends | None]]:
-        declared = self._stopwatch.call_each(hooks, _declared, self.pod)
-        return [
-            each for each in zip(hooks, declared, strict=True) if each[1] or not each[0].depends
-        ]
-
     def _card_scores(self, fn: CardOrderFn, row: NodeRow, gpus: list[GPU]) -> Scores:
         return _checked_scores(fn(self.pod, row, gpus), len(gpus))
 
@@ -347,14 +347,17 @@ def _widen(snapshot: Snapshot, depends: Depends, stale: Rows) -> Rows:
     return np.isin(domains, domains[stale]).nonzero()[0]
 
 
-def _declared(hook: Hook, pod: Pod) -> Depends | None:
-    depends = hook.depends(pod) if hook.depends else None
-    if depends is not None:
-        # Fail here, where the plugin gets the blame.
-        hash((depends.key, depends.epoch, depends.domain))
-        if not isinstance(depends.scope, int):
-            raise TypeError(f"expected a Scope, not {depends.scope!r}")
-    return depends
+def _if_it_applies(hook: Hook, pod: Pod) -> tuple[Hook, Depends | None] | None:
+    """The hook, with what it declares. None if it has nothing to say about the pod."""
+    if hook.depends is None:
+        return hook, None
+    if (depends := hook.depends(pod)) is None:
+        return None
+    # Fail here, where the plugin gets the blame.
+    hash((depends.key, depends.epoch, depends.domain))
+    if not isinstance(depends.scope, int):
+        raise TypeError(f"expected a Scope, not {depends.scope!r}")
+    return hook, depends
 
 
 def _refused(hook: Hook, pod: Pod, nodes: Nodes) -> Mapping[str, Mask]:

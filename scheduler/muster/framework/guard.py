@@ -73,13 +73,17 @@ class Stopwatch:
         finally:
             self.plugin_ns[plugin] += self._clock() - start
 
-    def call_each(self, hooks: Iterable[H], fn: Callable[[H, A], T], argument: A) -> list[T]:
-        """`call` for a row of short calls, with one reading of the clock between each two."""
+    def call_each(self, hooks: Iterable[H], fn: Callable[[H, A], T | None], argument: A) -> list[T]:
+        """`call` for a row of short calls, with one reading of the clock between each two.
+
+        Returns the results that are not None.
+        """
         results, clock, plugin_ns = [], self._clock, self.plugin_ns
         start = clock()
         for hook in hooks:
             try:
-                results.append(fn(hook, argument))
+                if (result := fn(hook, argument)) is not None:
+                    results.append(result)
             except (Exception, SystemExit) as error:
                 raise PluginError(f"Plugin {hook.plugin}", error) from error
             end = clock()

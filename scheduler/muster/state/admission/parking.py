@@ -66,7 +66,7 @@ class Parking:
         shortage = refusal and self._shortage(attempt, refusal, quorate, runtime)
         signature = refusal and _signature(attempt, refusal, runtime)
         for gang, admitted in attempt.gangs.items():
-            self._gangs.touch(gang)
+            self._gangs.review_again(gang)
             refused = not (quorate or attempt.context.holds_partial)
             gang.end_cycle(now, refused=refused, unfit=bool(refusal and refusal.unfit))
             gang.leave_out(admitted.left_out, admitted.left_out_cause)

@@ -124,6 +124,8 @@ class BindingPlans:
             plan.claims_left |= bool(context.pod.devices)
         for gang, admitted in attempt.gangs.items():
             gang.start_plan(plan_id, admitted.status.pod_group, new_run=not admitted.status.counted)
+            if gang.members.successes:  # A new run forgets some.
+                self._gangs.refresh(gang)
             self._gangs.deactivate(gang)
         for step in dict.fromkeys(steps):
             plan.steps_left += 1

@@ -171,7 +171,7 @@ class GangCache:
         if old and new and old.uid in gang.members.bound and gang.members.is_same_member(old, new):
             gang.members.update_bound(new)
             if old.phase != new.phase:  # It has begun to run, which only its PodGroup is told.
-                self._dirty[gang] = None
+                self.review_again(gang)
             return False
         if self.is_ours(pod):
             gang.members.replace(old, new)
@@ -225,6 +225,10 @@ class GangCache:
         self.refresh(gang)
         self._dirty[gang] = None
 
+    def review_again(self, gang: Gang) -> None:
+        """Like `touch`, after a change that `resolve` does not read."""
+        self._dirty[gang] = None
+
     def activate(self, gang: Gang) -> None:
         """A gang has changed so that it may fit now, so have it queued again as well."""
         self._activated.add(gang)
@@ -243,7 +247,7 @@ class GangCache:
         self._activated.discard(gang)
 
     def refresh(self, gang: Gang) -> None:
-        """Resolve a gang again, within its review, after its phase has moved."""
+        """Resolve a gang again after its phase has moved. Its review is under way, or due."""
         self.revision += 1
         self._statuses.pop(gang, None)
 

@@ -8,6 +8,7 @@ import pytest
 from muster.kube import writes
 from muster.kube.client import ApiError
 from muster.kube.wire.pods import read_pod
+from muster.runtime import binder
 from tests.support.manifests import node, nodes, pod
 from tests.support.outcomes import bound, events, waiting
 from tests.support.proxy import answer, hang, lose_answer
@@ -79,7 +80,7 @@ async def deletes_forbidden(cluster):
     await eventually(allows)
 
 
-@pytest.mark.parametrize(("namespaces", "pods"), [(1, 200), (4, 40)])
+@pytest.mark.parametrize(("namespaces", "pods"), [(1, 200), (4, 72)])
 async def test_a_pod_binds_while_other_namespaces_binds_hang(cluster, proxy, namespaces, pods):
     rule, still_hang = never_answered(
         proxy, lambda call: "-stuck" in call.path and call.path.endswith("/binding")
@@ -87,13 +88,14 @@ async def test_a_pod_binds_while_other_namespaces_binds_hang(cluster, proxy, nam
     await cluster.create_all(nodes(3, 8))
     await fill_namespaces(cluster, namespaces, pods, gpus=0)
     await cluster.start_muster(kubeconfig=proxy.kubeconfig)
-    await eventually(lambda: rule.hits >= 32 * namespaces)
+    hanging = binder.WIDTH * namespaces
+    await eventually(lambda: rule.hits >= hanging)
 
     await cluster.create_all([pod("fits", 1), pod("huge", 9)])
     await bound(cluster, "fits")
     await waiting(cluster, "huge", "Unschedulable")
     assert still_hang()
-    assert rule.hits == 32 * namespaces
+    assert rule.hits == hanging
 
 
 async def test_a_pod_gets_its_reason_while_other_namespaces_status_writes_hang(cluster, proxy):

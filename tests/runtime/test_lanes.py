@@ -54,11 +54,11 @@ class FakeClient:
         self.requests.append((path, body))
         if self._answer:
             await self._answer(body)
-        return b'{"metadata": {}}'
+        return b'{"metadata": {"name": "any"}}'
 
 
 def status_writer(core, client):
-    served = {kinds.POD_GROUPS["volcano"]: Served(True, APIS["volcano"])}
+    served = {kinds.POD_GROUPS[each]: Served(True, APIS[each]) for each in ("volcano", "godel")}
     return StatusWriter(core.state, client, served, Lane(1))
 
 
@@ -172,6 +172,19 @@ async def test_status_yields_to_a_backlog_of_binds_but_not_to_binds_that_overlap
         writer.put(AnnotatePod(stored(core, "p"), {"count": "1"}))
         await eventually(lambda: client.requests[-1][0].endswith("/status"))
         assert len(client.requests) == 12
+
+
+async def test_a_godel_gang_that_starts_at_once_costs_one_lock_one_status_and_one_event():
+    members = [pod(f"p{n}", 1, **member_of("godel", "g")) for n in range(8)]
+    core, client = Core(*nodes(1, 8), pod_group("godel", "g", 8), *members), FakeClient()
+    writer = status_writer(core, client)
+    for effect in core.emitted(ReportPod | ReportProgress):
+        writer.put(effect)
+    async with running(writer.lane.run):
+        await eventually(lambda: writer.lane.idle)
+    paths = [path.rpartition("/default/")[2] for path, _ in client.requests]
+    assert paths == ["podgroups/g", "podgroups/g/status", "events"]
+    assert client.requests[1][1]["status"]["phase"] == "Scheduled"
 
 
 async def test_a_lane_that_yields_never_stops(monkeypatch):

@@ -21,7 +21,9 @@ from muster.state.state import State
 
 log = structlog.get_logger()
 
-WIDTH = 32
+# Enough to keep the API server busy through a burst of planning, and for etcd to batch its writes.
+# By default the priority level `workload-high` has 98 seats, which all lanes together stay below.
+WIDTH = 64
 
 _RETRY_SECONDS = 1.0
 

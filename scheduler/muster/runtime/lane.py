@@ -28,6 +28,7 @@ Call: TypeAlias = Callable[[], Awaitable[None]]
 _SLOW_SECONDS = 0.5
 _YIELD_SECONDS = 0.2
 _SHARED_WIDTHS = 8
+_MOST_SHARED_SLOTS = 256  # So that all lanes together stay below 1,024 open files.
 _SPARE_SLOTS = 128  # Each for a namespace that has no other call in flight.
 _MOST_OPTIONAL_CALLS = 50_000
 _LONGEST_BACK_OFF_SECONDS = 15
@@ -52,7 +53,11 @@ class _Namespace:
 
 def connections(width: int) -> int:
     """The most calls that a lane of this width has in flight."""
-    return _SHARED_WIDTHS * width + _SPARE_SLOTS
+    return _shared_slots(width) + _SPARE_SLOTS
+
+
+def _shared_slots(width: int) -> int:
+    return min(_SHARED_WIDTHS * width, _MOST_SHARED_SLOTS)
 
 
 def back_off_seconds(failures: int, error: Exception | None) -> float:
@@ -151,7 +156,7 @@ class Lane:
     def _start_next(self) -> tuple[int, _Namespace, Call] | None:
         if len(self._recent) >= self._width or self._in_flight >= connections(self._width):
             return None
-        share = self._width if self._in_flight < _SHARED_WIDTHS * self._width else 1
+        share = self._width if self._in_flight < _shared_slots(self._width) else 1
         for namespace in self._namespaces.values():
             queues = namespace.queues[:1] if self._paused_until else namespace.queues
             if namespace.in_flight < share and (queue := next(filter(None, queues), None)):

@@ -75,6 +75,21 @@ def _affinity_terms():
         yield pod(f"noise-{number}", 1, labels={"app": f"a{number}-0"}, affinity=_apart(*terms))
 
 
+def _spread_terms():
+    for number in range(20):
+        terms = (_term(_HOST, app=f"a{number}-{each}") for each in range(100))
+        spread = [each | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"} for each in terms]
+        yield pod(f"noise-{number}", 1, topologySpreadConstraints=spread)
+
+
+def _endless_search():
+    """No rack takes two of these gangs, and there is one gang too many."""
+    names = [f"g{number}" for number in range(_RACKS + 1)]
+    settings = {"gang-group": ",".join(names), "required-topology": _RACK}
+    for name in names:
+        yield from gang(name, [4] * 11, settings=settings)
+
+
 def _host_ports():
     for number in range(50):
         manifest = pod(f"noise-{number}", 1)
@@ -124,6 +139,8 @@ NOISES = {
     "node terms": _submitting(_node_terms),
     "selector values": _submitting(_selector_values),
     "pod affinity terms": _submitting(_affinity_terms),
+    "spread terms": _submitting(_spread_terms),
+    "a gang group with an endless search": _submitting(_endless_search),
     "host ports": _submitting(_host_ports),
     "tolerations, resources, claims": _submitting(_other_limits),
 }

@@ -161,6 +161,14 @@ class Config(Options, frozen=True):
         return list(options.values())
 
     @property
+    def is_built_in(self) -> bool:
+        """Whether it names no plugin or action but Muster's own."""
+        default = Config()
+        plugins = {_OWNERS, *(option.name for option in default.plugins)}
+        actions = {"consolidate", *default.action_names}
+        return {each.name for each in self.plugins} <= plugins and {*self.action_names} <= actions
+
+    @property
     def repair_seconds(self) -> float:
         text = self.repair_timeout
         return (

@@ -1,6 +1,7 @@
 """The state's only writer. It applies events in order, and hands each effect to its lane.
 
-The actor never waits for I/O. While a plan is open, events wait in the inbox.
+The actor never waits for I/O. While a plan is open, events wait in the inbox, and a long
+cycle is abandoned if another tenant's small workload is among them.
 """
 
 import math
@@ -81,26 +82,50 @@ class Actor:
         async with self._writing:
             if attempt := self.state.open_attempt(clock.now()):
                 opened_ns, scorecard = clock.now_ns(), self._detail.scorecard(attempt)
-                proposed = await _drive(cycle(attempt.context, scorecard))
-                decision = decision_of(attempt, proposed, scorecard, self.state.views)
-                plan_id, closing_ns = self._recorder.new_plan_id(), clock.now_ns()
-                before = self.state.views.cause(attempt.gang) if attempt.periodic else None
-                outcome = self.state.close_attempt(proposed, plan_id, clock.now())
-                waits = isinstance(outcome, Refusal) or outcome.rest
-                told = self.state.views.cause(attempt.gang) if waits else None
-                self._recorder.cycle_closed(
-                    plan_id,
-                    attempt,
-                    outcome,
-                    opened_ns,
-                    closing_ns,
-                    overruled=outcome is not proposed,
-                    decision=decision,
-                    told=told,
-                    is_news=bool(before and told and before.key != told.key),
-                )
+                proposed = await self._drive(cycle(attempt.context, scorecard))
+                if self.state.withdraw_attempt(proposed, clock.now()):
+                    self._apply(self._inbox.take())
+                elif proposed:
+                    self._close(attempt, proposed, scorecard, opened_ns)
             self._settle()
         return attempt
+
+    async def _drive(self, cycle: Resumable[Plan | Refusal]) -> Plan | Refusal | None:
+        """None if the cycle has given way."""
+        seen = 0
+        try:
+            while True:
+                next(cycle)
+                await anyio.lowlevel.checkpoint()
+                seen += len(waiting := self._inbox.peek(seen))
+                if self.state.should_give_way(waiting, clock.now()):
+                    return None
+        except StopIteration as finished:
+            outcome: Plan | Refusal = finished.value
+            return outcome
+        finally:
+            cycle.close()
+
+    def _close(
+        self, attempt: Attempt, proposed: Plan | Refusal, scorecard: Scorecard, opened_ns: int
+    ) -> None:
+        decision = decision_of(attempt, proposed, scorecard, self.state.views)
+        plan_id, closing_ns = self._recorder.new_plan_id(), clock.now_ns()
+        before = self.state.views.cause(attempt.gang) if attempt.periodic else None
+        outcome = self.state.close_attempt(proposed, plan_id, clock.now())
+        waits = isinstance(outcome, Refusal) or outcome.rest
+        told = self.state.views.cause(attempt.gang) if waits else None
+        self._recorder.cycle_closed(
+            plan_id,
+            attempt,
+            outcome,
+            opened_ns,
+            closing_ns,
+            overruled=outcome is not proposed,
+            decision=decision,
+            told=told,
+            is_news=bool(before and told and before.key != told.key),
+        )
 
     def _apply(self, events: Iterable[Event]) -> None:
         now = clock.now()
@@ -171,15 +196,3 @@ class Actor:
                 self._evictions.add(eviction)
             case _:
                 assert_never(effect)
-
-
-async def _drive(cycle: Resumable[Plan | Refusal]) -> Plan | Refusal:
-    try:
-        while True:
-            next(cycle)
-            await anyio.lowlevel.checkpoint()
-    except StopIteration as finished:
-        outcome: Plan | Refusal = finished.value
-        return outcome
-    finally:
-        cycle.close()

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Sequence
+from itertools import islice
 
 import anyio
 
@@ -68,6 +69,10 @@ class Inbox:
             self._recent_events, self._recent_until = 0, now + _GATHER_SECONDS
         self._recent_events += count
         return self._recent_events >= _BUSY_EVENTS
+
+    def peek(self, start: int) -> list[Event]:
+        """The events from a position on, which stay where they are."""
+        return list(islice(self._events, start, None))
 
     def take(self) -> list[Event]:
         """Every event so far, so that the next plan is made on all that is known."""

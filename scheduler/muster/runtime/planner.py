@@ -17,6 +17,7 @@ from muster.state.events import RetryDue
 # Cycles cost less in a row, on warm CPU caches, and so do binds. A burst ends at either bound.
 _BURST_BINDS = 128
 _BURST_SECONDS = 0.05
+_REFUSALS_SECONDS = 0.005  # Cycles that bind nothing must not hold up events and earlier binds.
 _LONGEST_PAUSE_SECONDS = 1.0
 
 _RETRY_CPU_SHARE = 0.01
@@ -70,14 +71,16 @@ class Planner:
                 await anyio.sleep(spent / _RETRY_CPU_SHARE)
 
     async def _plan_burst(self) -> None:
-        until, most_calls = clock.now() + _BURST_SECONDS, self._binds.total + _BURST_BINDS
+        started, most_calls = clock.now(), self._binds.total + _BURST_BINDS
         while not self._pauses and self._state.has_work:
             # Reading the CPU clock is a system call, so it is not read while nothing is parked.
             began = None if self._state.next_retry is None else time.thread_time()
+            calls = self._binds.total
             attempt = await self._actor.attempt(self._cycle)
             if attempt and attempt.periodic and began is not None:
                 self._retry_cpu_seconds += time.thread_time() - began
-            if self._binds.total >= most_calls or clock.now() >= until:
+            seconds = _BURST_SECONDS if self._binds.total > calls else _REFUSALS_SECONDS
+            if self._binds.total >= most_calls or clock.now() >= started + seconds:
                 return
 
     def _cycle(self, context: SchedulingContext, scorecard: Scorecard) -> Resumable[Plan | Refusal]:

@@ -1,7 +1,8 @@
 """The one door to the state: events go in, effects come out, and attempts are opened and closed.
 
 A driver applies events, calls `settle` for their effects, and runs a cycle between `open_attempt`
-and `close_attempt`. It applies nothing while an attempt is open. Time is always an argument.
+and `close_attempt`. It applies nothing while an attempt is open, but may have a long cycle give
+way to what has come meanwhile. Time is always an argument.
 
 This module owns no table. `wiring` builds the rooms, and `handlers` tell them what concerns them.
 """
@@ -197,7 +198,7 @@ class State:
         if due := term.probes.take_due():
             snapshot = caches.nodes.snapshot(caches.catalog)
             self._attempt = term.probes.open(due, snapshot)
-        elif group := term.waiting.admit_next(now):
+        elif group := term.waiting.admit_next(now, term.giving_way.take_passer()):
             keys = {gang.key for gang in group.gangs}
             first = group.popped.workload
             spared = partial(term.fronts.spared_from, first.tenant.queue, first.rank.created)
@@ -208,6 +209,25 @@ class State:
             self._attempt = term.attempts.open(group, snapshot, occupancy, term.plans.unpermitted())
             term.moves.describe(self._attempt.context)
         return self._attempt
+
+    def should_give_way(self, waiting: Iterable[events.Event], now: float) -> bool:
+        """Ask when a cycle yields, with the events that have come since the last time."""
+        assert self._attempt is not None
+        arrivals = (each.pod for each in waiting if isinstance(each, events.PodUpdated))
+        return self._term.giving_way.is_due(self._attempt, arrivals, now)
+
+    def withdraw_attempt(self, outcome: Plan | Refusal | None, now: float) -> bool:
+        """End an attempt that gave way, and so has no outcome, or whose plan is out of turn.
+
+        Returns False for any other, which is then closed. Only a driver that gives way needs this.
+        """
+        assert self._attempt is not None
+        if outcome is None:
+            self._term.giving_way.give_way(self._attempt, now)
+        elif not self._term.giving_way.turn_back(self._attempt, outcome):
+            return False
+        self._attempt = None
+        return True
 
     def close_attempt(self, outcome: Plan | Refusal, plan_id: str, now: float) -> Plan | Refusal:
         """Commit all of a plan or none of it. Returns the outcome that stands."""
@@ -232,7 +252,8 @@ class State:
             early = bool(victims) and all(pod.terminating for pod in victims)
             self._emit(RecordRetry(attempt.gang, succeeded=binds and not early))
         term.wake_ups.wake()  # Before the gangs are parked, or what they did would wake them.
-        term.parking.park(attempt, outcome, now)
+        term.parking.park(attempt, outcome, now, self.framework.stopwatch.work)
+        term.giving_way.note_closed(attempt)
         if not binds:
             for gang, admitted in attempt.gangs.items():
                 term.provisioning.note_refusal(gang, admitted.demand)

@@ -7,6 +7,7 @@ from muster.model.gangs import GangKey
 from muster.state import events
 from muster.state.admission.assumed import AccountsWithAssumed, AssumedUsages
 from muster.state.admission.attempts import Attempts
+from muster.state.admission.giving_way import GivingWay
 from muster.state.admission.parking import Parking
 from muster.state.admission.pipeline import Pipeline
 from muster.state.admission.queued_owners import QueuedOwners
@@ -71,7 +72,12 @@ class Caches:
         self.holds = HoldCache(self.nodes)
         self.catalog = CatalogCache(self.nodes)
         self.amendments = Amendments(framework, self.catalog, emit)
-        self.gangs = GangCache(self.catalog, frozenset(scheduler_names), self.amendments.template)
+        self.gangs = GangCache(
+            self.catalog,
+            frozenset(scheduler_names),
+            self.amendments.template,
+            framework.config.is_built_in,
+        )
         self.scheduling_groups = SchedulingGroups()
         self.owners = OwnerIndex(framework, self.catalog, self.gangs)
         checks = "quota" in config.pre_filter_plugins
@@ -147,6 +153,7 @@ class Term:
             framework.max_hold_seconds,
         )
         self.attempts = Attempts(holds, quota, gangs, displacement, framework.max_hold_seconds)
+        self.giving_way = GivingWay(framework, pods, gangs, queue)
         hints = RoomHints(nodes, holds, quota, displacement)
         self.parking = Parking(holds, quota, gangs, groups, queue, displacement, hints)
         self.provisioning = Provisioning(catalog, quota, gangs, emit)

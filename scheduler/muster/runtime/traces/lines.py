@@ -22,7 +22,7 @@ _URGENCIES = {
 _TERMS = {
     "urgency": "its first claim",
     "front": "an admin's move to the front",
-    "refusals": "the other's many refusals in a row",
+    "refusals": "the other's many or costly refusals in a row",
     "guarantee": "its guarantee",
     "reservation": "its older reservation",
     "aging": "its long wait, which outranks fair share",

@@ -31,6 +31,10 @@ class _RuntimeClass(NamedTuple):
     least: int  # The seconds that every gang of the class runs for.
 
 
+# What a cycle that starts a gang may take, before the rest counts against its tenant's turn.
+_USUAL_WORK, _USUAL_WORK_PER_MEMBER, _USUAL_WORK_PER_NODE = 50, 10, 0.04
+
+
 class Parking:
     def __init__(
         self,
@@ -52,11 +56,15 @@ class Parking:
         # The queue and the cost of each gang under a limit whose pods say `Unschedulable`.
         self._shown_to_autoscalers: dict[GangKey, tuple[str, Resources]] = {}
 
-    def park(self, attempt: Attempt, outcome: Plan | Refusal, now: float) -> None:
+    def park(self, attempt: Attempt, outcome: Plan | Refusal, now: float, work: float) -> None:
         """Let the gangs of an attempt wait, except those that could start without the others."""
         refusal = outcome.rest if isinstance(outcome, Plan) else outcome
         quorate = isinstance(outcome, Plan) and outcome.complete
         first = next(iter(attempt.gangs))
+        if quorate and isinstance(outcome, Plan):
+            if work > _USUAL_WORK and (wasted := work - _usual_work(attempt, outcome)) > 0:
+                self._queue.count_wasted(attempt.workload.tenant, wasted)
+            work = 0.0
         if first.is_plain_pod and first.plan and refusal is None:  # Nothing is left to wait.
             first.end_cycle(now, refused=False, unfit=False)
             return
@@ -92,7 +100,7 @@ class Parking:
             if refusal and shortage and own.cause is refusal.cause and not why:
                 hint = self._hints.for_shortage(workload, copy(shortage))
                 hint = self._hints.or_scattered(hint, shortage, refusal.scattered)
-            self._queue.park(workload, own, now, hint)
+            self._queue.park(workload, own, now, hint, work)
 
     def review(self, gang: Gang) -> None:
         cause = gang.wait.cause
@@ -190,6 +198,13 @@ class Parking:
         unplaced = [pod for pod in demand.pods if not (gang.plan and holds.get(pod.uid))]
         self._shown_to_autoscalers[gang.key] = demand.queue, quota.costs.least_for(unplaced)
         return refusal
+
+
+def _usual_work(attempt: Attempt, plan: Plan) -> float:
+    """A search for victims is a queue's right, and so is never held against it."""
+    members, nodes = len(plan.placements), len(attempt.context.snapshot)
+    usual = _USUAL_WORK + _USUAL_WORK_PER_MEMBER * members + _USUAL_WORK_PER_NODE * nodes
+    return math.inf if plan.victims else usual
 
 
 def _signature(attempt: Attempt, refusal: Refusal, runtime: _RuntimeClass | None) -> object:

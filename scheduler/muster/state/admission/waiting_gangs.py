@@ -87,8 +87,9 @@ class WaitingGangs:
             self._gangs.deactivate(gang)
             self._enqueue(gang, group, now)
 
-    def admit_next(self, now: float) -> AdmittedGroup | None:
-        while popped := self._queue.pop():
+    def admit_next(self, now: float, out_of_turn: Workload | None) -> AdmittedGroup | None:
+        while popped := self._queue.pop(out_of_turn):
+            out_of_turn = None
             gang = self._gangs[popped.workload.key]
             group = self._gang_group(gang, now)
             if not isinstance(group, list) or self._is_busy(group):
@@ -138,7 +139,7 @@ class WaitingGangs:
         self._pipeline.withdraw("Gang", gang.key)
         try:
             workload = self._rank(gang, status, self._assign(gang, unit)[0])
-            self._queue.add(workload, now)
+            self._queue.add_changed(workload, now)
             self._follow_front(workload)
             # Jobs are admitted without a cycle, so must know at once what this gang keeps.
             if self._pipeline.is_bounded(workload.unit):

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
+from operator import attrgetter
 
 from msgspec import structs
 
@@ -19,6 +20,7 @@ from muster.state.gangs.status import GangStatus, of_plain_pod, resolve
 from muster.state.gangs.subgroups import in_its_subgroup
 from muster.state.gangs.topologies import TopologyKeys
 
+_ASKED = attrgetter("shape", "labels", "owners", "settings", "leads", "problem")
 _DIALECT_ORDER = {dialect: at for at, dialect in enumerate(Dialect)}
 
 
@@ -28,7 +30,9 @@ class GangCache:
         catalog: Catalog,
         scheduler_names: frozenset[str],
         amend_template: Callable[[Pod], Pod],
+        plugins_are_built_in: bool,
     ) -> None:
+        self._plugins_are_built_in = plugins_are_built_in
         self.amend_template = amend_template
         self.scheduler_names = scheduler_names
         self.jobs = JobIndex(scheduler_names)
@@ -186,7 +190,20 @@ class GangCache:
         if (old is None or new is None) and pod.membership:
             for each in self.with_same_name(gang.key.namespace, gang.key.name):
                 self.touch(each)  # Whose the PodGroup is depends on who has pods.
-        return old is not None and (new is None or not _asks_the_same(old, new))
+        return old is not None and (new is None or not self._asks_the_same(old, new))
+
+    def _asks_the_same(self, old: Pod, new: Pod) -> bool:
+        """In all that an attempt depends on. Writing a pod's condition must not wake its gang."""
+        stage = stage_of(old)
+        if stage is not stage_of(new) or old.membership != new.membership:
+            return False
+        if stage is not Stage.PENDING:
+            return True
+        # What Muster reads of the annotations is in other fields, but a user's plugin may read any.
+        return _ASKED(old) == _ASKED(new) and (
+            self._plugins_are_built_in
+            or without_citation(old.annotations) == without_citation(new.annotations)
+        )
 
     def put_pod_group(self, key: GangKey, group: PodGroup | None) -> list[Gang]:
         """Returns the gangs whose terms have changed."""
@@ -270,17 +287,6 @@ class GangCache:
 
 def _precedence(gang: Gang) -> tuple[int, bool, int]:
     return _DIALECT_ORDER[gang.key.dialect], gang.key.run < 0, gang.key.run
-
-
-def _asks_the_same(old: Pod, new: Pod) -> bool:
-    """In all that an attempt depends on. Writing a pod's condition must not wake its gang."""
-    stage = stage_of(old)
-    if stage is not stage_of(new) or old.membership != new.membership:
-        return False
-    return stage is not Stage.PENDING or (
-        (old.shape, old.labels, old.owners) == (new.shape, new.labels, new.owners)
-        and without_citation(old.annotations) == without_citation(new.annotations)
-    )
 
 
 def _terms(group: PodGroup | None) -> tuple[object, ...] | None:

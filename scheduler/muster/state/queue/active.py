@@ -1,7 +1,7 @@
 """The workloads to try next: sorted by rank within each tenant, and the tenants by their turn.
 
-A refusal costs a tenant no share, so by share alone a backlog that fits nowhere would keep its turn
-until all of it had been tried. So a tenant with many refusals in a row lets the others pass.
+Planning costs a tenant no share, so by share alone a backlog that fits nowhere would keep its turn
+until all of it had been tried. So a tenant that has wasted a turn's work lets the others pass.
 
 A workload at the front of its queue keeps its own turn among the queues. The rest of its queue is
 passed over until it has had that turn.
@@ -23,11 +23,12 @@ from muster.model.resources import add_to
 from muster.state.queue.aging import Aging
 from muster.state.queue.order import Borrowing, TenantOrder, Urgency, Workload
 
-REFUSALS_PER_TURN = 64
+WORK_PER_TURN = 512  # In the units of `Stopwatch.work`: about 50 ms.
+REFUSALS_PER_TURN = 64  # However little work each takes.
 _LOOK_AHEAD = 16
 
 ByRank: TypeAlias = "SortedKeyList[Workload, tuple[Rank, GangKey]]"
-# Urgency, turns wasted on refusals, guarantees, how long nodes have drained, the plugins' keys.
+# Urgency, turns of wasted work, guarantees, how long nodes have drained, the plugins' keys.
 Turn: TypeAlias = tuple[int, int, Borrowing, float, SortKey, Rank, Tenant]
 _BEFORE_FAIR_SHARE = 4  # How many terms of a turn no wait can outrank.
 
@@ -46,7 +47,7 @@ class ActiveQueue:
         self.owed_turns: dict[GangKey, float] = {}
         self._aging = aging
         self._workloads: dict[Tenant, ByRank] = {}
-        self._refusals: dict[Tenant, int] = {}  # Since the tenant last had nothing to try.
+        self._wasted: dict[Tenant, float] = {}  # Work since the tenant last had nothing to try.
         self._turns: SortedList[Turn] = SortedList()
         self._turn_of: dict[Tenant, Turn] = {}
         self._outdated: set[Tenant] = set()
@@ -72,7 +73,7 @@ class ActiveQueue:
         self._outdated.add(tenant)
         if not own:
             del self._workloads[tenant]
-            self._refusals.pop(tenant, None)
+            self._wasted.pop(tenant, None)
             self._outdated.remove(tenant)
             if turn := self._turn_of.pop(tenant, None):
                 self._turns.remove(turn)
@@ -88,14 +89,22 @@ class ActiveQueue:
         """Each tenant's first workload, as `first` last sorted them."""
         return ((turn, self._workloads[turn[-1]][0]) for turn in self._turns)
 
+    def heads(self) -> Iterator[Workload]:
+        """Each tenant's first workload, in no order."""
+        return (own[0] for own in self._workloads.values())
+
+    def in_line(self) -> Iterator[Workload]:
+        """Those of `in_turn` that no workload at the front of their queue holds back."""
+        return (workload for turn, workload in self.in_turn() if self._may_go(turn))
+
     def has_ahead_of(self, workload: Workload) -> bool:
         """Whether a better-ranked workload of the same tenant is active."""
         own = self._workloads.get(workload.tenant)
         return own is not None and own[0].rank < workload.rank
 
-    def count_refusal(self, tenant: Tenant) -> None:
+    def count_wasted(self, tenant: Tenant, work: float) -> None:
         if tenant in self._workloads:
-            self._refusals[tenant] = self._refusals.get(tenant, 0) + 1
+            self._wasted[tenant] = self._wasted.get(tenant, 0) + work
             self._outdated.add(tenant)
 
     def first(self) -> Workload:
@@ -139,7 +148,7 @@ class ActiveQueue:
     def turn(self, workload: Workload) -> Turn:
         tenant, reservation = workload.tenant, self._reservations.get(workload.key)
         urgency, borrows, key, rank = self._order.position(workload)
-        wasted = self._refusals.get(tenant, 0) // REFUSALS_PER_TURN
+        wasted = int(self._wasted.get(tenant, 0) // WORK_PER_TURN)
         if any(borrows) and self._order.has_unused_guarantee(workload.unit):
             borrows = self._with_those_behind(workload, borrows)
         return (

@@ -21,7 +21,14 @@ from muster.framework import Change, Refusal, Tenant
 from muster.framework.holds import Rank, Reservation
 from muster.model.durations import doubled
 from muster.model.gangs import GangKey
-from muster.state.queue.active import ActiveQueue, ByRank, Turn, by_rank
+from muster.state.queue.active import (
+    REFUSALS_PER_TURN,
+    WORK_PER_TURN,
+    ActiveQueue,
+    ByRank,
+    Turn,
+    by_rank,
+)
 from muster.state.queue.aging import Aging
 from muster.state.queue.order import TenantOrder, Workload
 from muster.state.timers import Timers
@@ -36,6 +43,9 @@ PERIODIC_RETRY_SECONDS = 15.0
 # A large class is told of a new cause at this rate, or thousands of conditions would keep flipping.
 _LARGE_CLASS = 50
 _RETOLD_PER_SECOND = 10
+# Changes to a gang whose refusal took this much work have it tried again only at a limited rate.
+_DEAR_WORK = 150
+_PAUSE_SECONDS_PER_WORK = 0.001
 _BEST_RANK = attrgetter("best_rank")
 
 
@@ -60,6 +70,7 @@ class _Entry:
     active: bool = False
     parked_in: _Class | None = None
     periodic_at: int | None = None  # How many changes there had been at its periodic retry.
+    work: float = 0.0  # Of the cycle that parked it.
 
 
 class Popped(NamedTuple):
@@ -92,6 +103,7 @@ class SchedulingQueue:
         self._last_other_change: dict[Change, int] = {}  # For each `wake_on`, but for freed room.
         self._timers: Timers[GangKey] = Timers()
         self._backoff: dict[GangKey, tuple[int, float]] = {}  # Failures in a row, and its end.
+        self._changed_at: dict[GangKey, float] = {}  # When a change last had it tried, or will.
         self._parked_at: dict[GangKey, float] = {}  # The longest parked first.
         self._tried: tuple[GangKey, _Class | None] | None = None
 
@@ -118,6 +130,9 @@ class SchedulingQueue:
     def get(self, key: GangKey) -> Workload | None:
         return entry.workload if (entry := self._entries.get(key)) else None
 
+    def is_active(self, key: GangKey) -> bool:
+        return key in self._entries and self._entries[key].active
+
     def first(self) -> Workload | None:
         """The active workload whose turn it is."""
         return self._active.first() if self._active else None
@@ -137,11 +152,36 @@ class SchedulingQueue:
         else:
             self._activate(entry)
 
-    def pop(self) -> Popped | None:
+    def add_changed(self, workload: Workload, now: float) -> None:
+        """Like `add`, but a gang that is dear to refuse and keeps changing stays parked a while."""
+        key, old = workload.key, self._entries.get(workload.key)
+        if old and old.work >= _DEAR_WORK and not old.active:
+            pause = max(old.work * _PAUSE_SECONDS_PER_WORK, SHORTEST_PAUSE_SECONDS)
+            last = self._changed_at.get(key, -math.inf)
+            due = last if now < last else max(now, last + min(pause, _LONGEST_BACKOFF_SECONDS))
+            self._changed_at[key] = due
+            was = old.workload
+            if now < due and (was.tenant, was.rank) == (workload.tenant, workload.rank):
+                self._timers.set(key, min(self._timers.get(key), due))
+                return
+        self.add(workload, now)
+
+    def put_back(self, workload: Workload, queued_at: float) -> None:
+        """Undo a `pop`."""
+        self._tried = None
+        self._activate(self._entries.setdefault(workload.key, _Entry(workload, queued_at)))
+
+    def count_wasted(self, tenant: Tenant, work: float) -> None:
+        self._active.count_wasted(tenant, work)
+
+    def pop(self, out_of_turn: Workload | None = None) -> Popped | None:
         while self._active:
-            if self._sleeps_again(first := self._active.first()):
+            if workload := out_of_turn:
+                first = workload
+            elif self._sleeps_again(first := self._active.first()):
                 continue
-            workload = self._active.or_older(first)
+            else:
+                workload = self._active.or_older(first)
             if workload is not first and self._sleeps_again(workload):
                 continue
             entry = self._entries[workload.key]
@@ -154,14 +194,20 @@ class SchedulingQueue:
         return None
 
     def park(
-        self, workload: Workload, refusal: Refusal, now: float, hint: Hint | None = None
+        self,
+        workload: Workload,
+        refusal: Refusal,
+        now: float,
+        hint: Hint | None = None,
+        work: float = 0.0,
     ) -> None:
+        """`work` is that of the cycle that refused it."""
         key, retry_at = workload.key, max(refusal.retry_at, now + SHORTEST_PAUSE_SECONDS)
         self.remove(key)
         former = None
         if self._tried and self._tried[0] == key:
             former, self._tried = self._tried[1], None
-            self._active.count_refusal(workload.tenant)
+            self.count_wasted(workload.tenant, max(work, WORK_PER_TURN / REFUSALS_PER_TURN))
         if refusal.back_off or refusal.retry:
             self.back_off(key, now)
         if refusal.retry:
@@ -177,7 +223,7 @@ class SchedulingQueue:
         if group is None:
             group = _Class(workload.tenant, request, refusal.cause.key, refusal.wake_on, now)
             self._classes[request, group.cause] = group
-        self._entries[key] = _Entry(workload, now, parked_in=group)
+        self._entries[key] = _Entry(workload, now, parked_in=group, work=work)
         self._parked_at[key] = now
         self._timers.set(key, retry_at)
         group.parked.add(workload)
@@ -208,6 +254,7 @@ class SchedulingQueue:
     def forget(self, key: GangKey) -> None:
         self.remove(key)
         self.reset_backoff(key)
+        self._changed_at.pop(key, None)
 
     def back_off(self, key: GangKey, now: float) -> None:
         failures, until = self._backoff.get(key, (0, now))

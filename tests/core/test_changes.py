@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from muster.kube import changes
 from muster.kube.changes import Inventory, LineBuffer, Removed, Updated
 
 
@@ -72,6 +73,30 @@ def test_a_bad_page_records_nothing(inventory):
         inventory.listed([raw("b"), msgspec.Raw(b"{}")])
 
     assert relist(inventory, [raw("a"), raw("b")]) == [Updated(raw("b"))]
+
+
+@pytest.mark.parametrize("header", [{}, {"kind": "Pod", "apiVersion": "v1"}], ids=["item", "event"])
+@pytest.mark.parametrize(
+    ("start", "scans"),
+    [
+        ({"name": "a.b-1", "namespace": "team"}, 0),
+        ({"name": "a"}, 1),
+        ({"name": "a-x", "generateName": "a-", "namespace": "team"}, 0),
+        ({"name": 'a","namespace":"b', "namespace": "team"}, 1),
+        ({"name": "é", "namespace": "team"}, 1),
+        ({"annotations": {"name": "b", "uid": "2", "resourceVersion": "3"}, "name": "a"}, 1),
+    ],
+)
+def test_an_object_in_the_servers_own_form_is_not_scanned(monkeypatch, header, start, scans):
+    decode, scanned = changes._decode_object, []
+    monkeypatch.setattr(changes, "_decode_object", lambda raw: scanned.append(raw) or decode(raw))
+    metadata = start | {"uid": "u-1", "resourceVersion": "7"}
+    item = msgspec.Raw(msgspec.json.encode(header | {"metadata": metadata, "spec": {}}))
+    inventory = Inventory()
+
+    assert inventory.watched("ADDED", item) == ([Updated(item)], "7")
+    assert len(scanned) == scans
+    assert relist(inventory) == [Removed(start.get("namespace", ""), start["name"], "u-1")]
 
 
 @given(st.lists(st.text("ab\n").map(str.encode)))

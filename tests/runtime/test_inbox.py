@@ -100,12 +100,18 @@ async def test_other_news_of_a_pod_wakes_the_actor_at_once(inbox, event):
 
 @pytest.mark.parametrize(
     ("batch", "apart_seconds", "pauses"),
-    [(1, 0.01, False), (1, 0.002, True), (8, 1, True), (500, 0, False)],
-    ids=["trickle", "stream", "burst", "list"],
+    [
+        pytest.param([PodDeleted("a")], 0.01, False, id="trickle"),
+        pytest.param([PodDeleted("a")], 0.002, True, id="stream"),
+        pytest.param([PodDeleted("a")] * 8, 1, True, id="burst"),
+        pytest.param([PodDeleted("a")] * 500, 0, False, id="list"),
+        pytest.param([updated()], 0.03, False, id="routine trickle"),
+        pytest.param([updated()], 0.01, True, id="routine stream"),
+    ],
 )
 async def test_only_a_busy_watch_pauses(inbox, clock, batch, apart_seconds, pauses):
     for _ in range(10):
         clock.now += apart_seconds
-        await inbox.deliver([PodDeleted("a")] * batch)
+        await inbox.deliver(batch)
 
     assert bool(clock.pauses) == pauses

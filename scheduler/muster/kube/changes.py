@@ -5,6 +5,7 @@ under the same name is removed before its successor appears.
 """
 
 import io
+import re
 from collections.abc import Iterable
 from functools import partial
 
@@ -43,6 +44,21 @@ class _Object(msgspec.Struct, gc=False):
 
 _decode_object = partial(at_any_depth, msgspec.json.Decoder(_Object).decode)
 
+# How the API server begins an object of a built-in kind that has namespaces.
+_HEAD = re.compile(
+    rb'\{(?:"kind":"\w+","apiVersion":"[-\w./]+",)?"metadata":\{"name":"([-\w.]+)",'
+    rb'(?:"generateName":"[-\w.]+",)?"namespace":"([-\w]+)",'
+    rb'"uid":"([-\w]+)","resourceVersion":"(\d+)"'
+)
+
+
+def _metadata_of(raw: msgspec.Raw) -> _Metadata:
+    """A decoder would scan the whole object, which takes ten times as long for a real pod."""
+    if head := _HEAD.match(memoryview(raw)):
+        name, namespace, uid, version = map(bytes.decode, head.groups())
+        return _Metadata(version, namespace, name, uid)
+    return _decode_object(raw).metadata
+
 
 class Inventory:
     """The UID and version of each object that has been reported."""
@@ -57,7 +73,7 @@ class Inventory:
     def listed(self, items: Iterable[msgspec.Raw]) -> list[Change]:
         """The changes that one page of a list reveals."""
         # Decoded first, so that a bad item leaves nothing half recorded.
-        objects = [(_decode_object(raw).metadata, raw) for raw in items]
+        objects = [(_metadata_of(raw), raw) for raw in items]
         changes: list[Change] = []
         for metadata, raw in objects:
             self._unlisted.discard((metadata.namespace, metadata.name))
@@ -71,7 +87,7 @@ class Inventory:
 
     def watched(self, event_type: str, raw: msgspec.Raw) -> tuple[list[Change], str]:
         """The changes in one watch event, and the version from which to resume after it."""
-        metadata = _decode_object(raw).metadata
+        metadata = _metadata_of(raw)
         changes: list[Change] = []
         if event_type in ("ADDED", "MODIFIED"):
             changes = self._update(metadata, raw)

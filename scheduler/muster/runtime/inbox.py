@@ -14,7 +14,7 @@ from muster.state.events import Event, PodUpdated
 _MOST_EVENTS = 100_000
 _FULL_PAUSE_SECONDS = 0.1
 # So many events within one pause show a busy watch.
-_BUSY_EVENTS = 6
+_BUSY_EVENTS, _BUSY_ROUTINE_EVENTS = 6, 2
 _PAGE_EVENTS = 100  # A batch of this size is a page of a list, or large enough already.
 _GATHER_SECONDS = 0.02
 _WATCH_LAG_SECONDS = 0.25
@@ -51,7 +51,8 @@ class Inbox:
         while len(self._events) >= _MOST_EVENTS:  # noqa: ASYNC110
             await anyio.sleep(_FULL_PAUSE_SECONDS)
         self._events.extend(events)
-        if not all(map(_is_routine, events)):
+        routine = all(map(_is_routine, events))
+        if not routine:
             self._loop.call_soon_threadsafe(self.wakeup.set)
         elif (now := time.monotonic()) >= self._wakes_by:
             self._wakes_by = now + _ROUTINE_SECONDS
@@ -59,16 +60,17 @@ class Inbox:
             self._loop.call_soon_threadsafe(
                 self._loop.call_later, _ROUTINE_SECONDS + _GATHER_SECONDS, self.wakeup.set
             )
-        if len(events) < _PAGE_EVENTS and self._is_busy(len(events)):
+        busy = _BUSY_ROUTINE_EVENTS if routine else _BUSY_EVENTS
+        if 0 < len(events) < _PAGE_EVENTS and self._count_recent(len(events)) >= busy:
             # Stops the caller's whole loop, which would otherwise take the GIL for every packet.
             time.sleep(_GATHER_SECONDS)  # noqa: ASYNC251
 
-    def _is_busy(self, count: int) -> bool:
+    def _count_recent(self, count: int) -> int:
         """To wake both threads costs more than an event does, so a steady stream is batched too."""
         if (now := time.monotonic()) >= self._recent_until:
             self._recent_events, self._recent_until = 0, now + _GATHER_SECONDS
         self._recent_events += count
-        return self._recent_events >= _BUSY_EVENTS
+        return self._recent_events
 
     def peek(self, start: int) -> list[Event]:
         """The events from a position on, which stay where they are."""

@@ -97,7 +97,8 @@ class SchedulingQueue:
         self.last_pop: LastPop | None = None
         self._entries: dict[GangKey, _Entry] = {}
         self._classes: dict[Hashable, _Class] = {}
-        self._asleep: dict[Change, dict[_Class, None]] = {}  # By what wakes them.
+        # By what wakes them.
+        self._asleep: dict[Change, dict[Tenant, dict[_Class, None]]] = {}
         self._unasked: dict[Tenant, dict[_Class, None]] = {}  # Whose hints may have a new answer.
         self._changes = 0
         self._last_other_change: dict[Change, int] = {}  # For each `wake_on`, but for freed room.
@@ -274,8 +275,9 @@ class SchedulingQueue:
         for wake_on, asleep in self._asleep.items():
             if wake_on & others:
                 self._last_other_change[wake_on] = self._changes
-            for group in asleep if asleep and wake_on & changes else ():
-                self._unasked.setdefault(group.tenant, {})[group] = tenants[group.tenant] = None
+            for tenant, groups in asleep.items() if asleep and wake_on & changes else ():
+                self._unasked.setdefault(tenant, {}).update(groups)
+                tenants[tenant] = None
         for tenant in tenants:
             best = min(self._unasked[tenant], key=_BEST_RANK)
             if self.order.has_unused_guarantee(best.parked[0].unit):
@@ -330,7 +332,10 @@ class SchedulingQueue:
             self._unasked.pop(tenant, None)
 
     def _end_sleep(self, group: _Class) -> None:
-        del self._asleep[group.wake_on][group]
+        asleep = self._asleep[group.wake_on]
+        del asleep[group.tenant][group]
+        if not asleep[group.tenant]:
+            del asleep[group.tenant]
         if unasked := self._unasked.get(group.tenant):
             unasked.pop(group, None)
             if not unasked:
@@ -355,7 +360,7 @@ class SchedulingQueue:
             group.parked.add(workload)
         group.representative = None
         group.best_rank = group.parked[0].rank
-        self._asleep.setdefault(group.wake_on, {})[group] = None
+        self._asleep.setdefault(group.wake_on, {}).setdefault(group.tenant, {})[group] = None
 
     def _activate(self, entry: _Entry) -> None:
         entry.active = True

@@ -58,6 +58,10 @@ def full_cluster(backlog, config=None):
     return core
 
 
+def timed(name, minutes, gpus=1):
+    return pod(name, gpus, annotations={"muster.dev/max-runtime": f"{minutes}m"})
+
+
 def end(core, name):
     core.delete("Pod", name, run=False)
     work_off(core)
@@ -245,3 +249,48 @@ def test_freed_room_costs_few_cycles_where_predicates_look_across_nodes(rule, gp
     core.delete("Pod", "ends")
     assert len(core.tried) <= 4
     assert ("g0-1" in core.bound, core.missed_wake_ups()) == (gpus == 2, [])
+
+
+def test_a_gap_that_is_too_short_is_not_offered_again_and_again():
+    running = [timed(f"r{n}", 60) for n in range(6)]
+    core = Core(*nodes(6, 1), *running)
+    core.add(*gang("big", [1] * 6))
+    core.add(timed("long", 65))
+    for n in range(5):
+        core.wait(5)
+        core.delete("Pod", f"r{n}")
+    assert core.tried.count("long") <= 3
+    assert (list(core.bound), core.missed_wake_ups()) == (["r5"], [])
+
+
+def test_a_short_job_backfills_past_longer_ones_of_its_class():
+    core = Core(*nodes(2, 1), timed("ends", 60), timed("stays", 60))
+    core.add(*gang("big", [1, 1]))
+    core.add_in_turn(timed("long", 68), timed("longer", 67), timed("short", 50))
+    core.wait(20)
+    core.delete("Pod", "ends")
+    assert sorted(core.bound) == ["short", "stays"]
+
+
+def test_a_renewed_reservation_leaves_each_member_on_its_node():
+    core = Core(*nodes(8, 8), *(timed(f"r{n}", 100 + n, 8) for n in range(8)))
+    core.add(*gang("big", [8] * 4))
+    before = {hold.pod.name: hold.node for hold in core.state.views.holds()}
+    core.delete("Pod", "r7")
+    after = {hold.pod.name: hold.node for hold in core.state.views.holds()}
+    assert (len(after), len(before.items() & after.items())) == (4, 3)
+
+
+def test_holds_on_nodes_that_have_yet_to_drain_add_little_to_a_refusal():
+    def cost(members):
+        core = Core(*nodes(64, 8), *(timed(f"r{n}", 100, 8) for n in range(64)))
+        core.add(*gang("big", [8] * members))
+        core.add(timed("first", 5))
+
+        def arrive():
+            core.add(timed("second", 5), run=False)
+            work_off(core)
+
+        return calls_of(arrive)
+
+    assert cost(64) < 1.5 * cost(2)

@@ -57,9 +57,9 @@ class QueueStatusWriter:
         shown_at, pause = None, _PERIOD_SECONDS
         while True:
             await anyio.sleep(pause)
-            pause, accounts = _PERIOD_SECONDS, self._state.views.accounts
-            # The first moves with every event. Budgets are spent without any.
-            version = accounts.now, bool(accounts.tree.budgets) and time.time() // MINUTE
+            pause, views = _PERIOD_SECONDS, self._state.views
+            minute = bool(views.accounts.tree.budgets) and time.time() // MINUTE  # They run down.
+            version = self._state.revision, views.usage_revision, views.accounts.spent, minute
             if not (self._state.leading and self._queues):
                 shown_at, self._written = None, {}
             elif shown_at != version:

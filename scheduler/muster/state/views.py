@@ -183,6 +183,11 @@ class Views:
         amender = self.catalog.amender
         return amender.views.cards(row) if amender and row.node.devices else ()
 
+    @property
+    def usage_revision(self) -> int:
+        """Changes with any queue's use, which a cycle or a deadline can move with no event."""
+        return self._quota.postings
+
     def usage_history(self) -> Mapping[Tenant, Mapping[str, float]]:
         return self._quota.history()
 

@@ -135,8 +135,8 @@ class Parking:
         least = shortest = math.floor(2 ** (math.ceil(math.log2(max(end - now, 1))) - 1))
         too_short = set()
         for owner, reservation in self._holds.reservations.items():
-            start = reservation.likely_start(now) if self._holds.is_draining(owner) else None
-            if start is not None and now + shortest <= start < end:
+            start = reservation.likely_start(now) or math.inf
+            if now + shortest <= start < end and self._holds.has_idle_room(owner):
                 too_short.add((owner, reservation.start))
                 least = max(least, math.floor(start - now) + 1)
         gaps = frozenset(hold.owner for hold in attempt.backfillable)

@@ -5,6 +5,7 @@ writing side. Usage is always the sum of the charges, so it cannot leak.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from datetime import datetime
 
@@ -35,7 +36,9 @@ class QuotaLedger(Accounts):
         self.shares_moved = ChangeLog()
         self.freed = ChangeLog()
         self.epoch = 0  # Changes when every share may have moved.
-        self._within: dict[Hashable, bool] = {}  # Good for as long as `_totals` is.
+        self.postings = 0  # Changes with any queue's use.
+        # A level's answers are good until its running use or the tree changes.
+        self._within: dict[Level, dict[Hashable, bool]] = defaultdict(dict)
         self._holds: dict[str, HoldKind] = {}  # By UID, for the charges that are only held.
         self.spent_budgets: Mapping[str, SpentBudget] = {}  # By the queue that states each.
         self.grown: dict[str, float] = {}  # When a queue under a budget was first charged more.
@@ -52,10 +55,10 @@ class QuotaLedger(Accounts):
         """Every waiting class asks this, about few costs, whenever room comes free."""
         if credits or not level.guarantee or queue in self.spent:
             return super().is_within(level, queue, cost, credits)
-        key = level, cost.get(GPU), *map(cost.get, self.tree.guaranteed)
-        if key not in self._within:
-            self._within[key] = super().is_within(level, queue, cost)
-        return self._within[key]
+        known, key = self._within[level], (cost.get(GPU), *map(cost.get, self.tree.guaranteed))
+        if key not in known:
+            known[key] = super().is_within(level, queue, cost)
+        return known[key]
 
     def advance(self, now: float) -> None:
         self.now = now
@@ -166,7 +169,7 @@ class QuotaLedger(Accounts):
         hold = self._holds.get(pod.uid)
         reserved = hold is HoldKind.RESERVATION
         self._totals.clear()
-        self._within.clear()
+        self.postings += 1
         if sign > 0 and pod.queue in self.tree.budgeted:
             self.grown.setdefault(pod.queue, self.now)
         if pod.queue in self.spent:
@@ -174,6 +177,8 @@ class QuotaLedger(Accounts):
         whole, own = self._accounts_of(pod.queue, pod.namespace)
         if hold is None and not pod.terminating:
             add_to(whole.running, charge.cost, sign)
+            for level in self.levels.of(pod.queue) if self._within else ():
+                self._within.pop(level, None)
             if pod.protected:
                 add_to(whole.protected, charge.cost, sign)
         for account in (whole, own):

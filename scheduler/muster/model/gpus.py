@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Container
 from enum import StrEnum
+from functools import cached_property
 from typing import TypeAlias
 
 from msgspec import Struct, structs
@@ -32,7 +33,7 @@ class Users(StrEnum):
     SEVERAL = "several"  # Its slice containers run as different users at the same time.
 
 
-class GPU(Struct, frozen=True):
+class GPU(Struct, frozen=True, dict=True):
     model: str
     index: int
     memory_gb: int
@@ -59,7 +60,7 @@ class GPU(Struct, frozen=True):
         if sum(geometry.values()) > self.most_clients:
             raise InputError(f"card {self.index} has more than {self.most_clients} slices")
 
-    @property
+    @cached_property
     def id(self) -> str:
         return self.uuid or str(self.index)
 
@@ -74,13 +75,13 @@ class GPU(Struct, frozen=True):
         """Whether the card can be given to a pod whole."""
         return self.healthy and not self.closed and not self.used
 
-    @property
+    @cached_property
     def available_gb(self) -> int:
         """The memory that new slices may take."""
         usable = self.healthy and self.shareable and not self.closed and self.available_clients
         return self.memory_gb - memory_of(self.used) if usable else 0
 
-    @property
+    @cached_property
     def available_clients(self) -> int:
         return max(self.most_clients - sum(self.used.values()) - self.reserved_clients, 0)
 
@@ -116,7 +117,7 @@ class GPU(Struct, frozen=True):
         return structs.replace(self, used=dict(Counter(self.used) + taken), free=dict(free - taken))
 
 
-class SlicedNode(Struct, frozen=True):
+class SlicedNode(Struct, frozen=True, dict=True):
     """The cards of a node that has opted in to slicing."""
 
     gpus: tuple[GPU, ...] = ()
@@ -127,7 +128,7 @@ class SlicedNode(Struct, frozen=True):
     unlocated_cards: int = 0
     unlocated_slices: int = 0
 
-    @property
+    @cached_property
     def has_free_capacity(self) -> bool:
         """Whether a new slice fits. A pod whose card is unknown could be on any of them."""
         located = not self.unlocated_cards and not self.unlocated_slices

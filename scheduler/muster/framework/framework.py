@@ -1,5 +1,6 @@
 """The framework: the configured actions and plugins, and the state of the cycle in progress."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -195,13 +196,19 @@ class Framework(Hooks):
         """Pods that are leaving anyway are the cheapest, and spot members come next."""
         if victim.leaving:
             ends = (each.pod.deleted_at or 0.0 for each in victim.charges)
-            return Price((0,), max(max(ends) - self.context.now, 0.0))
+            return Price((0,), max(max(ends) - math.floor(self.context.now), 0.0))
         tier: tuple[float, ...] = (1 if victim.spot else 2,)
         amount = 0.0
-        for name, fn in self._victim_price_fns:
+        for name, fn, _ in self._victim_price_fns:
             price = self.stopwatch.call(name, _price, fn, victim, self.context.accounts)
             tier, amount = tier + price.tier, amount + price.amount
         return Price(tier, amount)
+
+    def price_epoch(self) -> tuple[object, ...] | None:
+        """While this stays the same, so do the prices of running work. None if nothing is known."""
+        fns, accounts = self._victim_price_fns, self.context.accounts
+        epochs = [self.stopwatch.call(name, epoch, accounts) for name, _, epoch in fns if epoch]
+        return tuple(epochs) if len(epochs) == len(fns) else None
 
     def add_domain_fn(self, fn: DomainFn) -> None:
         """`fn` groups nodes by their domain for a topology key, or gives None to pass the key on.

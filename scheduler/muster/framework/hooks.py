@@ -38,6 +38,7 @@ S = TypeVar("S", bound=Step)
 GangOrderFn: TypeAlias = Callable[[QueuedGang], tuple[float, ...]]
 TenantOrderFn: TypeAlias = Callable[[Tenant, int, Accounts], tuple[float, ...]]
 VictimPriceFn: TypeAlias = Callable[[Victim, Accounts], Price]
+PriceEpochFn: TypeAlias = Callable[[Accounts], Hashable]
 NodeSubsetFn: TypeAlias = Callable[[Demand, Room], Iterable[Subset] | None]
 DomainFn: TypeAlias = Callable[[Nodes, str], Groups | None]
 PrePredicateFn: TypeAlias = Callable[[Pod], Cause | None]
@@ -96,7 +97,7 @@ class Hooks:
         self._adding = PluginOption("")
         self._gang_order_fns: list[tuple[str, GangOrderFn]] = []
         self._tenant_order_fns: list[tuple[str, TenantOrderFn]] = []
-        self._victim_price_fns: list[tuple[str, VictimPriceFn]] = []
+        self._victim_price_fns: list[tuple[str, VictimPriceFn, PriceEpochFn | None]] = []
         self._node_subset_fns: list[tuple[str, NodeSubsetFn]] = []
         self._pre_predicate_fns: list[tuple[str, PrePredicateFn]] = []
         self._node_hooks = NodeHooks()
@@ -137,9 +138,13 @@ class Hooks:
         self.tenant_order_is_local &= own_branch
         self._tenant_order_fns.append((self._adding.name, fn))
 
-    def add_victim_price_fn(self, fn: VictimPriceFn) -> None:
-        """`fn` says what evicting a victim costs. Plugins' tiers are joined, and amounts added."""
-        self._victim_price_fns.append((self._adding.name, fn))
+    def add_victim_price_fn(self, fn: VictimPriceFn, *, epoch: PriceEpochFn | None = None) -> None:
+        """`fn` says what evicting a victim costs. Plugins' tiers are joined, and amounts added.
+
+        `epoch` promises that no amount is negative, and that the price of the same pods changes
+        only with what `epoch` returns. Prices are then kept from one cycle to the next.
+        """
+        self._victim_price_fns.append((self._adding.name, fn, epoch))
 
     def add_node_subset_fn(self, fn: NodeSubsetFn) -> None:
         """`fn` gives the sets of nodes in which to try a gang, best first, or None for any.
@@ -232,7 +237,8 @@ class Hooks:
         """`fn` gets each bind context that this plugin extended, until it returns None.
 
         While it returns a cause, no pod of the plan is bound; `fn` is asked again when the
-        catalog or a node changes, and on a timer. The reason `SchedulerError` abandons the plan.
+        catalog or a node of the plan changes, and on a timer. The reason `SchedulerError`
+        abandons the plan.
         """
         self._pre_bind_fns[self._adding.name] = fn
 

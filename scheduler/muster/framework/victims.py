@@ -1,11 +1,12 @@
 """Running work, in the pieces in which it can be evicted."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Mapping
+from typing import NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct
 
 from muster.framework.accounts import Charge
+from muster.framework.rows import NodeRow
 from muster.model.gangs import GangKey
 
 
@@ -32,12 +33,43 @@ class Price(NamedTuple):
     tier: tuple[float, ...]
     amount: float
 
+    def plus(self, other: "Price") -> "Price":
+        return Price(max(self.tier, other.tier), self.amount + other.amount)
+
+
+FREE = Price((), 0.0)
+
+# By a queue that would lose running work: the least that it can cost to make room on each row,
+# with the row, cheapest first. Under `NO_QUEUE` are the rows on which no queue need lose any.
+Floors: TypeAlias = Mapping[str, Collection[tuple[Price, int]]]
+NO_QUEUE = ""
+
+
+class Need(NamedTuple):
+    """What one pod needs of a node, as far as evictions can give it."""
+
+    requests: tuple[tuple[str, int], ...]
+    only_room: bool  # No predicate objects to the node's other pods themselves.
+
 
 class Occupancy(Protocol):
     """Looked up only when an action asks, since it takes a pass over the pods in question."""
 
+    @property
+    def leaving(self) -> Container[str]:
+        """The UIDs of the pods that terminate or are about to."""
+
+    def doomed(self) -> list[Charge]:
+        """The pods that are about to terminate, and so still count as running."""
+
     def victims(self, queues: Iterable[str]) -> list[Victim]:
         """What may ever be evicted from these queues, and every pod that is leaving anyway."""
+
+    def victims_on(self, rows: Iterable[NodeRow], queues: Iterable[str] | None) -> list[Victim]:
+        """Those of `victims` that have a pod on these nodes. None stands for every queue."""
+
+    def floors(self, need: Need) -> Iterator[Floors | None]:
+        """Gives None after each bit of work, and then the floors for a pod, if there are any."""
 
     def overstayers(self) -> list[Victim]:
         """The same, but only work that was let into reserved room and should be gone by now."""

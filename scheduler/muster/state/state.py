@@ -21,6 +21,7 @@ from muster.model.pods import Pod
 from muster.model.provisioning import Purpose
 from muster.state import events
 from muster.state.admission.attempts import Attempt
+from muster.state.binding.plan import Unbound
 from muster.state.effects import NO_PLAN, Effect, RecordRetry
 from muster.state.gangs.phases import Phase
 from muster.state.gangs.victims import Occupants
@@ -203,10 +204,18 @@ class State:
             first = group.popped.workload
             spared = partial(term.fronts.spared_from, first.tenant.queue, first.rank.created)
             occupancy = Occupants(
-                caches.pods, caches.catalog, caches.quota, caches.gangs, term.groups, keys, spared
+                caches.pods,
+                caches.catalog,
+                caches.quota,
+                caches.gangs,
+                term.groups,
+                term.floors,
+                keys,
+                spared,
             )
             snapshot = caches.nodes.snapshot(caches.catalog)
-            self._attempt = term.attempts.open(group, snapshot, occupancy, term.plans.unpermitted())
+            preparing = Unbound(term.plans.preparing)
+            self._attempt = term.attempts.open(group, snapshot, occupancy, preparing)
             term.moves.describe(self._attempt.context)
         return self._attempt
 

@@ -31,6 +31,7 @@ from muster.state.cache.nodes import NodeCache
 from muster.state.cache.pods import PodCache
 from muster.state.effects import Emit
 from muster.state.gangs.cache import GangCache
+from muster.state.gangs.floor_tables import FloorTables
 from muster.state.gangs.fronts import Fronts
 from muster.state.gangs.groups import GangGroups
 from muster.state.gangs.health import Health
@@ -110,6 +111,7 @@ class Term:
         pods, nodes, holds = caches.pods, caches.nodes, caches.holds
         amendments = caches.amendments
         self.groups = groups = GangGroups(gangs, catalog)
+        self.floors = FloorTables(framework, pods, quota, gangs)
         health = Health(gangs, groups)
         self.reports = Reports(gangs, emit)
 

@@ -14,7 +14,8 @@ from msgspec import structs
 from muster.cycle.explain.refusal import wake_hints
 from muster.cycle.placement.placeholders import place_placeholders
 from muster.cycle.placement.problem import PlacementProblem
-from muster.cycle.victims.allowances import EvictionAllowance
+from muster.cycle.victims.allowances import EvictionAllowance, Rights
+from muster.cycle.victims.cheapest_node import on_cheapest_node
 from muster.cycle.victims.exhaustive import charges_of
 from muster.cycle.victims.rights import Way, Ways
 from muster.cycle.victims.search import Eviction, VictimSearch
@@ -26,6 +27,7 @@ from muster.framework import (
     Change,
     Demand,
     Framework,
+    NodeRow,
     Options,
     Plan,
     Reason,
@@ -150,38 +152,71 @@ def _ways(framework: Framework) -> Ways:
     return Ways(context, preempts=Preempt.__name__ in framework.action_state)
 
 
-def _evict(framework: Framework, ways: Iterable[Way], whom: str) -> Resumable[None]:
-    """Plan the gang in the place of victims, in the first of these ways that works."""
-    context, now = framework.context, framework.context.now
-    own, others = (framework.action_state.get(a.__name__, _Terms()) for a in (Preempt, Reclaim))
-    looked_at, any_running, later = 0, False, list[float]()
-    for way in ways:
-        rights, victims = way.rights, list[Victim]()
-        queues = [*rights.claims, *([rights.queue] if rights.outranks > -math.inf else [])]
-        caps: dict[str, float] = {}
-        for victim in context.occupancy.victims(queues):
+class _Eligible:
+    """Picks the victims that one way's rights cover, on their actions' terms."""
+
+    def __init__(self, framework: Framework, rights: Rights) -> None:
+        self._context, self._rights = framework.context, rights
+        terms = (framework.action_state.get(each.__name__, _Terms()) for each in (Preempt, Reclaim))
+        self._own, self._others = terms
+        self.caps: dict[str, float] = {}  # Of grace periods, by UID.
+        self.any_running = False
+        self.spared_until: list[float] = []
+
+    def everywhere(self) -> list[Victim]:
+        return self._among(self._context.occupancy.victims(self._rights.queues))
+
+    def on(self, row: NodeRow) -> list[Victim] | None:
+        """None if whether they are searched among depends on the victims of other nodes."""
+        victims = self._among(self._context.occupancy.victims_on([row], self._rights.queues))
+        return None if any(map(self.is_slow, victims)) else victims
+
+    def is_slow(self, victim: Victim) -> bool:
+        now, patience = self._context.now, self._others.notice if self._rights.claims else math.inf
+        pods = (charge.pod for charge in victim.charges)
+        left = ((p, p.deleted_at - now if p.deleted_at else p.grace_seconds) for p in pods)
+        return any(min(seconds, self.caps.get(p.uid, math.inf)) > patience for p, seconds in left)
+
+    def _among(self, found: list[Victim]) -> list[Victim]:
+        rights, victims = self._rights, list[Victim]()
+        for victim in found:
             is_own = victim.queue == rights.queue
             may_go = victim.priority < rights.outranks if is_own else victim.queue in rights.claims
-            terms = own if is_own else others
+            terms = self._own if is_own else self._others
             if may_go and terms.max_grace < math.inf:
-                caps |= {charge.pod.uid: terms.max_grace for charge in victim.charges}
+                self.caps |= {charge.pod.uid: terms.max_grace for charge in victim.charges}
             if victim.leaving:
                 victims.append(victim)
             elif may_go:
-                any_running = True
-                victims += _on_terms(victim, terms, context, later.append)
-        looked_at += len(victims)
+                self.any_running = True
+                victims += _on_terms(victim, terms, self._context, self.spared_until.append)
+        return victims
+
+
+def _evict(framework: Framework, ways: Iterable[Way], whom: str) -> Resumable[None]:
+    """Plan the gang in the place of victims, in the first of these ways that works."""
+    context, now = framework.context, framework.context.now
+    looked_at, any_running, later = 0, False, list[float]()
+    for way in ways:
+        rights, eligible = way.rights, _Eligible(framework, way.rights)
         allowance = EvictionAllowance(
             context.accounts, context.occupancy.disruptions_allowed(), rights
         )
-        for some in _selections(
-            context, victims, caps, others.notice if rights.claims else math.inf
-        ):
-            if plan := (yield from _search(framework, some, allowance, way)):
-                capped = {pod.uid: caps[pod.uid] for pod in plan.victims if pod.uid in caps}
-                grounds = {pod.uid: rights.grounds(pod.queue) for pod in plan.victims}
-                context.outcome = structs.replace(plan, max_grace_seconds=capped, grounds=grounds)
-                return
+        plan = yield from _search_few_nodes(framework, eligible, allowance, way)
+        if plan is None:
+            victims = eligible.everywhere()
+            looked_at += len(victims)
+            for some in _selections(context, victims, eligible.is_slow):
+                if plan := (yield from _search(framework, some, allowance, way)):
+                    break
+        if plan:
+            caps = eligible.caps
+            capped = {pod.uid: caps[pod.uid] for pod in plan.victims if pod.uid in caps}
+            grounds = {pod.uid: rights.grounds(pod.queue) for pod in plan.victims}
+            context.outcome = structs.replace(plan, max_grace_seconds=capped, grounds=grounds)
+            return
+        any_running |= eligible.any_running
+        later += eligible.spared_until
     yield from _give_up(framework, looked_at)
     note = f"No node can be cleared for it by evicting {whom}"
     if later:
@@ -191,16 +226,10 @@ def _evict(framework: Framework, ways: Iterable[Way], whom: str) -> Resumable[No
 
 
 def _selections(
-    context: SchedulingContext, victims: list[Victim], caps: dict[str, float], patience: float
+    context: SchedulingContext, victims: list[Victim], is_slow: Callable[[Victim], bool]
 ) -> Iterator[list[Victim]]:
     """The victims to search among, in turn."""
     members = [pod for demand in context.demands for pod in demand.pods]
-
-    def is_slow(victim: Victim) -> bool:
-        pods = (charge.pod for charge in victim.charges)
-        left = ((p, p.deleted_at - context.now if p.deleted_at else p.grace_seconds) for p in pods)
-        return any(min(seconds, caps.get(pod.uid, math.inf)) > patience for pod, seconds in left)
-
     # A terminating pod costs nothing, but a guarantee must not wait a day for it. A nominated gang
     # has had its victims already.
     waits = any(each.leaving and is_slow(each) for each in victims)
@@ -233,6 +262,17 @@ def _on_terms(
     return [victim]
 
 
+def _search_few_nodes(
+    framework: Framework, eligible: _Eligible, allowance: EvictionAllowance, way: Way
+) -> Resumable[Plan | None]:
+    if sum(len(demand.pods) for demand in framework.context.demands) != 1:
+        return None
+    problem = yield from PlacementProblem.of(framework, framework.context)
+    problem.among = way.nodes
+    eviction = yield from on_cheapest_node(framework, problem, allowance, way.debt, eligible.on)
+    return (yield from _plan(framework, problem, eviction, way)) if eviction else None
+
+
 def _search(
     framework: Framework, victims: list[Victim], allowance: EvictionAllowance, way: Way
 ) -> Resumable[Plan | None]:
@@ -244,9 +284,7 @@ def _search(
     alike = len(problem.pod_sets) == 1 and not problem.tree
     extra = way.most_extra if alike and not way.debt.debts else 0
     eviction = yield from search.cheapest(framework, way.debt, extra)
-    if eviction is None or (way.rights.claims and _takes_more(context, eviction)):
-        return None
-    return (yield from _plan(framework, problem, eviction))
+    return (yield from _plan(framework, problem, eviction, way)) if eviction else None
 
 
 def _takes_more(context: SchedulingContext, eviction: Eviction) -> bool:
@@ -285,8 +323,10 @@ def _give_up(framework: Framework, looked_at: int) -> Resumable[None]:
 
 
 def _plan(
-    framework: Framework, problem: PlacementProblem, eviction: Eviction
+    framework: Framework, problem: PlacementProblem, eviction: Eviction, way: Way
 ) -> Resumable[Plan | None]:
+    if way.rights.claims and _takes_more(framework.context, eviction):
+        return None
     placeholders = yield from place_placeholders(framework, problem, eviction.layout.draft)
     return (
         None

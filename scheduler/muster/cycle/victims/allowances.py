@@ -1,7 +1,8 @@
 """The rules on victims that depend on who else is evicted: budgets, quorums, borrowing, debts."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self, TypeAlias
 
 from msgspec import Struct, structs
@@ -30,6 +31,11 @@ class Rights(Struct, frozen=True):
     lacks: Callable[[Victim, str], bool]  # Whether the gang is short of a resource at a victim.
     # The use of a queue's evictable work below a priority, if a victim may count on replacing that.
     below: Callable[[str, int], Resources] | None = None
+
+    @property
+    def queues(self) -> list[str]:
+        """Those whose work may go at all."""
+        return [*self.claims, *([self.queue] if self.outranks > -math.inf else [])]
 
     def grounds(self, queue: str) -> Grounds:
         """By what right work of a queue goes. Work that was leaving anyway may need none."""
@@ -194,7 +200,7 @@ def _piece(victim: Victim, queue: str, claim: Claim, rights: Rights) -> _Piece:
 class Debt(NamedTuple):
     queues: Collection[str] | None  # Within which evictions must free it. None is anywhere.
     due: Resources  # Negative once overpaid.
-    counted: Collection[str] = ()  # The UIDs of pods whose leaving `due` allows for already.
+    counted: Container[str] = ()  # The UIDs of pods whose leaving `due` allows for already.
 
     def paid_by(self, charges: Iterable[Charge]) -> Resources:
         return total(

@@ -40,11 +40,10 @@ class Ways:
         self._cost = total(demand.cost for demand in demands)
         self._requests = total(pod.requests for demand in demands for pod in demand.pods)
         self._has_claims = any(pod.shape.device_claims for each in demands for pod in each.pods)
-        self._leaving = {c.pod.uid: c for v in context.occupancy.victims(()) for c in v.charges}
+        self._leaving = context.occupancy.leaving
         doomed = defaultdict(list)
-        for pod, _, cost in self._leaving.values():
-            if not pod.terminating:
-                doomed[pod.queue].append(cost)
+        for pod, _, cost in context.occupancy.doomed():
+            doomed[pod.queue].append(cost)
         self._doomed = tuple(Credit(queue, total(costs), 1) for queue, costs in doomed.items())
 
     @cached_property
@@ -156,6 +155,8 @@ class Ways:
         return Way(rights, QuotaDebt((*self._debts, *debts)), nodes, most_extra)
 
     def _use_below(self, queue: str, priority: int) -> Resources:
+        if not self._accounts.has_priority_below(queue, priority):
+            return {}
         return total(
             cost
             for pod, _, cost in self._accounts.charges(queue).values()

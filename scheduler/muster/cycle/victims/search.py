@@ -7,7 +7,7 @@ Where that may miss a way, or leave a victim too many, whole sets of victims are
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, reduce
 from itertools import groupby
 
 import numpy as np
@@ -25,10 +25,9 @@ from muster.cycle.work import Resumable
 from muster.framework import Framework, Mask, Scope, Snapshot
 from muster.framework.accounts import Charge
 from muster.framework.evaluator import PodEvaluator
-from muster.framework.victims import Price, Victim
+from muster.framework.victims import FREE, Price, Victim
 from muster.model.resources import total
 
-_FREE = Price((), 0.0)
 # Up to this many victims and members, each victim is checked by placing the gang anew without it.
 _FEW = 16
 # Gangs of one group multiply each other's choices, so the search for a cheaper one must end.
@@ -86,6 +85,23 @@ class VictimSearch:
         draft = yield from final_draft(framework, problem, eviction.layout)
         return structs.replace(eviction, layout=Layout(draft, eviction.layout.counts))
 
+    def offer_on(self, at: int) -> Offer | None:
+        """For a gang of one pod, as is `only_on`."""
+        victims = self._victims_on(at, self._problem.pod_sets[0].evaluator)
+        return None if victims is None else self._offer(victims, at)
+
+    def only_on(self, at: int, debt: QuotaDebt) -> Resumable[Eviction | None]:
+        """Take a node's offer. None if its victims alone will not do."""
+        problem = self._problem
+        sets = VictimSets(problem, self._snapshot, self._initial_allowance, debt)
+        victims = self._victims_on(at, problem.pod_sets[0].evaluator)
+        if not (victims and self._place(0, at, victims) and problem.meets_quorum((1,))):
+            return None
+        if debt.after(self._gone.values()).owed:
+            return None
+        layout = yield from self._reprieve_node_by_node(debt)
+        return (yield from self._smallest(sets, layout, is_minimal=True)) if layout else None
+
     def _in_subsets(
         self, framework: Framework, debt: QuotaDebt, extra: int
     ) -> Resumable[Eviction | None]:
@@ -138,8 +154,11 @@ class VictimSearch:
             if problem.scope <= Scope.ROW and len(self._taken) > _FEW:
                 self._layout, self._gone = layout, charges_of(self._taken)
                 layout, is_minimal = (yield from self._reprieve_node_by_node(debt)), True
-        if layout is None:
-            return None
+        return (yield from self._smallest(sets, layout, is_minimal=is_minimal)) if layout else None
+
+    def _smallest(
+        self, sets: VictimSets, layout: Layout, *, is_minimal: bool
+    ) -> Resumable[Eviction]:
         # Members may fit in other ways than a reprieve tries, which matters only if someone pays.
         few = max(len(self._taken), sum(layout.counts)) <= _FEW
         if not is_minimal or (few and self._initial_allowance.disruptions is not None):
@@ -245,7 +264,7 @@ class VictimSearch:
                 offers.push(offer := self._offer(victims, at))
                 # Another queue on the node may become the one to take from.
                 for queue in givers_of(self._on_row.get(at, ()) if compares else ()) - offer.givers:
-                    offers.push(Offer(_FREE, at, frozenset([queue])))
+                    offers.push(Offer(FREE, at, frozenset([queue])))
             if problem.work.steps >= last_step and found >= members:
                 self._next_row = at
                 break
@@ -262,7 +281,7 @@ class VictimSearch:
                 elif self._place(pod_set, at, victims):
                     for row in {at, *self._rows(charges_of(victims).values())}:
                         if usable[row]:
-                            offers.push(Offer(_FREE, row))
+                            offers.push(Offer(FREE, row))
                 else:
                     refused.append(offer)
             for offer in refused:  # A predicate that looks further may accept the next pod set.
@@ -387,6 +406,5 @@ class VictimSearch:
         return {at for at in located if at is not None}
 
     def _price(self, victims: list[Victim]) -> Price:
-        prices = [self._prices[victim] for victim in victims]
-        tier = max((price.tier for price in prices), default=())
-        return Price(tier, sum(price.amount for price in prices))
+        """Added in the order of price, so that equal sets cost the same to the last digit."""
+        return reduce(Price.plus, sorted([self._prices[victim] for victim in victims]), FREE)

@@ -1,5 +1,7 @@
 """A committed plan, until each of its pods is bound or has failed to be."""
 
+from collections.abc import Iterable, Iterator
+
 from msgspec import Struct, structs
 
 from muster.framework import BindContext
@@ -48,3 +50,14 @@ class BindingPlan(Struct, eq=False):
             annotations={**pod.annotations, **planned.annotations},
             resource_version="",
         )
+
+
+class Unbound(Struct, frozen=True):
+    """The pods that some plans have yet to bind. Few cycles ask, so they are not listed ahead."""
+
+    plans: Iterable[BindingPlan]
+    besides: str = ""  # The ID of a plan to leave out.
+
+    def __iter__(self) -> Iterator[BindContext]:
+        plans = (plan for plan in self.plans if plan.id != self.besides)
+        return (context for plan in plans for context in plan.unbound.values())

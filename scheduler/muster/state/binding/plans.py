@@ -79,7 +79,10 @@ class BindingPlans:
         self._timers: Timers[str] = Timers()
         self._unsent: dict[str, dict[str, BindingPlan]] = {}  # By node, then by pod.
         self._nodes_with_sendable_binds: set[str] = set()
+        # What has changed for the plans that are being prepared: anything, or only these.
         self._ask_again = False
+        self._changed_nodes: set[str] = set()
+        self._gone_victims: set[str] = set()
 
     @property
     def next_deadline(self) -> float:
@@ -97,13 +100,6 @@ class BindingPlans:
         if (plan := self.of(gang)) and uid in plan.unbound:
             return _TURN if uid in plan.unsent else plan.waiting
         return gang.cause_of(uid)
-
-    def unpermitted(self) -> tuple[BindContext, ...]:
-        """The places of the plans that are `preparing`."""
-        contexts: list[BindContext] = []
-        for plan in self.preparing:
-            contexts += plan.unbound.values()
-        return tuple(contexts)
 
     def start(self, attempt: Attempt, proposed: Plan, plan_id: str, epoch: int, now: float) -> None:
         """Begin to carry out a plan whose places are held."""
@@ -140,10 +136,16 @@ class BindingPlans:
             elif not plan.steps_left:
                 self._permit(plan, now)
 
-    def note_change(self, node_name: str = "") -> None:
-        """Something that a plan may wait for has changed, on a node or elsewhere."""
+    def note_change(self) -> None:
+        """Something that any plan may wait for has changed."""
         self._ask_again = True
+
+    def note_node_changed(self, node_name: str) -> None:
+        self._changed_nodes.add(node_name)
         self.note_turn(node_name)
+
+    def note_victim_gone(self, uid: str) -> None:
+        self._gone_victims.add(uid)
 
     def note_turn(self, node_name: str) -> None:
         if node_name in self._unsent:
@@ -235,9 +237,8 @@ class BindingPlans:
         for plan_id in self._timers.take_due(now):
             if plan := self.by_id.get(plan_id):
                 self._check_deadlines(plan, now)
-        if self._ask_again:
-            self._ask_again = False
-            for plan in list(self.preparing):
+        if self._ask_again or self._changed_nodes or self._gone_victims:
+            for plan in self._take_concerned():
                 self._permit(plan, now)
         while nodes := sorted(self._nodes_with_sendable_binds):
             self._nodes_with_sendable_binds.clear()
@@ -262,6 +263,17 @@ class BindingPlans:
             NominateNode(each.pod.namespace, each.pod.name, each.pod.uid, each.node)
             for each in proposed.placements
             if each.pod.nominated != each.node
+        ]
+
+    def _take_concerned(self) -> list[BindingPlan]:
+        everything, nodes, gone = self._ask_again, self._changed_nodes, self._gone_victims
+        self._ask_again, self._changed_nodes, self._gone_victims = False, set(), set()
+        holds = (hold for node in nodes for hold in self._holds.on(node))
+        there = {self.of(self._gangs.get(hold.owner)) for hold in holds}
+        return [
+            plan
+            for plan in self.preparing
+            if everything or plan in there or not gone.isdisjoint(plan.victims)
         ]
 
     def _permit(self, plan: BindingPlan, now: float) -> None:

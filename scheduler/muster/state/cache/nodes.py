@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from muster.framework import Catalog, Change, Hold, HoldKind, NodeRow, Snapshot
 from muster.framework.rows import NodeTable
+from muster.model.costs import capacity_of
 from muster.model.gpus import takes_cards
 from muster.model.nodes import PRODUCT_LABEL, Node
 from muster.model.pods import Pod
@@ -49,7 +50,7 @@ class _Occupant(Struct, frozen=True):
 
 class NodeCache:
     def __init__(self, usage: UsageListener) -> None:
-        self.freed = ChangeLog()  # The nodes on which a pod or a hold has given up room.
+        self.freed = ChangeLog[str]()  # The nodes on which a pod or a hold has given up room.
         self.gpu_changes = 0  # How often GPUs have been freed, or taken by running work.
         self._usage = usage
         self._changes = Change.NONE
@@ -90,9 +91,13 @@ class NodeCache:
         pods = old.pods if old else tuple(self._without_node.pop(node.name, {}).values())
         occupants = [self._occupants[pod.uid] for pod in pods]
         holds = {each.pod.uid: each.hold for each in occupants if each.hold}
-        self._table.put(NodeRow.of(node, pods, holds))
+        same_cards = old and old.node.cards == node.cards
+        row = (
+            structs.replace(old, node=node) if old and same_cards else NodeRow.of(node, pods, holds)
+        )
+        self._table.put(row)
         self._index_window(old.node if old else None, node)
-        if change & (Change.NODE_ADDED | Change.NODE_CAPACITY):
+        if not old or (change & Change.NODE_CAPACITY and _for_quota(old.node) != _for_quota(node)):
             if old:
                 self._usage.count_node(old.node, -1)
             self._usage.count_node(node, 1)
@@ -200,6 +205,12 @@ class NodeCache:
 
 def has_gpus(pod: Pod) -> bool:
     return CLAIMED_GPU in pod.requests or any(map(takes_cards, pod.requests))
+
+
+def _for_quota(node: Node) -> tuple[object, ...]:
+    """What quota reads of a node. The slice sizes that its agent advertises are no part of it."""
+    product = node.labels.get(PRODUCT_LABEL)
+    return capacity_of(node), node.cards, node.card_sizes, node.devices, product
 
 
 def _difference(old: Node, new: Node) -> Change:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Set
+from itertools import chain, filterfalse
 
 from msgspec import structs
 
@@ -142,6 +143,15 @@ class PodCache:
         """The pods that still take room, but terminate or are about to."""
         pods = map(self.get, sorted({*self._terminating, *self.deleting, *self._victims}))
         return {pod.uid: pod for pod in pods if pod and not pod.finished}
+
+    def is_leaving(self, uid: str) -> bool:
+        return uid in self._terminating or uid in self.deleting or uid in self._victims
+
+    def doomed(self) -> dict[str, Pod]:
+        """Those of `leaving` that do not terminate yet."""
+        uids = chain(self.deleting, filterfalse(self._terminating.__contains__, self._victims))
+        pods = filter(None, map(self.by_uid.get, uids))
+        return {pod.uid: pod for pod in pods if not (pod.finished or pod.terminating)}
 
     def budgets_have_counted(self, pod: Pod) -> bool:
         """Whether the status of its PodDisruptionBudgets knows by now that a pod is leaving."""

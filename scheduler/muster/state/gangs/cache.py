@@ -13,6 +13,7 @@ from muster.model.gangs import OPTIONAL_POD_GROUPS, Dialect, GangKey, GangSpec, 
 from muster.model.pods import Pod
 from muster.model.provisioning import without_citation
 from muster.model.queues import Queue
+from muster.state.change_log import ChangeLog
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.jobs import JobIndex
 from muster.state.gangs.members import Stage, stage_of
@@ -39,6 +40,7 @@ class GangCache:
         self.arrivals = itertools.count()  # Jobs that wait take their numbers here too.
         self.earlier_arrivals: Mapping[tuple[str, str], int] = {}  # Only a copy has any.
         self.revision = 0  # Changes whenever any gang may have.
+        self.changed_while_running = ChangeLog[GangKey]()
         self._catalog = catalog
         self._gangs: dict[GangKey, Gang] = {}
         self._by_name: dict[tuple[str, str], list[Gang]] = {}
@@ -176,6 +178,8 @@ class GangCache:
             gang.members.update_bound(new)
             if old.phase != new.phase:  # It has begun to run, which only its PodGroup is told.
                 self.review_again(gang)
+            if old.running_since != new.running_since or old.terminating != new.terminating:
+                self.changed_while_running.add(gang.key)
             return False
         if self.is_ours(pod):
             gang.members.replace(old, new)
@@ -266,6 +270,8 @@ class GangCache:
     def refresh(self, gang: Gang) -> None:
         """Resolve a gang again after its phase has moved. Its review is under way, or due."""
         self.revision += 1
+        if gang.members.bound:
+            self.changed_while_running.add(gang.key)
         self._statuses.pop(gang, None)
 
     def take_dirty(self) -> list[Gang]:
@@ -279,6 +285,7 @@ class GangCache:
         self._naming_topologies.pop(gang, None)
         del self._gangs[gang.key]
         if not gang.is_plain_pod:
+            self.changed_while_running.forget(gang.key)
             name = gang.key.namespace, gang.key.name
             self._by_name[name] = [each for each in self._by_name[name] if each is not gang]
             if not self._by_name[name]:

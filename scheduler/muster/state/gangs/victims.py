@@ -1,26 +1,36 @@
 """Cuts running work into victims: members above the quorum one by one, and whole gang groups."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Mapping
+from functools import cached_property, partial
 from typing import TypeAlias
 
 from msgspec import structs
 
-from muster.framework import Accounts, Catalog, Victim
+from muster.framework import Accounts, Catalog, NodeRow, Victim
 from muster.framework.accounts import Charge
+from muster.framework.victims import Floors, Need
 from muster.model.catalog import DisruptionBudget
 from muster.model.gangs import GangKey
 from muster.model.pods import Pod
 from muster.model.quorum import Path, tally
 from muster.state.cache.pods import PodCache
 from muster.state.gangs.cache import GangCache
+from muster.state.gangs.floor_tables import FloorTables
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.groups import GangGroups
 from muster.state.gangs.phases import HalfBound
 from muster.state.gangs.status import spare_members, with_spares
 
 _Budgets: TypeAlias = dict[str, list[DisruptionBudget]]  # By namespace.
+
+
+class _Leaving:
+    def __init__(self, pods: PodCache) -> None:
+        self._pods = pods
+
+    def __contains__(self, uid: object) -> bool:
+        return isinstance(uid, str) and self._pods.is_leaving(uid)
 
 
 class Occupants:
@@ -33,11 +43,14 @@ class Occupants:
         accounts: Accounts,
         gangs: GangCache,
         groups: GangGroups,
+        floors: FloorTables,
         claimants: Container[GangKey],
         spared: Callable[[], Container[str]],
     ) -> None:
         """`spared` gives the pods that these gangs may not evict, whatever their priority."""
+        self.leaving = _Leaving(pods)
         self._find_spared = spared
+        self._floors = floors
         self._pods = pods
         self._catalog = catalog
         self._accounts = accounts
@@ -49,17 +62,51 @@ class Occupants:
     def _spared(self) -> Container[str]:
         return self._find_spared()
 
+    def doomed(self) -> list[Charge]:
+        return list(map(self._charge, self._pods.doomed().values()))
+
     def victims(self, queues: Iterable[str]) -> list[Victim]:
         leaving = self._pods.leaving()
-        victims = [
+        by_queue = ((queue, self._accounts.charges(queue)) for queue in sorted(set(queues)))
+        return self._as_leaving(leaving.values()) + self._running(by_queue, leaving)
+
+    def victims_on(self, rows: Iterable[NodeRow], queues: Iterable[str] | None) -> list[Victim]:
+        here = {pod.uid: pod for row in rows for pod in row.assigned if pod.node}
+        related = dict(here)
+        keys = {pod.gang_key for pod in here.values() if pod.membership}
+        for gang in filter(None, map(self._gangs.get, keys)):
+            for each in self._groups.linked(gang):
+                related |= each.members.bound
+
+        def in_order(queue: str) -> dict[str, Charge]:
+            charges = self._accounts.charges(queue)
+            return {uid: charges[uid] for uid in filter(related.__contains__, charges)}
+
+        present = {pod.queue for pod in related.values()}
+        names = sorted(present if queues is None else present.intersection(queues))
+        running = self._running(((queue, in_order(queue)) for queue in names), self.leaving)
+        leaving = (self._pods.by_uid[uid] for uid in sorted(filter(self._pods.is_leaving, here)))
+        return self._as_leaving(leaving) + [
+            each for each in running if any(charge.pod.uid in here for charge in each.charges)
+        ]
+
+    def floors(self, need: Need) -> Iterator[Floors | None]:
+        return self._floors.refreshed(need, partial(self.victims_on, queues=None))
+
+    def _as_leaving(self, pods: Iterable[Pod]) -> list[Victim]:
+        return [
             Victim(pod.gang_key, (self._charge(pod),), pod.queue, pod.priority, 0, leaving=True)
-            for pod in leaving.values()
+            for pod in pods
             if self._accounts.now < pod.overdue_at
         ]
-        budgets, seen = self._budgets_by_namespace(), set[Gang]()
+
+    def _running(
+        self, by_queue: Iterable[tuple[str, Mapping[str, Charge]]], leaving: Container[str]
+    ) -> list[Victim]:
+        victims, budgets, seen = list[Victim](), self._budgets, set[Gang]()
         wholes: dict[frozenset[Gang], str] = {}  # With the queue in which each was found.
-        for queue in sorted(set(queues)):
-            for uid, charge in self._accounts.charges(queue).items():
+        for queue, charges in by_queue:
+            for uid, charge in charges.items():
                 if not charge.pod.node or uid in leaving:
                     continue
                 gang = self._gangs.get(charge.pod.gang_key) if charge.pod.membership else None
@@ -86,9 +133,9 @@ class Occupants:
 
     def disruptions_allowed(self) -> dict[str, int]:
         """A budget's status lags, so the pods that it cannot have counted yet are taken off."""
-        budgets = self._budgets_by_namespace()
+        budgets = self._budgets
         allowed = Counter({each.key: each.allowed for some in budgets.values() for each in some})
-        for pod in self._pods.leaving().values():
+        for pod in self._pods.leaving().values() if budgets else ():
             if not self._pods.budgets_have_counted(pod):
                 allowed.subtract(_covering(pod, budgets.get(pod.namespace, [])))
         return dict(allowed)
@@ -173,7 +220,8 @@ class Occupants:
     def _charge(self, pod: Pod) -> Charge:
         return self._accounts.charges(pod.queue).get(pod.uid) or Charge(pod, pod.node, {})
 
-    def _budgets_by_namespace(self) -> _Budgets:
+    @cached_property
+    def _budgets(self) -> _Budgets:
         budgets: _Budgets = defaultdict(list)
         for budget in self._catalog.of(DisruptionBudget).values():
             budgets[budget.key.partition("/")[0]].append(budget)

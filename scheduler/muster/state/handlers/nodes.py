@@ -67,7 +67,7 @@ class NodeHandler:
                 self._warn_about_cards(node)
             if node.windows != (old.windows if old else ()):
                 self._warn_about_windows(node)
-            self._plans.note_change(name)
+            self._plans.note_node_changed(name)
         if self._quota.costs.kinds_of_card != kinds_of_card:
             self._rules.note_change()
 

@@ -155,7 +155,7 @@ class PodHandler:
     def _note_room_freed(self, gang: Gang | None, old: Pod, new: Pod | None, now: float) -> None:
         self._holds.note_pod_left(old.node)
         if self._pods.is_victim(old.uid):
-            self._plans.note_change()
+            self._plans.note_victim_gone(old.uid)
         if gang and self._leadership.leading:
             self._repairs.note_room_freed(gang, old, new, now)
 

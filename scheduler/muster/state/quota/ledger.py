@@ -33,8 +33,8 @@ class QuotaLedger(Accounts):
         self.costs = Costs()
         self.meter = Meter(self.over_budget_use)
         # By top-level queue: under which one a share has moved, or quota has come free.
-        self.shares_moved = ChangeLog()
-        self.freed = ChangeLog()
+        self.shares_moved = ChangeLog[str]()
+        self.freed = ChangeLog[str]()
         self.epoch = 0  # Changes when every share may have moved.
         self.postings = 0  # Changes with any queue's use.
         # A level's answers are good until its running use or the tree changes.

@@ -18,6 +18,7 @@ from muster.state.events import RetryDue
 _BURST_BINDS = 128
 _BURST_SECONDS = 0.05
 _REFUSALS_SECONDS = 0.005  # Cycles that bind nothing must not hold up events and earlier binds.
+_SEND_SECONDS = 0.002  # For a bind to leave, before a large gang is read again in one go.
 _LONGEST_PAUSE_SECONDS = 1.0
 
 _RETRY_CPU_SHARE = 0.01
@@ -79,6 +80,8 @@ class Planner:
             attempt = await self._actor.attempt(self._cycle)
             if attempt and attempt.periodic and began is not None:
                 self._retry_cpu_seconds += time.thread_time() - began
+            if self._binds.total > calls and self._state.went_out_of_turn:
+                await anyio.sleep(_SEND_SECONDS)
             seconds = _BURST_SECONDS if self._binds.total > calls else _REFUSALS_SECONDS
             if self._binds.total >= most_calls or clock.now() >= started + seconds:
                 return

@@ -67,6 +67,11 @@ class State:
         return self._attempt is None and (bool(self._term.queue) or bool(self._term.probes.due))
 
     @property
+    def went_out_of_turn(self) -> bool:
+        """Whether the last attempt passed a gang that gave way, whose long cycle may be next."""
+        return self._term.giving_way.is_passing
+
+    @property
     def is_midway(self) -> bool:
         """Whether a bind waits for its turn on a node, or an evicted pod has yet to terminate."""
         evicts = self._caches.pods.deleting or self._term.evictions.suspends_any

@@ -23,8 +23,8 @@ DOUBLING_SECONDS = 4.0
 _MOST_DOUBLINGS = 30
 _SMALL_GANG = 8
 _PASSES = 64  # So many workloads may pass before the gang is tried again.
-# A cycle that has taken more steps than this, and has no outcome yet, has turned into a search.
-_STEPS_PER_MEMBER, _STEPS_BESIDES = 3, 100
+# Past so many steps a cycle has turned into a search. Victims may take a look at each node more.
+_STEPS_PER_MEMBER, _STEPS_BESIDES = 2, 100
 
 
 @dataclass(slots=True)
@@ -34,6 +34,7 @@ class _Slow:
     tenant: Tenant
     since: float
     restarts: int = 0  # Of its first try, which mostly ends in a plan and so is hurried along.
+    has_failed: bool = False  # That try has, now or in an earlier cycle.
     room: NeededRoom | None = None  # None once it searches: no room is evidently its own.
     insists: bool = False  # A workload has wanted that room.
 
@@ -52,6 +53,10 @@ class GivingWay:
         self._passer: Workload | None = None
         self._is_wanted: bool | None = None
         self._searches = False
+
+    @property
+    def is_passing(self) -> bool:
+        return self._passer is not None
 
     def take_passer(self) -> Workload | None:
         """The workload to try out of turn, if any. Call this for each attempt."""
@@ -75,8 +80,9 @@ class GivingWay:
         lead = context.demands[0].lead
         self._is_wanted = self._is_wanted or any(self._will_pass(pod, lead) for pod in arrivals)
         members = sum(len(demand.pods) for demand in context.demands)
-        first_try = _STEPS_PER_MEMBER * members + _STEPS_BESIDES
-        self._searches |= context.outcome is None and stopwatch.steps > first_try
+        for_victims = len(context.snapshot) if context.outcome else 0
+        first_try = _STEPS_PER_MEMBER * members + _STEPS_BESIDES + for_victims
+        self._searches |= stopwatch.steps > first_try
         slow = self._slow.get(next(iter(attempt.gangs))) or _Slow(attempt.workload.tenant, now)
         if not self._is_wanted or (slow.insists and not self._searches):
             return False
@@ -87,7 +93,8 @@ class GivingWay:
         gang = next(iter(attempt.gangs))
         searches = self._searches or (gang in self._slow and self._slow[gang].room is None)
         slow = self._slow.setdefault(gang, _Slow(attempt.workload.tenant, now))
-        slow.restarts += not (searches or attempt.context.outcome or gang.wait.refused)
+        slow.has_failed |= bool(searches or attempt.context.outcome or gang.wait.refused)
+        slow.restarts = 0 if slow.has_failed else slow.restarts + 1
         slow.room = None if searches else NeededRoom(self._framework, attempt.context)
         slow.insists, self._passes = False, _PASSES
         self._queue.put_back(attempt.workload, attempt.queued_at)

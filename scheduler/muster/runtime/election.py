@@ -17,6 +17,7 @@ from muster.state.events import LeadershipGained, LeadershipLost
 log = structlog.get_logger()
 
 _POLL_SECONDS = 1.0
+_ECHO_SECONDS, _ECHO_POLL_SECONDS = 0.25, 0.025
 
 
 class Election:
@@ -74,8 +75,14 @@ class Election:
                 self._lease.hand_over(epoch, self._informers.pod_version)
 
     async def _has_seen_own_writes(self) -> bool:
-        await self._actor.apply()
-        return self._actor.state.has_seen_own_writes
+        """Gives the watch a moment to show the last of them."""
+        with anyio.move_on_after(_ECHO_SECONDS):
+            while True:
+                await self._actor.apply()
+                if self._actor.state.has_seen_own_writes:
+                    return True
+                await anyio.sleep(_ECHO_POLL_SECONDS)
+        return False
 
     def _handed_over_to(self, epoch: int) -> str:
         return self._lease.handed_over_to(epoch) if self._lease else ""

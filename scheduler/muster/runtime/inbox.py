@@ -13,10 +13,10 @@ from muster.state.events import Event, PodUpdated
 
 _MOST_EVENTS = 100_000
 _FULL_PAUSE_SECONDS = 0.1
-# So many events within one pause show a busy watch.
+# So many events within `_GATHER_SECONDS` show a busy watch.
 _BUSY_EVENTS, _BUSY_ROUTINE_EVENTS = 6, 2
 _PAGE_EVENTS = 100  # A batch of this size is a page of a list, or large enough already.
-_GATHER_SECONDS = 0.02
+_GATHER_SECONDS, _GATHER_ROUTINE_SECONDS = 0.02, 0.04
 _WATCH_LAG_SECONDS = 0.25
 _ROUTINE_SECONDS = 0.1
 
@@ -63,7 +63,7 @@ class Inbox:
         busy = _BUSY_ROUTINE_EVENTS if routine else _BUSY_EVENTS
         if 0 < len(events) < _PAGE_EVENTS and self._count_recent(len(events)) >= busy:
             # Stops the caller's whole loop, which would otherwise take the GIL for every packet.
-            time.sleep(_GATHER_SECONDS)  # noqa: ASYNC251
+            time.sleep(_GATHER_ROUTINE_SECONDS if routine else _GATHER_SECONDS)  # noqa: ASYNC251
 
     def _count_recent(self, count: int) -> int:
         """To wake both threads costs more than an event does, so a steady stream is batched too."""

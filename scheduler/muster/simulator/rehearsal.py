@@ -42,6 +42,7 @@ class Rehearsal(Simulation):
         self._start = self._now = self._last_event = copy.now
         self._pods = {pod.uid: pod for pod in copy.pods}
         self._evictions: dict[str, tuple[Eviction, set[GangKey]]] = {}  # By the victim's UID.
+        self._bound: list[Pod] = []  # Here, and in this order.
         self._controllers = Controllers(copy.objects)
         for event in sorted(copy.objects, key=_created):
             self._enter(event)
@@ -61,6 +62,12 @@ class Rehearsal(Simulation):
     def cut_short(self) -> bool:
         return False  # The caller's timeout ends it.
 
+    @property
+    def depends_on_time(self) -> bool:
+        """Whether pods leave or a retry is near. If not, it is as an untimed one would end."""
+        is_due = (self.state.next_deadline or math.inf) <= self._now + _RETRY_SECONDS
+        return is_due or bool(self._terminating)
+
     def pods_of(self, owner: OwnerKey) -> list[Pod]:
         return self._controllers.by_owner[owner].pods
 
@@ -74,6 +81,11 @@ class Rehearsal(Simulation):
         if not goal.uids:
             return goal.unit not in self.state.views.suspended
         return any(self._fates[uid].node and not self._fates[uid].reason for uid in goal.uids)
+
+    def bound_up_to(self, goal: Goal) -> list[Pod]:
+        """The pods that have been bound here, up to the last of the goal's."""
+        own = (at for at, pod in enumerate(self._bound, 1) if pod.uid in goal.uids)
+        return self._bound[: max(own, default=0)]
 
     def evicted_for(self, uids: frozenset[str]) -> list[Eviction]:
         return sorted(self._evictions[uid][0] for uid in self.victims_of(uids))
@@ -111,6 +123,10 @@ class Rehearsal(Simulation):
             self._leave(pod, pod.deleted_at)
         elif pod.node and not pod.finished:
             self._plan_end(pod, pod.started_at or pod.created)
+
+    def _run(self, pod: Pod) -> None:
+        self._bound.append(pod)
+        super()._run(pod)
 
     def _plan_end(self, pod: Pod, started: float) -> None:
         if not self._timed:

@@ -273,8 +273,7 @@ class Simulation:
                     started_at=self._now,
                     placement=placement,
                 )
-                self._schedule(self._now, events.PodUpdated(running))
-                self._plan_end(running, self._now)
+                self._run(running)
             case effects.MarkJob(job) if job.kind is not BATCH_JOB:
                 self._controllers.patch(job.uid, mark_patch(job, self._now))
             case effects.MarkJob(job):
@@ -293,6 +292,10 @@ class Simulation:
                 self._leave(pod, self._terminating[pod.uid] + seconds)
         for event in self._steps.results(effect):
             self.state.apply(event, self._now)
+
+    def _run(self, pod: Pod) -> None:
+        self._schedule(self._now, events.PodUpdated(pod))
+        self._plan_end(pod, self._now)
 
     def _delete(self, pod: Pod, reason: str, grace_seconds: float | None = None) -> None:
         if pod.uid in self._terminating:

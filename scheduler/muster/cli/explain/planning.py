@@ -1,11 +1,13 @@
 """The part of an explanation that comes from planning on a copy of the cluster."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from msgspec import structs
 
 from muster.cli.explain.report import Explanation, Start
 from muster.cli.explain.target import Target
+from muster.cli.terminal import short_duration
 from muster.model.catalog import Job
 from muster.model.errors import listed
 from muster.model.pods import Pod
@@ -26,6 +28,9 @@ _STARTS_NOW = (
 _NOTHING_HELPS = "None of the changes that were tried on a copy of the cluster lets it start."
 _HELD_ON_A_COPY = "The scheduler may hold other nodes than the copy does. Its status page has them."
 _CHANGED = "It changed while the cluster was being read. Ask again."
+_TIME_RAN_OUT = "Time ran out, so other or smaller changes may help too. See --timeout."
+_NO_START = "There was no time to work out when it will start."
+_SHARE_FOR_THE_START = 0.1  # Of the time, which the search for suggestions must leave.
 
 
 def plan(
@@ -41,7 +46,7 @@ def plan(
     if not (goal.uids or goal.unit):
         answer.notes.append(_CHANGED)
         return
-    try:
+    with _noting_timeout(answer):
         if rename:
             _suggest_with_rename(answer, pods, copy, goal, rename)
             return
@@ -56,12 +61,20 @@ def plan(
             return
         _diagnose(answer, rehearsal, goal, lead)
         _offer_front(answer, rehearsal.state.views, goal, lead, copy.now)
+        spare = copy.seconds_left() * _SHARE_FOR_THE_START
+        sooner = structs.replace(copy, seconds_left=lambda: copy.seconds_left() - spare)
+        with _noting_timeout(answer):
+            _suggest(answer, suggest(sooner, goal, rehearsal), [])
         _forecast(answer, rehearsal, goal, copy)
-        _suggest(answer, copy, goal, [])
+
+
+@contextmanager
+def _noting_timeout(answer: Explanation) -> Iterator[None]:
+    try:
+        yield
     except OutOfTimeError:
-        answer.notes.append(
-            "Time ran out, so other or smaller changes may help too. See --timeout."
-        )
+        if _TIME_RAN_OUT not in answer.notes:
+            answer.notes.append(_TIME_RAN_OUT)
 
 
 def find_holds(answer: Explanation, member: Pod, copy: ClusterCopy) -> None:
@@ -133,9 +146,9 @@ def _offer_front(
         [answer.to_front] = move.changes
 
 
-def _suggest(answer: Explanation, copy: ClusterCopy, goal: Goal, first: list[Change]) -> None:
+def _suggest(answer: Explanation, suggestions: Iterator[Suggestion], first: list[Change]) -> None:
     helped = False
-    for found in suggest(copy, goal):
+    for found in suggestions:
         if first and any(each.command for each in found.changes):
             continue  # A front is only for work that exists already.
         helped = True
@@ -161,20 +174,18 @@ def _suggest_with_rename(
     text = f"Create {listed(wrong)} again with schedulerName: {name}"
     _suggest(
         answer,
-        renamed,
-        goal,
+        suggest(renamed, goal),
         [Change("SetSchedulerName", text, wrong, {"name": name}, resubmit=True)],
     )
     answer.planned = True
 
 
 def _forecast(answer: Explanation, rehearsal: Rehearsal, goal: Goal, copy: ClusterCopy) -> None:
-    for_suggestions = copy.seconds_left() * 2 / 3
-    ended = rehearsal.play_until(
-        lambda: rehearsal.has_met(goal) or copy.seconds_left() < for_suggestions
-    )
+    spare = copy.seconds_left() / 2  # Reading the cluster took time too.
+    ended = rehearsal.play_until(lambda: rehearsal.has_met(goal) or copy.seconds_left() < spare)
     if ended and not rehearsal.has_met(goal):
-        answer.notes.append("There was no time to work out when it will start. See --timeout.")
+        least = f" The wait is at least {short_duration(rehearsal.elapsed)}."
+        answer.notes.append(f"{_NO_START}{least if rehearsal.elapsed >= 1 else ''} See --timeout.")
     elif ended:
         seconds = max(round(rehearsal.elapsed), 1)
         evicts = rehearsal.evicted_for(goal.uids)

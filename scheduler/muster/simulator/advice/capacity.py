@@ -187,7 +187,10 @@ def _cloning(
         change = Change("AddNodes", text, objects, {"count": str(count), **values})
         return Move((change,), lambda events: [*events, *new])
 
-    return Lever(at, most)
+    def taken_by(pods: list[Pod]) -> int:
+        return len({pod.node for pod in pods if pod.node.startswith(f"{model.name}+")})
+
+    return Lever(at, most, taken_by=taken_by)
 
 
 def _could_grow_for(pod: Pod, node: Node) -> bool:

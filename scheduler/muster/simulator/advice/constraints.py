@@ -101,7 +101,7 @@ def _uncordoning(names: list[str]) -> Lever:
         change = Change("Uncordon", f"Uncordon {listed(names[:count])}", tuple(names[:count]))
         return Move((change,), edit)
 
-    return Lever(at, len(names))
+    return Lever(at, len(names), taken_by=lambda pods: len({p.node for p in pods} & set(names)))
 
 
 def _reshaped(pod: Pod, **fields: object) -> Pod:

@@ -46,6 +46,8 @@ class Lever(Struct, frozen=True, eq=False):
     at: Callable[[int], Move]
     most: int = 1
     combines: bool = True  # False if it is a sacrifice, which is offered only where it is enough.
+    # How much of it these newly bound pods take, which is a good guess at how much is needed.
+    taken_by: Callable[[list[Pod]], int] | None = None
 
 
 def switch(change: Change, edit: Edit) -> Lever:

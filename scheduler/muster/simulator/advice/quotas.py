@@ -9,6 +9,7 @@ from muster.framework import Ceiling
 from muster.kube.dialects.settings import VOLCANO_PREEMPTABLE
 from muster.model.budgets import Budget
 from muster.model.gangs import Dialect, GangSpec
+from muster.model.pods import Pod
 from muster.model.queues import GPU_PARTS, Queue, format_quota, is_in_gpu_parts
 from muster.model.quotas import ResourceQuota, resource_of
 from muster.model.resources import CPU, GPU, MEMORY, Resources, format_amount, total
@@ -24,6 +25,7 @@ from muster.simulator.advice.levers import (
     switch,
 )
 from muster.state.events import EntryUpdated
+from muster.state.views import Views
 
 # Bounds are raised in the steps in which people write them.
 _STEPS = {CPU: 1000, MEMORY: 2**30, "ephemeral-storage": 2**30}
@@ -52,7 +54,7 @@ def raising_bounds(case: Case, waiting: Resources) -> Iterator[Lever]:
     may_borrow = case.spec.preemptible is not False
     for ceiling in accounts.ceilings(case.queue, may_borrow=may_borrow):
         if ceiling.resource in asks and (short := ceiling.excess(waiting)):
-            yield from _raising_ceiling(ceiling, short, accounts.tree.queues[ceiling.queue])
+            yield from _raising_ceiling(case.views, ceiling, short)
     for spent in accounts.spent.get(case.queue, ()):
         yield _raising_budget(case, spent.queue, asks)
     if not may_borrow:
@@ -75,7 +77,9 @@ def raising_bounds(case: Case, waiting: Resources) -> Iterator[Lever]:
                     yield _raising_quota(quota, name, short)
 
 
-def _raising_ceiling(ceiling: Ceiling, short: int, stated: Queue) -> Iterator[Lever]:
+def _raising_ceiling(views: Views, ceiling: Ceiling, short: int) -> Iterator[Lever]:
+    tree = views.accounts.tree
+    stated = tree.queues[ceiling.queue]
     resource, field = ceiling.resource, "limit" if ceiling.is_limit else "guarantee"
     step = GPU_PARTS if is_in_gpu_parts(resource) else _STEPS.get(resource, 1)
 
@@ -90,11 +94,15 @@ def _raising_ceiling(ceiling: Ceiling, short: int, stated: Queue) -> Iterator[Le
         change = Change(f"Raise{field.title()}", text, (ceiling.queue,), {resource: new})
         return Move((change,), edit_entry(Queue, ceiling.queue, raised))
 
+    def taken_by(pods: list[Pod]) -> int:
+        under = (pod for pod in pods if stated in tree.path(pod.queue))
+        return -(-ceiling.excess(total(map(views.most_cost, under))) // step)
+
     most = -(-short // step)
     if not ceiling.is_limit and resource in stated.limit:  # The CRD refuses a guarantee above it.
         most = min(most, (stated.limit[resource] - ceiling.bound) // step)
     if most > 0:
-        yield Lever(at, most)
+        yield Lever(at, most, taken_by=taken_by)
 
 
 def _raising_budget(case: Case, name: str, asks: Resources) -> Lever:

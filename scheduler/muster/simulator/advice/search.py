@@ -10,8 +10,9 @@ from contextlib import suppress
 
 from msgspec import Struct, structs
 
+from muster.model.pods import Pod
 from muster.model.resources import total
-from muster.simulator.advice import capacity, constraints, front, members, quotas
+from muster.simulator.advice import backlog, capacity, constraints, front, members, quotas
 from muster.simulator.advice.levers import Case, Change, Lever, only
 from muster.simulator.cluster_copy import ClusterCopy, Goal, is_unbound
 from muster.simulator.rehearsal import Eviction, OutOfTimeError, Rehearsal
@@ -22,20 +23,32 @@ class Suggestion(Struct, frozen=True):
     evicts: list[Eviction]
 
 
-def suggest(copy: ClusterCopy, goal: Goal) -> Iterator[Suggestion]:
-    """Each is enough by itself. One with no changes means that none is needed."""
-    as_it_is = Rehearsal(copy, timed=False)
-    if as_it_is.play_until(lambda: as_it_is.has_met(goal)):
-        yield Suggestion([], as_it_is.evicted_for(goal.uids))
-        return
-    case = _case(copy, goal, as_it_is)
+class _Start(Struct, frozen=True):
+    """A trial in which the gang started."""
+
+    suggestion: Suggestion
+    bound: list[Pod]  # Up to the gang's own.
+
+
+def suggest(copy: ClusterCopy, goal: Goal, loaded: Rehearsal | None = None) -> Iterator[Suggestion]:
+    """Each is enough by itself. One with no changes means that none is needed.
+
+    `loaded` is a timed rehearsal of the copy that has been neither played nor met the goal.
+    """
+    if loaded is None or loaded.depends_on_time:
+        loaded = as_it_is = Rehearsal(copy, timed=False)
+        if as_it_is.play_until(lambda: as_it_is.has_met(goal)):
+            yield Suggestion([], as_it_is.evicted_for(goal.uids))
+            return
+    case = _case(copy, goal, loaded)
+    search = _Search(case)
     levers, enough = list(_levers(case)), False
     for lever in levers:
-        if found := _smallest(case, {}, lever):
+        if least := search.smallest({}, lever):
             enough = enough or lever.combines
-            yield found[1]
+            yield least[1].suggestion
     if not enough:
-        yield from _combined(case, [lever for lever in levers if lever.combines])
+        yield from search.combined([lever for lever in levers if lever.combines])
     if copy.seconds_left() <= 0:
         raise OutOfTimeError
 
@@ -86,53 +99,67 @@ def _levers(case: Case) -> Iterator[Lever]:
         yield only(move, combines=False)
 
 
-def _combined(case: Case, levers: list[Lever]) -> Iterator[Suggestion]:
-    pulled = {lever: lever.most for lever in levers}
-    if len(levers) < 2 or not (best := _trial(case, pulled)):
-        return
-    with suppress(OutOfTimeError):
-        # A smaller amount of one can make another needless, or let it shrink in turn.
-        settled = False
-        while not settled:
-            before = dict(pulled)
-            for lever in reversed(list(pulled)):
-                others = {each: amount for each, amount in pulled.items() if each is not lever}
-                if found := _trial(case, others):
-                    pulled, best = others, found
-            for lever, amount in pulled.items():
-                if amount > 1 and (smaller := _smallest(case, pulled, lever, amount - 1)):
-                    pulled[lever], best = smaller
-            settled = pulled == before
-    yield best
+class _Search:
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self._far_back = backlog.far_back(case)
+
+    def combined(self, levers: list[Lever]) -> Iterator[Suggestion]:
+        pulled = {lever: lever.most for lever in levers}
+        if len(levers) < 2 or not (best := self.trial(pulled)):
+            return
+        with suppress(OutOfTimeError):
+            # A smaller amount of one can make another needless, or let it shrink in turn.
+            settled = False
+            while not settled:
+                before = dict(pulled)
+                for lever in reversed(list(pulled)):
+                    others = {each: amount for each, amount in pulled.items() if each is not lever}
+                    if found := self.trial(others):
+                        pulled, best = others, found
+                for lever, amount in pulled.items():
+                    if amount > 1 and (smaller := self.smallest(pulled, lever, amount - 1)):
+                        pulled[lever], best = smaller
+                settled = pulled == before
+        yield best.suggestion
+
+    def smallest(
+        self, pulled: dict[Lever, int], lever: Lever, most: int | None = None
+    ) -> tuple[int, _Start] | None:
+        """An amount that is enough, such that one step less is not."""
+        too_little, enough = 0, most or lever.most
+        if not (best := self.trial(pulled | {lever: enough})):
+            return None
+        taken = lever.taken_by(best.bound) if lever.taken_by else 0
+        # A little may do where a rival that took much then fits no longer.
+        likely = (1, 4, 16, taken, taken - 1) if 0 < taken <= enough else (1, enough - 1)
+        with suppress(OutOfTimeError):  # What is enough is worth telling, even if less might do.
+            while enough - too_little > 1:
+                # Then from below, since the most can be far more than is needed.
+                otherwise = min(4 * too_little, (too_little + enough) // 2)
+                amount = next((each for each in likely if too_little < each < enough), otherwise)
+                if found := self.trial(pulled | {lever: amount}):
+                    enough, best = amount, found
+                else:
+                    too_little = amount
+        return enough, best
+
+    def trial(self, pulled: dict[Lever, int]) -> _Start | None:
+        copy, goal = self._case.copy, self._case.goal
+        moves = [lever.at(amount) for lever, amount in pulled.items()]
+        objects = copy.objects
+        for move in reversed(moves):  # New members come last, so they are like the changed ones.
+            objects = move.edit(objects)
+        config = next((move.config for move in moves if move.config), copy.config)
+        copy = structs.replace(copy, objects=objects, config=config)
+        few_rivals = self._far_back and copy.holding(backlog.without(objects, self._far_back))
+        if (few_rivals and not _met(few_rivals, goal)) or not (rehearsal := _met(copy, goal)):
+            return None
+        changes = [change for move in moves for change in move.changes]
+        suggestion = Suggestion(changes, rehearsal.evicted_for(goal.uids))
+        return _Start(suggestion, rehearsal.bound_up_to(goal))
 
 
-def _smallest(
-    case: Case, pulled: dict[Lever, int], lever: Lever, most: int | None = None
-) -> tuple[int, Suggestion] | None:
-    """An amount that is enough, such that one step less is not."""
-    too_little, enough = 0, most or lever.most
-    if not (best := _trial(case, pulled | {lever: enough})):
-        return None
-    guesses = iter((1, enough - 1))  # The ends are the likeliest answers.
-    with suppress(OutOfTimeError):  # What is enough is worth telling, even if less might do.
-        while enough - too_little > 1:
-            # Then from below, since the most can be far more than is needed.
-            amount = next(guesses, min(4 * too_little, (too_little + enough) // 2))
-            if found := _trial(case, pulled | {lever: amount}):
-                enough, best = amount, found
-            else:
-                too_little = amount
-    return enough, best
-
-
-def _trial(case: Case, pulled: dict[Lever, int]) -> Suggestion | None:
-    moves = [lever.at(amount) for lever, amount in pulled.items()]
-    objects = case.copy.objects
-    for move in reversed(moves):  # New members come last, so that they are like the changed ones.
-        objects = move.edit(objects)
-    config = next((move.config for move in moves if move.config), case.copy.config)
-    rehearsal = Rehearsal(structs.replace(case.copy, objects=objects, config=config), timed=False)
-    if not rehearsal.play_until(lambda: rehearsal.has_met(case.goal)):
-        return None
-    changes = [change for move in moves for change in move.changes]
-    return Suggestion(changes, rehearsal.evicted_for(case.goal.uids))
+def _met(copy: ClusterCopy, goal: Goal) -> Rehearsal | None:
+    rehearsal = Rehearsal(copy, timed=False)
+    return rehearsal if rehearsal.play_until(lambda: rehearsal.has_met(goal)) else None

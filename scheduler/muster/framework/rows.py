@@ -121,16 +121,31 @@ class NodeRow(Struct, frozen=True):
 
     def without_pods(self, uids: Container[str]) -> "NodeRow":
         pods = tuple(pod for pod in self.pods if pod.uid not in uids)
-        return NodeRow.of(self.node, pods, self.holds)
+        holds = {uid: hold for uid, hold in self.holds.items() if uid not in uids}
+        requested = total([pod.requests for pod in pods])
+        return NodeRow(self.node, pods, requested, self._cards_without(uids), holds)
 
     def without_pod(self, uid: str) -> "NodeRow":
         at = [pod.uid for pod in self.pods].index(uid)
         pods = self.pods[:at] + self.pods[at + 1 :]
-        cards = self.cards
-        if cards and any(map(takes_cards, self.pods[at].requests)):
-            cards = _charged(self.node.cards, pods)
+        cards = self._cards_without((uid,))
         requested = excess(self.requested, self.pods[at].requests)
         return NodeRow(self.node, pods, requested, cards, self._holds_without(uid))
+
+    def _cards_without(self, uids: Container[str]) -> SlicedNode | None:
+        """Only the cards that these pods are on are worked out again."""
+        cards, empty = self.cards, self.node.cards
+        if cards is None or empty is None:
+            return None
+        staying = tuple([pod for pod in self.pods if pod.uid not in uids])
+        if cards.unlocated_cards or cards.unlocated_slices:
+            return _charged(empty, staying)
+        left = (empty.card(each) for pod in self.pods if pod.uid in uids for each in pod.cards)
+        if not (emptied := list(filter(None, left))):
+            return cards
+        ids = {name for gpu in emptied for name in (gpu.uuid, str(gpu.index))}
+        sharing = tuple([pod for pod in staying if not ids.isdisjoint(pod.cards)])
+        return _charged(cards.with_cards(*emptied), sharing)
 
     def _has_taken(self, wanted: tuple[Grant, ...]) -> bool:
         return any(

@@ -150,11 +150,12 @@ class SlicedNode(Struct, frozen=True, dict=True):
 
     def offered(self, resource: str) -> int:
         """What the node's agent advertises: all that the healthy cards hold when empty."""
-        empty = (
-            structs.replace(gpu, used={}, free={}, closed=False, reserved_clients=0)
-            for gpu in self.gpus
-        )
-        return SlicedNode(tuple(empty)).free(resource)
+        return self._empty.free(resource)
+
+    @cached_property
+    def _empty(self) -> "SlicedNode":
+        blank = {"used": {}, "free": {}, "closed": False, "reserved_clients": 0}
+        return SlicedNode(tuple(structs.replace(gpu, **blank) for gpu in self.gpus))
 
     def options(self, requests: Resources, mps_clients: int = 0) -> list[Cards]:
         """The cards that a pod could get: for slices, each one that holds all of them.
@@ -192,7 +193,7 @@ class SlicedNode(Struct, frozen=True, dict=True):
         """Take a pod's slices from the first card that has all of them free."""
         for gpu in self.gpus:
             if (among is None or gpu.index in among) and (taken := gpu.add_pod(profiles)):
-                return self._with(taken)
+                return self.with_cards(taken)
         return None
 
     def charge(
@@ -215,15 +216,15 @@ class SlicedNode(Struct, frozen=True, dict=True):
             carved = self.update_geometry_for(wanted, among=named) or self
             if charged := carved.add_pod(wanted, among=named):
                 return charged._reserve_clients(named, mps_clients - sum(wanted.values()))
-        return self._with(*(structs.replace(gpu, closed=True) for gpu in named.values()))
+        return self.with_cards(*(structs.replace(gpu, closed=True) for gpu in named.values()))
 
     def _reserve_clients(self, among: Container[int], count: int) -> "SlicedNode":
         if count <= 0:
             return self
         gpu = next(gpu for gpu in self.gpus if gpu.index in among)
-        return self._with(structs.replace(gpu, reserved_clients=gpu.reserved_clients + count))
+        return self.with_cards(structs.replace(gpu, reserved_clients=gpu.reserved_clients + count))
 
-    def _with(self, *changed: GPU) -> "SlicedNode":
+    def with_cards(self, *changed: GPU) -> "SlicedNode":
         by_index = {gpu.index: gpu for gpu in changed}
         return structs.replace(self, gpus=tuple(by_index.get(gpu.index, gpu) for gpu in self.gpus))
 

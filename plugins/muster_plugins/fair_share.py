@@ -9,7 +9,7 @@ from muster.framework import Accounts, Framework, Plugin, Tenant
 
 class FairShare(Plugin):
     def on_plugin_init(self, framework: Framework) -> None:
-        framework.add_tenant_order_fn(_order, own_branch=True)
+        framework.add_tenant_order_fn(_order, by_level=True)
 
 
 def _order(tenant: Tenant, priority: int, accounts: Accounts) -> tuple[float, ...]:

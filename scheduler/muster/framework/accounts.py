@@ -1,7 +1,7 @@
 """The questions that the quota ledger answers, for the state, actions and plugins alike."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -10,8 +10,8 @@ from muster.model.budgets import SpentBudget
 from muster.model.causes import Cause, Reason
 from muster.model.guarantees import Claim, Level, Levels, contested, counts_gpus, is_within
 from muster.model.pods import Pod
-from muster.model.queues import QueueTree, format_quota, is_model
-from muster.model.resources import GPU, PODS, Resources, total
+from muster.model.queues import QueueTree, Subtree, format_quota, is_model
+from muster.model.resources import GPU, PODS, Resources, add_to, total
 
 _GRAIN_SECONDS = 0.1  # Of past use.
 
@@ -82,6 +82,14 @@ class _Account:
         self.past: dict[str, float] = {}  # An average of `used` in which old use fades.
         self.at = 0.0
 
+    def add(self, other: "_Account") -> None:
+        add_to(self.used, other.used, 1)
+        add_to(self.reserved, other.reserved, 1)
+        add_to(self.running, other.running, 1)
+        add_to(self.protected, other.protected, 1)
+        for resource, past in other.past.items():
+            self.past[resource] = self.past.get(resource, 0) + past
+
 
 class Accounts:
     """What each queue uses, may use and is guaranteed. Only the state's ledger writes it."""
@@ -99,27 +107,25 @@ class Accounts:
         self._half_life_seconds = half_life_seconds
         self._accounts: dict[str, dict[str | None, _Account]] = defaultdict(dict)
         self._charges: dict[str, dict[str, Charge]] = defaultdict(dict)
-        self._totals: dict[str | Level, Resources] = {}  # Good until a charge or the tree changes.
+        # For each queue that has children, the sum of its own account and all those below it.
+        self._branches: dict[str, _Account] = {}
         self._priorities: dict[str, dict[int, int]] = defaultdict(dict)
 
     def used(self, queue: str, credits: Iterable[Credit] = ()) -> Resources:
         """What a queue and those below it use now, holds included."""
         names = self.tree.subtree(queue)
-        if queue not in self._totals:
-            parts = (part for each in self._direct(names) for part in (each.used, each.reserved))
-            self._totals[queue] = total(parts)
-        return _credited(self._totals[queue], [each for each in credits if each[0] in names])
+        used = total(part for each in self._direct(names) for part in (each.used, each.reserved))
+        return _credited(used, [each for each in credits if each[0] in names])
 
     def running(self, level: Level, credits: Iterable[Credit] = ()) -> Resources:
         """The use that counts toward a guarantee: no terminating pods, no waiting gang's holds."""
-        if level not in self._totals:
-            self._totals[level] = total(each.running for each in self._direct(level.queues))
+        account = next(self._direct(level.subtree), None)
         own = [each for each in credits if each.queue in level.queues and not each.held]
-        return _credited(self._totals[level], own)
+        return _credited(account.running if account else {}, own)
 
     def dominant_share(self, queues: Iterable[str], namespace: str | None = None) -> float:
         """The most of any resource that these queues' own pods take, now and lately: 0 to 1."""
-        load = self._load(queues, namespace)
+        load = self._load(queues if isinstance(queues, list) else list(queues), namespace)
         shares = (
             v / self.capacity[k] for k, v in load.items() if self.capacity.get(k) and k != PODS
         )
@@ -223,7 +229,7 @@ class Accounts:
         """The queue's own bound pods and holds, by UID."""
         return self._charges.get(queue, {})
 
-    def _load(self, queues: Iterable[str], namespace: str | None) -> dict[str, float]:
+    def _load(self, queues: Collection[str], namespace: str | None) -> dict[str, float]:
         load: dict[str, float] = defaultdict(float)
         for account in self._direct(queues, namespace):
             self._age(account)
@@ -261,7 +267,26 @@ class Accounts:
             self._age(accounts[key])
         return accounts[None], accounts[namespace]
 
+    def _branches_of(self, queue: str) -> list[_Account]:
+        """The sums that a queue's use is part of, brought up to now."""
+        path = self.tree.path(queue) if self._branches else ()
+        accounts = [self._branches[each.key] for each in path if each.key in self._branches]
+        for account in accounts:
+            self._age(account)
+        return accounts
+
+    def _sum_branches(self) -> None:
+        parents = (name for name in self.tree.queues if len(self.tree.subtree(name)) > 1)
+        self._branches = {name: _Account() for name in parents}
+        for queue, accounts in self._accounts.items() if self._branches else ():
+            if own := accounts.get(None):
+                self._age(own)
+                for branch in self._branches_of(queue):
+                    branch.add(own)
+
     def _direct(self, queues: Iterable[str], namespace: str | None = None) -> Iterator[_Account]:
+        if namespace is None and isinstance(queues, Subtree) and queues.top in self._branches:
+            return iter([self._branches[queues.top]])
         return filter(None, (self._accounts.get(name, {}).get(namespace) for name in queues))
 
     def _age(self, account: _Account) -> None:

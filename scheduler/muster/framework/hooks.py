@@ -94,6 +94,7 @@ class Hooks:
         self.owner_kinds: dict[OwnerKind, str] = {}  # Likewise.
         self.steps = StepRegistry(stopwatch)
         self.tenant_order_is_local = True  # Every tenant order function promised `own_branch`.
+        self.tenant_order_by_level = True  # The same for `by_level`.
         self._adding = PluginOption("")
         self._gang_order_fns: list[tuple[str, GangOrderFn]] = []
         self._tenant_order_fns: list[tuple[str, TenantOrderFn]] = []
@@ -129,13 +130,20 @@ class Hooks:
         """`fn` gives a sort key: lower goes first, and a later plugin only breaks ties."""
         self._gang_order_fns.append((self._adding.name, fn))
 
-    def add_tenant_order_fn(self, fn: TenantOrderFn, *, own_branch: bool = False) -> None:
+    def add_tenant_order_fn(
+        self, fn: TenantOrderFn, *, own_branch: bool = False, by_level: bool = False
+    ) -> None:
         """`fn` gives a sort key for a tenant, from the priority of its next gang.
 
         `own_branch` promises that `fn` reads no usage outside the tenant's top-level queue.
         The key is then cached while other branches change.
+
+        `by_level` promises more: that the key begins with one number for each queue above the
+        tenant's, from the top, which is the same for all tenants below that queue, and that the
+        rest reads only the usage of the tenant's queue and those below it.
         """
-        self.tenant_order_is_local &= own_branch
+        self.tenant_order_is_local &= own_branch or by_level
+        self.tenant_order_by_level &= by_level
         self._tenant_order_fns.append((self._adding.name, fn))
 
     def add_victim_price_fn(self, fn: VictimPriceFn, *, epoch: PriceEpochFn | None = None) -> None:

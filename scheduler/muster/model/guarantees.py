@@ -18,6 +18,7 @@ class Level(Struct, frozen=True, eq=False):
     """A queue with all below it, or only the own pods of a queue that has children."""
 
     queues: frozenset[str]
+    subtree: Sequence[str]  # The same, as `QueueTree` gives them.
     guarantee: Resources
     weight: float
     inherited: frozenset[str]  # What is guaranteed only since some child is.
@@ -160,4 +161,6 @@ class Levels:
         inherited: frozenset[str] = frozenset(),
     ) -> Level:
         stated = {name: amount for name, amount in guarantee.items() if amount}
-        return Level(frozenset(queues), stated, weight, inherited, self._needs_gpu_guarantee)
+        return Level(
+            frozenset(queues), queues, stated, weight, inherited, self._needs_gpu_guarantee
+        )

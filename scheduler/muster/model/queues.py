@@ -61,12 +61,19 @@ class Queue(Entry, frozen=True):
     budget: Budget | None = None
 
 
+class Subtree(list[str]):
+    """The names of a queue and of all those below it."""
+
+    def __init__(self, top: str) -> None:
+        self.top = top
+
+
 class QueueTree:
     def __init__(self, queues: Mapping[str, Queue]) -> None:
         self.queues = {DEFAULT_QUEUE: Queue(DEFAULT_QUEUE), **queues}
         self._paths: dict[str, tuple[Queue, ...]] = {}
         self._problems: dict[str, str] = {}
-        self._subtrees: dict[str, list[str]] = defaultdict(list)
+        self._subtrees = {name: Subtree(name) for name in self.queues}
         for name in self.queues:
             self._climb(name)
         sound = sorted(self._paths, key=lambda name: (-len(self._paths[name]), name))
@@ -99,7 +106,7 @@ class QueueTree:
         return path[-1].key if path else name
 
     def subtree(self, name: str) -> Sequence[str]:
-        return self._subtrees.get(name, (name,))
+        return self._subtrees.get(name) or (name,)
 
     def guarantee(self, name: str) -> Resources:
         """A queue is guaranteed at least what its children are."""

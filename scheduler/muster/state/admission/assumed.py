@@ -297,7 +297,7 @@ class AccountsWithAssumed(Accounts):
         )
 
     def dominant_share(self, queues: Iterable[str], namespace: str | None = None) -> float:
-        names = list(queues)
+        names = queues if isinstance(queues, list) else list(queues)
         # What no node offers yet only breaks ties. Present use is half of a share.
         shares = (
             amount / 2 / ((name != PODS and self.capacity.get(name)) or LARGEST_AMOUNT)

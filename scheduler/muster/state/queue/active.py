@@ -13,23 +13,21 @@ from itertools import chain, islice, takewhile
 from operator import attrgetter
 from typing import TypeAlias
 
-from sortedcontainers import SortedKeyList, SortedList
+from sortedcontainers import SortedKeyList
 
 from muster.framework import Tenant
-from muster.framework.framework import SortKey
 from muster.framework.holds import Rank, Reservation
 from muster.model.gangs import GangKey
 from muster.model.resources import add_to
 from muster.state.queue.aging import Aging
 from muster.state.queue.order import Borrowing, TenantOrder, Urgency, Workload
+from muster.state.queue.turn_order import Turn, TurnOrder
 
 WORK_PER_TURN = 512  # In the units of `Stopwatch.work`: about 50 ms.
 REFUSALS_PER_TURN = 64  # However little work each takes.
 _LOOK_AHEAD = 16
 
 ByRank: TypeAlias = "SortedKeyList[Workload, tuple[Rank, GangKey]]"
-# Urgency, turns of wasted work, guarantees, how long nodes have drained, the plugins' keys.
-Turn: TypeAlias = tuple[int, int, Borrowing, float, SortKey, Rank, Tenant]
 _BEFORE_FAIR_SHARE = 4  # How many terms of a turn no wait can outrank.
 
 
@@ -48,8 +46,7 @@ class ActiveQueue:
         self._aging = aging
         self._workloads: dict[Tenant, ByRank] = {}
         self._wasted: dict[Tenant, float] = {}  # Work since the tenant last had nothing to try.
-        self._turns: SortedList[Turn] = SortedList()
-        self._turn_of: dict[Tenant, Turn] = {}
+        self._turns = TurnOrder()
         self._outdated: set[Tenant] = set()
         self._at_front: dict[str, int] = {}  # How many workloads, by queue.
 
@@ -75,15 +72,14 @@ class ActiveQueue:
             del self._workloads[tenant]
             self._wasted.pop(tenant, None)
             self._outdated.remove(tenant)
-            if turn := self._turn_of.pop(tenant, None):
-                self._turns.remove(turn)
+            self._turns.discard(tenant)
 
     def of(self, tenant: Tenant) -> Iterator[Workload]:
         return iter(self._workloads.get(tenant, ()))
 
     def last_turn(self, tenant: Tenant) -> Turn | None:
         """The tenant's turn when `first` compared it with others, if there are any."""
-        return self._turn_of.get(tenant) if len(self._workloads) > 1 else None
+        return self._turns.get(tenant) if len(self._workloads) > 1 else None
 
     def in_turn(self) -> Iterator[tuple[Turn, Workload]]:
         """Each tenant's first workload, as `first` last sorted them."""
@@ -110,14 +106,13 @@ class ActiveQueue:
     def first(self) -> Workload:
         if len(self._workloads) == 1:
             return next(iter(self._workloads.values()))[0]
-        outdated = self._outdated | (self._order.take_moved() & self._workloads.keys())
-        self._outdated = set()
+        tenants, branches = self._order.take_moved()
+        outdated, self._outdated = self._outdated | (tenants & self._workloads.keys()), set()
+        outdated.update(filter(None, map(self._turns.any_below, branches)))
         for tenant in outdated:
-            if old := self._turn_of.get(tenant):
-                self._turns.remove(old)
-            self._turn_of[tenant] = turn = self.turn(self._workloads[tenant][0])
-            self._turns.add(turn)
-        turn = next(filter(self._may_go, self._turns)) if self._at_front else self._turns[0]
+            turn = self.turn(self._workloads[tenant][0])
+            self._turns.put(turn, self._order.branches_above(tenant.queue))
+        turn = next(filter(self._may_go, self._turns)) if self._at_front else self._turns.first
         return self._workloads[turn[-1]][0]
 
     def _may_go(self, turn: Turn) -> bool:
@@ -136,7 +131,7 @@ class ActiveQueue:
 
     def _rivals(self, first: Workload) -> Iterator[Workload]:
         """Each tenant's first workload, if nothing but fair share keeps it from the first turn."""
-        best = self._turn_of[first.tenant][:_BEFORE_FAIR_SHARE]
+        best = (self._turns.get(first.tenant) or ())[:_BEFORE_FAIR_SHARE]
         turns = filter(self._may_go, self._turns)
         priorities: dict[str, int] = {}  # Of the first workload of each queue.
         for turn in takewhile(lambda each: each[:_BEFORE_FAIR_SHARE] == best, turns):

@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from enum import IntEnum
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
@@ -12,7 +13,8 @@ from muster.framework.framework import SortKey
 from muster.framework.guard import PluginError
 from muster.framework.holds import Rank
 from muster.model.gangs import GangKey
-from muster.model.resources import Resources
+from muster.model.guarantees import Level
+from muster.model.resources import GPU, Resources
 from muster.state.effects import Emit, RecordFailure
 from muster.state.quota.ledger import QuotaLedger
 
@@ -46,6 +48,18 @@ class Workload(Struct, frozen=True):
     tenant: Tenant
 
 
+class Moved(NamedTuple):
+    tenants: set[Tenant]
+    # Each as a path from the top. Their other tenants keep their order among each other.
+    branches: set[tuple[str, ...]]
+
+
+class _Verdict(NamedTuple):
+    queue: str
+    cost: Resources
+    within: bool
+
+
 class TenantOrder:
     def __init__(
         self, framework: Framework, quota: QuotaLedger, accounts: Accounts, emit: Emit
@@ -56,7 +70,10 @@ class TenantOrder:
         self._accounts = accounts
         self._emit = emit
         self._keys: dict[str, dict[tuple[Tenant, int], SortKey]] = defaultdict(dict)  # By root.
-        self._moved: set[Tenant] = set()
+        # What the turns that were worked out, and have not moved since, rest on.
+        self._keyed: dict[str, set[Tenant]] = defaultdict(set)  # By queue.
+        self._verdicts: dict[Level, dict[Hashable, _Verdict]] = defaultdict(dict)
+        self._moved = Moved(set(), set())
         self._revision = self._epoch = 0
         self._refreshed_at = -math.inf
 
@@ -71,7 +88,13 @@ class TenantOrder:
                 self._emit(RecordFailure(error))
                 key = ()
             keys[tenant, priority] = key
+            self._keyed[tenant.queue].add(tenant)
         return keys[tenant, priority]
+
+    def branches_above(self, queue: str) -> list[str]:
+        """The queues, from the top, for each of which a tenant's key begins with a share."""
+        above = self._quota.tree.path(queue)[1:] if self._framework.tenant_order_by_level else ()
+        return [each.key for each in reversed(above)]
 
     def is_ahead(self, one: Workload, other: Workload) -> bool:
         by_urgency = (
@@ -83,40 +106,72 @@ class TenantOrder:
 
     def position(self, workload: Workload) -> tuple[int, Borrowing, SortKey, Rank]:
         rank, unit = between_queues(workload.rank), workload.unit
-        borrows = self.borrowing(unit.tenant, unit.resources)
-        return rank.urgency, borrows, self.key(workload.tenant, unit.priority), rank
+        key = self.key(workload.tenant, unit.priority)
+        return rank.urgency, self.borrowing(unit.tenant, unit.resources), key, rank
 
     def borrowing(self, queue: str, cost: Resources) -> Borrowing:
         accounts = self._accounts
         if not accounts.tree.guaranteed:
             return ()
         levels = reversed(accounts.levels.of(queue))
-        borrows = [0 if accounts.is_within(level, queue, cost) else 2 for level in levels]
+        borrows = [0 if self._is_within(level, queue, cost) else 2 for level in levels]
         return *borrows, *borrows[-1:] * (accounts.tree.depth - len(borrows))
 
     def has_unused_guarantee(self, unit: QueueUnit) -> bool:
         """Whether a smaller workload of the same kind could be within a guarantee."""
         accounts, least = self._accounts, dict.fromkeys(unit.resources, 1)
         for level in accounts.levels.of(unit.tenant) if accounts.tree.guaranteed else ():
-            if accounts.is_within(level, unit.tenant, least):
+            if self._is_within(level, unit.tenant, least):
                 return True
         return False
 
-    def take_moved(self) -> set[Tenant]:
-        """The tenants whose keys may have changed since the last call."""
+    def take_moved(self) -> Moved:
+        """The turns that may have changed since the last call."""
         self._expire()
-        moved, self._moved = self._moved, set()
+        moved, self._moved = self._moved, Moved(set(), set())
         return moved
+
+    def _is_within(self, level: Level, queue: str, cost: Resources) -> bool:
+        accounts = self._accounts
+        within = accounts.is_within(level, queue, cost)
+        if len(level.queues) > 1:  # Use in another queue can overturn this.
+            asked = (
+                within,
+                queue in accounts.spent,
+                *map(cost.get, (GPU, *accounts.tree.guaranteed)),
+            )
+            self._verdicts[level][asked] = _Verdict(queue, cost, within)
+        return within
 
     def _expire(self) -> None:
         quota, now = self._quota, self._quota.now
         everything = quota.epoch != self._epoch or now >= self._refreshed_at + _REFRESH_SECONDS
         if everything or not self._framework.tenant_order_is_local:
-            roots, self._epoch, self._refreshed_at = list(self._keys), quota.epoch, now
+            self._epoch, self._refreshed_at = quota.epoch, now
+            self._moved.tenants.update(*self._keyed.values())
+            for table in (self._keys, self._keyed, self._verdicts):
+                table.clear()
         elif quota.shares_moved.revision != self._revision:
-            roots = quota.shares_moved.since(self._revision)
-        else:
-            return
+            for queue in quota.shares_moved.since(self._revision):
+                self._note_moved(queue)
         self._revision = quota.shares_moved.revision
-        for root in roots:
-            self._moved.update(tenant for tenant, _ in self._keys.pop(root, ()))
+
+    def _note_moved(self, queue: str) -> None:
+        tree = self._quota.tree
+        self._keys.pop(root := tree.root(queue), None)
+        moved: Sequence[str] = tree.subtree(root)
+        if len(moved) > 1 and self._framework.tenant_order_by_level and not self._overturns(queue):
+            moved = tuple([each.key for each in reversed(tree.path(queue))])
+            self._moved.branches.add(moved)
+        for name in moved:
+            self._moved.tenants.update(self._keyed.pop(name, ()))
+
+    def _overturns(self, queue: str) -> bool:
+        """Whether a queue's use has changed what is within a guarantee that it shares."""
+        is_within = self._accounts.is_within
+        for level in self._accounts.levels.of(queue):
+            verdicts = self._verdicts.get(level, {}).values()
+            if any(is_within(level, each.queue, each.cost) != each.within for each in verdicts):
+                del self._verdicts[level]
+                return True
+        return False

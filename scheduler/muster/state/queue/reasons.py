@@ -10,9 +10,9 @@ from muster.framework.framework import SortKey
 from muster.model import decisions
 from muster.model.decisions import Rival, finite
 from muster.model.gangs import GangKey
-from muster.state.queue.active import Turn
 from muster.state.queue.order import Urgency, Workload
 from muster.state.queue.scheduling_queue import SchedulingQueue
+from muster.state.queue.turn_order import Turn
 
 _Term = tuple[str, tuple[float, ...]]
 _OWN_TERMS = "urgency", "refusals", "guarantee", "reservation"  # Of a `Turn`, before the plugins'.

@@ -26,11 +26,11 @@ from muster.state.queue.active import (
     WORK_PER_TURN,
     ActiveQueue,
     ByRank,
-    Turn,
     by_rank,
 )
 from muster.state.queue.aging import Aging
 from muster.state.queue.order import TenantOrder, Workload
+from muster.state.queue.turn_order import Turn
 from muster.state.timers import Timers
 
 # Whether the room or quota that has been freed lately could help a class's representative.

@@ -5,7 +5,7 @@ the next turn goes to the namespace that fair share would favour by then.
 """
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from operator import attrgetter
 
 from muster.framework import Accounts, Framework, Tenant
@@ -18,7 +18,7 @@ from muster.model.guarantees import Level
 from muster.model.resources import Resources, add_to, total
 from muster.state.queue.active import ActiveQueue
 from muster.state.queue.aging import Aging
-from muster.state.queue.order import TenantOrder, Workload
+from muster.state.queue.order import Moved, TenantOrder, Workload
 from muster.state.quota.ledger import QuotaLedger
 
 
@@ -64,10 +64,10 @@ class _Order(TenantOrder):
             return ()
 
     def ask_again(self, tenant: Tenant) -> None:
-        self._moved.add(tenant)
+        self._moved.tenants.add(tenant)
 
-    def take_moved(self) -> set[Tenant]:
-        moved, self._moved = self._moved, set()
+    def take_moved(self) -> Moved:
+        moved, self._moved = self._moved, Moved(set(), set())
         return moved
 
 
@@ -93,10 +93,10 @@ class _AccountsWithStarted(Accounts):
         started = self._started if self._queue in level.queues else {}
         return total([self._quota.running(level, credits), started])
 
-    def _load(self, queues: Iterable[str], namespace: str | None) -> dict[str, float]:
+    def _load(self, queues: Collection[str], namespace: str | None) -> dict[str, float]:
         # Past use fades while the list is made, which must not reorder tenants that are level.
         if (key := (frozenset(queues), namespace)) not in self._loads:
-            self._loads[key] = super()._load(*key)
+            self._loads[key] = super()._load(queues, namespace)
         load = dict(self._loads[key])
         started = self._by_namespace.get(namespace, {}) if self._queue in key[0] else {}
         for resource, amount in started.items():

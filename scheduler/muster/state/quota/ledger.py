@@ -32,9 +32,8 @@ class QuotaLedger(Accounts):
         super().__init__(half_life_seconds)
         self.costs = Costs()
         self.meter = Meter(self.over_budget_use)
-        # By top-level queue: under which one a share has moved, or quota has come free.
-        self.shares_moved = ChangeLog[str]()
-        self.freed = ChangeLog[str]()
+        self.shares_moved = ChangeLog[str]()  # The queues whose own use has changed.
+        self.freed = ChangeLog[str]()  # The top-level queues under which quota has come free.
         self.epoch = 0  # Changes when every share may have moved.
         self.postings = 0  # Changes with any queue's use.
         # A level's answers are good until its running use or the tree changes.
@@ -69,7 +68,7 @@ class QuotaLedger(Accounts):
         self.costs.name_models(self.tree.models)
         self.levels = Levels(self.tree)
         self.meter.put_queues(self.tree, self.levels)
-        self._totals.clear()
+        self._sum_branches()
         self._within.clear()
         self.epoch += 1
 
@@ -131,7 +130,7 @@ class QuotaLedger(Accounts):
         self.freed.add(self.tree.root(queue))
 
     def note_share_moved(self, queue: str) -> None:
-        self.shares_moved.add(self.tree.root(queue))
+        self.shares_moved.add(queue)
 
     def credits_for(self, holds: Iterable[Hold]) -> tuple[Credit, ...]:
         """What would come off their queues' usage if these holds ended."""
@@ -151,6 +150,7 @@ class QuotaLedger(Accounts):
                     history[Tenant(queue, namespace)] = {
                         k: v for k, v in account.past.items() if not is_model(k)
                     }
+        self._sum_branches()
         return history
 
     def recall(self, history: Mapping[Tenant, Mapping[str, float]], at: float) -> None:
@@ -162,26 +162,28 @@ class QuotaLedger(Accounts):
                 more = max(amount * fading - own.past.get(resource, 0), 0)
                 for account in (whole, own):
                     account.past[resource] = account.past.get(resource, 0) + more
+        self._sum_branches()
         self.epoch += 1
 
     def _post(self, charge: Charge, sign: int) -> None:
         pod = charge.pod
         hold = self._holds.get(pod.uid)
         reserved = hold is HoldKind.RESERVATION
-        self._totals.clear()
         self.postings += 1
         if sign > 0 and pod.queue in self.tree.budgeted:
             self.grown.setdefault(pod.queue, self.now)
         if pod.queue in self.spent:
             self._post_over_budget(charge, sign)
         whole, own = self._accounts_of(pod.queue, pod.namespace)
+        wholes = whole, *self._branches_of(pod.queue)
         if hold is None and not pod.terminating:
-            add_to(whole.running, charge.cost, sign)
+            for account in wholes:
+                add_to(account.running, charge.cost, sign)
+                if pod.protected:
+                    add_to(account.protected, charge.cost, sign)
             for level in self.levels.of(pod.queue) if self._within else ():
                 self._within.pop(level, None)
-            if pod.protected:
-                add_to(whole.protected, charge.cost, sign)
-        for account in (whole, own):
+        for account in (*wholes, own):
             add_to(account.reserved if reserved else account.used, charge.cost, sign)
             if not account.past.keys() >= charge.cost.keys():
                 account.past = dict.fromkeys(charge.cost, 0.0) | account.past

@@ -125,8 +125,8 @@ async def test_the_best_version_that_is_served_is_followed(cluster, monkeypatch)
     crd = await cluster.create(minimal_definition(old, "PodGroup", namespaced=True))
     spec = {"schedulingPolicy": {"gang": {"minCount": 2}}}
     await cluster.create(custom(old, "PodGroup", "g", spec))
-    following = informers.Informers(cluster.client, submit, [kind])
-    cluster.background(following.run())
+    following = informers.Informers(cluster.client, submit)
+    cluster.background(following.run([kind]))
     await eventually(lambda: has(old, 2))
     (listed,) = await Reader(cluster.client, cluster.namespace).events(kind)
     assert listed.group.spec.min_member == 2

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from muster.framework import NodeRow
+from muster.model.queues import Queue, QueueTree
 from muster.state.queue.active import ActiveQueue
 from tests.core.test_cost_of_waiting import calls_of, work_off
 from tests.support.core import Core
@@ -26,6 +27,42 @@ def test_the_cost_of_a_pod_hardly_depends_on_the_number_of_queues(parents):
         return calls / count
 
     assert calls_per_pod(120) <= 1.1 * calls_per_pod(20)
+
+
+@pytest.mark.parametrize("above", [{}, {"parent": "top"}])
+def test_the_cost_of_a_new_queue_hardly_depends_on_how_many_there_are(above):
+    def cost(count):
+        core = Core(*nodes(16, 8), queue("top"))
+
+        def arrive(numbers):
+            for n in numbers:
+                core.add(queue(f"q{n}", guarantee=1, namespaces=[f"ns{n}"], **above), run=False)
+                core.add(pod("p", 1, metadata={"namespace": f"ns{n}"}), run=False)
+                work_off(core)
+
+        arrive(range(count))
+        return calls_of(lambda: arrive(range(count, count + 8)))
+
+    assert cost(96) <= 1.1 * cost(16)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_tree_that_is_built_on_is_the_tree_of_its_queues(seed):
+    pick, queues, tree = random.Random(seed).choice, {}, QueueTree({})
+    names = ["default", *"abcdefghijkl"]
+    for _ in range(20):
+        queues[name] = Queue(
+            name := pick(names),
+            parent=pick(["", "", pick(names), pick([*queues, ""]), pick([*queues, ""])]),
+            guarantee=pick([{}, {"cpu": pick([0, 4])}, {"nvidia.com/gpu@a": 2, "cpu": 1}]),
+            limit=pick([{}, {}, {"cpu": 9}]),
+            namespaces=pick([(), ("x",), ("x", "y")]),
+            budget=pick([None, None, "a budget"]),
+        )
+        old, before, added = tree, repr(vars(tree)), tree.additions(queues)
+        tree = QueueTree(queues) if added is None else tree.with_queues(added)
+        assert vars(tree) == vars(QueueTree(queues))
+        assert repr(vars(old)) == before
 
 
 @pytest.mark.parametrize("seed", range(6))

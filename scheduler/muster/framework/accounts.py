@@ -213,7 +213,7 @@ class Accounts:
         for level in levels:
             if self.is_within(level, queue, cost, credits):
                 return True
-        if not self.levels.any_takes_fair_share:
+        if not self.tree.any_takes_fair_share:
             return False
         return any(c.taker in levels for _, c in self.claims_by_fair_share(queue, cost, credits))
 

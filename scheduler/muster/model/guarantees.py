@@ -117,7 +117,6 @@ class Levels:
     def __init__(self, tree: QueueTree) -> None:
         self._tree = tree
         self._needs_gpu_guarantee = any(map(counts_gpus, tree.guaranteed))
-        self.any_takes_fair_share = any(each.takes_fair_share for each in tree.queues.values())
         self._whole: dict[str, Level] = {}
         self._of: dict[str, tuple[Level, ...]] = {}
 

@@ -3,8 +3,10 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from functools import lru_cache
+from itertools import filterfalse
 
 from msgspec import Struct
 
@@ -61,40 +63,49 @@ class Queue(Entry, frozen=True):
     budget: Budget | None = None
 
 
+_BUILT_IN = {DEFAULT_QUEUE: Queue(DEFAULT_QUEUE)}
+
+
 class Subtree(list[str]):
     """The names of a queue and of all those below it."""
 
-    def __init__(self, top: str) -> None:
+    def __init__(self, top: str, names: Iterable[str]) -> None:
+        super().__init__(names)
         self.top = top
 
 
 class QueueTree:
+    """It never changes once it is made."""
+
     def __init__(self, queues: Mapping[str, Queue]) -> None:
-        self.queues = {DEFAULT_QUEUE: Queue(DEFAULT_QUEUE), **queues}
+        self.queues: dict[str, Queue] = {}
+        self.depth = 1
+        self.fronts: dict[str, Front] = {}
+        self.budgets: dict[str, Budget] = {}
+        self.budgeted: set[str] = set()
+        self.has_limits = self.any_takes_fair_share = False
+        self.guaranteed = frozenset[str]()  # The resources that any queue is guaranteed.
+        self.models = frozenset[str]()
         self._paths: dict[str, tuple[Queue, ...]] = {}
         self._problems: dict[str, str] = {}
-        self._subtrees = {name: Subtree(name) for name in self.queues}
-        for name in self.queues:
-            self._climb(name)
-        sound = sorted(self._paths, key=lambda name: (-len(self._paths[name]), name))
+        self._missing: set[str] = set()  # Named as a parent.
+        self._subtrees: dict[str, Subtree] = {}
         self._assigned: dict[str, str] = {}
         self._guarantees: dict[str, Resources] = {}
-        below: dict[str, list[Resources]] = defaultdict(list)
-        for name in sound:
-            queue = self.queues[name]
-            self._guarantees[name] = largest([queue.guarantee, total(below[name])])
-            below[queue.parent].append(self._guarantees[name])
-        for name in (*sound, *sorted(self._problems)):
-            for namespace in self.queues[name].namespaces:
-                self._assigned.setdefault(namespace, name)
-        self.depth = max(map(len, self._paths.values()), default=1)
-        self.fronts = {name: each.front for name, each in self.queues.items() if each.front}
-        self.budgets = {name: budget for name in sound if (budget := self.queues[name].budget)}
-        self.budgeted = frozenset(each for name in self.budgets for each in self._subtrees[name])
-        self.has_limits = any(queue.limit for queue in self.queues.values())
-        self.guaranteed = frozenset(total(below[""]))  # The resources that any queue is guaranteed.
-        named = (name for each in self.queues.values() for name in (*each.guarantee, *each.limit))
-        self.models = frozenset(filter(is_model, named))
+        self._of_children: dict[str, Resources] = {}  # The sum of their guarantees.
+        self._add({**_BUILT_IN, **queues})
+
+    def additions(self, queues: Mapping[str, Queue]) -> dict[str, Queue] | None:
+        """Those of these that are new. None if any that the tree has is changed or affected."""
+        every = {**_BUILT_IN, **queues}
+        added = {name: every.pop(name) for name in [*filterfalse(self.queues.__contains__, every)]}
+        return added if every == self.queues and self._missing.isdisjoint(added) else None
+
+    def with_queues(self, additions: Mapping[str, Queue]) -> "QueueTree":
+        tree = copy(self)
+        vars(tree).update({name: copy(table) for name, table in vars(self).items()})
+        tree._add(additions)
+        return tree
 
     def path(self, name: str) -> tuple[Queue, ...]:
         """A queue and then its ancestors. Empty if it is missing or broken."""
@@ -106,7 +117,7 @@ class QueueTree:
         return path[-1].key if path else name
 
     def subtree(self, name: str) -> Sequence[str]:
-        return self._subtrees.get(name) or (name,)
+        return self._subtrees.get(name, (name,))
 
     def guarantee(self, name: str) -> Resources:
         """A queue is guaranteed at least what its children are."""
@@ -141,6 +152,37 @@ class QueueTree:
             return f"Queue {name} may not be used from the namespace {namespace}."
         return None
 
+    def _add(self, queues: Mapping[str, Queue]) -> None:
+        self.queues |= queues
+        below: dict[str, list[str]] = defaultdict(list)  # The new queues, by each one's ancestors.
+        for name, queue in queues.items():
+            self._climb(name)
+            for ancestor in self.path(name):
+                below[ancestor.key].append(name)
+                if ancestor.budget:
+                    self.budgeted.add(name)
+            for namespace in queue.namespaces:
+                rival = self._assigned.get(namespace, name)
+                self._assigned[namespace] = min(name, rival, key=self._deepest_first)
+            if queue.front:
+                self.fronts[name] = queue.front
+            self.depth = max(self.depth, len(self.path(name)))
+            self.has_limits |= bool(queue.limit)
+            self.any_takes_fair_share |= queue.takes_fair_share
+            self.models = self.models.union(filter(is_model, (*queue.guarantee, *queue.limit)))
+        for name in sorted(below, key=self._deepest_first):
+            queue, before = self.queues[name], self.guarantee(name)
+            self._subtrees[name] = Subtree(name, [*self._subtrees.get(name, ()), *below[name]])
+            self._guarantees[name] = largest([queue.guarantee, self._of_children.get(name, {})])
+            more = {k: v - before.get(k, 0) for k, v in self._guarantees[name].items()}
+            self._of_children[queue.parent] = total([self._of_children.get(queue.parent, {}), more])
+            if queue.budget:
+                self.budgets[name] = queue.budget
+        self.guaranteed = frozenset(self._of_children.get("", ()))
+
+    def _deepest_first(self, name: str) -> tuple[int, str]:
+        return -len(self.path(name)), name
+
     def _climb(self, name: str) -> None:
         path: dict[str, Queue] = {}
         step = name
@@ -152,6 +194,7 @@ class QueueTree:
                 problem = f"its branch of the tree has {QUEUE_DEPTH.complaint}"
             elif queue is None:
                 problem = f"its ancestor {quoted(step)} does not exist"
+                self._missing.add(step)
             elif queue.problem:
                 problem = f"the spec of {step} is invalid: {queue.problem}"
             else:
@@ -160,8 +203,6 @@ class QueueTree:
             self._problems[name] = problem
             return
         self._paths[name] = tuple(path.values())
-        for ancestor in path:
-            self._subtrees[ancestor].append(name)
 
 
 def is_model(resource: str) -> bool:

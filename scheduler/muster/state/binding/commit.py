@@ -1,6 +1,8 @@
 """Workers propose, the state decides: a plan is checked again, then held whole or not at all."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterator
 
 from msgspec import structs
 
@@ -9,7 +11,7 @@ from muster.framework.accounts import Credit
 from muster.framework.guard import PluginError
 from muster.framework.holds import Rank
 from muster.model.causes import Cause, Reason
-from muster.model.resources import total
+from muster.model.resources import Resources, total
 from muster.state.admission.attempts import Attempt
 from muster.state.admission.pipeline import ROOM_IN_QUEUE
 from muster.state.binding import checks
@@ -63,15 +65,32 @@ class Committer:
         self._holds.release([hold for hold in attempt.own_holds if ends.get(hold.kind)])
         return outcome
 
-    def why_not_now(self, plan: BindingPlan) -> Cause | None:
-        """Why a plan that has bound nothing yet may not go on, now that the Queues have changed."""
+    def outdated(self, plans: list[BindingPlan]) -> Iterator[tuple[BindingPlan, Cause]]:
+        """Of plans that have bound nothing yet, those that the changed Queues stop, and why.
+
+        The caller must abandon each before it asks for the next.
+        """
+        leaving = None
+        for plan in plans:
+            leaving = self._leaving() if leaving is None else leaving
+            if cause := self._why_not_now(plan, leaving):
+                yield plan, cause
+                leaving = None  # Its victims may be spared.
+
+    def _leaving(self) -> list[Credit]:
+        costs: dict[str, list[Resources]] = defaultdict(list)
+        for pod in self._pods.leaving().values():
+            if charge := self._quota.charges(pod.queue).get(pod.uid):
+                costs[pod.queue].append(charge.cost)
+        return [Credit(queue, total(some), 1) for queue, some in costs.items()]
+
+    def _why_not_now(self, plan: BindingPlan, leaving: list[Credit]) -> Cause | None:
         quota, pods = self._quota, [context.pod for context in plan.unbound.values()]
-        leaving = [quota.charges(p.queue).get(p.uid) for p in self._pods.leaving().values()]
         for queue, namespace in {(pod.queue, pod.namespace) for pod in pods}:
             if self._checks_queues and (problem := quota.tree.problem(queue, namespace)):
                 return Cause(Reason.WAITING_FOR_QUEUE, problem)
             own = [quota.charges(queue).get(pod.uid) for pod in pods]
-            credits = [Credit(each.pod.queue, each.cost, 1) for each in (*own, *leaving) if each]
+            credits = [Credit(each.pod.queue, each.cost, 1) for each in own if each] + leaving
             cost = total(each.cost for each in own if each)
             for ceiling in quota.exceeded(queue, cost, credits=credits):
                 return ceiling.cause(cost)

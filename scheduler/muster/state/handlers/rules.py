@@ -59,9 +59,8 @@ class Rules:
         if self._quota.tree.models != models:
             self._nodes.charge_all_again()
         self._budgets.assess(now)
-        for plan in list(self._plans.preparing):
-            if cause := self._committer.why_not_now(plan):
-                self._plans.abandon(plan, cause, now)
+        for plan, cause in self._committer.outdated(list(self._plans.preparing)):
+            self._plans.abandon(plan, cause, now)
         self._records.doubt_defaults(self._pods.by_uid)
         self._pod_handler.read_again(list(self._records.unconfirmed.values()), now)
         self._suspended.describe_again()

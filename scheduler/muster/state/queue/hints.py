@@ -196,7 +196,7 @@ class RoomHints:
         if unit.may_evict and quota.has_priority_below(unit.tenant, unit.priority):
             return True
         stale = quota.freed.has_changed(quota.tree.root(unit.tenant), shortage.quota_revision)
-        if stale or quota.levels.any_takes_fair_share:
+        if stale or quota.tree.any_takes_fair_share:
             shortage.quota_revision = quota.freed.revision
             shortage.may_reclaim = quota.may_reclaim(unit.tenant, unit.resources)
         return shortage.may_reclaim

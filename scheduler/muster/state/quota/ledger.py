@@ -45,7 +45,7 @@ class QuotaLedger(Accounts):
     @property
     def revision(self) -> int:
         """Changes whenever a waiting workload may have gained quota, or a claim on others' work."""
-        moved = self.shares_moved.revision if self.levels.any_takes_fair_share else 0
+        moved = self.shares_moved.revision if self.tree.any_takes_fair_share else 0
         return self.freed.revision + moved
 
     def is_within(
@@ -64,17 +64,19 @@ class QuotaLedger(Accounts):
         self.meter.advance(now)
 
     def put_queues(self, queues: Mapping[str, Queue]) -> None:
-        self.tree = QueueTree(queues)
+        added = self.tree.additions(queues)
+        self.tree = QueueTree(queues) if added is None else self.tree.with_queues(added)
         self.costs.name_models(self.tree.models)
         self.levels = Levels(self.tree)
         self.meter.put_queues(self.tree, self.levels)
-        self._sum_branches()
+        if added is None or any(map(self._changes_a_sum, added.values())):
+            self._sum_branches()
         self._within.clear()
         self.epoch += 1
 
     def put_spent(self, budgets: Mapping[str, SpentBudget]) -> None:
         before, spent = self.spent, dict[str, list[SpentBudget]]()
-        for budget in sorted(budgets.values(), key=lambda each: -each.until):
+        for budget in sorted(budgets.values(), key=self._last_renewed_first):
             for queue in self.tree.subtree(budget.queue):
                 spent.setdefault(queue, []).append(budget)
         self.spent_budgets, self.spent = budgets, spent
@@ -164,6 +166,12 @@ class QuotaLedger(Accounts):
                     account.past[resource] = account.past.get(resource, 0) + more
         self._sum_branches()
         self.epoch += 1
+
+    def _last_renewed_first(self, budget: SpentBudget) -> tuple[float, int]:
+        return -budget.until, -len(self.tree.path(budget.queue))
+
+    def _changes_a_sum(self, new: Queue) -> bool:
+        return bool(new.parent) and (new.parent not in self._branches or new.key in self._accounts)
 
     def _post(self, charge: Charge, sign: int) -> None:
         pod = charge.pod

@@ -294,3 +294,12 @@ def test_holds_on_nodes_that_have_yet_to_drain_add_little_to_a_refusal():
         return calls_of(arrive)
 
     assert cost(64) < 1.5 * cost(2)
+
+
+def test_room_that_is_used_up_costs_nothing_for_each_class_that_waits():
+    def cost(classes):
+        core = Core(*nodes(1, 1), pod("running", 1))
+        core.add(*(pod(f"w{n}", 1, requests={"cpu": f"{n + 1}m"}) for n in range(classes)))
+        return calls_of(lambda: end(core, "running"))
+
+    assert cost(200) < cost(5) + 100

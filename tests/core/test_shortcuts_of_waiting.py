@@ -8,6 +8,7 @@ from muster.cycle.victims import draining
 from muster.framework import Accounts
 from muster.model.queues import GPU_PARTS
 from muster.model.resources import GPU
+from muster.state.queue.hints import RoomHints
 from tests.support.core import Core
 from tests.support.manifests import gang, nodes, queue, sliced_node
 
@@ -27,7 +28,9 @@ def busy_cluster(seed):
         if chance.random() < 0.7:
             settings["max-runtime"] = f"{chance.randint(5, 200)}m"
         sizes = [chance.choice([1, 1, 2, 4, 8])] * chance.choice([1, 1, 2, 3])
-        core.add(*gang(f"g{number}", sizes, settings=settings))
+        core.add(
+            *gang(f"g{number}", sizes, settings=settings, priority=chance.choice([0] * 9 + [5]))
+        )
         core.wait(chance.choice([1, 100]))
         yield core
 
@@ -58,3 +61,10 @@ def test_what_the_ledger_remembers_of_guarantees_is_true(seed):
                 for cost in ({GPU: gpus * GPU_PARTS} for gpus in (1, 4, 8)):
                     asked = level, name, cost
                     assert ledger.is_within(*asked) == Accounts.is_within(ledger, *asked)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sieves_keep_no_gang_from_starting(seed, monkeypatch):
+    sifted = [core.bound for core in busy_cluster(seed)]
+    monkeypatch.setattr(RoomHints, "sieve_for", lambda *_: None)
+    assert sifted == [core.bound for core in busy_cluster(seed)]

@@ -96,11 +96,12 @@ class Parking:
             workload = structs.replace(
                 admitted.workload, unit=structs.replace(admitted.workload.unit, credits=())
             )
-            hint = None
+            hint = sieve = None
             if refusal and shortage and own.cause is refusal.cause and not why:
                 hint = self._hints.for_shortage(workload, copy(shortage))
                 hint = self._hints.or_scattered(hint, shortage, refusal.scattered)
-            self._queue.park(workload, own, now, hint, work)
+                sieve = None if refusal.scattered else self._hints.sieve_for(workload, shortage)
+            self._queue.park(workload, own, now, hint, work, sieve)
 
     def review(self, gang: Gang) -> None:
         cause = gang.wait.cause
@@ -214,7 +215,7 @@ def _signature(attempt: Attempt, refusal: Refusal, runtime: _RuntimeClass | None
     if refusal.signature is None or unique or len(attempt.gangs) > 1:
         return None
     rights = demand.lead.never_evicts, demand.preemptible, refusal.awaits_reservation
-    return refusal.signature, rights, runtime and runtime.key
+    return refusal.signature, demand.priority, rights, runtime and runtime.key
 
 
 def _lacks_only_gpus(context: SchedulingContext) -> bool:

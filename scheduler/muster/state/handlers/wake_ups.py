@@ -44,6 +44,6 @@ class WakeUps:
             self._quota_revision = self._quota.revision
             changes |= Change.POD_RELEASED
         if changes:
-            self._queue.wake(changes)
+            self._queue.wake(changes, self._nodes.freed.revision)
             self._suspended.queue.wake(changes)
         self._probes.wake(changes, self._quota.now)

@@ -7,22 +7,24 @@ start: the periodic retry counts those, and the property tests fail on any.
 import math
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import compress
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from muster.framework import Hold, HoldKind, NodeRow
+from muster.framework import Hold, HoldKind, NodeRow, Tenant
 from muster.model.gangs import GangKey
 from muster.model.profiles import ProfileName
-from muster.model.resources import CLAIMED_GPU, GPU
+from muster.model.resources import CLAIMED_GPU, GPU, main_resource
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
 from muster.state.queue.displacement import Displacement
 from muster.state.queue.order import Workload
-from muster.state.queue.scheduling_queue import Hint
+from muster.state.queue.scheduling_queue import Hint, Sieve
 from muster.state.quota.ledger import QuotaLedger
 
 Requests: TypeAlias = tuple[tuple[str, int], ...]
+
+_MOST_SIEVES = 1024
 
 
 def freed_quota(quota: QuotaLedger) -> Hint:
@@ -48,6 +50,11 @@ def copies(row: NodeRow, requests: Requests, without: Collection[str] = ()) -> i
     return int(most)
 
 
+def _least(requests: frozenset[Requests]) -> frozenset[Requests]:
+    """For each kind of member, the least amount of its main resource."""
+    return frozenset(((main_resource(dict(each)), 1),) for each in requests)
+
+
 @dataclass(slots=True)
 class Shortage:
     """What a gang that was refused for lack of room needs, before another cycle is worth it."""
@@ -66,6 +73,17 @@ class Shortage:
     quota_revision: int = 0
     may_reclaim: bool = False
     partial: list[str] = field(default_factory=list)
+
+
+class _Outline(NamedTuple):
+    """All that a sieve knows of the classes that share it."""
+
+    tenant: Tenant
+    priority: int
+    resources: frozenset[str]  # Of their cost.
+    least: frozenset[Requests]
+    awaits_reservation: bool
+    crowded_pool: Hashable
 
 
 class _Room:
@@ -99,6 +117,8 @@ class RoomHints:
         # Tenants share these answers. Until more room is freed, they can only be too hopeful.
         self._roomy: dict[Hashable, list[str]] = {}
         self._roomy_at = 0
+        # The queue knows by their identity which classes share a sieve.
+        self._sieve = lru_cache(_MOST_SIEVES)(lambda outline: partial(self._may_help_any, outline))
 
     def for_shortage(self, workload: Workload, shortage: Shortage) -> Hint:
         shortage.nodes_revision = self._nodes.freed.revision
@@ -112,11 +132,20 @@ class RoomHints:
         if shortage.awaits_reservation:
             for key in filter(None, (workload.tenant, shortage.crowded_pool)):
                 self._blocked_at[key] = self._holds.reservations_ended
+        pool = shortage.crowded_pool
         return lambda first: (
             self._has_room(first, shortage)
             or self._may_evict(first, shortage)
-            or (shortage.awaits_reservation and self._may_reserve(first, shortage.crowded_pool))
+            or (shortage.awaits_reservation and self._may_reserve(first.tenant, pool))
         )
+
+    def sieve_for(self, workload: Workload, shortage: Shortage) -> Sieve | None:
+        """One object for all the classes of a tenant that differ only in their amounts."""
+        if shortage.own_nodes:
+            return None
+        unit, awaits = workload.unit, (shortage.awaits_reservation, shortage.crowded_pool)
+        names, least = frozenset(unit.resources), _least(shortage.requests)
+        return self._sieve(_Outline(workload.tenant, unit.priority, names, least, *awaits))
 
     def or_scattered(self, hint: Hint, shortage: Shortage, more: tuple[str, int] | None) -> Hint:
         """Moves can bring together room that comes free in pieces too small for any member."""
@@ -130,6 +159,16 @@ class RoomHints:
             nodes_revision=self._nodes.freed.revision,
         )
         return lambda first: hint(first) or self._has_room(first, pieces)
+
+    def _may_help_any(self, outline: _Outline, since: int) -> bool:
+        quota, tenant = self._quota, outline.tenant
+        rooms = filter(None, map(self._room_on, self._roomy_nodes(since, outline.least)))
+        return (
+            any(room.places(outline.least, room.soft) for room in rooms)
+            or quota.has_priority_below(tenant.queue, outline.priority)
+            or quota.may_reclaim(tenant.queue, dict.fromkeys(outline.resources, 1))
+            or (outline.awaits_reservation and self._may_reserve(tenant, outline.crowded_pool))
+        )
 
     def _has_room(self, workload: Workload, shortage: Shortage) -> bool:
         """Only a node that has had room freed can take more members than it took before."""
@@ -156,7 +195,9 @@ class RoomHints:
         if self._roomy_at != freed.revision:
             self._roomy_at, self._roomy = freed.revision, {}
         if (since, requests) not in self._roomy:
-            rooms = filter(None, map(self._room_on, freed.since(since)))
+            least = _least(requests)  # Most freed nodes are full, which this finds out only once.
+            names = freed.since(since) if least == requests else self._roomy_nodes(since, least)
+            rooms = filter(None, map(self._room_on, names))
             names = [room.row.node.name for room in rooms if room.places(requests, room.soft)]
             self._roomy[since, requests] = names
         return self._roomy[since, requests]
@@ -201,9 +242,9 @@ class RoomHints:
             shortage.may_reclaim = quota.may_reclaim(unit.tenant, unit.resources)
         return shortage.may_reclaim
 
-    def _may_reserve(self, workload: Workload, pool: Hashable) -> bool:
+    def _may_reserve(self, tenant: Tenant, pool: Hashable) -> bool:
         """When a reservation ends, each tenant with none gets a try, until the pool is full."""
-        tenant, blocked_at = workload.tenant, self._blocked_at.get
+        blocked_at = self._blocked_at.get
         if self._holds.reservations_ended in (blocked_at(tenant), blocked_at(pool)):
             return False
         for table in self._holds.by_owner(HoldKind.RESERVATION).values():

@@ -5,8 +5,9 @@ retries the best-ranked of each class, its representative. The next follows only
 the queue, or comes back with another cause, which the others then need to be told.
 
 Freed room is the commonest change, so a class may also have a hint that says whether the room is of
-any use to it. A tenant's hints are asked in order of rank, as its turns come. Hints are for speed.
-The periodic retry, which takes every parked workload in turn, makes sure that none waits for ever.
+any use to it. A tenant's hints are asked in order of rank, as its turns come, but not once their
+sieve says that the room is used up. Hints are for speed. The periodic retry, which takes every
+parked workload in turn, makes sure that none waits for ever.
 """
 
 import math
@@ -35,6 +36,9 @@ from muster.state.timers import Timers
 
 # Whether the room or quota that has been freed lately could help a class's representative.
 Hint: TypeAlias = Callable[[Workload], bool]
+# A rougher hint that many classes share, about the nodes that have been freed since a revision.
+# It says no only if none of those classes could be helped.
+Sieve: TypeAlias = Callable[[int], bool]
 
 # No value that a tenant writes can make a timed retry come sooner than this.
 SHORTEST_PAUSE_SECONDS = 1.0
@@ -57,6 +61,7 @@ class _Class:
     wake_on: Change
     since: float
     hint: Hint | None = None
+    sieve: Sieve | None = None
     refused_at: int = 0  # How many changes there had been when a member was last refused.
     parked: ByRank = field(default_factory=by_rank)
     best_rank: Rank | None = None  # Of its parked members, while the class is asleep.
@@ -98,8 +103,10 @@ class SchedulingQueue:
         self._entries: dict[GangKey, _Entry] = {}
         self._classes: dict[Hashable, _Class] = {}
         # By what wakes them.
-        self._asleep: dict[Change, dict[Tenant, dict[_Class, None]]] = {}
-        self._unasked: dict[Tenant, dict[_Class, None]] = {}  # Whose hints may have a new answer.
+        self._asleep: dict[Change, dict[Tenant, dict[_Class, Sieve | None]]] = {}
+        # Whose hints may have a new answer. A class has its sieve here if only room was freed.
+        self._unasked: dict[Tenant, dict[_Class, Sieve | None]] = {}
+        self._freed = self._asked_up_to = 0  # Revisions of the log of freed nodes.
         self._changes = 0
         self._last_other_change: dict[Change, int] = {}  # For each `wake_on`, but for freed room.
         self._timers: Timers[GangKey] = Timers()
@@ -201,6 +208,7 @@ class SchedulingQueue:
         now: float,
         hint: Hint | None = None,
         work: float = 0.0,
+        sieve: Sieve | None = None,
     ) -> None:
         """`work` is that of the cycle that refused it."""
         key, retry_at = workload.key, max(refusal.retry_at, now + SHORTEST_PAUSE_SECONDS)
@@ -230,7 +238,7 @@ class SchedulingQueue:
         group.parked.add(workload)
         # A better-ranked member that is awake may be allowed what this one was not.
         if group.representative is None or workload.rank <= group.representative.rank:
-            group.hint, group.refused_at = hint, self._changes
+            group.hint, group.sieve, group.refused_at = hint, sieve, self._changes
             self._put_to_sleep(group)
 
     def remove(self, key: GangKey) -> None:
@@ -266,18 +274,22 @@ class SchedulingQueue:
     def reset_backoff(self, key: GangKey) -> None:
         self._backoff.pop(key, None)
 
-    def wake(self, changes: Change) -> None:
+    def wake(self, changes: Change, freed: int = 0) -> None:
+        """`freed` is the revision that the log of freed nodes has reached."""
         self._changes += 1
+        if not self._unasked:
+            self._asked_up_to = self._freed
+        self._freed = freed
         if not self._classes:
             return
         others = changes & ~Change.POD_RELEASED
         tenants: dict[Tenant, None] = {}
         for wake_on, asleep in self._asleep.items():
-            if wake_on & others:
+            if changed := wake_on & others:
                 self._last_other_change[wake_on] = self._changes
             for tenant, groups in asleep.items() if asleep and wake_on & changes else ():
-                self._unasked.setdefault(tenant, {}).update(groups)
-                tenants[tenant] = None
+                old, tenants[tenant] = self._unasked.get(tenant, {}), None
+                self._unasked[tenant] = old | dict.fromkeys(groups) if changed else groups | old
         for tenant in tenants:
             best = min(self._unasked[tenant], key=_BEST_RANK)
             if self.order.has_unused_guarantee(best.parked[0].unit):
@@ -321,6 +333,8 @@ class SchedulingQueue:
         unasked = self._unasked.get(tenant)
         if not unasked:
             return
+        hopeless = {each for each in {*unasked.values()} if each and not each(self._asked_up_to)}
+        unasked = self._unasked[tenant] = {k: v for k, v in unasked.items() if v not in hopeless}
         for group in sorted(unasked, key=_BEST_RANK):
             del unasked[group]
             if self._is_worth_trying(group, first := group.parked[0]):
@@ -360,7 +374,7 @@ class SchedulingQueue:
             group.parked.add(workload)
         group.representative = None
         group.best_rank = group.parked[0].rank
-        self._asleep.setdefault(group.wake_on, {}).setdefault(group.tenant, {})[group] = None
+        self._asleep.setdefault(group.wake_on, {}).setdefault(group.tenant, {})[group] = group.sieve
 
     def _activate(self, entry: _Entry) -> None:
         entry.active = True

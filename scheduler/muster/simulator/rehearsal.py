@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec import Struct, structs
 
-from muster.framework import Framework
+from muster.framework import Framework, Plan, Refusal, SchedulingContext
 from muster.model.gangs import GangKey
 from muster.model.pods import Pod
 from muster.simulator.cluster_copy import ClusterCopy, Goal
@@ -123,6 +123,24 @@ class Rehearsal(Simulation):
             self._leave(pod, pod.deleted_at)
         elif pod.node and not pod.finished:
             self._plan_end(pod, pod.started_at or pod.created)
+
+    def _run_cycle(self, context: SchedulingContext) -> Plan | Refusal:
+        """Reviews of reservations would be most of the cycles, so they thin out as time passes."""
+        outcome = super()._run_cycle(context)
+        if not (isinstance(outcome, Plan) and outcome.reservation and outcome.rest):
+            return outcome
+        reservation, rest = outcome.reservation, outcome.rest
+        may_stall = reservation.start is None and reservation.idle
+        has_windows = context.snapshot.table.window_starts
+        if may_stall or has_windows or rest.retry_at != reservation.review_at:
+            return outcome
+        pause = min(self.elapsed * self._lull_step, context.max_hold_seconds * 0.9)
+        at = max(reservation.review_at, min(self._now + pause, reservation.start or math.inf))
+        return structs.replace(
+            outcome,
+            reservation=structs.replace(reservation, review_at=at),
+            rest=structs.replace(rest, retry_at=at),
+        )
 
     def _run(self, pod: Pod) -> None:
         self._bound.append(pod)

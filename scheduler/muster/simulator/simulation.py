@@ -4,11 +4,12 @@ import heapq
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from msgspec import Struct, structs
 
 from muster.cycle.run import run_to_end
-from muster.framework import Framework
+from muster.framework import Framework, Plan, Refusal, SchedulingContext
 from muster.kube.dialects.settings import SIMULATED_RUNTIME, invalid, positive_seconds
 from muster.kube.wire.job_patches import mark_patch
 from muster.model.catalog import BATCH_JOB, Job
@@ -175,9 +176,12 @@ class Simulation:
             return False
         elif attempt := state.open_attempt(self._now):
             self.cycles += not attempt.periodic
-            outcome = run_to_end(state.framework, attempt.context)
+            outcome = self._run_cycle(attempt.context)
             state.close_attempt(outcome, f"{next(self._order):032x}", self._now)
         return True
+
+    def _run_cycle(self, context: SchedulingContext) -> Plan | Refusal:
+        return run_to_end(self.state.framework, context)
 
     def _catch_up(self) -> None:
         """Apply the events that are due, and all that controllers do about them."""
@@ -354,8 +358,10 @@ def _entry_type(event: events.Event) -> type | None:
 
 
 def simulated_runtime(pod: Pod) -> float | None:
-    text = pod.annotations.get(SIMULATED_RUNTIME)
-    return positive_seconds(text) if text and not _checked(pod).problem else None
+    if (text := pod.annotations.get(SIMULATED_RUNTIME)) and not pod.problem:
+        with suppress(InputError):
+            return positive_seconds(text)
+    return None
 
 
 def _checked(pod: Pod) -> Pod:

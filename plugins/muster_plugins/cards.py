@@ -96,10 +96,12 @@ def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
     shape = _card_shape(pod.shape)
     if len(nodes) == 1 and not _verdict(next(iter(nodes)), shape):
         return {}  # The usual call, about the node that took the last pod, needs no arrays.
+    slices = requested_profiles(pod.requests)
+    if not (slices or True in nodes.group(_is_sliced).code_of):
+        return {}
     verdicts = nodes.measure(_verdict, shape)
     if not np.count_nonzero(verdicts):
         return {}
-    slices = requested_profiles(pod.requests)
     wanted = f"{memory_of(slices)}gb"
     reasons = {
         _Verdict.NOT_SLICED: "node(s) do not slice their GPUs",
@@ -134,6 +136,10 @@ def _verdict(row: NodeRow, shape: Shape) -> _Verdict:
     sick = (gpu for gpu in cards.gpus if not (gpu.healthy and (gpu.shareable or not slices)))
     roomy = (gpu.memory_gb - memory_of(gpu.used) >= memory_of(slices) for gpu in sick)
     return _Verdict.UNHEALTHY if any(roomy) else _Verdict.FULL
+
+
+def _is_sliced(node: Node) -> bool:
+    return node.cards is not None
 
 
 def _problem(node: Node) -> str:

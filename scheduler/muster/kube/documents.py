@@ -22,6 +22,11 @@ _BYTE_ORDER_MARKS = {
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     """Keeps as text what Kubernetes reads as text: a date, 12:30, or a hash that starts with 0x."""
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """Most nodes are text, for which the library's bookkeeping is a sixth of a load."""
+        is_text = node.tag == "tag:yaml.org,2002:str" and isinstance(node, yaml.ScalarNode)
+        return node.value if is_text else super().construct_object(node, deep)
+
     def construct_integer(self, node: yaml.ScalarNode) -> int | str:
         with suppress(ValueError):
             if ":" not in node.value and abs(number := self.construct_yaml_int(node)) < 2**64:

@@ -237,3 +237,15 @@ def test_a_window_that_is_years_away_takes_a_rehearsal_few_cycles():
     rehearsal = Rehearsal(copy, timed=True)
     assert not rehearsal.play_until(lambda: False)
     assert rehearsal.cycles < 150
+
+
+def test_a_reservation_is_reviewed_less_often_far_ahead_and_still_keeps_its_nodes():
+    running = [lasting("a", 600, nodeName="n1"), lasting("b", 1440, nodeName="n2")]
+    core = cluster_with([*nodes(2, 1), *running])
+    core.add(*gang("g", [1, 1]))
+    core.add(lasting("later", None))
+    copy = ClusterCopy(core.state.objects(), core.framework.config, ("muster",), core.now)
+    rehearsal, pods = Rehearsal(copy, timed=True), {pod.name: pod for pod in copy.pods}
+    assert rehearsal.play_until(lambda: rehearsal.fate(pods["g-0"]).node)
+    assert (round(rehearsal.elapsed / 60), rehearsal.fate(pods["later"]).node) == (1440, None)
+    assert rehearsal.cycles < 55

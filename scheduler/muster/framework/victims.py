@@ -33,11 +33,15 @@ class Price(NamedTuple):
     tier: tuple[float, ...]
     amount: float
 
-    def plus(self, other: "Price") -> "Price":
-        return Price(max(self.tier, other.tier), self.amount + other.amount)
-
 
 FREE = Price((), 0.0)
+
+
+def price_of_all(prices: Iterable[Price]) -> Price:
+    """Amounts are added in order, so that equal sets cost the same to the last digit."""
+    ordered = sorted(prices)
+    return Price(ordered[-1].tier, sum([each.amount for each in ordered])) if ordered else FREE
+
 
 # By a queue that would lose running work: the least that it can cost to make room on each row,
 # with the row, cheapest first. Under `NO_QUEUE` are the rows on which no queue need lose any.

@@ -7,7 +7,7 @@ Where that may miss a way, or leave a victim too many, whole sets of victims are
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import cache, reduce
+from functools import cache
 from itertools import groupby
 
 import numpy as np
@@ -25,7 +25,7 @@ from muster.cycle.work import Resumable
 from muster.framework import Framework, Mask, Scope, Snapshot
 from muster.framework.accounts import Charge
 from muster.framework.evaluator import PodEvaluator
-from muster.framework.victims import FREE, Price, Victim
+from muster.framework.victims import FREE, Price, Victim, price_of_all
 from muster.model.resources import total
 
 # Up to this many victims and members, each victim is checked by placing the gang anew without it.
@@ -406,5 +406,4 @@ class VictimSearch:
         return {at for at in located if at is not None}
 
     def _price(self, victims: list[Victim]) -> Price:
-        """Added in the order of price, so that equal sets cost the same to the last digit."""
-        return reduce(Price.plus, sorted([self._prices[victim] for victim in victims]), FREE)
+        return price_of_all([self._prices[victim] for victim in victims])

@@ -5,12 +5,11 @@ that the search does: all leaving pods come first, and running ones only for wha
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import reduce
 from operator import add, ge, sub
 from typing import NamedTuple, TypeAlias
 
 from muster.framework import NodeRow
-from muster.framework.victims import FREE, NO_QUEUE, Need, Price, Victim
+from muster.framework.victims import FREE, NO_QUEUE, Need, Price, Victim, price_of_all
 from muster.model.gpus import takes_cards
 from muster.model.resources import Resources
 
@@ -52,7 +51,7 @@ def floors_of(
         if waits is None or evictions is None:
             floors[queue] = min((p.price for p in parts if p.queue == queue), default=FREE)
         elif costs := [
-            reduce(Price.plus, (*waited, *evicted), FREE)
+            price_of_all((*waited, *evicted))
             for by_eviction, evicted in evictions
             for by_waiting, waited in waits
             if all(map(ge, map(add, by_eviction, by_waiting), lacking))

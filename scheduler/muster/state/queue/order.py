@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
@@ -160,18 +160,18 @@ class TenantOrder:
         tree = self._quota.tree
         self._keys.pop(root := tree.root(queue), None)
         moved: Sequence[str] = tree.subtree(root)
-        if len(moved) > 1 and self._framework.tenant_order_by_level and not self._overturns(queue):
-            moved = tuple([each.key for each in reversed(tree.path(queue))])
-            self._moved.branches.add(moved)
+        if len(moved) > 1 and self._framework.tenant_order_by_level:
+            path = tuple([each.key for each in reversed(tree.path(queue))])
+            self._moved.branches.add(path)
+            moved = [*path, *self._overturned(queue)]
         for name in moved:
             self._moved.tenants.update(self._keyed.pop(name, ()))
 
-    def _overturns(self, queue: str) -> bool:
-        """Whether a queue's use has changed what is within a guarantee that it shares."""
+    def _overturned(self, queue: str) -> Iterator[str]:
+        """The queues that share a guarantee with this one, within which other costs are now."""
         is_within = self._accounts.is_within
         for level in self._accounts.levels.of(queue):
             verdicts = self._verdicts.get(level, {}).values()
             if any(is_within(level, each.queue, each.cost) != each.within for each in verdicts):
                 del self._verdicts[level]
-                return True
-        return False
+                yield from level.queues

@@ -133,7 +133,8 @@ async def _add_pods(cluster):
             queue("gaps", parent="org"),
             queue("batch", limit=1),
             queue("groups", limit=1),
-            pod_group("godel", "pair", 2),
+            # With its timeout near, its lock is a pre-bind step, which its trace is to show.
+            pod_group("godel", "pair", 2, scheduleTimeoutSeconds=59),
             pod_group("volcano", "ranked", 1, priorityClassName="high"),
         ]
     )

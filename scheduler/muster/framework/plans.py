@@ -1,7 +1,7 @@
 """What goes into a cycle, and what comes out."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct, structs
@@ -144,7 +144,7 @@ class SchedulingContext(Struct):
     displaceable: tuple[tuple[Pod, str], ...] = ()  # Held by lower-ranked gangs.
     excluded_nodes: frozenset[str] = frozenset()  # They failed these gangs, so are the last choice.
     holds_partial: bool = False  # Whether places short of the quorum would be held.
-    preparing: Iterable[BindContext] = ()  # Of earlier plans that still wait to be bound.
+    preparing: Sequence[BindContext] = ()  # Of earlier plans that still wait to be bound.
     waiting_since: float = 0.0
     evict_after: float = 0.0
     reserve_after: float = 0.0

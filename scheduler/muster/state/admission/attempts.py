@@ -1,7 +1,7 @@
 """Hands an admitted gang group to a cycle, with all that the cycle may use. Nothing is changed."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -73,7 +73,7 @@ class Attempts:
         group: AdmittedGroup,
         snapshot: Snapshot,
         occupancy: Occupancy,
-        preparing: Iterable[BindContext],
+        preparing: Sequence[BindContext],
     ) -> Attempt:
         (workload, queued_at, periodic), gangs = group.popped, group.gangs
         own, others, backfillable = group.own_holds, group.displaceable, []

@@ -1,6 +1,8 @@
 """A committed plan, until each of its pods is bound or has failed to be."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
 
 from msgspec import Struct, structs
 
@@ -52,12 +54,21 @@ class BindingPlan(Struct, eq=False):
         )
 
 
-class Unbound(Struct, frozen=True):
+class Unbound(Sequence[BindContext]):
     """The pods that some plans have yet to bind. Few cycles ask, so they are not listed ahead."""
 
-    plans: Iterable[BindingPlan]
-    besides: str = ""  # The ID of a plan to leave out.
+    def __init__(self, plans: Iterable[BindingPlan], besides: str = "") -> None:
+        """`besides` is the ID of a plan to leave out."""
+        self._plans = plans
+        self._besides = besides
 
-    def __iter__(self) -> Iterator[BindContext]:
-        plans = (plan for plan in self.plans if plan.id != self.besides)
-        return (context for plan in plans for context in plan.unbound.values())
+    @cached_property
+    def _contexts(self) -> tuple[BindContext, ...]:
+        plans = (plan for plan in self._plans if plan.id != self._besides)
+        return tuple(context for plan in plans for context in plan.unbound.values())
+
+    def __len__(self) -> int:
+        return len(self._contexts)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._contexts[index]

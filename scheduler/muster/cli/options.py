@@ -40,7 +40,7 @@ ContextOption = Annotated[
 ]
 KubeconfigOption = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="Default: the pod's own account, else kubectl's file."),
+    typer.Option(metavar="FILE", help="Default: kubectl's file, else the pod's own account."),
 ]
 SchedulerNamespaceOption = Annotated[
     str | None,

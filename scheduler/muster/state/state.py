@@ -1,10 +1,10 @@
-"""The one door to the state: events go in, effects come out, and attempts are opened and closed.
+"""The state's entry point: events go in, effects come out, and attempts are opened and closed.
 
 A driver applies events, calls `settle` for their effects, and runs a cycle between `open_attempt`
 and `close_attempt`. It applies nothing while an attempt is open, but may have a long cycle give
 way to what has come meanwhile. Time is always an argument.
 
-This module owns no table. `wiring` builds the rooms, and `handlers` tell them what concerns them.
+This module owns no table. `wiring` builds the parts, and `handlers` tell them what concerns them.
 """
 
 import math
@@ -311,7 +311,7 @@ class State:
         )
 
     def _start_over(self, framework: Framework, now: float) -> None:
-        """Any room may hold what a plugin made of an object, so none is kept."""
+        """Any part may hold what a plugin made of an object, so none is kept."""
         history, counted = self._caches.quota.history(), self._caches.quota.meter.counted
         self.terms += 1
         self._leadership.change(None)

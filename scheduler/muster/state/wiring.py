@@ -1,4 +1,4 @@
-"""Builds the rooms, and gives each the others that it needs. Only `State` holds the result."""
+"""Builds the parts, and gives each the others that it needs. Only `State` holds the result."""
 
 from collections.abc import Iterable
 
@@ -63,7 +63,7 @@ from muster.state.views import Views
 
 
 class Caches:
-    """The rooms that follow the cluster, which a standby keeps up to date too."""
+    """The parts that follow the cluster, which a standby keeps up to date too."""
 
     def __init__(self, framework: Framework, scheduler_names: Iterable[str], emit: Emit) -> None:
         config = framework.coordinator.config
@@ -102,7 +102,7 @@ class Caches:
 
 
 class Term:
-    """The rooms that hold a leader's decisions, and the handlers. Each term starts them empty."""
+    """The parts that hold a leader's decisions, and the handlers. Each term starts them empty."""
 
     def __init__(
         self, framework: Framework, caches: Caches, leadership: Leadership, emit: Emit

@@ -32,7 +32,7 @@ _NEW, _NO_WAIT = Pending(), Wait()
 
 @dataclass(eq=False, slots=True)
 class Gang:
-    """Other rooms read these fields, and change them only through the methods."""
+    """Other parts read these fields, and change them only through the methods."""
 
     key: GangKey
     arrival: int

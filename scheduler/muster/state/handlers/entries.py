@@ -1,4 +1,4 @@
-"""Stores a catalog entry, such as a Job, a Queue or an owner, and tells the rooms that read it."""
+"""Stores a catalog entry, such as a Job, a Queue or an owner, and tells the parts that read it."""
 
 from muster.framework import Change, Framework
 from muster.model.catalog import (

@@ -303,3 +303,18 @@ def test_room_that_is_used_up_costs_nothing_for_each_class_that_waits():
         return calls_of(lambda: end(core, "running"))
 
     assert cost(200) < cost(5) + 100
+
+
+def test_a_reworded_condition_outdates_no_list_or_forecast():
+    core = Core(*nodes(1, 1), pod("running", 1), *gang("g", [1, 1]))
+
+    def is_news(reason, message, **metadata):
+        before, condition = core.state.revision, {"type": "PodScheduled", "status": "False"}
+        status = {"conditions": [condition | {"reason": reason, "message": message}]}
+        core.patch("Pod", "g-0", {"metadata": metadata, "status": status})
+        return core.state.revision != before
+
+    assert is_news("Unschedulable", "one")
+    assert not is_news("Unschedulable", "two")
+    assert is_news("WaitingForQuota", "two")
+    assert is_news("WaitingForQuota", "three", labels={"a": "b"})

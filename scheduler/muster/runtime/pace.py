@@ -22,6 +22,7 @@ class Pace:
         self._began = time.thread_time()
         self._turn_seconds = _SHORTEST_TURN_SECONDS
         self._earlier_seconds = 0.0
+        self._look_at = 0.0
 
     @property
     def spent_seconds(self) -> float:
@@ -30,7 +31,9 @@ class Pace:
 
     async def give_way(self) -> None:
         """Let others run, if this turn is over."""
-        ended = time.thread_time()
+        if (now := time.monotonic()) < self._look_at:  # The CPU clock takes a system call.
+            return
+        self._look_at, ended = now + _SHORTEST_TURN_SECONDS / 4, time.thread_time()
         if ended - self._began > self._turn_seconds:
             self._earlier_seconds += ended - self._began
             await anyio.lowlevel.checkpoint()

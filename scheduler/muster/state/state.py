@@ -12,6 +12,8 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple, assert_never
 
+from msgspec import structs
+
 from muster.framework import Framework, Plan, Refusal
 from muster.model.catalog import (
     Job,
@@ -105,6 +107,10 @@ class State:
         self.revision += type(event) is not events.RetryDue
         caches, term = self._caches, self._term
         match event:
+            case events.PodUpdated(pod) if pod.unscheduled:
+                old = caches.pods.get(pod.uid)
+                term.pod_handler.put(pod.uid, pod, now)
+                self.revision -= _is_reworded(old, caches.pods.get(pod.uid))
             case events.PodUpdated(pod):
                 term.pod_handler.put(pod.uid, pod, now)
             case events.BindSucceeded(plan_id, uid, node):
@@ -357,3 +363,11 @@ class State:
         term.suspended.recall()
         for pod in caches.pods.by_uid.values() if term.assumed.by_key else ():
             term.assumed.note_pod(pod, exists=True)
+
+
+def _is_reworded(old: Pod | None, new: Pod | None) -> bool:
+    """Whether only the message of a waiting pod's condition has changed, as by our own write."""
+    if not (old and new and old.unscheduled and new.unscheduled):
+        return False
+    same = structs.replace(old, resource_version=new.resource_version, unscheduled=new.unscheduled)
+    return old.unscheduled[0] == new.unscheduled[0] and same == new

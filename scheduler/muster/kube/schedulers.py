@@ -8,18 +8,18 @@ from msgspec import Struct
 
 from muster.framework.config import Config
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, checked_namespace
-from muster.kube.wire import gpu_hours
+from muster.kube.wire import gpu_hours, usage
+from muster.kube.wire.config_maps import ConfigMap, config_map_path
 from muster.kube.wire.publication import (
     CONFIG_MAP,
     HEARTBEAT_SECONDS,
     Publication,
     read_publication,
 )
-from muster.kube.wire.usage import read_history
 from muster.model.errors import InputError
 from muster.model.maintenance import Maintenance
 from muster.model.usage import UsageHistory
-from muster.model.wire import Metadata, Wire, seconds_of
+from muster.model.wire import Wire, seconds_of
 from muster.state.events import HistoryLoaded
 
 _RENEWAL_SECONDS = 4  # Twice the time between a leader's renewals.
@@ -27,13 +27,8 @@ _MAX_SKEW_SECONDS = 600
 _POLL_SECONDS = 0.5
 
 
-class _ConfigMap(Wire, frozen=True):
-    metadata: Metadata
-    data: dict[str, str] = {}
-
-
 class _ConfigMaps(Wire, frozen=True):
-    items: list[_ConfigMap]
+    items: list[ConfigMap]
 
 
 class _LeaseSpec(Wire, frozen=True):
@@ -133,12 +128,12 @@ async def find_schedulers(
 
 
 async def stored_history(reader: Reader, scheduler: Scheduler) -> list[HistoryLoaded]:
-    name = f"{scheduler.name}-usage"
-    path = f"/api/v1/namespaces/{scheduler.namespace}/configmaps/{name}"
+    name = usage.config_map_of(scheduler.name)
+    path = config_map_path(scheduler.namespace, name)
     try:
-        stored = await reader.fetch(path, _ConfigMap, f"get the ConfigMap {name}")
-        text = stored.data.get("usage.json") if stored else None
-        return [HistoryLoaded(*read_history(text))] if text else []
+        stored = await reader.fetch(path, ConfigMap, f"get the ConfigMap {name}")
+        text = stored.data.get(usage.KEY) if stored else None
+        return [HistoryLoaded(*usage.read_history(text))] if text else []
     except InputError as error:
         reader.gaps.append(f"fair shares leave out the usage history: {error}")
         return []
@@ -147,8 +142,8 @@ async def stored_history(reader: Reader, scheduler: Scheduler) -> list[HistoryLo
 async def stored_gpu_hours(reader: Reader, namespace: str, lease_name: str) -> UsageHistory | None:
     name = gpu_hours.config_map_of(lease_name)
     what = f"the ConfigMap {name} in {namespace}"
-    path = f"/api/v1/namespaces/{namespace}/configmaps/{name}"
-    stored = await reader.fetch(path, _ConfigMap, f"get {what}")
+    path = config_map_path(namespace, name)
+    stored = await reader.fetch(path, ConfigMap, f"get {what}")
     text = stored.data.get(gpu_hours.KEY) if stored else None
     try:
         return None if text is None else gpu_hours.read_gpu_hours(text)

@@ -11,7 +11,9 @@ import structlog
 from msgspec.structs import replace
 
 from muster.framework.config import Config
-from muster.kube.client import APPLY_PATCH, Client, KubeError
+from muster.kube import config_maps
+from muster.kube.client import Client, KubeError
+from muster.kube.wire.config_maps import ConfigMap, config_map_path
 from muster.kube.wire.publication import (
     CONFIG_MAP,
     HEARTBEAT_SECONDS,
@@ -29,7 +31,6 @@ _REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 _RESTORE_SECONDS = 60  # In case someone has deleted it. An unchanged one is not stored again.
 _TIMEOUT_SECONDS = 2
 _READ_SECONDS = 10
-_LONGEST_MANAGER = 128
 
 
 class _User(Wire, frozen=True):
@@ -45,26 +46,19 @@ class _Review(Wire, frozen=True):
     status: _ReviewStatus
 
 
-class _ConfigMap(Wire, frozen=True):
-    data: dict[str, str] = {}
-
-
 async def published_config(client: Client, namespace: str, name: str) -> object:
-    body = await client.request("GET", _path(namespace), timeout_seconds=_READ_SECONDS)
+    path = config_map_path(namespace, CONFIG_MAP)
+    body = await client.request("GET", path, timeout_seconds=_READ_SECONDS)
     try:
-        return read_publication(msgspec.json.decode(body, type=_ConfigMap).data[name]).config
+        return read_publication(msgspec.json.decode(body, type=ConfigMap).data[name]).config
     except (msgspec.DecodeError, KeyError) as error:
         raise InputError(f"{name} has published no config") from error
-
-
-def _path(namespace: str) -> str:
-    return f"/api/v1/namespaces/{namespace}/configmaps/{CONFIG_MAP}"
 
 
 class Publisher:
     def __init__(self, client: Client, namespace: str, name: str, record: Publication) -> None:
         self._client = client
-        self._path = _path(namespace)
+        self._namespace = namespace
         self._name = name
         self._record = record
         self._failing = False
@@ -103,21 +97,13 @@ class Publisher:
     async def _publish(self, *, alive: bool) -> None:
         beats = alive and not self._record.leader_elect
         record = replace(self._record, renewed_at=round(clock.now(), 3) if beats else None)
-        body = {
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": CONFIG_MAP, "labels": {"app.kubernetes.io/name": "muster"}},
-            "data": {self._name: msgspec.json.encode(record).decode()},
-        }
-        # A manager for each Lease, so that schedulers in one namespace keep each other's keys.
-        params = {"fieldManager": f"muster/{self._name}"[:_LONGEST_MANAGER], "force": "true"}
         try:
-            await self._client.request(
-                "PATCH",
-                self._path,
-                body,
-                content_type=APPLY_PATCH,
-                params=params,
+            await config_maps.write_key(
+                self._client,
+                self._namespace,
+                CONFIG_MAP,
+                self._name,
+                msgspec.json.encode(record).decode(),
                 timeout_seconds=_TIMEOUT_SECONDS,
             )
         except KubeError as error:

@@ -5,26 +5,21 @@ A write names the version that was read while the Lease was held, so a deposed l
 """
 
 from abc import ABC, abstractmethod
-from http import HTTPStatus
 
 import anyio
 import msgspec
 import structlog
 
-from muster.kube.client import APPLY_PATCH, MERGE_PATCH, ApiError, Client, KubeError
+from muster.kube import config_maps
+from muster.kube.client import MERGE_PATCH, Client, KubeError
+from muster.kube.wire.config_maps import ConfigMap, config_map_path
 from muster.model.errors import InputError
-from muster.model.wire import Metadata, NewerVersionError
+from muster.model.wire import NewerVersionError
 from muster.runtime.actor import Actor
 
 log = structlog.get_logger()
 
 _UNREADABLE_KEY = "unreadable"
-_TIMEOUT_SECONDS = 5
-
-
-class _ConfigMap(msgspec.Struct):
-    metadata: Metadata
-    data: dict[str, str] = {}
 
 
 class StoredDocument(ABC):
@@ -35,8 +30,8 @@ class StoredDocument(ABC):
     def __init__(self, actor: Actor, client: Client, namespace: str, name: str) -> None:
         self._actor = actor
         self._client = client
+        self._namespace = namespace
         self._name = name
-        self._path = f"/api/v1/namespaces/{namespace}/configmaps/{name}"
         self._log = log.bind(config_map=f"{namespace}/{name}")
         self._known: str | None = None  # The text that we last read or wrote.
         self._unreadable = False
@@ -82,26 +77,23 @@ class StoredDocument(ABC):
             return False
         if (text := await self._dump()) is None:
             return True
-        if stored is None and self.key in (stored := await self._create()).data:
-            return False  # Another replica has been quicker.
+        if stored is None:
+            stored = await config_maps.create(self._client, self._namespace, self._name)
+            if self.key in stored.data:
+                return False  # Another replica has been quicker.
         kept = {_UNREADABLE_KEY: self._known} if self._unreadable else {}
         version = {"resourceVersion": stored.metadata.resource_version}
         patch = {"metadata": version, "data": {self.key: text, **kept}}
-        await self._client.request("PATCH", self._path, patch, content_type=MERGE_PATCH)
+        path = config_map_path(self._namespace, self._name)
+        await self._client.request("PATCH", path, patch, content_type=MERGE_PATCH)
         self._known, self._unreadable = text, False
         self._warned.clear()
         return True
 
-    async def _get(self) -> _ConfigMap | None:
-        try:
-            body = await self._client.request("GET", self._path, timeout_seconds=_TIMEOUT_SECONDS)
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                return None
-            raise
-        return msgspec.json.decode(body, type=_ConfigMap)
+    async def _get(self) -> ConfigMap | None:
+        return await config_maps.read(self._client, self._namespace, self._name)
 
-    async def _note(self, stored: _ConfigMap | None) -> None:
+    async def _note(self, stored: ConfigMap | None) -> None:
         text = stored.data.get(self.key) if stored else None
         if not self._is_news(text):
             return
@@ -115,20 +107,6 @@ class StoredDocument(ABC):
             self._known, self._unreadable = text, True
             fields = {"error": str(error), "moves_to": _UNREADABLE_KEY}
             self._log.warning(f"cannot read {self.title}", **fields)
-
-    async def _create(self) -> _ConfigMap:
-        """By server-side apply, since RBAC can limit that to one name, and a POST it cannot.
-
-        An apply takes no precondition, so it carries no data. It has a manager of its own, or it
-        would remove the data that an earlier release has applied.
-        """
-        metadata = {"name": self._name, "labels": {"app.kubernetes.io/name": "muster"}}
-        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
-        params = {"fieldManager": "muster-store"}
-        created = await self._client.request(
-            "PATCH", self._path, body, content_type=APPLY_PATCH, params=params
-        )
-        return msgspec.json.decode(created, type=_ConfigMap)
 
     def _warn_once(self, event: str, **fields: object) -> None:
         if event not in self._warned:

@@ -6,23 +6,15 @@ due, so changes coalesce. A namespace that refuses the write loses that write, a
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from http import HTTPStatus
 from typing import TypeAlias
 
 import anyio
 import msgspec
 import structlog
 
-from muster.kube.client import APPLY_PATCH, ApiError, Client, KubeError
-from muster.kube.wire.tenant_status import (
-    CONFIG_MAP,
-    LIST_PARAMS,
-    LIST_PATH,
-    Page,
-    TenantStatus,
-    key_of,
-    path_of,
-)
+from muster.kube import config_maps
+from muster.kube.client import ApiError, Client, KubeError
+from muster.kube.wire.tenant_status import CONFIG_MAP, LIST_PARAMS, LIST_PATH, Page, key_of
 from muster.runtime.lane import Lane
 from muster.runtime.wakeup import Wakeup
 
@@ -34,7 +26,6 @@ _REST_SECONDS = 2.0  # Between two writes of one section in one namespace.
 _GAP_SECONDS = 0.1  # Between any two writes.
 _GAP_SECONDS_WHILE_BINDING = 1.0
 _TIMEOUT_SECONDS = 5
-_LONGEST_MANAGER = 128
 _POLL_SECONDS = 0.5
 _RETRY_SECONDS = 10
 
@@ -150,32 +141,12 @@ class TenantStatusWriter:
 
     async def _write(self, section: Section, namespace: str) -> None:
         key = key_of(section.name, self._lease)
-        stored = (await self._read(namespace)).get(key) if section.merges else None
-        text = section.text(namespace, stored)
-        if section.merges and text == stored:
-            return
-        body = {
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": CONFIG_MAP, "labels": {"app.kubernetes.io/name": "muster"}},
-            "data": {} if text is None else {key: text},
-        }
-        # A manager for each key, so that a write leaves the other keys as they are.
-        await self._client.request(
-            "PATCH",
-            path_of(namespace),
-            body,
-            content_type=APPLY_PATCH,
-            params={"fieldManager": f"muster/{key}"[:_LONGEST_MANAGER], "force": "true"},
-            timeout_seconds=_TIMEOUT_SECONDS,
+        found = (
+            await config_maps.read(self._client, namespace, CONFIG_MAP) if section.merges else None
         )
-
-    async def _read(self, namespace: str) -> dict[str, str]:
-        try:
-            path = path_of(namespace)
-            body = await self._client.request("GET", path, timeout_seconds=_TIMEOUT_SECONDS)
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                return {}
-            raise
-        return msgspec.json.decode(body, type=TenantStatus).data
+        stored = found.data.get(key) if found else None
+        text = section.text(namespace, stored)
+        if not (section.merges and text == stored):
+            await config_maps.write_key(
+                self._client, namespace, CONFIG_MAP, key, text, timeout_seconds=_TIMEOUT_SECONDS
+            )

@@ -7,8 +7,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from muster.kube.client import Client
-from muster.kube.wire import gpu_hours
-from muster.kube.wire.usage import read_history, write_history
+from muster.kube.wire import gpu_hours, usage
 from muster.model.durations import doubled
 from muster.model.usage import HOUR, NO_HISTORY
 from muster.runtime import clock
@@ -23,7 +22,7 @@ _BYTES_PER_SECOND = 1000  # Between those two, this bounds what etcd is sent.
 class UsageStore:
     def __init__(self, actor: Actor, client: Client, namespace: str, lease_name: str) -> None:
         self._documents = (
-            _FairShares(actor, client, namespace, f"{lease_name}-usage"),
+            _FairShares(actor, client, namespace, usage.config_map_of(lease_name)),
             _GpuHours(actor, client, namespace, gpu_hours.config_map_of(lease_name)),
         )
 
@@ -45,7 +44,7 @@ class UsageStore:
 
 
 class _FairShares(StoredDocument):
-    key, title, leaves_newer_alone = "usage.json", "the usage history", False
+    key, title, leaves_newer_alone = usage.KEY, "the usage history", False
     _was_full = False
 
     async def run(self) -> None:
@@ -56,13 +55,13 @@ class _FairShares(StoredDocument):
 
     async def _take_in(self, text: str | None) -> None:
         if text is not None:
-            await self._actor.apply(HistoryLoaded(*read_history(text)))
+            await self._actor.apply(HistoryLoaded(*usage.read_history(text)))
 
     async def _dump(self) -> str | None:
         views = self._actor.state.views
         if not ((history := views.usage_history()) or self._unreadable):
             return None
-        text, dropped = write_history(history, views.accounts.now, views.accounts.capacity)
+        text, dropped = usage.write_history(history, views.accounts.now, views.accounts.capacity)
         if dropped and not self._was_full:
             self._log.warning("the usage history is full", tenants_left_out=dropped)
         self._was_full = bool(dropped)

@@ -6,22 +6,14 @@ Lease. The name is the same in every namespace, since RBAC can limit a right to 
 
 import msgspec
 
+from muster.kube.wire.config_maps import ConfigMap, config_map_path
 from muster.model.limits import NAME_LENGTH
-from muster.model.wire import Metadata, Wire
+from muster.model.wire import Wire
 
 CONFIG_MAP = "muster-status"
 LIST_PATH = "/api/v1/configmaps"
 # Pages are small, since a tenant can fill its ConfigMap with a megabyte.
 LIST_PARAMS = {"fieldSelector": f"metadata.name={CONFIG_MAP}", "limit": "16"}
-
-
-class TenantStatus(Wire, frozen=True):
-    metadata: Metadata
-    data: dict[str, str] = {}
-
-    def texts(self, section: str) -> list[str]:
-        """What each Muster has written in one section."""
-        return [text for key, text in self.data.items() if key.startswith(f"{section}.")]
 
 
 class _ListMetadata(Wire, frozen=True):
@@ -30,7 +22,7 @@ class _ListMetadata(Wire, frozen=True):
 
 class Page(Wire, frozen=True):
     metadata: _ListMetadata
-    items: list[TenantStatus] | None = None
+    items: list[ConfigMap] | None = None
 
 
 def key_of(section: str, lease: str) -> str:
@@ -38,4 +30,9 @@ def key_of(section: str, lease: str) -> str:
 
 
 def path_of(namespace: str) -> str:
-    return f"/api/v1/namespaces/{namespace}/configmaps/{CONFIG_MAP}"
+    return config_map_path(namespace, CONFIG_MAP)
+
+
+def texts_of(status: ConfigMap, section: str) -> list[str]:
+    """What each Muster has written in one section."""
+    return [text for key, text in status.data.items() if key.startswith(f"{section}.")]

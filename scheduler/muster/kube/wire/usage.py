@@ -15,6 +15,7 @@ History: TypeAlias = Mapping[Tenant, Mapping[str, float]]
 # A ConfigMap holds 1 MiB, and may have to keep an unreadable history beside this one.
 LARGEST_BYTES = 400 * 1024
 
+KEY = "usage.json"
 _VERSION = 1
 # Stored amounts are in the units of a manifest, so that they outlive a change to ours.
 _PARTS = {CPU: 1000, GPU: GPU_PARTS}
@@ -31,6 +32,10 @@ class _Tenant(msgspec.Struct):
 class _Document(Versioned, frozen=True):
     at: _Amount
     tenants: list[_Tenant]
+
+
+def config_map_of(lease_name: str) -> str:
+    return f"{lease_name}-usage"
 
 
 def read_history(text: str) -> tuple[History, float]:

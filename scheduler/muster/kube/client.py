@@ -35,6 +35,14 @@ _encode = msgspec.json.Encoder().encode
 class KubeError(Exception):
     """A call to the API server did not succeed."""
 
+    status: int | None = None  # None if no answer came.
+    retry_after_seconds: float | None = None
+
+    @property
+    def lasting(self) -> bool:
+        """Whether the same request would be refused again."""
+        return False
+
 
 class UnreachableError(KubeError):
     """No whole answer came. A write may or may not have happened."""
@@ -42,6 +50,8 @@ class UnreachableError(KubeError):
 
 class ApiError(KubeError):
     """The server answered with a failure."""
+
+    status: int
 
     def __init__(
         self, status: int, reason: str, message: str, retry_after_seconds: float | None = None
@@ -54,7 +64,6 @@ class ApiError(KubeError):
 
     @property
     def lasting(self) -> bool:
-        """Whether the same request would be refused again."""
         return self.status < HTTPStatus.INTERNAL_SERVER_ERROR and self.status not in _TRANSIENT
 
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 import msgspec
 
 from muster.kube import kinds
-from muster.kube.client import ApiError, Client, KubeError
+from muster.kube.client import Client, KubeError
 from muster.kube.credentials import load_credentials
 from muster.kube.discovery import api_path, first_served
 from muster.kube.wire.nesting import at_any_depth
@@ -66,10 +66,9 @@ class Reader:
             body = await self._client.request(method, path, review, params=params)
             return msgspec.json.decode(body, type=into)
         except KubeError as error:
-            status = error.status if isinstance(error, ApiError) else None
-            if status == HTTPStatus.NOT_FOUND:
+            if error.status == HTTPStatus.NOT_FOUND:
                 return None
-            if status == HTTPStatus.FORBIDDEN:
+            if error.status == HTTPStatus.FORBIDDEN:
                 raise ForbiddenError(f"you may not {what}") from error
             raise InputError(f"cannot {what}: {error}") from error
         except (msgspec.DecodeError, UnicodeError) as error:
@@ -99,7 +98,7 @@ class Reader:
                 as_served = msgspec.structs.replace(kind, api_version=answer.api_version)
                 return await self._list(as_served, read, namespace)
         except KubeError as error:
-            if isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN:
+            if error.status == HTTPStatus.FORBIDDEN:
                 raise ForbiddenError(f"you may not list {what}") from error
             raise InputError(f"cannot list {what}: {error}") from error
         except (msgspec.DecodeError, UnicodeError) as error:

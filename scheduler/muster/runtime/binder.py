@@ -8,7 +8,7 @@ import anyio
 import structlog
 
 from muster.kube import writes
-from muster.kube.client import ApiError, Client, KubeError
+from muster.kube.client import Client, KubeError
 from muster.kube.writes import KubeEvent
 from muster.runtime import clock
 from muster.runtime.inbox import Inbox
@@ -85,7 +85,7 @@ class Binder:
             except KubeError as error:
                 if result := await self._read_result(effect, error):
                     return result
-                pause = error.retry_after_seconds if isinstance(error, ApiError) else None
+                pause = error.retry_after_seconds
             await anyio.sleep(pause or _RETRY_SECONDS)
         # The watch may have shown the bind during the pause.
         known = self._state.views.pods.get(uid)
@@ -97,7 +97,7 @@ class Binder:
         self, effect: BindPod, error: KubeError
     ) -> BindSucceeded | BindFailed | None:
         """What came of a bind that was not confirmed, or None if it should be sent again."""
-        status = error.status if isinstance(error, ApiError) else HTTPStatus.GATEWAY_TIMEOUT
+        status = error.status or HTTPStatus.GATEWAY_TIMEOUT
         if status == HTTPStatus.TOO_MANY_REQUESTS:
             return None
         try:

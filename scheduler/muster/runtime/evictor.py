@@ -80,7 +80,7 @@ class Evictor:
             await writes.delete(self._client, effect.pod, grace_seconds=effect.seconds)
         except KubeError as error:
             log.warning("cannot shorten a grace period", pod=str(effect.pod), error=str(error))
-            if not (isinstance(error, ApiError) and error.lasting):
+            if not error.lasting:
                 self.shorten(effect, failures + 1, back_off_seconds(failures + 1, error))
 
     def clear(self) -> None:

@@ -13,7 +13,7 @@ from http import HTTPStatus
 import structlog
 
 from muster.kube import kinds
-from muster.kube.client import ApiError, Client, KubeError
+from muster.kube.client import Client, KubeError
 from muster.kube.reading import collection_path
 from muster.kube.wire.provisioning import manifests_for
 from muster.model.provisioning import NAME_PREFIX
@@ -61,9 +61,8 @@ class Provisioner:
             await self._client.request("POST", requests, request)
         except KubeError as error:
             log.warning("write failed", write="RequestNodes", request=name, error=str(error))
-            forbidden = isinstance(error, ApiError) and error.lasting
-            self._inbox.put(RequestFailed(effect.purpose, str(error), forbidden))
-            self._put_removal(namespace, None if forbidden else name, created)
+            self._inbox.put(RequestFailed(effect.purpose, str(error), error.lasting))
+            self._put_removal(namespace, None if error.lasting else name, created)
         else:
             log.info("asked for nodes", gang=str(effect.purpose.gang), request=name)
 
@@ -78,10 +77,10 @@ class Provisioner:
             try:
                 await self._client.request("DELETE", path, {})
             except KubeError as error:
-                if isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND:
+                if error.status == HTTPStatus.NOT_FOUND:
                     continue
                 log.warning("write failed", write="CancelRequest", path=path, error=str(error))
-                if not (isinstance(error, ApiError) and error.lasting):
+                if not error.lasting:
                     again = partial(self._remove, namespace, paths[done:], failures + 1)
                     delay = back_off_seconds(failures + 1, error)
                     self.lane.put(namespace, again, delay_seconds=delay)

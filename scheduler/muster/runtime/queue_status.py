@@ -12,7 +12,7 @@ from msgspec import UNSET, structs
 
 from muster.framework import Accounts
 from muster.kube import kinds
-from muster.kube.client import ApiError, Client, KubeError
+from muster.kube.client import Client, KubeError
 from muster.kube.reading import EVERYWHERE, collection_path
 from muster.kube.wire.queues import BudgetStatus, QueueStatus, ShownQueue, write_quota
 from muster.model.budgets import Budget
@@ -124,7 +124,7 @@ class QueueStatusWriter:
                 self._written[shown.uid] = status
             except KubeError as error:
                 self._written[shown.uid] = None  # It may have landed.
-                if not (isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND):
+                if error.status != HTTPStatus.NOT_FOUND:
                     failures[shown.queue.key] = error
         if failures:
             first = next(iter(failures.values()))

@@ -12,7 +12,7 @@ import anyio
 import structlog
 
 from muster.kube import job_writes, kinds, writes
-from muster.kube.client import ApiError, Client, KubeError
+from muster.kube.client import Client, KubeError
 from muster.kube.dialects.membership import ADAPTERS
 from muster.kube.discovery import Served
 from muster.kube.writes import KubeEvent
@@ -113,19 +113,18 @@ class StatusWriter:
         return None
 
     async def _should_retry(self, write: Update | KubeEvent, error: KubeError) -> bool:
-        answer = error if isinstance(error, ApiError) else None
-        if answer and answer.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+        if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
             # For the other kinds the watch brings the change, and with it a new update if need be.
-            return answer.status == HTTPStatus.CONFLICT and isinstance(write, ReportPod)
+            return error.status == HTTPStatus.CONFLICT and isinstance(write, ReportPod)
         log.warning("write failed", write=type(write).__name__, error=str(error))
-        if answer and answer.lasting:
+        if error.lasting:
             if isinstance(write, MarkJob) and write.note:
                 event = KubeEvent.on_job(
                     write.job, "Warning", "FailedResume", str(error), clock.now()
                 )
                 self.post_event(event)
             return False
-        await anyio.sleep((answer and answer.retry_after_seconds) or _FAILURE_PAUSE_SECONDS)
+        await anyio.sleep((error.retry_after_seconds) or _FAILURE_PAUSE_SECONDS)
         return True
 
     async def _write(self, write: Update | KubeEvent) -> None:

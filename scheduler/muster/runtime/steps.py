@@ -12,7 +12,7 @@ import structlog
 
 from muster.framework import Patch, Step
 from muster.framework.guard import PluginError
-from muster.kube.client import MERGE_PATCH, ApiError, Client, KubeError
+from muster.kube.client import MERGE_PATCH, Client, KubeError
 from muster.kube.discovery import api_path
 from muster.kube.wire.nesting import shallow
 from muster.model.wire import Metadata, Wire
@@ -123,8 +123,7 @@ class Steps:
                 await send_patches(self._client, patches, undo.versions)
                 return
             except KubeError as error:
-                status = error.status if isinstance(error, ApiError) else HTTPStatus.BAD_GATEWAY
-                if status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                     return  # Somebody else has changed the object, and now answers for it.
                 log.warning("undo refused", step=type(undo.step).__name__, error=str(error))
 

@@ -8,7 +8,7 @@ import anyio
 import structlog
 
 from muster.kube import job_writes, writes
-from muster.kube.client import ApiError, Client, KubeError
+from muster.kube.client import Client, KubeError
 from muster.kube.writes import KubeEvent
 from muster.model.pods import Pod
 from muster.runtime import clock
@@ -94,7 +94,7 @@ class Suspender:
 
 def _is_refusal(error: KubeError) -> bool:
     changed = HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT
-    return isinstance(error, ApiError) and error.lasting and error.status not in changed
+    return error.lasting and error.status not in changed
 
 
 async def _for_each(effect: SuspendJob, call: Callable[[Pod], Awaitable[None]]) -> KubeError | None:

@@ -123,13 +123,11 @@ class TenantStatusWriter:
         try:
             await self._write(section, namespace)
         except KubeError as error:
-            answer = error if isinstance(error, ApiError) else None
-            self._resting[key] |= not (stopping.is_set() or (answer and answer.lasting))
+            self._resting[key] |= not (stopping.is_set() or error.lasting)
             # Any tenant can cause this as often as it likes, and an old chart does everywhere.
-            status = answer.status if answer else None
-            write = log.debug if status in self._warned else log.warning
+            write = log.debug if error.status in self._warned else log.warning
             write(f"cannot write {CONFIG_MAP}", namespace=namespace, error=str(error))
-            self._warned.add(status)
+            self._warned.add(error.status)
         except Exception:
             log.exception(f"cannot write {CONFIG_MAP}", namespace=namespace)
         if not self._resting[key]:

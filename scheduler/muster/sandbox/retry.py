@@ -6,7 +6,7 @@ from http import HTTPStatus
 import anyio
 import structlog
 
-from muster.kube.client import ApiError, KubeError
+from muster.kube.client import KubeError
 
 log = structlog.get_logger()
 
@@ -21,7 +21,7 @@ async def retry(write: Callable[[], Awaitable[object]], warning: str, **fields: 
             await write()
             return
         except KubeError as error:
-            if isinstance(error, ApiError) and error.status in OUTDATED:
+            if error.status in OUTDATED:
                 return
             log.warning(warning, **fields, error=str(error))
         await anyio.sleep(_RETRY_SECONDS)

@@ -12,8 +12,7 @@ from muster.framework.config import Config
 from muster.kube import kinds
 from muster.kube.reading import ForbiddenError, Reader
 from muster.kube.schedulers import Schedulers
-from muster.kube.wire import tenant_status
-from muster.kube.wire.gpu_hours import config_map_of
+from muster.kube.wire import gpu_hours, tenant_status, usage
 from muster.kube.wire.publication import CONFIG_MAP
 from muster.kube.wire.queues import read_queue
 from muster.model.errors import InputError, listed
@@ -93,7 +92,7 @@ async def check_rights(
         else:
             yield Finding(Status.OK, f"{account.user} has every right that Muster needs.")
         wanted = list(_to_use(kind for kind in served if kind.optional and not kind.owns_pods))
-        store = account.namespace, config_map_of(account.lease)
+        store = account.namespace, gpu_hours.config_map_of(account.lease)
         wanted += (Right(verb, "", "configmaps", *store) for verb in ("get", "create", "patch"))
         if missing := await _refused(reader, account, wanted):
             message = f"{account.user} may not {listed(missing)}, so Muster goes without that."
@@ -162,7 +161,8 @@ def _to_run(account: _Account) -> Iterator[Right]:
         for resource, verbs in resources.items():
             yield from (Right(verb, group, resource) for verb in verbs.split())
     home, lease = account.namespace, account.lease
-    for name, verbs in ((f"{lease}-usage", "get create patch"), (CONFIG_MAP, "create patch")):
+    history = usage.config_map_of(lease)
+    for name, verbs in ((history, "get create patch"), (CONFIG_MAP, "create patch")):
         yield from (Right(verb, "", "configmaps", home, name) for verb in verbs.split())
     if account.leader_elect:
         for verb, name in (("create", ""), ("get", lease), ("update", lease)):

@@ -12,6 +12,7 @@ from muster.framework import GangSpec, Layout, Member, OwnedGang, OwnerKind, Pod
 from muster.model import limits
 from muster.model.catalog import Job
 from muster.model.errors import InputError, quoted
+from muster.model.ranks import COMPLETION_INDEX
 from muster.model.wire import Wire
 from muster_plugins.owners.wire import (
     NO_TEMPLATE,
@@ -28,7 +29,6 @@ _PREFIX = "jobset.sigs.k8s.io/"
 _NAME = f"{_PREFIX}jobset-name"
 _ROLE, _JOB_INDEX = f"{_PREFIX}replicatedjob-name", f"{_PREFIX}job-index"
 _ATTEMPT, _JOB_KEY = f"{_PREFIX}restart-attempt", f"{_PREFIX}job-key"
-_POD_INDEX = "batch.kubernetes.io/job-completion-index"
 _EXCLUSIVE, _BY_SELECTOR = f"alpha.{_PREFIX}exclusive-topology", f"alpha.{_PREFIX}node-selector"
 
 
@@ -107,7 +107,7 @@ class _JobSet(Layout, frozen=True):
         role = value(pod, _ROLE)
         if role not in self.jobs:
             raise InputError(f"it has no replicated job {quoted(role)}, which pod {pod.name} is of")
-        job, index = number(pod, _JOB_INDEX) or 0, number(pod, _POD_INDEX)
+        job, index = number(pod, _JOB_INDEX) or 0, number(pod, COMPLETION_INDEX)
         return self._member(role, job, index, value(pod, _ATTEMPT))
 
     def gang(self, pod: Pod, roles: Mapping[str, Role], jobs: Collection[Job]) -> OwnedGang:

@@ -14,6 +14,7 @@ from muster.cli.options import (
     checked_scheduler_names,
 )
 from muster.model.errors import InputError, quoted
+from muster.model.scheduler_names import MUSTER
 
 if TYPE_CHECKING:
     from muster.framework.config import Config
@@ -46,7 +47,7 @@ def run(
 
     settings = service.Settings(
         kubeconfig,
-        checked_scheduler_names(scheduler_name or ["muster"]),
+        checked_scheduler_names(scheduler_name or [MUSTER]),
         Address(*_address("--listen", listen)),
         Address(*_address("--probe-listen", probe_listen)) if probe_listen else None,
         leader_elect=not no_leader_elect,

@@ -7,14 +7,13 @@ from msgspec import Struct
 from muster.kube.schedulers import Schedulers
 from muster.model.errors import quoted
 from muster.model.pods import Pod
+from muster.model.scheduler_names import KUBE_SCHEDULER, MUSTER
 
-DEFAULT_SCHEDULER = "default-scheduler"
 NOT_RUNNING = "SchedulerNotRunning"
 MISSPELT = "SchedulerNameMisspelt"
 OTHER = "OtherScheduler"
 
 _GATED = "SchedulingGated"
-_DEFAULT_MUSTER_NAME = "muster"
 _MIN_SIMILARITY = 0.75
 
 
@@ -40,7 +39,7 @@ def scheduler_name_problem(
         if named[0].running is not False:
             return None
         return NameProblem(NOT_RUNNING, f"Muster ({named[0]}) is not running: {named[0].evidence}.")
-    if not schedulers.found and name == _DEFAULT_MUSTER_NAME:
+    if not schedulers.found and name == MUSTER:
         if schedulers.blind_spot:
             return None
         message = (
@@ -52,14 +51,14 @@ def scheduler_name_problem(
     ours = sorted(
         {n for each in running for n in each.published.scheduler_names} or schedulers.names
     )
-    known = [*(ours or [_DEFAULT_MUSTER_NAME]), DEFAULT_SCHEDULER]
+    known = [*(ours or [MUSTER]), KUBE_SCHEDULER]
     close = difflib.get_close_matches(name, known, n=1, cutoff=_MIN_SIMILARITY)
     if close and close != [name] and not answered:
         message = (
             f"The schedulerName {quoted(name)} looks like a misspelling of {quoted(close[0])}."
         )
         return NameProblem(MISSPELT, message, close[0])
-    if schedulers.blind_spot and name != DEFAULT_SCHEDULER:
+    if schedulers.blind_spot and name != KUBE_SCHEDULER:
         return None
     message = f"The schedulerName is {quoted(name)}, "
     message += f"but Muster answers to {', '.join(ours)}." if ours else "which is not Muster's."

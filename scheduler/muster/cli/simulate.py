@@ -24,6 +24,7 @@ from muster.cli.options import (
 )
 from muster.cli.terminal import print_json, print_table, warn
 from muster.model.errors import InputError
+from muster.model.scheduler_names import MUSTER
 
 if TYPE_CHECKING:
     from muster.framework import Framework
@@ -97,7 +98,7 @@ def _simulate_offline(
     from muster.kube.dialects.membership import ADAPTERS
     from muster.simulator.simulation import MOST_LATER_PODS, Simulation
 
-    usual = ["muster", *(name for each in ADAPTERS.values() for name in each.usual_schedulers)]
+    usual = [MUSTER, *(name for each in ADAPTERS.values() for name in each.usual_schedulers)]
     with redirect_stdout(sys.stderr):  # What a plugin prints or logs must not spoil the output.
         framework = load_framework(config, gangs_from_owners=gangs_from_owners)
         simulation = Simulation(framework, names or usual)

@@ -20,6 +20,7 @@ from muster.model.errors import InputError, quoted
 from muster.model.owners import OwnerObject
 from muster.model.pods import Pod
 from muster.model.queues import Queue
+from muster.model.scheduler_names import MUSTER
 from muster.model.wire import timestamp
 from muster.simulator.admission import admit
 from muster.simulator.cluster_copy import ClusterCopy
@@ -94,7 +95,7 @@ async def simulate_on_copy(reader: Reader, options: WhatIfOptions) -> WhatIfRepo
     objects = [*staying, *new]
     objects += settled_at_start(framework, objects)
     warn_about_config(framework, objects)
-    copy = copy_of(objects, config, tuple(names or ["muster"]), options.timeout_seconds)
+    copy = copy_of(objects, config, tuple(names or [MUSTER]), options.timeout_seconds)
     copy = structs.replace(copy, now=max(copy.now, now), deleted=tuple(replaced))
     if brings_work:
         return _simulate(reader, copy, pods, _owners(new))

@@ -7,6 +7,8 @@ import msgspec
 
 from muster.kube.client import ApiError, Client
 
+CRDS_PATH = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
 
 class Served(msgspec.Struct, frozen=True):
     """How a kind is served. Without a status subresource, status is written with the object."""

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from muster.model import kueue
 from muster.model.pods import Pod
 
-_JOB_INDEX = "batch.kubernetes.io/job-completion-index"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _POD_INDEX = "apps.kubernetes.io/pod-index"
 _WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
 _REPLICA_INDEX = "training.kubeflow.org/replica-index"
 _REPLICA_TYPE = "training.kubeflow.org/replica-type"
-_TASK = "volcano.sh/task-spec"
+VOLCANO_TASK = "volcano.sh/task-spec"
 _OWNER = "owner"
 
 _LEADING = {
@@ -20,8 +20,8 @@ _LEADING = {
     "ray.io/node-type": ("head",),
     "training.kubeflow.org/job-role": ("master", "launcher"),
     _REPLICA_TYPE: ("master", "chief", "launcher", "scheduler"),
-    _TASK: ("master", "chief", "launcher", "driver", "head"),
-    _JOB_INDEX: ("0",),
+    VOLCANO_TASK: ("master", "chief", "launcher", "driver", "head"),
+    COMPLETION_INDEX: ("0",),
     _POD_INDEX: ("0",),
     _WORKER_INDEX: ("0",),
     _REPLICA_INDEX: ("0",),
@@ -32,8 +32,8 @@ _RANKS = {
     _WORKER_INDEX: "",
     "ray.io/replica-host-index": "ray.io/worker-group-replica-name",
     _REPLICA_INDEX: _REPLICA_TYPE,
-    "volcano.sh/task-index": _TASK,
-    _JOB_INDEX: _OWNER,
+    "volcano.sh/task-index": VOLCANO_TASK,
+    COMPLETION_INDEX: _OWNER,
     _POD_INDEX: _OWNER,
 }
 _NUMBER = re.compile(r"[0-9]{1,9}")

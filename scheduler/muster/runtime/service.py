@@ -21,6 +21,7 @@ from muster.kube.lease import Lease
 from muster.kube.wire.publication import VERSION, Publication
 from muster.logs import configure_logging
 from muster.model.errors import InputError
+from muster.model.scheduler_names import MUSTER
 from muster.runtime import (
     binder,
     evictor,
@@ -287,5 +288,5 @@ async def _check_access(client: Client, server: str) -> None:
 def _lease_name(settings: Settings) -> str:
     """Replicas that answer to the same names compete for one Lease."""
     names = settings.scheduler_names
-    default = "muster" if "muster" in names else f"muster-{min(names)}"
+    default = "muster" if MUSTER in names else f"muster-{min(names)}"
     return os.environ.get("MUSTER_LEASE_NAME") or default

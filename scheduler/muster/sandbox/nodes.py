@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from muster.model.nodes import PRODUCT_LABEL
+from muster.model.nodes import HOSTNAME, PRODUCT_LABEL
 from muster.model.profiles import MIB_PER_GB
+from muster.model.resources import GPU
 
 MODEL = {PRODUCT_LABEL: "Pretend"}
 
@@ -28,8 +29,8 @@ def node_manifest(
     """
     capacity = {"cpu": cpu, "memory": memory, "pods": str(pods), **(resources or {})}
     if gpus:
-        capacity["nvidia.com/gpu"] = str(gpus)
-    standard_labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
+        capacity[GPU] = str(gpus)
+    standard_labels = {HOSTNAME: name, "kubernetes.io/os": "linux"}
     if sliced_gb is not None:
         standard_labels |= {
             "muster.dev/gpu-slicing": "mps",

@@ -11,7 +11,7 @@ from anyio.abc import TaskStatus
 
 from muster.kube.client import MERGE_PATCH, ApiError, Client
 from muster.kube.credentials import load_credentials
-from muster.kube.discovery import api_path, served
+from muster.kube.discovery import CRDS_PATH, api_path, served
 from muster.kube.watch import Change, Removed, Watch
 from muster.sandbox.control_plane import ControlPlane
 from muster.sandbox.definitions import minimal_definition, plural
@@ -20,7 +20,6 @@ from muster.sandbox.webhook import Body, pod_webhook
 
 log = structlog.get_logger()
 
-_DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _POLL_SECONDS = 0.05
 
 
@@ -65,7 +64,7 @@ async def define_kinds(client: Client, operators: Operators) -> None:
     for kind, api in custom.items():
         body = minimal_definition(api, kind, namespaced=kind not in operators.cluster_scoped)
         if await served(client, api, plural(kind), before=False) is None:
-            await client.request("POST", _DEFINITIONS, body)
+            await client.request("POST", CRDS_PATH, body)
     for kind, api in custom.items():
         while await served(client, api, plural(kind), before=False) is None:  # noqa: ASYNC110
             await anyio.sleep(_POLL_SECONDS)

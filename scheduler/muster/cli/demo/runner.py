@@ -15,9 +15,10 @@ from muster.cli.simulate import print_fates
 from muster.kube import kinds
 from muster.kube.client import Client, KubeError
 from muster.kube.credentials import load_credentials
-from muster.kube.discovery import served
+from muster.kube.discovery import CRDS_PATH, served
 from muster.kube.reading import Reader, collection_path
 from muster.model.errors import InputError
+from muster.model.scheduler_names import MUSTER
 from muster.model.wire import timestamp
 from muster.sandbox.binaries import BinariesUnavailableError, find_binary
 from muster.sandbox.control_plane import ControlPlane, ControlPlaneError, control_plane
@@ -32,8 +33,7 @@ from muster.simulator.simulation import Simulation
 
 _SCENARIOS = (gangs.SCENARIO, slices.SCENARIO, queues.SCENARIO, claims.SCENARIO, stages.SCENARIO)
 _CONTROLLERS = ("job", "statefulset", "garbagecollector", "resourceclaim-controller")
-_DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-_MUSTER = (sys.executable, "-m", "muster")
+_COMMAND = (sys.executable, "-m", "muster")
 _NAMESPACE = "default"
 
 
@@ -60,7 +60,7 @@ def _run_simulated() -> None:
         say(scenario.description)
         manifests = [*_created_at(scenario.objects, 0), *_created_at(scenario.later, 60)]
         framework = load_framework(None, gangs_from_owners=True)
-        fates = Simulation(framework, ["muster"]).run(admit(manifests, (), framework).events)
+        fates = Simulation(framework, [MUSTER]).run(admit(manifests, (), framework).events)
         print_fates(sorted(fates, key=lambda fate: fate.name))
 
 
@@ -76,8 +76,8 @@ async def _run_live(plane: ControlPlane, *, keep: bool) -> None:
     operators = Operators(report_malformed)
     credentials = await load_credentials(plane.kubeconfig)
     async with Client(credentials, connections=2) as client:
-        await client.request("POST", _DEFINITIONS, queue_definition())
-        service = plane.workspace.start("muster", [*_MUSTER, "run", *flags])
+        await client.request("POST", CRDS_PATH, queue_definition())
+        service = plane.workspace.start("muster", [*_COMMAND, "run", *flags])
         await define_kinds(client, operators)
         create = partial(_create, client, operators)
         cluster = DemoCluster(Reader(client, _NAMESPACE), service, url, create)
@@ -118,9 +118,9 @@ async def _keep_running(plane: ControlPlane, url: str) -> None:
     say("The cluster stays up until you press Ctrl-C. In another terminal:")
     print(f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
     print(f"  {shlex.quote(str(kubectl))} get pods -o wide")
-    print(f"  {shlex.join(_MUSTER)} get gpus")
-    print(f"  {shlex.join(_MUSTER)} get queues")
-    print(f"  {shlex.join(_MUSTER)} trace beta --server {url}", flush=True)
+    print(f"  {shlex.join(_COMMAND)} get gpus")
+    print(f"  {shlex.join(_COMMAND)} get queues")
+    print(f"  {shlex.join(_COMMAND)} trace beta --server {url}", flush=True)
     await anyio.sleep_forever()
 
 

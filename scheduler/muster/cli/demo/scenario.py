@@ -12,6 +12,7 @@ from muster.kube.reading import Reader
 from muster.model.causes import Reason
 from muster.model.errors import InputError
 from muster.model.pods import Pod
+from muster.model.scheduler_names import MUSTER
 from muster.sandbox.workspace import Program
 
 Body: TypeAlias = dict[str, Any]
@@ -65,7 +66,7 @@ def pod_manifest(name: str, limits: Mapping[str, str], settings: Mapping[str, st
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {"name": name, "annotations": annotations},
-        "spec": {"schedulerName": "muster", "containers": [container]},
+        "spec": {"schedulerName": MUSTER, "containers": [container]},
     }
 
 

@@ -30,6 +30,7 @@ from muster.kube.wire.nodes import read_node
 from muster.model.errors import InputError, counted, listed, quoted
 from muster.model.nodes import Node
 from muster.model.pods import Pod
+from muster.model.scheduler_names import MUSTER
 from muster.model.wire import Metadata, Raw, Wire
 from muster.simulator.cluster_copy import is_unbound
 
@@ -100,7 +101,7 @@ async def _leaders(schedulers: Schedulers) -> AsyncIterator[Finding]:
     if schedulers.blind_spot:
         yield Finding(Status.UNKNOWN, f"Not checked: {schedulers.blind_spot}.")
     elif not schedulers.found and (
-        absent := scheduler_name_problem("muster", schedulers, answered=False)
+        absent := scheduler_name_problem(MUSTER, schedulers, answered=False)
     ):
         yield Finding(Status.FAILED, absent.message)
     any_runs = any(each.running for each in schedulers.found)

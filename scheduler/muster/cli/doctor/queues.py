@@ -15,6 +15,7 @@ from muster.model.pods import Pod
 from muster.model.queue_warnings import queue_warnings
 from muster.model.queues import ANY_NAMESPACE, DEFAULT_QUEUE, QueueTree
 from muster.model.resources import CLAIMED, is_gpu
+from muster.model.scheduler_names import MUSTER
 
 
 async def check_queues(
@@ -75,7 +76,7 @@ def _open_to_all(tree: QueueTree) -> Iterator[Finding]:
 
 def _foreign_pods(pods: list[Pod], schedulers: Schedulers) -> Iterator[Finding]:
     """If no Muster has published its names, the default one and the pods' records tell them."""
-    ours = schedulers.names or {"muster", *(pod.scheduler_name for pod in pods if pod.placement)}
+    ours = schedulers.names or {MUSTER, *(pod.scheduler_name for pod in pods if pod.placement)}
     foreign = [pod for pod in pods if pod.scheduler_name not in ours and not pod.finished]
     if names := [
         str(pod)

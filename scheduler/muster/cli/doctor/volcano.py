@@ -7,6 +7,7 @@ from typing import Any
 from muster.cli.doctor.findings import Finding, Status
 from muster.cli.doctor.objects import list_all
 from muster.cli.doctor.owners import job_of
+from muster.kube.discovery import CRDS_PATH
 from muster.kube.reading import Reader
 from muster.kube.schedulers import Schedulers
 from muster.model.errors import listed
@@ -14,7 +15,6 @@ from muster.model.pods import Pod
 from muster.model.wire import Metadata, Wire
 
 _DEFINITION = "podgroups.scheduling.volcano.sh"
-_DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 # The description in the chart's copy, which has no other mark of its origin.
 _MUSTERS = "A group of pods that start together or not at all."
 
@@ -43,7 +43,7 @@ async def check_volcano(
         )
         yield Finding(Status.WARNING, message, single)
 
-    definition = await reader.fetch(f"{_DEFINITIONS}/{_DEFINITION}", dict[str, Any], "get CRDs")
+    definition = await reader.fetch(f"{CRDS_PATH}/{_DEFINITION}", dict[str, Any], "get CRDs")
     if _MUSTERS in str(definition and definition.get("spec")):
         message = (
             f"Volcano is installed, but {_DEFINITION} is Muster's copy. "

@@ -28,6 +28,7 @@ from muster.model.catalog import Job, Template
 from muster.model.errors import InputError, counted, listed, quoted
 from muster.model.gangs import PodGroup
 from muster.model.pods import Pod
+from muster.model.scheduler_names import MUSTER
 from muster.simulator.cluster_copy import ClusterCopy, is_unbound
 
 _NOT_OURS = (
@@ -136,7 +137,7 @@ def _scheduler_name(target: Target, namespace_pods: list[Pod], schedulers: Sched
         case Job(workload=queued) if queued and isinstance(queued.template, Template):
             wanted = (queued.template.pod.scheduler_name,)
     ours = (name for each in schedulers.found for name in each.published.scheduler_names)
-    return next((name for name in wanted if name in schedulers.names), next(ours, "muster"))
+    return next((name for name in wanted if name in schedulers.names), next(ours, MUSTER))
 
 
 def _scheduler_to_copy(

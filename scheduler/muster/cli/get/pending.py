@@ -17,11 +17,10 @@ from muster.model.errors import counted
 from muster.model.gangs import GangKey
 from muster.model.owners import OwnerObject
 from muster.model.pods import Pod
+from muster.model.scheduler_names import MUSTER
 from muster.model.wire import timestamp
 from muster.simulator.cluster_copy import is_unbound
 from muster.state.events import EntryUpdated, Event, PodGroupUpdated
-
-_USUAL_NAME = "muster"
 
 
 class PendingEntry(Struct, frozen=True, rename="camel"):
@@ -74,7 +73,7 @@ async def list_pending(
         if each.running is False:
             notes.append(f"Muster ({each}) is not running, so its figures are old: {each.evidence}")
     names = schedulers.names or {n for _, each in lists for n in each.scheduler_names}
-    live, unseen = await _live(reader, scope, pods, names or {_USUAL_NAME}, now)
+    live, unseen = await _live(reader, scope, pods, names or {MUSTER}, now)
     by_uid = {uid: each for each in live for uid in each.uids}
     gangs = {(e.entry.namespace, e.entry.name): e for e in live if e.entry.kind == "Gang"}
     entries, listed = [], set[int]()

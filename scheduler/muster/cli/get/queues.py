@@ -24,6 +24,7 @@ from muster.kube.wire.queues import (
 )
 from muster.model.queues import DEFAULT_QUEUE, GPU_MEMORY, QueueTree
 from muster.model.resources import GPU
+from muster.model.scheduler_names import MUSTER
 from muster.runtime.queue_status import status_of
 from muster.state.events import LeadershipGained, PodUpdated
 from muster.state.state import State
@@ -124,7 +125,7 @@ async def _status_of_default(reader: Reader) -> QueueStatus | None:
         objects = [event for kind in needed for event in await reader.events(kind)]
     except ForbiddenError:
         return None
-    names = (await find_schedulers(reader, None)).names or {"muster"}
+    names = (await find_schedulers(reader, None)).names or {MUSTER}
     pods = [event.pod for event in objects if isinstance(event, PodUpdated)]
     owners = await read_owners(reader, pods, EVERYWHERE)
     framework = owners.framework if owners.pods else Framework(Config())

@@ -24,7 +24,6 @@ from muster.kube.dialects.adapter import (
 )
 from muster.kube.dialects.settings import admission_mark, read_admission
 from muster.kube.dialects.volcano_subgroups import (
-    ROLE,
     NetworkTopology,
     Policy,
     read_policies,
@@ -33,6 +32,7 @@ from muster.kube.dialects.volcano_subgroups import (
 from muster.model.causes import Reason
 from muster.model.errors import InputError
 from muster.model.gangs import Dialect, GangSpec, Membership, PodGroup, Progress
+from muster.model.ranks import VOLCANO_TASK
 from muster.model.wire import Metadata, timestamp
 
 _GROUP_NAME = "scheduling.k8s.io/group-name"
@@ -116,7 +116,7 @@ class Volcano(Adapter):
 
 
 def role_of(pod: Metadata) -> str:
-    return pod.annotations.get(ROLE) or pod.labels.get(ROLE, "")
+    return pod.annotations.get(VOLCANO_TASK) or pod.labels.get(VOLCANO_TASK, "")
 
 
 def _is_generated(name: str, metadata: Metadata) -> bool:

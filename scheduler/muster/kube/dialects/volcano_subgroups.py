@@ -8,14 +8,13 @@ from muster.kube.dialects.settings import gang_name, unsupported
 from muster.model import limits
 from muster.model.errors import InputError, quoted
 from muster.model.gangs import GangSpec
+from muster.model.ranks import VOLCANO_TASK
 from muster.model.selectors import LabelSelector
 from muster.model.subgroups import SubGroup, SubGroupRule
 from muster.model.topologies import ANY_TIER, NAMED_TIER, TIER
 from muster.model.wire import Selector, Wire
 
-ROLE = "volcano.sh/task-spec"
-
-_MIXED = "minTaskMember beside a subGroupPolicy whose labelSelector names no one " + ROLE
+_MIXED = "minTaskMember beside a subGroupPolicy whose labelSelector names no one " + VOLCANO_TASK
 
 
 class NetworkTopology(Wire, frozen=True):
@@ -86,5 +85,7 @@ def _group(name: str, policy: Policy) -> SubGroup:
 
 
 def _role_of(selector: LabelSelector) -> str | None:
-    terms = (each for each in selector.requirements if (each.key, each.operator) == (ROLE, "In"))
+    terms = (
+        each for each in selector.requirements if (each.key, each.operator) == (VOLCANO_TASK, "In")
+    )
     return next((each.values[0] for each in terms if len(each.values) == 1), None)

@@ -38,6 +38,7 @@ from muster.model.profiles import (
 )
 from muster.model.ranks import leads
 from muster.model.resources import GPU, PODS, Resources
+from muster.model.scheduler_names import KUBE_SCHEDULER
 from muster.model.selectors import LabelSelector
 from muster.model.wire import Metadata, Quantities, Raw, Wire, equalities, seconds_of
 
@@ -93,7 +94,7 @@ class _Spec(Wire, frozen=True):
     init_containers: tuple[Container, ...] = ()
     resources: Requirements | None = None
     overhead: Quantities = {}
-    scheduler_name: str = "default-scheduler"
+    scheduler_name: str = KUBE_SCHEDULER
     node_name: str = ""
     priority: int = 0
     preemption_policy: str = ""

@@ -12,11 +12,11 @@ from muster.kube.dialects.settings import QUEUE
 from muster.kube.wire.jobs import read_evicted_workload
 from muster.model.catalog import Job
 from muster.model.pods import Pod
+from muster.model.ranks import COMPLETION_INDEX
 from muster.simulator.controllers.base import Controller, Delete, Names, Wake
 from muster.simulator.controllers.job_specs import JobSpec
 from muster.state.events import EntryUpdated, Event, PodUpdated
 
-_INDEX = "batch.kubernetes.io/job-completion-index"
 # After a failure the controller waits this long, and twice as long after each further one.
 _FIRST_DELAY_SECONDS = 10
 _LONGEST_DELAY_SECONDS = 600
@@ -150,7 +150,9 @@ class JobController(Controller[JobSpec]):
                 tries = (f"-{number}" if number > 1 else "" for number in itertools.count(1))
                 name = self._free_name(f"{self.name}-{index}{each}" for each in tries)
                 like = self._by_index.get(index)
-                yield from self._make(name, self._labels | {_INDEX: str(index)}, now, like)
+                yield from self._make(
+                    name, self._labels | {COMPLETION_INDEX: str(index)}, now, like
+                )
             else:
                 return
             if self._refused:
@@ -213,7 +215,7 @@ class JobController(Controller[JobSpec]):
         self.job = structs.replace(self.job, **fields)
 
     def _index_of(self, pod: Pod) -> int | None:
-        text = pod.labels.get(_INDEX) or pod.annotations.get(_INDEX, "")
+        text = pod.labels.get(COMPLETION_INDEX) or pod.annotations.get(COMPLETION_INDEX, "")
         return int(text) if self._fields.indexed and text.isdecimal() and len(text) < 11 else None
 
     def _next_index(self) -> int | None:

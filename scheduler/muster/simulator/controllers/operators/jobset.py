@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from muster.model.errors import InputError, quoted
+from muster.model.ranks import COMPLETION_INDEX
 from muster.model.wire import Wire
 from muster.simulator.controllers.base import Count
 from muster.simulator.controllers.operators.base import (
@@ -20,7 +21,6 @@ from muster.simulator.controllers.operators.objects import Body, Object, Objects
 _PREFIX = "jobset.sigs.k8s.io/"
 _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _BY_NODE_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
-_INDEX = "batch.kubernetes.io/job-completion-index"
 
 
 class _Dependency(Wire, frozen=True):
@@ -197,4 +197,4 @@ class JobSet(Operator[JobSetFields]):
 
 
 def _leads(pod: Object) -> bool:
-    return (pod.annotations | pod.labels).get(_INDEX) == "0"
+    return (pod.annotations | pod.labels).get(COMPLETION_INDEX) == "0"

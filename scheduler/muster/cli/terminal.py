@@ -6,7 +6,7 @@ Names and messages come from whoever can create a pod, and are read by whoever r
 import os
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import msgspec
 from rich.cells import cell_len, set_cell_size
@@ -35,6 +35,15 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("   ".join(map(set_cell_size, line, widths)).rstrip())
+
+
+def print_columns(
+    rows: Sequence[Mapping[str, str]], *, hidden: Container[str] = (), if_set: Container[str] = ()
+) -> None:
+    """A table of rows that name their cells. A column `if_set` is left out if it has only "-"."""
+    unset = {each for each in rows[0] if each in if_set and all(row[each] == "-" for row in rows)}
+    headings = [each for each in rows[0] if not (each in hidden or each in unset)]
+    print_table(headings, ([row[each] for each in headings] for row in rows))
 
 
 def open_console() -> Console:

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from muster.cli.terminal import plain
+from muster.model.errors import counted
 from muster.runtime.traces.lines import decision_lines
 from muster.runtime.traces.record import QUEUE_WAIT, Bind, CycleRecord, Stage
 
@@ -38,7 +39,7 @@ def _heading(cycle: CycleRecord) -> Iterator[Text]:
         _styled(cycle.gang, "bold"),
         "  ",
         _styled(cycle.outcome, _OUTCOME_STYLES.get(cycle.outcome, "red")),
-        f"  {cycle.members} {'pod' if cycle.members == 1 else 'pods'}",
+        f"  {counted(cycle.members, 'pod')}",
         "" if cycle.evicted_by else f"  {_duration(whole.end_ns - whole.start_ns)}",
     )
     ended = datetime.fromtimestamp(whole.end_ns / 1e9, UTC)

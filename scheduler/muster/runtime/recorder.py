@@ -10,6 +10,7 @@ from muster.framework import Plan, Refusal
 from muster.framework.guard import PluginError, Stopwatch
 from muster.model.causes import Cause, Reason
 from muster.model.decisions import MOST_VICTIMS, Decision, binding_traces, evicted
+from muster.model.errors import counted
 from muster.model.evictions import EvictionCause
 from muster.model.pods import Pod
 from muster.runtime import clock
@@ -155,7 +156,7 @@ class Recorder:
                 attempt.groups_to_lock
             )
             if count := len(outcome.moves):
-                pods = "1 pod" if count == 1 else f"{count} pods"
+                pods = counted(count, "pod")
                 record = structs.replace(record, message=f"Muster moved {pods} to make room.")
             self._unfinished[plan_id] = _Unfinished(
                 record, attempt.gang.namespace, len(outcome.placements), prepares, figures

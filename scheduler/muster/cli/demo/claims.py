@@ -10,7 +10,8 @@ from muster.cli.demo.scenario import (
     print_pods,
     say,
 )
-from muster.cli.get.gpus import GpuReport, list_gpus
+from muster.cli.get.gpu_report import GpuReport
+from muster.cli.get.gpus import list_gpus
 from muster.sandbox.devices import DRIVER, claiming, gpu_class, gpu_slice, gpu_template
 from muster.sandbox.nodes import node_manifest
 

@@ -1,7 +1,8 @@
 """Pods of several sizes share the cards of one node."""
 
 from muster.cli.demo.scenario import DemoCluster, Scenario, has_started, pod_manifest, say
-from muster.cli.get.gpus import GpuReport, list_gpus
+from muster.cli.get.gpu_report import GpuReport
+from muster.cli.get.gpus import list_gpus
 from muster.sandbox.nodes import node_manifest
 
 _SIZES_GB = {"chat": 60, "tune": 40, "embed": 20, "lab": 7}

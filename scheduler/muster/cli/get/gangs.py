@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from muster.cli.standby import SIZES, read_gangs, read_owners
-from muster.cli.terminal import print_table, warn
+from muster.cli.terminal import print_columns, warn
 from muster.kube.reading import EVERYWHERE, Reader
 from muster.model.errors import listed
 from muster.model.gangs import Dialect
@@ -50,10 +50,8 @@ class GangReport(Struct, frozen=True):
             warn(f"no gangs in the namespace {self.namespace}" if self.namespace else "no gangs")
             return
         rows = [_row(gang) for gang in self.gangs]
-        hidden = {each for each in ("SUBGROUPS", "EXPECTED") if all(r[each] == "-" for r in rows)}
-        hidden |= {"NAMESPACE"} if self.namespace else set()
-        headings = [each for each in rows[0] if each not in hidden]
-        print_table(headings, ([row[each] for each in headings] for row in rows))
+        hidden = ["NAMESPACE"] if self.namespace else []
+        print_columns(rows, hidden=hidden, if_set=("SUBGROUPS", "EXPECTED"))
 
 
 async def list_gangs(reader: Reader, namespace: str | None, *, all_namespaces: bool) -> GangReport:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from muster.cli.standby import SIZES, owner_kinds, read_gangs, read_owners
-from muster.cli.terminal import print_table, short_duration, warn
+from muster.cli.terminal import print_columns, short_duration, warn
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader
 from muster.kube.schedulers import find_schedulers
 from muster.kube.tenant_status import read_sections
@@ -47,8 +47,7 @@ class PendingReport(Struct, frozen=True):
 
     def print_tables(self) -> None:
         if rows := [_row(each) for each in self.pending]:
-            headings = [each for each in rows[0] if not (self.namespace and each == "NAMESPACE")]
-            print_table(headings, ([row[each] for each in headings] for row in rows))
+            print_columns(rows, hidden=["NAMESPACE"] if self.namespace else [])
         else:
             warn(f"nothing waits in {self.namespace or 'any namespace'}")
         for note in self.notes:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from muster.cli.devices import read_devices
 from muster.cli.standby import read_owners
-from muster.cli.terminal import print_table, warn
+from muster.cli.terminal import print_columns, warn
 from muster.framework import Framework
 from muster.framework.config import Config
 from muster.kube import kinds
@@ -29,9 +29,6 @@ from muster.runtime.queue_status import status_of
 from muster.state.events import LeadershipGained, PodUpdated
 from muster.state.state import State
 
-_IF_SET = ("BUDGET LEFT", "FRONT", "REPAIR TIMEOUT")
-_ALWAYS = ("NAME", "WEIGHT", "GUARANTEE", "LIMIT", "USED", "BORROWED", "WAITING")
-_HEADINGS = (*_ALWAYS, *_IF_SET, "PROBLEM")
 _SHORT_NAMES = {GPU: "gpu", GPU_MEMORY: "gpu-memory"}
 
 
@@ -73,12 +70,7 @@ class QueueReport(Struct, frozen=True):
             return
         bounded = {GPU, *(k for each in self.queues for k in (*each.guarantee, *each.limit))}
         rows = [_row(each, bounded) for each in self.queues]
-        shown = [
-            at
-            for at, heading in enumerate(_HEADINGS)
-            if heading not in _IF_SET or any(row[at] != "-" for row in rows)
-        ]
-        print_table([_HEADINGS[at] for at in shown], ([row[at] for at in shown] for row in rows))
+        print_columns(rows, if_set=("BUDGET LEFT", "FRONT", "REPAIR TIMEOUT"))
         for queue in self.queues:
             for text in queue.warnings:
                 warn(f"Queue {queue.name}: {text}")
@@ -174,18 +166,23 @@ def _short_name(resource: str) -> str:
     return _SHORT_NAMES.get(name, name) + at + model
 
 
-def _row(queue: QueueEntry, resources: set[str]) -> tuple[str, ...]:
+def _row(queue: QueueEntry, resources: set[str]) -> dict[str, str]:
     def cell(amounts: Mapping[str, str] | None) -> str:
         if amounts is None:
             return "?"
         pairs = (f"{_short_name(k)}={v}" for k, v in amounts.items() if k in resources)
         return ",".join(pairs) or "-"
 
-    return (
-        "  " * queue.depth + queue.name,
-        f"{queue.weight:g}",
-        *map(cell, (queue.guarantee, queue.limit, queue.used, queue.borrowed)),
-        "?" if queue.waiting is None else str(queue.waiting),
-        *(str(each or "-") for each in (queue.budget, queue.front, queue.repair_timeout)),
-        queue.problem or "",
-    )
+    return {
+        "NAME": "  " * queue.depth + queue.name,
+        "WEIGHT": f"{queue.weight:g}",
+        "GUARANTEE": cell(queue.guarantee),
+        "LIMIT": cell(queue.limit),
+        "USED": cell(queue.used),
+        "BORROWED": cell(queue.borrowed),
+        "WAITING": "?" if queue.waiting is None else str(queue.waiting),
+        "BUDGET LEFT": str(queue.budget or "-"),
+        "FRONT": queue.front or "-",
+        "REPAIR TIMEOUT": queue.repair_timeout or "-",
+        "PROBLEM": queue.problem or "",
+    }

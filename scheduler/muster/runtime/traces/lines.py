@@ -6,6 +6,7 @@ The lines hold names that tenants chose, so whoever shows them must treat them a
 from collections.abc import Iterator
 
 from muster.model.decisions import Basis, Choice, Contest, Decision, Evicted, Rival, Turn
+from muster.model.errors import counted
 from muster.runtime.traces.record import CycleRecord, EvictedBy
 
 _TRIGGERS = {
@@ -134,6 +135,6 @@ def _contest(kind: str, winner: str, contest: Contest) -> Iterator[str]:
 
 
 def _loss(victim: Evicted) -> str:
-    pods = "1 pod" if victim.pods == 1 else f"{victim.pods} pods"
+    pods = counted(victim.pods, "pod")
     figures = f" ({victim.figures})" if victim.figures else ""
     return f"{pods} on {', '.join(victim.nodes)}: {victim.grounds}{figures}"

@@ -5,13 +5,9 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 from typing import Any, TypeAlias
 
-import msgspec
-import numpy as np
-from msgspec import structs
-
+from muster.framework import calls
 from muster.framework.accounts import Accounts, Tenant
 from muster.framework.columns import Column, Recent
 from muster.framework.config import Config
@@ -23,11 +19,7 @@ from muster.framework.hints import Change
 from muster.framework.hooks import (
     DomainFn,
     Hooks,
-    NodeSubsetFn,
     PreBindFn,
-    SimulatedCreationFn,
-    SimulatedStartFn,
-    VictimPriceFn,
 )
 from muster.framework.plans import (
     DEFAULT_MAX_HOLD_SECONDS,
@@ -46,9 +38,8 @@ from muster.framework.plugin import (
     get_plugin_builder,
 )
 from muster.framework.policies import ALLOCATE, EVICTING_ACTIONS, FAIR_SHARE, VICTIMS
-from muster.framework.results import check_bind_context, check_cause, check_outcome
+from muster.framework.results import check_bind_context, check_outcome
 from muster.framework.snapshot import Catalog, Groups, Nodes, Snapshot
-from muster.framework.steps import checked_objects
 from muster.framework.subsets import Room, Subset
 from muster.framework.victims import Price, Victim
 from muster.model.catalog import Entry
@@ -186,11 +177,11 @@ class Framework(Hooks):
 
     def gang_order(self, gang: QueuedGang) -> SortKey:
         call = self.stopwatch.call
-        return tuple(call(name, _sort_key, fn, gang) for name, fn in self._gang_order_fns)
+        return tuple(call(name, calls.sort_key, fn, gang) for name, fn in self._gang_order_fns)
 
     def tenant_order(self, tenant: Tenant, priority: int, accounts: Accounts) -> SortKey:
         call, fns = self.stopwatch.call, self._tenant_order_fns
-        return tuple(call(name, _sort_key, fn, tenant, priority, accounts) for name, fn in fns)
+        return tuple(call(name, calls.sort_key, fn, tenant, priority, accounts) for name, fn in fns)
 
     def price(self, victim: Victim) -> Price:
         """Pods that are leaving anyway are the cheapest, and spot members come next."""
@@ -200,7 +191,7 @@ class Framework(Hooks):
         tier: tuple[float, ...] = (1 if victim.spot else 2,)
         amount = 0.0
         for name, fn, _ in self._victim_price_fns:
-            price = self.stopwatch.call(name, _price, fn, victim, self.context.accounts)
+            price = self.stopwatch.call(name, calls.price, fn, victim, self.context.accounts)
             tier, amount = tier + price.tier, amount + price.amount
         return Price(tier, amount)
 
@@ -235,16 +226,16 @@ class Framework(Hooks):
         """Where to try a gang, best first. None, alone, stands for anywhere."""
         call = self.stopwatch.call
         for at, (name, fn) in enumerate(self._node_subset_fns[first:], first):
-            if (offers := call(name, _offers, fn, demand, room)) is not None:
+            if (offers := call(name, calls.offered_subsets, fn, demand, room)) is not None:
                 self.subset_fns.add(name)
-                while subset := call(name, _next_subset, offers, outer, len(room.nodes)):
+                while subset := call(name, calls.next_subset, offers, outer, len(room.nodes)):
                     yield from self.subsets(demand, room.within(subset.nodes), subset, at + 1)
                 return
         yield outer
 
     def pre_predicate(self, pod: Pod) -> Cause | None:
         for name, fn in self._pre_predicate_fns:
-            if cause := self.stopwatch.call(name, _ask, fn, pod):
+            if cause := self.stopwatch.call(name, calls.ask, fn, pod):
                 self.pre_predicate_failed_fns.add(name)
                 return cause
         return None
@@ -301,12 +292,12 @@ class Framework(Hooks):
     def simulate_creation(self, pod: dict[str, Any]) -> list[dict[str, Any]]:
         """The manifests that controllers would create for a pod."""
         call, fns = self.stopwatch.call, self._simulated_creation_fns
-        return [each for name, fn in fns for each in call(name, _manifests, fn, pod)]
+        return [each for name, fn in fns for each in call(name, calls.created_manifests, fn, pod)]
 
     def simulate_start(self, objects: Sequence[Entry | Node | Pod]) -> list[Entry | Node]:
         """The objects that controllers would change before any cycle."""
         call, fns = self.stopwatch.call, self._simulated_start_fns
-        return [each for name, fn in fns for each in call(name, _objects, fn, objects)]
+        return [each for name, fn in fns for each in call(name, calls.started_objects, fn, objects)]
 
     def _subsets_by_topology(self, demand: Demand, room: Room) -> Iterator[Subset] | None:
         wanted = (demand.required_topology or demand.preferred_topology) and len(room.nodes)
@@ -314,7 +305,7 @@ class Framework(Hooks):
 
     def _group_by(self, nodes: Nodes, key: str) -> Groups:
         for name, fn in self._domain_fns:
-            if groups := self.stopwatch.call(name, _groups, fn, nodes, key):
+            if groups := self.stopwatch.call(name, calls.domains, fn, nodes, key):
                 self.subset_fns.add(name)
                 return groups
         raise LookupError(f"no plugin knows the topology key {quoted(key)}")
@@ -330,7 +321,7 @@ class Framework(Hooks):
             check_bind_context(context, self.steps)
 
     def _ask_pre_bind(self, fn: PreBindFn, context: BindContext, catalog: Catalog) -> Cause | None:
-        cause = _ask(fn, context, catalog)
+        cause = calls.ask(fn, context, catalog)
         check_bind_context(context, self.steps)
         return cause
 
@@ -370,62 +361,3 @@ def _starting(what: str) -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         raise InputError(f"cannot start {what}: {error}") from error
-
-
-# The functions below check a result inside the guard, so that its plugin gets the blame.
-
-
-def _sort_key(fn: Callable[..., tuple[float, ...]], *arguments: object) -> tuple[float, ...]:
-    return tuple(map(float, fn(*arguments)))
-
-
-def _price(fn: VictimPriceFn, victim: Victim, accounts: Accounts) -> Price:
-    tier, amount = fn(victim, accounts)
-    return Price(tuple(map(float, tier)), float(amount))
-
-
-def _groups(fn: DomainFn, nodes: Nodes, key: str) -> Groups | None:
-    groups = fn(nodes, key)
-    if groups is not None and groups.codes.shape != nodes.rows.shape:
-        raise TypeError("domains must have one code for each node")
-    return groups
-
-
-def _offers(fn: NodeSubsetFn, demand: Demand, room: Room) -> Iterator[Subset] | None:
-    offers = fn(demand, room)
-    if offers is None:
-        return None
-    offers, nowhere = iter(offers), np.zeros(len(room.nodes), np.bool_)
-    return chain([next(offers, None) or Subset(nowhere, nowhere)], offers)
-
-
-def _next_subset(offers: Iterator[Subset], outer: Subset | None, size: int) -> Subset | None:
-    subset = next(offers, None)
-    if subset is None:
-        return None
-    if any(m.shape != (size,) or m.dtype != np.bool_ for m in (subset.nodes, subset.allowed)):
-        raise TypeError("a subset's masks must have one boolean for each node")
-    outer = outer or structs.replace(subset, rank=0)
-    allowed, named = subset.allowed & outer.allowed, outer if outer.rule else subset
-    nodes = subset.nodes & outer.nodes & allowed
-    return Subset(nodes, allowed, subset.rank + outer.rank, named.rule, named.name)
-
-
-def _ask(fn: Callable[..., Cause | None], *arguments: object) -> Cause | None:
-    cause = fn(*arguments)
-    if cause is not None:
-        check_cause(cause)
-    return cause
-
-
-def _manifests(fn: SimulatedCreationFn, pod: dict[str, Any]) -> list[dict[str, Any]]:
-    manifests = msgspec.convert(list(fn(pod)), list[dict[str, Any]])
-    if not all(
-        isinstance(each.get(key), str) for each in manifests for key in ("apiVersion", "kind")
-    ):
-        raise TypeError("a manifest must have an apiVersion and a kind")
-    return manifests
-
-
-def _objects(fn: SimulatedStartFn, objects: Sequence[Entry | Node | Pod]) -> list[Entry | Node]:
-    return checked_objects(fn(objects))

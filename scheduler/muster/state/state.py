@@ -15,9 +15,7 @@ from typing import NamedTuple, assert_never
 from msgspec import structs
 
 from muster.framework import Framework, Plan, Refusal
-from muster.model.catalog import (
-    Job,
-)
+from muster.model.catalog import Job
 from muster.model.gangs import GangKey
 from muster.model.pods import Pod
 from muster.model.provisioning import Purpose

@@ -1,5 +1,6 @@
 """A committed plan, until each of its pods is bound or has failed to be."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -7,11 +8,15 @@ from typing import Any
 from msgspec import Struct, structs
 
 from muster.framework import BindContext
-from muster.model.causes import Cause
+from muster.model.causes import Cause, Reason
 from muster.model.evictions import EvictionCause
 from muster.model.placements import Placement
 from muster.model.pods import Pod
 from muster.state.gangs.gang import Gang
+
+_TURN_SECONDS = 120.0
+_ADVERTISING_SECONDS = 45.0  # A kubelet reports its resources every ten seconds.
+_ASK_AGAIN_SECONDS = 5.0  # A pre-bind function may depend on something that is not watched.
 
 
 class BindingPlan(Struct, eq=False):
@@ -38,6 +43,27 @@ class BindingPlan(Struct, eq=False):
     sent: set[str] = set()
     failures: dict[Gang, str] = {}
     metered: bool = False  # Its wait has been counted.
+
+    @property
+    def wait_deadline(self) -> float:
+        """Until when a plan that is not permitted may go on waiting for what it waits for now."""
+        if self.victims:
+            return self.victims_due
+        for_node = self.waiting and self.waiting.reason is Reason.WAITING_FOR_NODE
+        return self.waiting_since + _ADVERTISING_SECONDS if for_node else math.inf
+
+    @property
+    def next_deadline(self) -> float:
+        times = [self.expires, *(since + _TURN_SECONDS for since, _ in self.unsent.values())]
+        if self.waiting:
+            times += (
+                self.wait_deadline,
+                math.inf if self.victims else self.asked_at + _ASK_AGAIN_SECONDS,
+            )
+        return min(times)
+
+    def overdue_turns(self, now: float) -> list[str]:
+        return [uid for uid, (since, _) in self.unsent.items() if now >= since + _TURN_SECONDS]
 
     def as_bound(self, pod: Pod, node: str) -> Pod:
         """The pod as the watch will show it, with no version. Another may have bound it first."""

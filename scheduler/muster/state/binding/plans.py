@@ -5,7 +5,6 @@ then it can be abandoned whole. Once it is permitted, its binds go out and each 
 """
 
 import math
-from collections.abc import Iterable
 
 from msgspec import structs
 
@@ -14,12 +13,12 @@ from muster.framework.guard import PluginError
 from muster.framework.plans import grace_caps, victims_due
 from muster.model.causes import Cause, Reason
 from muster.model.evictions import EvictionCause, Grounds
-from muster.model.pods import Pod
 from muster.model.steps import LockPodGroup, NominateNode, Step
 from muster.state.admission.attempts import Attempt
-from muster.state.binding import records, turns
+from muster.state.binding import records
 from muster.state.binding.evictions import Evictions, causes_of
 from muster.state.binding.plan import BindingPlan
+from muster.state.binding.turns import Turns
 from muster.state.cache.amendments import Amendments
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
@@ -33,9 +32,6 @@ from muster.state.queue.scheduling_queue import SchedulingQueue
 from muster.state.timers import Timers
 
 _LONGEST_SECONDS = 600.0  # kube-scheduler waits this long for volumes.
-_TURN_SECONDS = 120.0
-_ADVERTISING_SECONDS = 45.0  # A kubelet reports its resources every ten seconds.
-_ASK_AGAIN_SECONDS = 5.0  # A pre-bind function may depend on something that is not watched.
 
 _OVERDUE = Cause(Reason.ERROR, "The pods could not be bound in time, and will be placed again.")
 _OUTDATED = Cause(Reason.WAITING_FOR_MEMBERS, "The gang or its nodes changed before it was bound.")
@@ -77,8 +73,7 @@ class BindingPlans:
         self._amendments = amendments
         self._emit = emit
         self._timers: Timers[str] = Timers()
-        self._unsent: dict[str, dict[str, BindingPlan]] = {}  # By node, then by pod.
-        self._nodes_with_sendable_binds: set[str] = set()
+        self.turns = Turns(pods, nodes, gangs, self.by_id, emit)
         # What has changed for the plans that are being prepared: anything, or only these.
         self._ask_again = False
         self._changed_nodes: set[str] = set()
@@ -142,14 +137,10 @@ class BindingPlans:
 
     def note_node_changed(self, node_name: str) -> None:
         self._changed_nodes.add(node_name)
-        self.note_turn(node_name)
+        self.turns.note_change(node_name)
 
     def note_victim_gone(self, uid: str) -> None:
         self._gone_victims.add(uid)
-
-    def note_turn(self, node_name: str) -> None:
-        if node_name in self._unsent:
-            self._nodes_with_sendable_binds.add(node_name)
 
     def note_gang_changed(self, gang: Gang, now: float) -> None:
         """A gang has changed in a way that may spoil a plan that is not permitted yet."""
@@ -169,7 +160,7 @@ class BindingPlans:
         self._holds.release([hold for hold in holds if hold.kind not in kept])
         for hold in holds:
             self.note_gang_changed(self._gangs[hold.owner], now)
-        for uid, plan in list(self._unsent.get(node_name, {}).items()):
+        for uid, plan in self.turns.waiting_on(node_name):
             if uid in plan.unsent and not self._room_is_free(plan, node_name):
                 self.unreserve(plan, uid, "its card or its node has gone", now)
 
@@ -211,8 +202,8 @@ class BindingPlans:
         self._emit(AbandonPlan(plan.id, cause))
         for uid, context in plan.unbound.items():
             gang = self._gangs[context.pod.gang_key]
-            self.note_turn(context.node)
-            if not turns.is_advertised(self._nodes.row(context.node), context):
+            self.turns.note_change(context.node)
+            if not self.turns.is_advertised(context):
                 gang.exclude(context.node, now)
             if plan.permitted and plan.records[uid].peers:
                 gang.fail_first_plan()
@@ -240,12 +231,9 @@ class BindingPlans:
         if self._ask_again or self._changed_nodes or self._gone_victims:
             for plan in self._take_concerned():
                 self._permit(plan, now)
-        while nodes := sorted(self._nodes_with_sendable_binds):
-            self._nodes_with_sendable_binds.clear()
-            for node in nodes:
-                for uid, plan in self._unsent.pop(node, {}).items():
-                    if uid in plan.unsent:
-                        self._send(plan, uid, now)
+        while self.turns.changed_nodes:
+            for uid, plan in self.turns.take_changed():
+                self._send(plan, uid, now)
 
     def is_being_bound(self, hold: Hold) -> bool:
         """Whether a hold's pod is being bound, and can no longer be called back."""
@@ -312,7 +300,7 @@ class BindingPlans:
             self.preparing.pop(plan, None)
             for uid in plan.unbound:
                 self._send(plan, uid, now)
-        self._set_timer(plan)
+        self._timers.set(plan.id, plan.next_deadline)
 
     def _overruns(self, context: BindContext, now: float) -> bool:
         row = self._nodes.row(context.node)
@@ -369,7 +357,7 @@ class BindingPlans:
 
     def _send(self, plan: BindingPlan, uid: str, now: float) -> None:
         context = plan.unbound[uid]
-        if context.pod.cards and self._must_wait_its_turn(plan, context, now):
+        if context.pod.cards and self.turns.must_wait(plan, context, now):
             return
         # The rest of the gang may be bound already, so only a window that has begun stops it.
         if plan.unsent.pop(uid, None) and self._nodes.is_in_window(context.node, now):
@@ -382,48 +370,12 @@ class BindingPlans:
         context.annotations = records.annotations_for(context, plan.records[uid])
         self._emit(BindPod(plan.id, context.pod, context.node, context.annotations))
 
-    def _must_wait_its_turn(self, plan: BindingPlan, context: BindContext, now: float) -> bool:
-        uid, ahead = context.pod.uid, frozenset(pod.uid for pod in self._in_the_way(context))
-        if not ahead and turns.is_advertised(self._nodes.row(context.node), context):
-            return False
-        if uid not in plan.unsent:
-            self._emit(ReportPod(uid))
-        if uid not in plan.unsent or plan.unsent[uid][1] != ahead:  # The kubelet has progressed.
-            plan.unsent[uid] = now, ahead
-        self._unsent.setdefault(context.node, {})[uid] = plan
-        return True
-
-    def _in_the_way(self, context: BindContext) -> Iterable[Pod]:
-        def is_sent(pod: Pod) -> bool:
-            plan = self.of(self._gangs.get(pod.gang_key))
-            return plan is not None and pod.uid in plan.sent
-
-        return turns.pods_in_the_way(
-            self._nodes.row(context.node), context.pod, self._pods, is_sent
-        )
-
-    def _wait_deadline(self, plan: BindingPlan) -> float:
-        """Until when a plan that is not permitted may go on waiting for what it waits for now."""
-        if plan.victims:
-            return plan.victims_due
-        for_node = plan.waiting and plan.waiting.reason is Reason.WAITING_FOR_NODE
-        return plan.waiting_since + _ADVERTISING_SECONDS if for_node else math.inf
-
-    def _set_timer(self, plan: BindingPlan) -> None:
-        times = [plan.expires, *(since + _TURN_SECONDS for since, _ in plan.unsent.values())]
-        if plan.waiting:
-            times += (
-                self._wait_deadline(plan),
-                math.inf if plan.victims else plan.asked_at + _ASK_AGAIN_SECONDS,
-            )
-        self._timers.set(plan.id, min(times))
-
     def _check_deadlines(self, plan: BindingPlan, now: float) -> None:
-        if plan.waiting and now >= self._wait_deadline(plan):
+        if plan.waiting and now >= plan.wait_deadline:
             self.abandon(plan, _OVERSTAYED if plan.victims else plan.waiting, now)
-        for uid in [uid for uid, (since, _) in plan.unsent.items() if now >= since + _TURN_SECONDS]:
+        for uid in plan.overdue_turns(now):
             # To bind past the pods in its way could hand each the other's card, so they go.
-            for pod in self._in_the_way(plan.unbound[uid]):
+            for pod in self.turns.in_the_way(plan.unbound[uid]):
                 if pod.node and self._gangs.is_ours(pod) and not pod.terminating:
                     message = f"The kubelet of node {pod.node} did not admit it in time."
                     self._pods.delete(pod, message, EvictionCause(Grounds.NOT_ADMITTED, now))
@@ -433,12 +385,12 @@ class BindingPlans:
         if now >= plan.expires:
             self.abandon(plan, _OVERDUE, now)
         elif plan.permitted:
-            self._set_timer(plan)
+            self._timers.set(plan.id, plan.next_deadline)
         else:
             self._permit(plan, now)
 
     def _resolve(self, plan: BindingPlan, uid: str) -> None:
-        self.note_turn(plan.unbound.pop(uid).node)
+        self.turns.note_change(plan.unbound.pop(uid).node)
         plan.unsent.pop(uid, None)
         plan.sent.discard(uid)
         if plan.unbound:

@@ -127,7 +127,7 @@ class PodHandler:
         elif not self._holds.get(uid):
             self._nodes.remove_pod(uid)
         if old and old.node:
-            self._plans.note_turn(old.node)
+            self._plans.turns.note_change(old.node)
             if not (running or old.finished):
                 self._note_room_freed(before, old, pod, now)
 

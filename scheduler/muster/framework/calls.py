@@ -19,9 +19,7 @@ from muster.framework.hooks import (
     SimulatedStartFn,
     VictimPriceFn,
 )
-from muster.framework.plans import (
-    Demand,
-)
+from muster.framework.plans import Demand
 from muster.framework.results import check_cause
 from muster.framework.snapshot import Groups, Nodes
 from muster.framework.steps import checked_objects

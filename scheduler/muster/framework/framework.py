@@ -16,11 +16,7 @@ from muster.framework.domains import Domains, Numbering, subsets_for_gang
 from muster.framework.evaluator import PodEvaluator
 from muster.framework.guard import PluginError, Stopwatch
 from muster.framework.hints import Change
-from muster.framework.hooks import (
-    DomainFn,
-    Hooks,
-    PreBindFn,
-)
+from muster.framework.hooks import DomainFn, Hooks, PreBindFn
 from muster.framework.plans import (
     DEFAULT_MAX_HOLD_SECONDS,
     BindContext,

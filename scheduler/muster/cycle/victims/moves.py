@@ -16,11 +16,7 @@ from muster.cycle.placement.problem import PlacementProblem, Subsets
 from muster.cycle.victims.allowances import EvictionAllowance, QuotaDebt
 from muster.cycle.victims.search import Eviction, VictimSearch
 from muster.cycle.work import Resumable
-from muster.framework import (
-    Cause,
-    Framework,
-    Snapshot,
-)
+from muster.framework import Cause, Framework, Snapshot
 from muster.framework.accounts import Charge, Credit
 from muster.framework.holds import Placeholder
 from muster.framework.moves import Owners

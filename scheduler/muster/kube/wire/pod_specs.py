@@ -8,11 +8,7 @@ import msgspec
 
 from muster.kube.dialects.kai import read_gpu_share
 from muster.kube.wire.affinity import Affinity, Spread
-from muster.kube.wire.requests import (
-    Container,
-    Requirements,
-    asked_by,
-)
+from muster.kube.wire.requests import Container, Requirements, asked_by
 from muster.model.constraints import ANY_ADDRESS, ClaimReference, HostPort, Shape, Toleration
 from muster.model.devices import DeviceClaim
 from muster.model.errors import InputError

@@ -20,10 +20,7 @@ from muster.model.devices import DeviceClaim
 from muster.model.errors import InputError
 from muster.model.placements import CARDS, PLACEMENT, Placement
 from muster.model.pods import Pod
-from muster.model.profiles import (
-    Geometry,
-    requested_profiles,
-)
+from muster.model.profiles import Geometry, requested_profiles
 from muster.model.ranks import leads
 from muster.model.resources import PODS, Resources
 from muster.model.wire import Metadata, Quantities, Raw, Wire, seconds_of

@@ -108,8 +108,10 @@ class Core:
             self.patch("Pod", name, {"status": {"phase": phase}})
 
     def terminate(self, name, seconds=30, *, run=True):
-        ending = {"metadata": {"deletionTimestamp": timestamp(self.now + seconds)}}
-        self.patch("Pod", name, ending, run=run)
+        """As in Kubernetes, a second delete can only bring the end forward."""
+        ending = timestamp(self.now + seconds)
+        ending = min(ending, self.objects["Pod", name]["metadata"].get("deletionTimestamp", ending))
+        self.patch("Pod", name, {"metadata": {"deletionTimestamp": ending}}, run=run)
 
     def wait(self, seconds):
         end = self.now + seconds

@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec import Struct, structs
 
 from muster.cli.copying import identity, live_manifests
-from muster.cli.simulate import lost_hours
+from muster.cli.simulate import lost_hours, summary_of
 from muster.cli.terminal import print_table, short_duration
 from muster.framework import Framework
 from muster.kube import kinds
@@ -22,7 +22,7 @@ from muster.simulator.controllers.operators.manager import OPERATORS
 from muster.simulator.manifests import Manifest
 from muster.simulator.rehearsal import OutOfTimeError
 from muster.simulator.simulation import Fate
-from muster.state.events import EntryUpdated, NodeUpdated
+from muster.state.events import NodeUpdated, entries_in
 
 
 class CapacityReport(Struct, frozen=True):
@@ -73,15 +73,9 @@ async def compare(
     )
     evicted = [each for each in stopped if each.at_seconds is not None]
     fates = [fate for each in new.workloads.values() for fate in each.pods.values()]
-    bound = sum(fate.node is not None for fate in fates)
+    lost = (new.lost_gpu_hours.get(uid, 0.0) for uid in new.losses)
     sooner = sum(each.pods for each in workloads if _is_sooner(each))
-    summary = {
-        "nodes": len(new.state.views.rows),
-        "pods": len(fates),
-        "bound": bound,
-        "pending": len(fates) - bound,
-        "seconds": max((fate.bound_at_seconds or 0.0 for fate in fates), default=0.0),
-        "lostGpuHours": round(sum(new.lost_gpu_hours.get(uid, 0.0) for uid in new.losses), 6),
+    summary = summary_of(new, fates, lost) | {
         "sooner": sooner,
         "delayed": sum(each.pods for each in workloads if each.changed) - sooner,
         "evictedByChange": sum(each.changed for each in evicted),
@@ -106,8 +100,7 @@ def _play(before: ClusterCopy, after: ClusterCopy) -> tuple[Future, Future]:
 
 
 async def _suspended_owners(reader: Reader, cluster: ClusterCopy) -> list[Manifest]:
-    entries = (each.entry for each in cluster.objects if isinstance(each, EntryUpdated))
-    owners = (each for each in entries if isinstance(each, OwnerObject) and each.kind in OPERATORS)
+    owners = (each for each in entries_in(cluster.objects, OwnerObject) if each.kind in OPERATORS)
     waiting = {each.uid: each.kind for each in owners if each.waits and not each.parent}
     watched = kinds.watched(Framework(cluster.config)) if waiting else ()
     found = await live_manifests(reader, *(k for k in watched if k.name in waiting.values()))

@@ -17,7 +17,14 @@ from muster.model.queues import Queue
 from muster.simulator.cluster_copy import ClusterCopy, with_pods_to_come
 from muster.simulator.controllers.job_specs import read_job_spec
 from muster.simulator.manifests import Manifest
-from muster.state.events import EntryUpdated, Event, NodeUpdated, PodUpdated, UsageLoaded
+from muster.state.events import (
+    EntryUpdated,
+    Event,
+    NodeUpdated,
+    PodUpdated,
+    UsageLoaded,
+    entries_in,
+)
 
 
 def published_config(scheduler: Scheduler) -> Config:
@@ -68,8 +75,7 @@ async def read_objects(
             objects += await _read_kind(reader, kind)
     if scheduler:
         objects += await stored_history(reader, scheduler)
-    entries = (each.entry for each in (*objects, *changed) if isinstance(each, EntryUpdated))
-    if scheduler and any(isinstance(each, Queue) and each.budget for each in entries):
+    if scheduler and any(each.budget for each in entries_in((*objects, *changed), Queue)):
         objects += await _spending(reader, scheduler)
     return objects
 

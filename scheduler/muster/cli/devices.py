@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from muster.cli.copying import device_kinds, published_config
 from muster.cli.options import load_framework
+from muster.cli.standby import settle_with
 from muster.framework import Framework
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader
 from muster.kube.schedulers import find_schedulers
@@ -27,10 +28,8 @@ class Devices(NamedTuple):
         """A standby's view of these nodes, with those of the pods that have claims."""
         claimants = [pod for pod in pods if pod.shape.device_claims]
         state = State(self.framework, {pod.scheduler_name for pod in claimants})
-        for event in (*self.objects, *map(NodeUpdated, nodes), *map(PodUpdated, claimants)):
-            state.apply(event, now=0.0)
-        state.settle(now=0.0)
-        return state.views
+        events = *self.objects, *map(NodeUpdated, nodes), *map(PodUpdated, claimants)
+        return settle_with(state, events)
 
 
 async def read_devices(reader: Reader, fallback: str | None = None) -> Devices:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from muster.cli.devices import read_devices
+from muster.cli.standby import settle_with
 from muster.framework import Framework
 from muster.framework.accounts import Accounts, Charge, Credit
 from muster.framework.config import Config
@@ -14,7 +15,7 @@ from muster.model.catalog import Job
 from muster.model.guarantees import is_within
 from muster.model.pods import Pod
 from muster.model.queues import Queue
-from muster.state.events import EntryUpdated, PodUpdated
+from muster.state.events import PodUpdated, entries_in
 from muster.state.state import State
 from muster.state.views import Views
 
@@ -30,8 +31,7 @@ async def fragile_work(reader: Reader, pods: list[Pod]) -> dict[str, list[Pod]]:
     """By what an eviction would do. Who borrows is judged by these pods alone."""
     running = [pod for pod in pods if pod.placement and not (pod.finished or pod.terminating)]
     queues = await reader.events(kinds.QUEUE) if running else []
-    entries = (each.entry for each in queues if isinstance(each, EntryUpdated))
-    if not any(isinstance(q, Queue) and (q.guarantee or q.takes_fair_share) for q in entries):
+    if not any(each.guarantee or each.takes_fair_share for each in entries_in(queues, Queue)):
         return {}
     namespaces = {pod.namespace for pod in running if pod.job_key}
     where = min(namespaces) if len(namespaces) == 1 else EVERYWHERE
@@ -42,11 +42,9 @@ async def fragile_work(reader: Reader, pods: list[Pod]) -> dict[str, list[Pod]]:
         framework, devices, _ = await read_devices(reader, reader.namespace)
         others += devices
 
-    state, now = State(framework, {pod.scheduler_name for pod in running}), time.time()
-    for event in (*queues, *jobs, *others, *map(PodUpdated, running)):
-        state.apply(event, now)
-    state.settle(now)
-    return _by_outcome(state.views, _borrowing(state.views))
+    state = State(framework, {pod.scheduler_name for pod in running})
+    views = settle_with(state, (*queues, *jobs, *others, *map(PodUpdated, running)), time.time())
+    return _by_outcome(views, _borrowing(views))
 
 
 def _borrowing(views: Views) -> Iterable[Pod]:

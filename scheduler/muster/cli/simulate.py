@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from muster.framework import Framework
     from muster.simulator.admission import Admitted
     from muster.simulator.manifests import Manifest
-    from muster.simulator.simulation import Fate
+    from muster.simulator.simulation import Fate, Simulation
     from muster.state.events import Event
 
 
@@ -105,15 +105,8 @@ def _simulate_offline(
         events = admitted(read_files(paths), framework).events
         warn_about_config(framework, events)
         fates = simulation.run(events)
-    summary = {
-        "nodes": len(simulation.state.views.rows),
-        "pods": len(fates),
-        "bound": sum(fate.node is not None for fate in fates),
-        "pending": sum(fate.node is None for fate in fates),
-        "seconds": simulation.seconds,
-        "lostGpuHours": round(sum(simulation.lost_gpu_hours.values()), 6),
-        "cutShort": simulation.cut_short,
-    }
+    summary = summary_of(simulation, fates, simulation.lost_gpu_hours.values())
+    summary |= {"seconds": simulation.seconds, "cutShort": simulation.cut_short}
     for line in simulation.unresumed():
         warn(line)
     if simulation.cut_short:
@@ -124,6 +117,20 @@ def _simulate_offline(
         print_fates(fates)
         lost = lost_hours(summary["lostGpuHours"]) if simulation.lost_gpu_hours else ""
         print(f"\n{summary['bound']} of {len(fates)} pods bound; nodes: {summary['nodes']}{lost}")
+
+
+def summary_of(
+    simulation: "Simulation", fates: "list[Fate]", lost_gpu_hours: Iterable[float]
+) -> dict[str, float]:
+    bound = sum(fate.node is not None for fate in fates)
+    return {
+        "nodes": len(simulation.state.views.rows),
+        "pods": len(fates),
+        "bound": bound,
+        "pending": len(fates) - bound,
+        "seconds": max((fate.bound_at_seconds or 0.0 for fate in fates), default=0.0),
+        "lostGpuHours": round(sum(lost_gpu_hours), 6),
+    }
 
 
 def lost_hours(hours: float) -> str:

@@ -57,13 +57,10 @@ async def read_gangs(reader: Reader, pods: list[Pod], sizes: list[Event], owners
     members = [*(pod for pod in pods if pod.membership), *owners.pods]
     # Whoever schedules a gang that its pods name, it counts.
     state = State(owners.framework, {pod.scheduler_name for pod in members})
-    _apply(
-        state,
-        (*sizes, *owners.objects, *map(PodUpdated, sorted(members, key=lambda pod: pod.created))),
-    )
-    views = state.views
+    members.sort(key=lambda pod: pod.created)
+    views = settle_with(state, (*sizes, *owners.objects, *map(PodUpdated, members)))
     if any(views.outline(gang, with_holds=False).tree for gang in views.gangs()):
-        _apply(state, await quietly(reader, (kinds.NODE, kinds.TOPOLOGY), EVERYWHERE))
+        settle_with(state, await quietly(reader, (kinds.NODE, kinds.TOPOLOGY), EVERYWHERE))
     return views
 
 
@@ -86,7 +83,8 @@ def _shows_a_gang(pod: Pod) -> bool:
     return bool(record_of(pod) or (pod.unscheduled and _NAMES_A_GANG.search(pod.unscheduled[1])))
 
 
-def _apply(state: State, events: Iterable[Event]) -> None:
+def settle_with(state: State, events: Iterable[Event], now: float = 0.0) -> Views:
     for event in events:
-        state.apply(event, now=0.0)
-    state.settle(now=0.0)
+        state.apply(event, now)
+    state.settle(now)
+    return state.views

@@ -8,7 +8,14 @@ from msgspec import Struct, structs
 from muster.cli.capacity import CapacityReport, compare
 from muster.cli.copying import copy_of, identity, live_manifests, published_config, read_objects
 from muster.cli.options import load_config
-from muster.cli.simulate import admitted, lost_hours, print_fates, read_files, warn_about_config
+from muster.cli.simulate import (
+    admitted,
+    lost_hours,
+    print_fates,
+    read_files,
+    summary_of,
+    warn_about_config,
+)
 from muster.cli.terminal import print_table
 from muster.framework import Framework
 from muster.framework.config import Config
@@ -32,7 +39,7 @@ from muster.simulator.manifests import Manifest
 from muster.simulator.rehearsal import Eviction, OutOfTimeError, Rehearsal
 from muster.simulator.simulation import Fate
 from muster.simulator.steps import settled_at_start
-from muster.state.events import EntryUpdated, Event, NodeUpdated, PodUpdated
+from muster.state.events import EntryUpdated, Event, NodeUpdated, PodUpdated, entries_in
 
 _EDITABLE = kinds.NODE, kinds.QUEUE
 
@@ -164,8 +171,7 @@ async def _scheduler(reader: Reader, options: WhatIfOptions, pods: list[Pod]) ->
 
 def _templates(objects: list[Event]) -> list[Pod]:
     """A suspended owner has no pods yet to show what it will need."""
-    entries = (each.entry for each in objects if isinstance(each, EntryUpdated))
-    sets = (each for e in entries if isinstance(e, OwnerObject) for each in e.pod_sets.values())
+    sets = (each for owner in entries_in(objects, OwnerObject) for each in owner.pod_sets.values())
     return [each.template.pod for each in sets if isinstance(each.template, Template)]
 
 
@@ -200,8 +206,7 @@ def _names(event: Event, known: set[OwnerKey]) -> list[OwnerKey]:
 
 
 def _owners(objects: list[Event]) -> list[OwnerKey]:
-    entries = (each.entry for each in objects if isinstance(each, EntryUpdated))
-    return [(each.kind, each.key) for each in entries if isinstance(each, OwnerSpec)]
+    return [(each.kind, each.key) for each in entries_in(objects, OwnerSpec)]
 
 
 def _simulate(
@@ -237,13 +242,4 @@ def _simulate(
         fate.reason = fate.reason or reasons.get(uid)
     evicted = rehearsal.evicted_for(frozenset(pods))
     lost = (rehearsal.lost_gpu_hours.get(uid, 0.0) for uid in rehearsal.victims_of(frozenset(pods)))
-    bound = sum(fate.node is not None for fate in fates)
-    summary = {
-        "nodes": len(rehearsal.state.views.rows),
-        "pods": len(fates),
-        "bound": bound,
-        "pending": len(fates) - bound,
-        "seconds": max((fate.bound_at_seconds or 0.0 for fate in fates), default=0.0),
-        "lostGpuHours": round(sum(lost), 6),
-    }
-    return WhatIfReport(fates, evicted, summary)
+    return WhatIfReport(fates, evicted, summary_of(rehearsal, fates, lost))

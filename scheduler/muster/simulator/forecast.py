@@ -49,8 +49,7 @@ class _Forecast(Rehearsal):
         self._owner_of: dict[str, str] = {}
         self._room = _MOST_PODS_TO_COME
         self._is_blind = False  # Work was admitted whose pods are unknown, and so is what is left.
-        entries = (each.entry for each in copy.objects if isinstance(each, events.EntryUpdated))
-        jobs = [each for each in entries if isinstance(each, Job) and each.waits]
+        jobs = [each for each in events.entries_in(copy.objects, Job) if each.waits]
         jobs.sort(key=_size)
         self._too_large = {job.uid for job in jobs if not self._has_room_for(job)}
         copy = copy.holding(with_pods_to_come(copy.objects, self._too_large))

@@ -75,8 +75,7 @@ class Simulation:
 
     def run(self, objects: list[events.Event]) -> list[Fate]:
         pods = [event.pod for event in objects if isinstance(event, events.PodUpdated)]
-        entries = (event.entry for event in objects if isinstance(event, events.EntryUpdated))
-        times = [each.created for each in entries if isinstance(each, OperatedSpec) and each.runs]
+        times = [each.created for each in events.entries_in(objects, OperatedSpec) if each.runs]
         self._start = self._now = min((*times, *(pod.created for pod in pods)), default=0.0)
         self._controllers = Controllers(objects)
         # What a plugin watches comes first, as a claim template must come before its pods.

@@ -1,7 +1,7 @@
 """All that can happen to the state. The result of each piece of I/O comes back as one of these."""
 
-from collections.abc import Mapping
-from typing import TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias, TypeVar
 
 from msgspec import Struct
 
@@ -12,6 +12,8 @@ from muster.model.nodes import Node
 from muster.model.pods import Pod
 from muster.model.provisioning import Purpose
 from muster.model.usage import UsageHistory
+
+E = TypeVar("E", bound=Entry)
 
 
 class PodUpdated(Struct, frozen=True):
@@ -161,3 +163,9 @@ Event: TypeAlias = (
     | LeadershipLost
     | ConfigChanged
 )
+
+
+def entries_in(events: Iterable[object], kind: type[E]) -> list[E]:
+    """The catalog entries of one type that these events bring."""
+    entries = (each.entry for each in events if isinstance(each, EntryUpdated))
+    return [each for each in entries if isinstance(each, kind)]

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from muster.cli.devices import read_devices
-from muster.cli.standby import read_owners
+from muster.cli.standby import read_owners, settle_with
 from muster.cli.terminal import print_columns, warn
 from muster.framework import Framework
 from muster.framework.config import Config
@@ -129,12 +129,10 @@ async def _status_of_default(reader: Reader) -> QueueStatus | None:
             framework if owners.pods else devices.framework,
             devices.objects + objects,
         )
-    state, now = State(framework, names), time.time()
-    for event in (*owners.objects, *objects, LeadershipGained(epoch=0)):
-        state.apply(event, now)
-    state.settle(now)
-    waiting = Counter(each.queue for each in state.views.waiters())
-    return status_of(state.views.accounts, DEFAULT_QUEUE, waiting)
+    events = *owners.objects, *objects, LeadershipGained(epoch=0)
+    views = settle_with(State(framework, names), events, time.time())
+    waiting = Counter(each.queue for each in views.waiters())
+    return status_of(views.accounts, DEFAULT_QUEUE, waiting)
 
 
 def _entry(shown: ShownQueue, depth: int, tree: QueueTree) -> QueueEntry:

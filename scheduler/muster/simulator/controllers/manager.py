@@ -24,7 +24,7 @@ from muster.simulator.controllers.replica_sets import (
     ReplicaSetSpec,
 )
 from muster.simulator.controllers.stateful_sets import StatefulSetController, StatefulSetSpec
-from muster.state.events import EntryUpdated, Event, PodDeleted, PodUpdated
+from muster.state.events import EntryUpdated, Event, PodDeleted, PodUpdated, entries_in
 
 OwnerKey: TypeAlias = tuple[str, str]  # A kind, and "namespace/name".
 Action: TypeAlias = Event | Apply | Delete | Wake
@@ -109,8 +109,7 @@ class Controllers:
             case [*_, PodUpdated(pod)]:
                 self._names.add((pod.namespace, pod.name))
             case [*others, EntryUpdated(OwnerSpec() as spec)]:
-                entries = (each.entry for each in others if isinstance(each, EntryUpdated))
-                self._add(spec, next((each for each in entries if isinstance(each, Job)), None))
+                self._add(spec, next(iter(entries_in(others, Job)), None))
                 self.touch((spec.kind, spec.key))
 
     def job(self, key: str) -> JobController | None:

@@ -10,6 +10,7 @@ import pytest
 from muster.kube.client import ApiError
 from muster.sandbox.binaries import find_binary
 from muster.sandbox.definitions import minimal_definition
+from tests.support.asking import asked
 from tests.support.command import in_this_process
 from tests.support.gangs import Scheduler, priority_class
 from tests.support.manifests import node, nodes, queue, queued_job
@@ -57,12 +58,6 @@ def cli(cluster, monkeypatch, capsys):
         return await anyio.to_thread.run_sync(in_this_process, monkeypatch, capsys, command, stdin)
 
     return run
-
-
-async def asked(cli, *args, **options):
-    result = await cli(*args, "-o", "json", **options)
-    assert result.stdout, result.stderr
-    return json.loads(result.stdout)
 
 
 async def status(cluster, name, check):

@@ -26,6 +26,7 @@ from tests.support.manifests import (
 )
 from tests.support.service import Service
 from tests.support.waiting import eventually, eventually_passes
+from tests.support.workloads import in_queue
 
 SYSTEM = "kube-system"  # The clean-up after each test spares this namespace's Leases.
 QUEUE = "muster.dev/v1/Queue"
@@ -78,10 +79,6 @@ def gangs(cluster):
     return Gangs(cluster)
 
 
-def of(name, **labels):
-    return {"labels": {"muster.dev/queue": name, **labels}}
-
-
 def timed(name, minutes, gpus=1, **options):
     return pod(name, gpus, annotations={"muster.dev/max-runtime": f"{minutes}m"}, **options)
 
@@ -120,18 +117,20 @@ async def nominated(cluster, name):
 async def test_usage_falls_to_nothing_when_pods_go_though_their_group_stays(cluster, gangs):
     await gangs.add_nodes(nodes(1, 8))
     group = pod_group("scheduler-plugins", "a", 2)
-    await cluster.create_all([queue("leak", limit=2), group, *gang("a", [1, 1], **of("leak"))])
+    await cluster.create_all(
+        [queue("leak", limit=2), group, *gang("a", [1, 1], **in_queue("leak"))]
+    )
     await status(cluster, "leak", used=2)
     await gangs.remove("a")
     await status(cluster, "leak", used=0)
-    await cluster.create_all(gang("b", [1, 1], **of("leak")))
+    await cluster.create_all(gang("b", [1, 1], **in_queue("leak")))
     await gangs.bound("b", 2)
 
 
 async def test_a_limit_on_gpu_memory_counts_slices(cluster, gangs):
     cluster.start_kubelet()
     await gangs.add_nodes([sliced_node("n")])
-    pods = [pod(f"p-{n}", requests=slice_of(4), **of("memory")) for n in range(3)]
+    pods = [pod(f"p-{n}", requests=slice_of(4), **in_queue("memory")) for n in range(3)]
     await cluster.create_all([queue("memory", limit={"muster.dev/gpu-memory": 8}), *pods])
     await gangs.bound("p", 2)
     await gangs.waiting("p-2", "WaitingForQuota", "it uses 8 of its limit of 8")
@@ -140,7 +139,9 @@ async def test_a_limit_on_gpu_memory_counts_slices(cluster, gangs):
 
 async def test_an_autoscaler_sees_only_what_fits_the_limit(cluster, gangs):
     await gangs.add_nodes([])
-    await cluster.create_all([queue("one", limit=8), *gang("g", [8] * 5, quorum=1, **of("one"))])
+    await cluster.create_all(
+        [queue("one", limit=8), *gang("g", [8] * 5, quorum=1, **in_queue("one"))]
+    )
 
     async def check():
         pods = (await gangs.pods("g")).values()
@@ -200,9 +201,9 @@ async def test_equal_jobs_of_two_queues_run_in_turn(cluster, gangs, guarantee):
     first, second = f"first{guarantee}", f"second{guarantee}"
     await cluster.create_all(queue(name, guarantee=guarantee) for name in (first, second))
     await gangs.add_nodes(nodes(1, 1))
-    await cluster.create(pod("a", 1, **of(first)))
+    await cluster.create(pod("a", 1, **in_queue(first)))
     await gangs.bound("a", 1)
-    await cluster.create(pod("b", 1, **of(second)))
+    await cluster.create(pod("b", 1, **in_queue(second)))
     await gangs.waiting("b", "Unschedulable")
     await gangs.caught_up()
     await evicted(cluster, 0)
@@ -213,7 +214,7 @@ async def test_equal_jobs_of_two_queues_run_in_turn(cluster, gangs, guarantee):
 async def test_one_card_is_reclaimed_and_held_across_a_restart(cluster, gangs, installation):
     kubelet = cluster.start_kubelet()
     await gangs.add_nodes([sliced_node("n", 2)])
-    borrowed = [pod(f"g-{n}", requests=slice_of(8), **of("guest")) for n in range(4)]
+    borrowed = [pod(f"g-{n}", requests=slice_of(8), **in_queue("guest")) for n in range(4)]
     await cluster.create_all([queue("owner", guarantee=1), queue("guest"), *borrowed])
     await status(cluster, "guest", used=2, borrowed=2, waiting=0)
 
@@ -224,14 +225,14 @@ async def test_one_card_is_reclaimed_and_held_across_a_restart(cluster, gangs, i
     kubelet.cancel()
     cluster.background(run_advertiser(cluster.client))
 
-    await cluster.create(pod("mine", requests=slice_of(12), **of("owner")))
+    await cluster.create(pod("mine", requests=slice_of(12), **in_queue("owner")))
     victims = await evicted(cluster, 2)
     (card,) = {each["metadata"]["annotations"]["muster.dev/gpu"] for each in victims.values()}
     assert await nominated(cluster, "mine") == "n"
     await gangs.waiting("mine", "WaitingForVictims")
     first, second = victims
     await cluster.force_delete("Pod", first)
-    await cluster.create(pod("sneak", requests=slice_of(8), **of("guest")))
+    await cluster.create(pod("sneak", requests=slice_of(8), **in_queue("guest")))
     await gangs.waiting("sneak", "Unschedulable")
 
     await installation.stop()
@@ -247,10 +248,12 @@ async def test_one_card_is_reclaimed_and_held_across_a_restart(cluster, gangs, i
 async def test_executors_go_newest_first_and_the_driver_stays(cluster, gangs):
     await cluster.create_all([queue("lender", guarantee=2), queue("spark")])
     await gangs.add_nodes(nodes(1, 4))
-    driver = gang("spark", [1], quorum=1, **of("spark", **{"spark-role": "driver"}))
-    await cluster.create_all([*driver, *gang("spark", [1] * 3, quorum=1, first=1, **of("spark"))])
+    driver = gang("spark", [1], quorum=1, **in_queue("spark", **{"spark-role": "driver"}))
+    await cluster.create_all(
+        [*driver, *gang("spark", [1] * 3, quorum=1, first=1, **in_queue("spark"))]
+    )
     await gangs.bound("spark", 4)
-    await cluster.create(pod("mine", 2, **of("lender")))
+    await cluster.create(pod("mine", 2, **in_queue("lender")))
     assert (await evicted(cluster, 2)).keys() == {"spark-2", "spark-3"}
     cluster.start_kubelet()
     await gangs.bound("mine", 1)
@@ -263,9 +266,11 @@ async def test_a_hold_for_min_resources_counts_against_the_limit_and_expires(clu
     brief = {"muster.dev/wait-time": "4s"}
     group = pod_group("scheduler-plugins", "d", 1, annotations=brief, minResources={GPU: 200})
     await cluster.create(group)
-    await cluster.create(pod("d", 1, annotations={"muster.dev/pod-group": "d"}, **of("greedy")))
+    await cluster.create(
+        pod("d", 1, annotations={"muster.dev/pod-group": "d"}, **in_queue("greedy"))
+    )
     await gangs.bound("d", 1)
-    await cluster.create(pod("next", 1, **of("greedy")))
+    await cluster.create(pod("next", 1, **in_queue("greedy")))
     await gangs.waiting("next", "WaitingForQuota", "it uses 200 of its limit of 200")
     await gangs.bound("next", 1)
 
@@ -284,9 +289,9 @@ async def test_nodes_do_not_idle_for_a_gang_that_waits_on_an_endless_pod(cluster
 async def test_a_team_that_has_had_nothing_goes_next_after_a_restart(cluster, gangs, installation):
     await cluster.create_all([queue("busy"), queue("idle")])
     await gangs.add_nodes(nodes(1, 1))
-    await cluster.create_all([pod(f"a-{n}", 1, **of("busy")) for n in range(30)])
+    await cluster.create_all([pod(f"a-{n}", 1, **in_queue("busy")) for n in range(30)])
     (running,) = await gangs.bound("a", 1)
-    await cluster.create(pod("b", 1, **of("idle")))
+    await cluster.create(pod("b", 1, **in_queue("idle")))
     await gangs.waiting("b", "Unschedulable")
 
     await installation.stop()
@@ -325,14 +330,14 @@ async def test_status_covers_the_tree_and_is_written_only_on_a_change(cluster, g
     await gangs.add_nodes(nodes(1, 8))
     still, team = queue("still"), queue("team", parent="org", guarantee=1)
     await cluster.create_all(
-        [still, team, pod("p-0", 2, **of("team")), pod("p-1", 2, **of("team"))]
+        [still, team, pod("p-0", 2, **in_queue("team")), pod("p-1", 2, **in_queue("team"))]
     )
     problem = "Queue team cannot be used: its ancestor 'org' does not exist."
     await status(cluster, "team", used=0, waiting=2, problem=problem)
     await gangs.waiting("p", "WaitingForQueue", problem)
     await cluster.patch(QUEUE, "still", {"status": {"waiting": 7}}, subresource="status")
 
-    await cluster.create_all([queue("org", limit=3), *gang("g", [1], quorum=2, **of("team"))])
+    await cluster.create_all([queue("org", limit=3), *gang("g", [1], quorum=2, **in_queue("team"))])
     for name in ("org", "team"):
         await status(cluster, name, used=2, borrowed=1, waiting=2, problem="")
     await status(cluster, "still", waiting=7)

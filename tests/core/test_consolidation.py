@@ -25,13 +25,9 @@ from tests.support.manifests import (
 )
 from tests.support.replicas import Replacing, consolidating, of_deployment, replica
 from tests.support.storage import HOST, bound_claim
-from tests.support.workloads import disruption_budget, member
+from tests.support.workloads import disruption_budget, in_queue, member
 
 GPU = "nvidia.com/gpu"
-
-
-def team(name):
-    return {"labels": {"muster.dev/queue": name}}
 
 
 def halves(*others, config=None, **options):
@@ -72,7 +68,7 @@ def test_nothing_is_moved_by_default():
 def test_it_goes_before_reclaim_wherever_it_is_listed():
     config = {"actions": "allocate, reclaim, preempt, reserve, consolidate"}
     core = halves(queue("owner", guarantee=8), config=config)
-    core.add(pod("big", 8, **team("owner")))
+    core.add(pod("big", 8, **in_queue("owner")))
     assert core.replace()[0] in core.bound
     assert "big" in core.bound
 
@@ -109,8 +105,8 @@ AWAY_FROM_B = {
         [replica("a-0", 4, "n1", nodeSelector={HOST: "n1"})],
         [replica("a-0", 4, "n1", affinity=AWAY_FROM_B)],
         [replica("a-0", 4, "n1", volumes=claiming("disk")), *bound_claim("disk", on="n1")],
-        [replica("a-0", 4, "n1", **team("gone"))],
-        [replica("a-0", 4, "n1", **team("shrunk")), queue("shrunk", limit=3)],
+        [replica("a-0", 4, "n1", **in_queue("gone"))],
+        [replica("a-0", 4, "n1", **in_queue("shrunk")), queue("shrunk", limit=3)],
     ],
     ids=[
         "no owner",
@@ -234,10 +230,10 @@ def test_a_gang_group_moves_whole():
 
 @pytest.mark.parametrize("members", [1, 2])
 def test_a_queue_at_its_limit_is_moved_and_never_passes_it(members):
-    a = gang("a", [4 // members] * members, **of_deployment("a", labels=team("q")["labels"]))
-    a = a if members > 1 else [replica("a-0", 4, **team("q"))]
+    a = gang("a", [4 // members] * members, **of_deployment("a", labels=in_queue("q")["labels"]))
+    a = a if members > 1 else [replica("a-0", 4, **in_queue("q"))]
     core = Replacing(node("n1", gpus=8), queue("q", limit=4), *a)
-    core.add(node("n2", gpus=4), pod("sibling", 1, **team("q")))
+    core.add(node("n2", gpus=4), pod("sibling", 1, **in_queue("q")))
     core.lingers = True
     core.add(pod("big", 8))
     new = core.replace()
@@ -253,7 +249,7 @@ def test_a_queue_at_its_limit_of_a_model_moves_only_to_nodes_that_it_can_afford(
         return node(name, gpus=gpus, labels={"nvidia.com/gpu.product": model})
 
     limits = queue("q", limit={f"{GPU}@H100": 4, f"{GPU}@A100": 0})
-    core = Replacing(limits, machine("n1", 8, "H100"), replica("a-0", 4, **team("q")))
+    core = Replacing(limits, machine("n1", 8, "H100"), replica("a-0", 4, **in_queue("q")))
     core.add(machine("n2", 4, "A100"), pod("big", 8))
     assert core.released == []
     core.add(machine("n3", 5, "H100"))
@@ -337,12 +333,12 @@ def test_a_place_that_no_replacement_takes_is_freed_after_the_hold_time():
 
 
 def test_a_replacement_that_is_deleted_leaves_the_place_to_the_next():
-    core = only_a_can_move(replica("a-0", 4, "n1", **team("q")), others=[queue("q", limit=4)])
+    core = only_a_can_move(replica("a-0", 4, "n1", **in_queue("q")), others=[queue("q", limit=4)])
     core.lingers = True
     core.add(pod("big", 8), pod("rival", 4, priority=-1))
     core.delete("Pod", *core.replace())
     core.delete("Pod", "a-0")
-    core.add(replica("a-2", 4, **team("q")))
+    core.add(replica("a-2", 4, **in_queue("q")))
     assert core.bound == {"b": "n2", "big": "n1", "a-2": "n2"}
 
 
@@ -368,13 +364,13 @@ def test_the_place_is_freed_if_the_plan_is_given_up_before_the_move():
     ],
 )
 def test_work_within_another_queues_guarantee_moves_only_if_it_opts_in(queues, waits_in, moves):
-    core = only_a_can_move(replica("a-0", 4, "n1", **team("q")), others=queues)
-    core.add(pod("big", 8, **team(waits_in)))
+    core = only_a_can_move(replica("a-0", 4, "n1", **in_queue("q")), others=queues)
+    core.add(pod("big", 8, **in_queue(waits_in)))
     assert core.released == ["a-0"] * moves
 
 
 def test_no_more_is_moved_than_a_queue_borrows():
-    a = [replica(f"a-{at}", 2, "n1", **team("q")) for at in range(2)]
+    a = [replica(f"a-{at}", 2, "n1", **in_queue("q")) for at in range(2)]
     core = only_a_can_move(*a, others=[queue("q", guarantee=2)])
     core.add(pod("big", 8))
     assert core.released == []
@@ -441,11 +437,11 @@ def churn(seed):
     core = Replacing(*nodes(4, 8), *queues, config={"actions": "allocate, consolidate, reserve"})
     core.lingers, pods = True, core.state.views.pods
     for at in range(8):
-        running = team(chance.choice(["r", "default"]))
+        running = in_queue(chance.choice(["r", "default"]))
         core.add(replica(f"s{at}-0", chance.choice([1, 1, 2, 4]), f"n{at % 4 + 1}", **running))
     for at in range(12):
         name, size = f"w{at}", chance.choice([1, 2, 4, 6, 8])
-        owned = of_deployment(name, **team(chance.choice(["q", "r", "default"])))
+        owned = of_deployment(name, **in_queue(chance.choice(["q", "r", "default"])))
         if at % 3 == 2:
             ended = chance.choice(sorted(each.deployment for each in pods.values()))
             core.delete("Pod", *[each.name for each in pods.values() if each.deployment == ended])

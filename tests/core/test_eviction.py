@@ -5,12 +5,9 @@ import pytest
 from muster.model.causes import Reason
 from tests.support.core import Core
 from tests.support.manifests import gang, node, nodes, owned_by, pod, queue, slice_of, sliced_node
+from tests.support.workloads import in_queue
 
 TEAMS = queue("owner", guarantee=2), queue("guest")
-
-
-def of(name, **labels):
-    return {"labels": {"muster.dev/queue": name, **labels}}
 
 
 def budget(allowed):
@@ -48,7 +45,7 @@ def test_nobody_is_evicted_if_no_node_can_be_cleared():
         pod("v", 1, annotations={"kubernetes.io/config.mirror": "x"}),
         pod("v", 1, annotations={"muster.dev/preemptible": "false"}),
         pod("v", 1, priority=9),
-        pod("v", 1, **of("guest")),
+        pod("v", 1, **in_queue("guest")),
     ],
     ids=["foreign", "daemon", "mirror", "not preemptible", "equal", "another queue"],
 )
@@ -92,73 +89,77 @@ def test_a_host_port_is_cleared_too():
 
 def test_priority_frees_quota_within_a_queue():
     core = Core(
-        *nodes(1, 8), queue("team", limit=2), *(pod(f"v{n}", 1, **of("team")) for n in (1, 2))
+        *nodes(1, 8), queue("team", limit=2), *(pod(f"v{n}", 1, **in_queue("team")) for n in (1, 2))
     )
-    core.add(pod("high", 1, priority=9, **of("team")))
+    core.add(pod("high", 1, priority=9, **in_queue("team")))
     assert (len(core.released), "high" in core.bound) == (1, True)
 
 
 def test_spot_members_go_newest_first_and_the_driver_stays():
-    driver = gang("spark", [1], quorum=1, **of("guest", **{"spark-role": "driver"}))
+    driver = gang("spark", [1], quorum=1, **in_queue("guest", **{"spark-role": "driver"}))
     core = Core(*nodes(1, 4), *TEAMS)
-    for member in (*gang("spark", [1] * 3, quorum=1, first=1, **of("guest")), *driver):
+    for member in (*gang("spark", [1] * 3, quorum=1, first=1, **in_queue("guest")), *driver):
         core.add(member)
         core.wait(10)
-    core.add(pod("mine", 2, **of("owner")))
+    core.add(pod("mine", 2, **in_queue("owner")))
     assert sorted(core.released) == ["spark-2", "spark-3"]
 
 
 def test_a_queue_reclaims_up_to_its_guarantee_and_no_further():
     core = Core(
-        *nodes(1, 4), *TEAMS, *(pod(f"g{n}", 1, priority=100, **of("guest")) for n in range(4))
+        *nodes(1, 4),
+        *TEAMS,
+        *(pod(f"g{n}", 1, priority=100, **in_queue("guest")) for n in range(4)),
     )
-    core.add(*(pod(f"o{n}", 1, **of("owner")) for n in range(4)))
+    core.add(*(pod(f"o{n}", 1, **in_queue("owner")) for n in range(4)))
     assert sorted(name[0] for name in core.bound) == ["g", "g", "o", "o"]
 
 
 def test_what_is_within_a_guarantee_is_not_taken_even_if_guarantees_exceed_the_cluster():
     tree = queue("a", guarantee=2), queue("b", guarantee=2)
-    core = Core(*nodes(1, 3), *tree, *(pod(f"a{n}", 1, **of("a")) for n in range(3)))
-    core.add(pod("big", 2, **of("b")))
+    core = Core(*nodes(1, 3), *tree, *(pod(f"a{n}", 1, **in_queue("a")) for n in range(3)))
+    core.add(pod("big", 2, **in_queue("b")))
     assert core.released == []
     core.delete("Pod", "big")
-    core.add(pod("small", 1, **of("b")))
+    core.add(pod("small", 1, **in_queue("b")))
     assert len(core.released) == 1
 
 
 def test_guarantees_of_different_resources_do_not_chase_each_other():
     tree = queue("a", guarantee=1), queue("b", guarantee={"cpu": 4})
-    core = Core(node("n", gpus=1, cpu="4"), *tree, pod("a", 1, requests={"cpu": 4}, **of("a")))
-    core.add(pod("b", 1, requests={"cpu": 4}, **of("b")))
+    core = Core(
+        node("n", gpus=1, cpu="4"), *tree, pod("a", 1, requests={"cpu": 4}, **in_queue("a"))
+    )
+    core.add(pod("b", 1, requests={"cpu": 4}, **in_queue("b")))
     assert core.released == []
 
 
 def test_a_sibling_gives_back_what_it_borrowed_under_a_shared_limit():
     tree = queue("org", limit=2), queue("a", parent="org", guarantee=1), queue("b", parent="org")
-    core = Core(*nodes(1, 8), *tree, pod("b1", 1, **of("b")), pod("b2", 1, **of("b")))
-    core.add(pod("a", 1, **of("a")))
+    core = Core(*nodes(1, 8), *tree, pod("b1", 1, **in_queue("b")), pod("b2", 1, **in_queue("b")))
+    core.add(pod("a", 1, **in_queue("a")))
     assert (len(core.released), "a" in core.bound) == (1, True)
 
 
 def test_a_deleted_queue_loses_a_pod_only_to_a_guarantee():
-    core = Core(*nodes(1, 2), *TEAMS, pod("g", 2, **of("guest")))
+    core = Core(*nodes(1, 2), *TEAMS, pod("g", 2, **in_queue("guest")))
     core.delete("Queue", "guest")
     assert core.released == []
-    core.add(pod("o", 2, **of("owner")))
+    core.add(pod("o", 2, **in_queue("owner")))
     assert core.released == ["g"]
 
 
 @pytest.mark.parametrize("restarts", [False, True])
 def test_one_card_is_cleared_and_held_while_its_pods_exit(restarts):
-    borrowed = [pod(f"g{n}", requests=slice_of(8), **of("guest")) for n in range(4)]
+    borrowed = [pod(f"g{n}", requests=slice_of(8), **in_queue("guest")) for n in range(4)]
     core = Core(sliced_node("n", 2), *TEAMS, *borrowed)
     core.lingers = True
-    core.add(pod("mine", requests=slice_of(12), **of("owner")))
+    core.add(pod("mine", requests=slice_of(12), **in_queue("owner")))
     first, second = core.released
     assert core.cards(first) == core.cards(second)
     assert core.objects["Pod", "mine"]["status"]["nominatedNodeName"] == "n"
     core.delete("Pod", first)
-    core.add(pod("sneak", requests=slice_of(8), **of("guest")))
+    core.add(pod("sneak", requests=slice_of(8), **in_queue("guest")))
     if restarts:
         core.restart()
     assert core.cause("mine").reason is Reason.WAITING_FOR_VICTIMS
@@ -176,10 +177,10 @@ def test_a_gang_that_is_about_to_be_evicted_does_not_grow():
 
 
 @pytest.mark.parametrize(
-    ("claimant", "victims"), [({"priority": 9, **of("guest")}, 4), (of("owner"), 2)]
+    ("claimant", "victims"), [({"priority": 9, **in_queue("guest")}, 4), (in_queue("owner"), 2)]
 )
 def test_members_above_the_quorum_do_not_wait_for_their_victims_one_by_one(claimant, victims):
-    core = Core(*nodes(1, 4), *TEAMS, *(pod(f"v{n}", 1, **of("guest")) for n in range(4)))
+    core = Core(*nodes(1, 4), *TEAMS, *(pod(f"v{n}", 1, **in_queue("guest")) for n in range(4)))
     core.lingers = True
     core.add(*gang("elastic", [1] * 6, quorum=1, **claimant))
     assert len(core.released) == victims
@@ -229,8 +230,8 @@ def test_the_minimum_run_time_is_respected():
 
 def test_on_borrowed_quota_protection_lapses_after_the_notice():
     config = arguments("reclaim", minRunTime="1h", notice="2m")
-    core = Core(*nodes(1, 2), *TEAMS, budget(0), pod("g", 2, **of("guest")), config=config)
-    core.add(pod("o", 2, **of("owner")))
+    core = Core(*nodes(1, 2), *TEAMS, budget(0), pod("g", 2, **in_queue("guest")), config=config)
+    core.add(pod("o", 2, **in_queue("owner")))
     core.wait(119)
     assert core.released == []
     core.wait(1)

@@ -7,6 +7,7 @@ from muster.model.causes import Reason
 from tests.support.manifests import gang, node, nodes, pod, queue
 from tests.support.operators import IN_ORDER, job_set, role
 from tests.support.owned import cluster, jobs_of
+from tests.support.workloads import in_queue
 
 HOUR = 3600
 
@@ -23,10 +24,6 @@ def begin(core, stage):
 def held(core):
     holds = core.state.views.holds()
     return sorted(each.pod.role for each in holds if each.kind is HoldKind.PLACEHOLDER)
-
-
-def of(team):
-    return {"labels": {"muster.dev/queue": team}}
 
 
 @pytest.mark.parametrize("restarts", [False, True])
@@ -84,27 +81,27 @@ def test_the_room_ends_with_the_first_stage():
 
 
 def test_later_stages_count_against_the_limit_from_the_start():
-    core = cluster(*nodes(8, 1), queue("t", limit=3), staged(**of("t")))
+    core = cluster(*nodes(8, 1), queue("t", limit=3), staged(**in_queue("t")))
     begin(core, "a")
     assert core.cause("j-a-0-0").reason is Reason.WAITING_FOR_QUOTA
     core.patch("Queue", "t", {"spec": {"limit": {"nvidia.com/gpu": "4"}}})
-    core.add(pod("more", 1, **of("t")))
+    core.add(pod("more", 1, **in_queue("t")))
     assert list(core.bound) == ["j-a-0-0"]
 
 
 def test_a_guarantee_is_reclaimed_for_every_stage_at_once():
-    borrowers = [pod(f"p{n}", 1, **of("other")) for n in range(5)]
+    borrowers = [pod(f"p{n}", 1, **in_queue("other")) for n in range(5)]
     core = cluster(*nodes(5, 1), queue("t", guarantee=4), queue("other"), *borrowers)
-    core.add(staged(**of("t")))
+    core.add(staged(**in_queue("t")))
     begin(core, "a")
-    core.add(pod("again", 1, **of("other")))
+    core.add(pod("again", 1, **in_queue("other")))
     assert (len(core.released), held(core), len(core.bound)) == (4, ["b", "b", "c"], 2)
 
 
 def test_borrowed_room_that_is_only_held_gives_way_to_a_guarantee():
-    core = cluster(*nodes(4, 1), queue("t"), queue("owner", guarantee=4), staged(**of("t")))
+    core = cluster(*nodes(4, 1), queue("t"), queue("owner", guarantee=4), staged(**in_queue("t")))
     begin(core, "a")
-    core.add(pod("p", 1, **of("owner")))
+    core.add(pod("p", 1, **in_queue("owner")))
     assert ("p" in core.bound, core.released, len(held(core))) == (True, [], 2)
 
 

@@ -4,6 +4,7 @@ import tracemalloc
 import pytest
 from msgspec import structs
 
+from muster.model.decisions import Basis, Choice, Decision
 from muster.runtime.traces.history import BYTES_IN_ALL, CYCLES_PER_GANG
 from muster.runtime.traces.tracer import Tracer
 from tests.traces.cycles import cycle
@@ -57,6 +58,21 @@ def test_memory_is_bounded(gangs, members):
     finally:
         tracemalloc.stop()
     assert used < BYTES_IN_ALL
+
+
+def test_cycles_with_decisions_fill_less_than_half_of_the_bound():
+    choices = (Choice("ml", f"job-{n}", f"uid-{n}", 8, Basis.SCORE, f"node-{n}") for n in range(8))
+    decided = structs.replace(cycle(members=8), decision=Decision(choices=tuple(choices)))
+    tracer = Tracer()
+    tracemalloc.start()
+    try:
+        for index in range(2000):
+            tracer.record(last := structs.replace(decided, gang=f"ml/job-{index}"))
+        used, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (tracer.recent("ml/job-0"), tracer.recent(last.gang)) == ([], [last])
+    assert used < BYTES_IN_ALL / 2
 
 
 def test_a_message_that_is_not_valid_unicode_is_kept_as_far_as_it_can_be():

@@ -1,5 +1,6 @@
 """Which names have changed since a reader last looked, at a cost that only those add to."""
 
+from collections.abc import Container
 from typing import Generic, TypeVar
 
 from muster.model.gangs import GangKey
@@ -19,6 +20,9 @@ class ChangeLog(Generic[K]):
 
     def forget(self, name: K) -> None:
         self._revisions.pop(name, None)
+
+    def keep_only(self, names: Container[K]) -> None:
+        self._revisions = {name: at for name, at in self._revisions.items() if name in names}
 
     def has_changed(self, name: K, since: int) -> bool:
         return self._revisions.get(name, 0) > since

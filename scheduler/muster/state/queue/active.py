@@ -73,6 +73,8 @@ class ActiveQueue:
             self._wasted.pop(tenant, None)
             self._outdated.remove(tenant)
             self._turns.discard(tenant)
+            if not self._workloads:  # `first` takes none while the tenants come one at a time.
+                self._order.take_moved()
 
     def of(self, tenant: Tenant) -> Iterator[Workload]:
         return iter(self._workloads.get(tenant, ()))

@@ -41,6 +41,7 @@ class QuotaLedger(Accounts):
         self._holds: dict[str, HoldKind] = {}  # By UID, for the charges that are only held.
         self.spent_budgets: Mapping[str, SpentBudget] = {}  # By the queue that states each.
         self.grown: dict[str, float] = {}  # When a queue under a budget was first charged more.
+        self._forgets_at = 0.0
 
     @property
     def revision(self) -> int:
@@ -62,6 +63,9 @@ class QuotaLedger(Accounts):
     def advance(self, now: float) -> None:
         self.now = now
         self.meter.advance(now)
+        if now >= self._forgets_at:  # Nobody asks a standby for its history.
+            self._forgets_at = now + self._half_life_seconds
+            self._forget_faded()
 
     def put_queues(self, queues: Mapping[str, Queue]) -> None:
         added = self.tree.additions(queues)
@@ -140,20 +144,14 @@ class QuotaLedger(Accounts):
         return tuple(Credit(pod.queue, cost, 1, held=True) for pod, _, cost in charges)
 
     def history(self) -> dict[Tenant, Mapping[str, float]]:
-        """Each tenant's past use as of now. Accounts that have faded to nothing are dropped."""
-        history: dict[Tenant, Mapping[str, float]] = {}
-        for queue, accounts in self._accounts.items():
-            for namespace, account in list(accounts.items()):
-                self._age(account)
-                idle = not account.used and not account.reserved
-                if idle and max(account.past.values(), default=0) < _NEGLIGIBLE:
-                    del accounts[namespace]
-                elif namespace is not None:
-                    history[Tenant(queue, namespace)] = {
-                        k: v for k, v in account.past.items() if not is_model(k)
-                    }
-        self._sum_branches()
-        return history
+        """Each tenant's past use as of now."""
+        self._forget_faded()
+        return {
+            Tenant(queue, namespace): {k: v for k, v in account.past.items() if not is_model(k)}
+            for queue, accounts in self._accounts.items()
+            for namespace, account in accounts.items()
+            if namespace is not None
+        }
 
     def recall(self, history: Mapping[Tenant, Mapping[str, float]], at: float) -> None:
         """Take in a stored history, wherever it knows of more use than we have seen."""
@@ -172,6 +170,21 @@ class QuotaLedger(Accounts):
 
     def _changes_a_sum(self, new: Queue) -> bool:
         return bool(new.parent) and (new.parent not in self._branches or new.key in self._accounts)
+
+    def _forget_faded(self) -> None:
+        """Age every account. One with nothing left goes, and with its last a queue's name."""
+        for queue, accounts in list(self._accounts.items()):
+            for namespace, account in list(accounts.items()):
+                self._age(account)
+                idle = not account.used and not account.reserved
+                if idle and max(account.past.values(), default=0) < _NEGLIGIBLE:
+                    del accounts[namespace]
+            if not (accounts or self.charges(queue)):
+                for table in (self._accounts, self._charges, self._priorities):
+                    table.pop(queue, None)
+        self._sum_branches()
+        for log in (self.freed, self.shares_moved):
+            log.keep_only({*self.tree.queues, *self._accounts})
 
     def _post(self, charge: Charge, sign: int) -> None:
         pod = charge.pod

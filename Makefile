@@ -24,7 +24,7 @@ test-gpu: .venv/dev.stamp  ## Check discovery and memory caps on a real NVIDIA c
 test-upgrade: .venv/dev.stamp $(RELEASED)/bin/muster  ## Upgrade from the last release, and roll back
 	$(BIN)/python -m tests.compat.upgrade $(RELEASED)/bin/muster
 
-soak: .venv/dev.stamp  ## Inject 500 faults or more, and watch memory; see docs/failures.md
+soak: .venv/dev.stamp  ## Inject 2,000 faults or more, and watch memory; see docs/failures.md
 	$(BIN)/python -m tests.chaos.soak $(ARGS)
 
 lint: .venv/dev.stamp

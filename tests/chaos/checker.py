@@ -15,6 +15,7 @@ from tests.chaos.room import Pod, Room
 CARD_GB = 80
 # Muster deletes a pod with the pod's own grace period, and nobody else here does.
 MUSTERS_GRACE = 30
+_NAMED_ONCE = {"Pod": "pod", "ResourceClaim": "claim", "Namespace": "namespace"}
 
 
 @dataclass
@@ -52,12 +53,15 @@ class Checker:
         self._placed = {}  # The pods that take room.
         self._late = set()
         self._nominees = set()  # The (queue, priority) of each pod that has been nominated.
-        self._nominated_gangs = set()
+        self._nominated = set()  # Their gangs and queues, as `Pod.moved_for` has them.
+        self._bearers = {}  # By kind and name, who has or had it.
 
     def read(self, events):
         for change, manifest in events:
-            name = manifest["metadata"]["name"]
-            match manifest["kind"]:
+            name, kind = manifest["metadata"]["name"], manifest["kind"]
+            if kind in _NAMED_ONCE:
+                self._name(_NAMED_ONCE[kind], name, manifest["metadata"].get("uid"))
+            match kind:
                 case "Node":
                     self._room.nodes[name] = manifest
                 case "Queue":
@@ -100,11 +104,22 @@ class Checker:
     def orphans(self):
         """The claims with no devices whose pods have gone."""
         claims = self.claims.by_name.values()
-        return [e.name for e in claims if e.owner and e.owner not in self._pods and not e.devices]
+        return [e for e in claims if e.owner and e.owner not in self._pods and not e.devices]
+
+    def namespaces_in_use(self):
+        return {each.namespace for each in (*self._pods.values(), *self.claims.by_name.values())}
 
     def at_rest(self):
         pods = (pod for job in self.jobs.values() for pod in job.pods.values())
         return all(pod.node and pod.grace is None for pod in pods)
+
+    def _name(self, kind, name, bearer):
+        """A name that came round again would hide a table that never forgets one."""
+        if (kind, name) not in self._bearers:
+            self.seen[f"names of {kind}s"] += 1
+        elif self._bearers[kind, name] != bearer:
+            self.violations.append(f"names: a second {kind} is called {name}")
+        self._bearers[kind, name] = bearer
 
     def _lease(self, spec):
         self._epoch, holder = spec.get("leaseTransitions", 0), spec.get("holderIdentity")
@@ -125,13 +140,14 @@ class Checker:
             self.seen["claims of waiting pods cleared"] += 1
 
     def _pod(self, pod, *, gone):
+        self._name("gang", pod.gang, (pod.namespace, pod.job))
         job = self.jobs[pod.job]
         old = job.pods.get(pod.uid)
         if old and old.grace is None and not old.finished and (gone or pod.grace is not None):
             self._deletion(job, pod)
         if pod.nominated:
             self._nominees.add((pod.queue, pod.priority))
-            self._nominated_gangs.add(pod.gang)
+            self._nominated |= {pod.gang, f"queue {pod.queue}"}
         job.pods[pod.uid] = self._placed[pod.uid] = self._pods[pod.uid] = pod
         if gone or not pod.takes_room:
             del self._placed[pod.uid]
@@ -192,7 +208,7 @@ class Checker:
         self.seen["moves"] += 1
         if not pod.owned:
             self.violations.append(f"move: {pod.name} has no owner to replace it")
-        if pod.moved_for not in self._nominated_gangs:
+        if pod.moved_for not in self._nominated:
             self.violations.append(f"move: {pod.moved_for} was never given the room of {pod.name}")
 
     def _is_short(self, job, pod):

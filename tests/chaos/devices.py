@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Claim:
+    namespace: str
     name: str
     owner: str  # The UID of the pod that it was made for.
     devices: frozenset  # Each is (pool, name), and a pool has its node's name.
@@ -15,6 +16,7 @@ class Claim:
         metadata, status = manifest["metadata"], manifest.get("status", {})
         results = status.get("allocation", {}).get("devices", {}).get("results", ())
         return cls(
+            namespace=metadata.get("namespace", ""),
             name=metadata["name"],
             owner=next((each["uid"] for each in metadata.get("ownerReferences", ())), ""),
             devices=frozenset((each["pool"], each["device"]) for each in results),

@@ -10,7 +10,13 @@ from aiohttp import web
 
 from muster.sandbox.devices import claiming, gpu_slice
 from tests.chaos.checker import CARD_GB
-from tests.chaos.replicas import is_bind, is_claim_write, is_eviction, is_pod_watch
+from tests.chaos.replicas import (
+    PATIENCE_SECONDS,
+    is_bind,
+    is_claim_write,
+    is_eviction,
+    is_pod_watch,
+)
 from tests.chaos.workload import MAIN
 from tests.support.manifests import gang, node, owned_by, pod, queue, slice_of, sliced_node
 from tests.support.proxy import answer, cut_mid_line, hang, lose_answer, relay
@@ -104,7 +110,8 @@ async def pod_deleted(run):
     """After its place was chosen, and before its bind arrives."""
 
     async def delete_first(call):
-        await run.workload.delete(call.path.split("/")[-2], grace=0)
+        *_, namespace, _, name, _ = call.path.split("/")
+        await run.workload.delete(name, namespace, grace=0)
         return await relay(call)
 
     return await _spoil(run, delete_first, is_bind, times=1)
@@ -219,6 +226,21 @@ async def clean_stop(run):
     leader = await run.leader()
     assert await leader.service.terminate() == 0
     await run.restart(leader)
+
+
+async def config_reload(run):
+    """Both replicas build their state anew, and the leader keeps its Lease."""
+
+    async def reloads():
+        metrics = [await each.service.metrics() for each in run.replicas]
+        return [each["muster_config_reloads_total"] for each in metrics]
+
+    async def all_have_reloaded():
+        return all(now > then for now, then in zip(await reloads(), before, strict=True))
+
+    before = await reloads()
+    run.config.change()
+    await eventually(all_have_reloaded, within_seconds=PATIENCE_SECONDS)
 
 
 async def api_server_restart(run):

@@ -1,4 +1,4 @@
-"""The API server's history of pods, nodes, claims, Queues and Leases. It has no Muster code."""
+"""The API server's history of all that the checker reads. It has no Muster code."""
 
 import json
 import ssl
@@ -8,10 +8,11 @@ import aiohttp
 import anyio
 
 _COLLECTIONS = {
+    "Namespace": "/api/v1/namespaces",
     "Pod": "/api/v1/pods",
     "Node": "/api/v1/nodes",
     "ResourceSlice": "/apis/resource.k8s.io/v1/resourceslices",
-    "ResourceClaim": "/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaims",
+    "ResourceClaim": "/apis/resource.k8s.io/v1/resourceclaims",
     "Queue": "/apis/muster.dev/v1/queues",
     "Lease": "/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases",
 }
@@ -28,7 +29,7 @@ class History:
         self._session = session
         self._pods = f"/api/v1/namespaces/{namespace}/pods"
         self._paths = {kind: at.format(namespace=namespace) for kind, at in _COLLECTIONS.items()}
-        self._claims = self._paths["ResourceClaim"]
+        self._claims = f"/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaims"
         self._reached = dict.fromkeys(_COLLECTIONS, 0)
         self._events = []
         self._marks = 0

@@ -99,18 +99,32 @@ class Account:
         await cluster.force_delete("Secret", f"token-{serial - 1}")
 
 
+class ConfigFile:
+    """The one that both replicas follow."""
+
+    def __init__(self, cluster):
+        self.path = cluster.plane.workspace.directory / "config.yaml"
+        self._periods = itertools.cycle(["10s", "11s"])
+        self.change()
+
+    def change(self):
+        # Nothing is replaced while a run rests, and the places held for that must lapse by then.
+        config = consolidating(holdTime="5s", movePeriod=next(self._periods))
+        draft = self.path.with_suffix(".new")
+        draft.write_text(yaml.safe_dump(config))
+        draft.replace(self.path)
+
+
 class Replica:
     """A place for one process after another. Its proxy logs their binds, evictions and claims."""
 
-    def __init__(self, cluster, proxy, env, planted):
+    def __init__(self, cluster, proxy, config, env, planted):
         self.proxy = proxy
         self.identity = None
         self.requests = []
         self._cluster = cluster
         self._env = env
-        # Nothing is replaced while a run rests, and the places held for that must lapse by then.
-        self._config = cluster.plane.workspace.directory / "config.yaml"
-        self._config.write_text(yaml.safe_dump(consolidating(holdTime="5s", movePeriod="10s")))
+        self._config = config.path
         self.planted = planted  # The bug that its next process has.
         proxy.inject(relay, when=self._note)
         self.start()

@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 GPU = "nvidia.com/gpu"
+_MOVE = re.compile(r"moved it to make room for (?:gang \S+/|a gang of the )(.+?)\.(?!\S)")
 
 
 @dataclass(frozen=True)
 class Pod:
     uid: str
+    namespace: str
     name: str
     job: str
     gang: str
@@ -34,7 +36,7 @@ class Pod:
     finished: bool
     grace: int | None  # Of the request that is deleting it.
     disruption: str | None
-    moved_for: str | None  # The gang for which Muster says that it moves the pod.
+    moved_for: str | None  # For whom Muster says that it moves the pod: a gang, or its queue.
     owned: bool
     nominated: bool
     repairs: bool  # It has a repair-timeout.
@@ -46,11 +48,12 @@ class Pod:
         sizes = (re.fullmatch(rf"{GPU}-(\d+)gb", name) for name in asks)
         reasons = {each["type"]: each.get("reason") for each in status.get("conditions", ())}
         messages = " ".join(each.get("message", "") for each in status.get("conditions", ()))
-        move = re.search(r"moved it to make room for gang \S+/(\S+)\.", messages)
+        move = _MOVE.search(messages)
         templates = (each["resourceClaimTemplateName"] for each in spec.get("resourceClaims", ()))
         claims = (each["resourceClaimName"] for each in status.get("resourceClaimStatuses", ()))
         return cls(
             uid=metadata["uid"],
+            namespace=metadata.get("namespace", ""),
             name=metadata["name"],
             job=metadata["labels"]["job"],
             gang=notes.get("muster.dev/pod-group", metadata["name"]),

@@ -2,7 +2,7 @@
 
 import json
 import socket
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from random import Random
 
@@ -13,9 +13,10 @@ from muster.kube.client import ApiError
 from muster.sandbox.kubelet import run_kubelet
 from muster.sandbox.workspace import LOOPBACK
 from tests.chaos import faults
+from tests.chaos.changes import CHANGES
 from tests.chaos.checker import Checker
 from tests.chaos.history import open_history
-from tests.chaos.replicas import PATIENCE_SECONDS, Account, ApiServer, Replica
+from tests.chaos.replicas import PATIENCE_SECONDS, Account, ApiServer, ConfigFile, Replica
 from tests.chaos.workload import Workload
 from tests.support.proxy import answer, open_proxy
 from tests.support.service import Service
@@ -34,10 +35,11 @@ class Run:
         self.workload = Workload(cluster, self.checker, Random(f"work {seed}"))
         self.server = ApiServer(cluster)
         self.account = Account(cluster)
+        self.config = ConfigFile(cluster)
         self.collector = faults.Collector()
         self.history = None
         self.replicas = []
-        self.struck = Counter()
+        self.struck, self.changed = Counter(), Counter()
         self.props, self.scenery = [], []  # The jobs and objects that faults have brought.
         self.patience_seconds = PATIENCE_SECONDS
         self._hurried = hurried
@@ -71,8 +73,11 @@ class Run:
             with suppress(ApiError):  # It has changed hands since.
                 await self.cluster.call("PUT", await self.cluster.path("Lease", "muster"), lease)
 
-    async def storm(self, *upheavals, lanes=2, until=lambda: True):
-        """Churn under small faults while the upheavals happen, and then until `until` holds."""
+    async def storm(self, *upheavals, lanes=2, until=lambda: True, within_seconds=PATIENCE_SECONDS):
+        """Churn under small faults while the upheavals happen, and then until `until` holds.
+
+        The lanes draw from one deck, so that more of them leave the mix of faults as it is.
+        """
         over = anyio.Event()
 
         async def churn():
@@ -81,21 +86,25 @@ class Run:
                 await self.workload.step()
                 await anyio.sleep(_STEP_SECONDS)
 
-        async def pester(kinds, random):
+        async def pester(deck, count):
             while not over.is_set():
-                for fault in random.sample(kinds, len(kinds)):
-                    if not over.is_set():
-                        self.struck[fault.__name__] += await fault(self)
-                        await anyio.sleep(random.uniform(0.2, 1))
+                async with turns[fault := next(deck)]:
+                    struck = not over.is_set() and await fault(self)
+                count[fault.__name__] += struck
+                await anyio.sleep(self.random.uniform(0.2, 1))
 
+        turns = defaultdict(anyio.Lock)  # No fault overlaps another of its own kind.
+        deck = _deck(faults.SMALL, Random(self.random.random()))
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(churn)
-            for lane in range(lanes):
-                tasks.start_soon(pester, faults.SMALL[lane::lanes], Random(self.random.random()))
+            for _ in range(lanes):
+                tasks.start_soon(pester, deck, self.struck)
+            if lanes:
+                tasks.start_soon(pester, _deck(CHANGES, Random(self.random.random())), self.changed)
             for upheaval in upheavals:
                 await upheaval(self)
                 self.struck[upheaval.__name__] += 1
-            await eventually(until, within_seconds=PATIENCE_SECONDS)
+            await eventually(until, within_seconds=within_seconds)
             over.set()
 
     async def rest(self):
@@ -108,7 +117,7 @@ class Run:
         async def settled():
             await self.observe()
             for pod in self.checker.hopeless():
-                await self.workload.delete(pod.name)
+                await self.workload.delete(pod.name, pod.namespace)
             assert not self.checker.unsettled()
             assert self.checker.at_rest()
 
@@ -163,6 +172,11 @@ class Run:
         self.scenery.clear()
 
 
+def _deck(kinds, random):
+    while True:
+        yield from random.sample(kinds, len(kinds))
+
+
 async def _ledger(service):
     """Each node's pods, cards and free room, and each queue's use, as the status page has them."""
 
@@ -182,7 +196,7 @@ async def open_run(cluster, seed, *, hurried=False, planted=None):
     """`planted` names one of `bugs`."""
     run = Run(cluster, seed, hurried=hurried)
     async with AsyncExitStack() as stack:
-        cluster.start_controllers(["resourceclaim-controller"])
+        cluster.start_controllers(["resourceclaim-controller", "namespace-controller"])
         await run.account.create()
         await run.workload.set_up()
         run.history = await stack.enter_async_context(
@@ -195,9 +209,8 @@ async def open_run(cluster, seed, *, hurried=False, planted=None):
         await run.server.ready()
         for _ in range(2):
             opened = open_proxy(cluster.plane, run.account.kubeconfig, run.server.url)
-            run.replicas.append(
-                Replica(cluster, await stack.enter_async_context(opened), env, planted)
-            )
+            proxy = await stack.enter_async_context(opened)
+            run.replicas.append(Replica(cluster, proxy, run.config, env, planted))
         for replica in run.replicas:
             await replica.service.ready()
         yield run

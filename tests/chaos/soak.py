@@ -1,6 +1,7 @@
-"""`make soak`: hand-over times, then 500 faults or more, then whether memory stayed flat."""
+"""`make soak`: hand-over times, then 2,000 faults or more, then whether memory stayed flat."""
 
 import argparse
+import itertools
 import random
 import shutil
 import statistics
@@ -32,11 +33,14 @@ _ROUNDS = [
     [_FREEZE],
     [_FREEZE, _FREEZE],
 ]
+_ROUNDS_WITH_A_RELOAD = 2  # It builds the state anew, which later on would hide a leak.
+_FAULTS_PER_REPEAT = 1000  # A longer run repeats each round's upheavals.
+_LANES = 5
 _MOST_GROWTH_MIB = 4
 _HAND_OVERS = 3
 
 
-async def hand_over(run, *, kill):
+async def hand_over(run, probe, *, kill):
     """The seconds from the signal to the standby's first bind, with pods arriving all along."""
     leader = await run.leader()
     [standby] = [each for each in run.replicas if each is not leader]
@@ -44,29 +48,35 @@ async def hand_over(run, *, kill):
     await anyio.sleep(run.random.uniform(0, 2))
     rule, began = standby.proxy.inject(relay, when=is_bind), time.monotonic()
     leader.service.kill() if kill else leader.service.program.process.terminate()
-    labels = {"job": "probe", "muster.dev/queue": "serving"}
+    labels = {"job": probe, "muster.dev/queue": "serving"}
     await eventually(lambda: kill or '"stopping"' in leader.service.log)
-    await run.cluster.create(pod("probe", requests={"cpu": 1}, labels=labels))
+    await run.cluster.create(pod(probe, requests={"cpu": 1}, labels=labels))
     await eventually(lambda: rule.hits)
     seconds = time.monotonic() - began
     standby.proxy.remove(rule)
-    await run.workload.delete("probe", grace=0)
+    await run.workload.delete(probe, grace=0)
     await leader.service.exited()
     await run.restart(leader)
     return seconds
 
 
 async def soak(run, least_faults):
-    memory = []
+    memory, began = [], time.monotonic()
+    repeats = max(round(least_faults / _FAULTS_PER_REPEAT), 1)
     for at, upheavals in enumerate(_ROUNDS, start=1):
         due = least_faults * at / len(_ROUNDS)
-        shuffled = run.random.sample(upheavals, len(upheavals))
-        await run.storm(*shuffled, until=lambda due=due: run.struck.total() >= due)
+        await run.storm(
+            *[faults.config_reload] * (at <= _ROUNDS_WITH_A_RELOAD),
+            *run.random.sample(upheavals * repeats, len(upheavals) * repeats),
+            lanes=_LANES,
+            until=lambda due=due: run.struck.total() >= due,
+            within_seconds=PATIENCE_SECONDS + least_faults / len(_ROUNDS),
+        )
         wrong = await run.rest()
         memory.append([each.resident_mib for each in run.replicas])
         sizes = " and ".join(f"{each:.1f}" for each in memory[-1])
-        binds = run.checker.seen["binds"]
-        print(f"round {at}: {run.struck.total()} faults, {binds} binds, {sizes} MiB", flush=True)
+        done = f"{run.struck.total()} faults, {run.checker.seen['binds']} binds"
+        print(f"round {at}: {time.monotonic() - began:.0f} s, {done}, {sizes} MiB", flush=True)
         if wrong:
             return wrong
     # By the middle, both have led and their caches are warm.
@@ -81,15 +91,17 @@ async def main(plane, options):
         open_run(cluster, options.seed, planted=options.plant) as run,
     ):
         run.patience_seconds = 20 if options.plant else PATIENCE_SECONDS
+        probes = (f"probe{at}" for at in itertools.count())
         for name, kill in () if options.plant else (("clean stop", False), ("kill", True)):
-            times = [await hand_over(run, kill=kill) for _ in range(_HAND_OVERS)]
+            times = [await hand_over(run, next(probes), kill=kill) for _ in range(_HAND_OVERS)]
             print(
                 f"{name}: median {statistics.median(times):.1f} s, worst {max(times):.1f} s",
                 flush=True,
             )
         wrong = await soak(run, options.faults)
-        for name, count in (*sorted(run.struck.items()), *sorted(run.checker.seen.items())):
-            print(f"{count:7} {name.replace('_', ' ')}")
+        for counts in (run.struck, run.changed, run.checker.seen):
+            for name, count in sorted(counts.items()):
+                print(f"{count:7} {name.replace('_', ' ')}")
         print(*wrong[:20] or ["every rule held"], sep="\n")
         if wrong:
             kept = Path(tempfile.mkdtemp(prefix="muster-soak-"))
@@ -105,7 +117,7 @@ async def main(plane, options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
-    parser.add_argument("--faults", type=int, default=500, help="the least number to inject")
+    parser.add_argument("--faults", type=int, default=2000, help="the least number to inject")
     parser.add_argument("--plant", metavar="BUG", help="a function of tests/chaos/bugs.py")
     options = parser.parse_args()
     print(f"seed {options.seed}", flush=True)

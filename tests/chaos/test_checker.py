@@ -205,6 +205,37 @@ def test_a_move_needs_an_owner_and_a_gang_that_gets_the_room(story, owner, whom,
     assert story.checker.violations == wrong
 
 
+@pytest.mark.parametrize(
+    ("verb", "team", "moves", "breaches"),
+    [("moved", "open", 1, 0), ("moved", "fair", 1, 1), ("evicted", "open", 0, 1)],
+)
+def test_a_move_for_another_namespace_names_only_a_queue(story, verb, team, moves, breaches):
+    story.submit("g", [2], metadata=owned_by("ReplicaSet", "g"))
+    story.bind("g-0")
+    story.submit("large", [4])
+    story.nominate("large-0")
+    message = f"Muster {verb} it to make room for a gang of the queue {team}."
+    story.delete("g-0", "PreemptionByScheduler", message)
+    assert (story.checker.seen["moves"], len(story.checker.violations)) == (moves, breaches)
+
+
+@pytest.mark.parametrize(
+    ("kind", "word"), [("Namespace", "namespace"), ("ResourceClaim", "claim"), ("Pod", "pod")]
+)
+def test_no_name_comes_twice(story, kind, word):
+    for change, uid in (("ADDED", "1"), ("DELETED", "1"), ("ADDED", "2"), ("MODIFIED", "2")):
+        metadata, spec = {"name": "x", "uid": uid}, {"schedulerName": "other"}
+        story.checker.read([(change, {"kind": kind, "metadata": metadata, "spec": spec})])
+    assert story.wrong == [f"names: a second {word} is called x"]
+
+
+def test_no_gang_has_the_name_of_an_earlier_one(story):
+    story.submit("g", [1])
+    story.delete("g-0")
+    story.submit("g", [1], first=1, metadata={"namespace": "other"})
+    assert story.checker.violations == ["names: a second gang is called g"]
+
+
 def test_a_request_counts_by_who_held_the_lease_when_it_began(story):
     story.hand_over("second")
     times = {"early": -1, "in time": 9, "deposed": 11}

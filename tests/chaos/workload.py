@@ -3,11 +3,15 @@
 It plays the jobs' controllers too: lost members are replaced, and so is any pod of a ReplicaSet.
 Like the kubelet, it talks to an API server that no fault touches, so work goes on changing while
 Muster is cut off.
+
+No name is used twice. A few namespaces at a time take jobs of every queue, and each is deleted once
+it has had its share of them and is empty.
 """
 
 import itertools
-from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 import anyio
 
@@ -15,6 +19,7 @@ from muster.kube.client import ApiError
 from muster.sandbox.definitions import queue_definition
 from muster.sandbox.devices import API_VERSION, claiming, gpu_class, gpu_slice, gpu_template
 from tests.chaos.checker import CARD_GB
+from tests.support.api import ALL_NAMESPACES
 from tests.support.manifests import gang, node, owned_by, pod, queue, slice_of, sliced_node
 
 MAIN = {"pool": "main"}
@@ -23,11 +28,8 @@ NODES = [
     *(sliced_node(f"s{at}", 2, gb=CARD_GB, cpu="16", labels=MAIN) for at in range(3)),
     *(node(f"d{at}", gpus=0, cpu="12", labels=MAIN) for at in range(2)),
 ]
-DEVICES = [
-    gpu_class(),
-    *(gpu_slice(f"d{at}", 4) for at in range(2)),
-    *(gpu_template(f"gpus-{count}", count) for count in (1, 2)),
-]
+DEVICES = [gpu_class(), *(gpu_slice(f"d{at}", 4) for at in range(2))]
+TEMPLATES = [gpu_template(f"gpus-{count}", count) for count in (1, 2)]
 QUEUES = [
     queue("science", limit=22),
     queue("vision", parent="science", guarantee=8, limit=14, movable=True),
@@ -37,8 +39,15 @@ QUEUES = [
 ]
 PRIORITIES = {"low": 0, "middle": 10, "high": 20}
 _MOST_JOBS = 24
-# Names come round again, as they do in life, and so the bounded store of traces fills early.
-_NAMES = 60
+_OPEN_NAMESPACES = 3
+_JOBS_PER_NAMESPACE = 20
+
+
+class _Job(NamedTuple):
+    namespace: str
+    size: int
+    owned: bool
+    make: Callable  # Its next pod.
 
 
 class Workload:
@@ -47,8 +56,8 @@ class Workload:
         self._checker = checker
         self._random = random
         self._serial = itertools.count()
-        self._names = deque(f"job{at}" for at in range(_NAMES))
-        self._jobs = {}  # By label: its name, its size, whether it has an owner, and a pod's maker.
+        self._jobs = {}  # By label.
+        self._namespaces = {}  # How many more jobs each takes.
 
     async def set_up(self):
         classes = (
@@ -60,38 +69,40 @@ class Workload:
             }
             for name, value in PRIORITIES.items()
         )
-        await self._api.create_all([queue_definition(), *classes, *NODES, *DEVICES, *QUEUES])
+        shared = queue_definition(), *classes, *NODES, *DEVICES, *TEMPLATES, *QUEUES
+        await self._api.create_all(shared)
 
     async def step(self):
         """Replace what was lost, end some job and submit another."""
         # The real garbage collector would look for the ReplicaSets, which do not exist.
-        for name in self._checker.orphans():
-            await self._api.force_delete(f"{API_VERSION}/ResourceClaim", name)
+        for claim in self._checker.orphans():
+            kind = f"{API_VERSION}/ResourceClaim"
+            await self._api.force_delete(kind, claim.name, namespace=claim.namespace)
+        await self._delete_spent_namespaces()
         for label, (_, size, owned, make) in list(self._jobs.items()):
             job = self._checker.jobs.get(label)
             live = [each for each in job.pods.values() if each.grace is None] if job else []
             if all(each.finished for each in live) and (live or not owned):
                 await self._end(label)
             elif len(live) < size and (owned or self._random.random() < 0.3):
-                with suppress(ApiError):  # Its namesake may not have gone yet.
-                    await self._api.create_all([make() for _ in range(size - len(live))])
+                await self._api.create_all([make() for _ in range(size - len(live))])
         # To end a gang that is partly bound would hide whether Muster ever does.
         jobs = {label: self._checker.jobs[label] for label in self._jobs}
         endable = [label for label, job in jobs.items() if job.started or not job.bound]
         if len(self._jobs) >= _MOST_JOBS and endable:
             await self._end(self._random.choice(endable))
-        while self._names and (len(self._jobs) < _MOST_JOBS / 2 or self._random.random() < 0.6):
+        while len(self._jobs) < _MOST_JOBS / 2 or self._random.random() < 0.6:
             if len(self._jobs) < _MOST_JOBS + 2:
                 await self._submit()
 
-    async def delete(self, name, *, grace=1):
-        path = await self._api.path("Pod", name)
+    async def delete(self, name, namespace=None, *, grace=1):
+        path = await self._api.path("Pod", name, namespace)
         with suppress(ApiError):
             await self._api.call("DELETE", path, {"gracePeriodSeconds": grace})
 
     async def delete_all(self, **selectors):
-        for each in await self._api.list("Pod", **selectors):
-            await self.delete(each["metadata"]["name"])
+        for each in await self._api.list("Pod", namespace=ALL_NAMESPACES, **selectors):
+            await self.delete(each["metadata"]["name"], each["metadata"]["namespace"])
 
     async def replace_node(self, name):
         """Delete a node, collect its pods as the control plane would, and bring it back."""
@@ -100,13 +111,31 @@ class Workload:
         await self.delete_all(fieldSelector=f"spec.nodeName={name}")
         await self._api.create(next(each for each in NODES if each["metadata"]["name"] == name))
 
+    async def _delete_spent_namespaces(self):
+        """Only empty ones, or their controller would clear the claims that Muster had stranded."""
+        used = self._checker.namespaces_in_use() | {job.namespace for job in self._jobs.values()}
+        for name, left in list(self._namespaces.items()):
+            if not left and name not in used:
+                del self._namespaces[name]
+                await self._api.delete("Namespace", name)
+
+    async def _next_namespace(self):
+        while sum(map(bool, self._namespaces.values())) < _OPEN_NAMESPACES:
+            name = f"team{next(self._serial)}"
+            await self._api.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+            await self._api.create_all(_within(name, each) for each in TEMPLATES)
+            self._namespaces[name] = self._random.randint(1, _JOBS_PER_NAMESPACE)
+        name = self._random.choice([name for name, left in self._namespaces.items() if left])
+        self._namespaces[name] -= 1
+        return name
+
     async def _end(self, label):
-        self._names.append(self._jobs.pop(label)[0])
+        del self._jobs[label]
         await self.delete_all(labelSelector=f"job={label}")
 
     async def _submit(self):
-        choose, name = self._random.choice, self._names.popleft()
-        label = f"{name}.{next(self._serial)}"
+        choose, namespace = self._random.choice, await self._next_namespace()
+        name, label = f"job{next(self._serial)}", f"run{next(self._serial)}"
         size = choose([1, 1, 2, 3, 4, 6])
         gpus, slices = choose([(1, {}), (1, {}), (2, {}), (0, slice_of(choose([10, 20, 40])))])
         claimed = choose([0, 0, gpus])
@@ -125,14 +154,18 @@ class Workload:
         runtime = choose([{}, {"muster.dev/simulated-runtime": "2s"}])
 
         def make():
-            return claiming(member(), f"gpus-{claimed}") if claimed else member()
+            made = _within(namespace, member())
+            return claiming(made, f"gpus-{claimed}") if claimed else made
 
         def member():
             at = next(self._serial)
             if size == 1:
-                return pod(name if at % 2 else f"{name}-{at}", gpus, annotations=runtime, **options)
+                return pod(f"{name}-{at}", gpus, annotations=runtime, **options)
             return gang(name, [gpus], quorum=quorum, first=at, settings=settings, **options)[0]
 
-        self._jobs[label] = name, size, owned, make
-        with suppress(ApiError):  # Its namesake may not have gone yet.
-            await self._api.create_all([make() for _ in range(size)])
+        self._jobs[label] = _Job(namespace, size, owned, make)
+        await self._api.create_all([make() for _ in range(size)])
+
+
+def _within(namespace, manifest):
+    return manifest | {"metadata": manifest["metadata"] | {"namespace": namespace}}

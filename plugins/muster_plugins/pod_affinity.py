@@ -37,6 +37,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 _FULL_SCORE = 200.0
+_TERMS = "podaffinity/terms"
 
 
 class _Rule(Struct, frozen=True, cache_hash=True):
@@ -61,9 +62,9 @@ class _Preferences(NamedTuple):
 
 class PodAffinity(Plugin):
     by_template = True
-    _terms: "_Terms | None" = None
 
     def on_plugin_init(self, framework: Framework) -> None:
+        self._framework = framework
         framework.add_batch_predicate_fn(self._refusals, self._required)
         framework.add_batch_node_order_fn(self._scores, self._preferred)
         pods = Change.POD_PLACED | Change.POD_RELEASED | Change.POD_CHANGED
@@ -72,14 +73,19 @@ class PodAffinity(Plugin):
     def on_cycle_start(self, framework: Framework) -> None:
         members = [pod for demand in framework.context.demands for pod in demand.pods]
         shapes = {pod.shape for pod in members if pod.shape.has_pod_terms}
-        in_use = shapes or framework.snapshot.has_pod_terms
-        self._terms = _Terms(framework.snapshot, members, shapes) if in_use else None
+        if shapes or framework.snapshot.has_pod_terms:
+            framework.cycle_state[_TERMS] = _Terms(framework.snapshot, members, shapes)
+
+    @property
+    def _terms(self) -> "_Terms | None":
+        """Kept with the cycle, since one that looks for moves has further cycles inside it."""
+        return self._framework.cycle_state.get(_TERMS)
 
     def _required(self, pod: Pod) -> Depends | None:
-        return self._terms.depends(pod) if self._terms else None
+        return terms.depends(pod) if (terms := self._terms) else None
 
     def _preferred(self, pod: Pod) -> Depends | None:
-        preferences = self._terms.preferences(pod) if self._terms else None
+        preferences = terms.preferences(pod) if (terms := self._terms) else None
         return Depends(Scope.CLUSTER, preferences) if preferences and any(preferences) else None
 
     def _refusals(self, pod: Pod, nodes: Nodes) -> dict[str, Mask]:

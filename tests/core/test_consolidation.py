@@ -4,6 +4,7 @@ from collections import Counter
 from random import Random
 
 import pytest
+from msgspec import structs
 
 from muster.framework import Framework, HoldKind
 from muster.framework.config import Config
@@ -12,6 +13,7 @@ from muster.model.errors import InputError
 from muster.state.effects import DeletePod, SuspendJob
 from muster.state.gangs.victims import Occupants
 from tests.support.core import Core
+from tests.support.cycles import attempt
 from tests.support.manifests import (
     gang,
     node,
@@ -472,3 +474,15 @@ def test_the_cap_on_a_reclaims_grace_period_holds_for_a_move():
     core = halves(config=config, terminationGracePeriodSeconds=86_400)
     core.add(pod("big", 8))
     assert [each.grace_seconds for each in core.emitted(DeletePod)] == [60]
+
+
+def test_a_cycle_inside_another_leaves_the_outer_gangs_pod_affinity_as_it_was():
+    term = {"labelSelector": {"matchLabels": {"app": "a"}}, "topologyKey": "kubernetes.io/hostname"}
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    core = Replacing(*nodes(2, 4), replica("a-1", 1, "n1"))
+    context = attempt(core, pod("shy", 1, affinity=apart))
+    with core.framework.cycle(context):
+        with core.framework.inner_cycle(structs.replace(context, demands=())):
+            pass
+        evaluator = core.framework.judge(context.demands[0].lead)
+        assert evaluator.feasible(context.snapshot).tolist() == [False, True]

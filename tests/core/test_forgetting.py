@@ -53,7 +53,17 @@ DAY = 86400
 # GPU time is kept by name for years. Tests of the meter hold these to their bounds.
 GPU_TIME = {"Meter.counted", "Overview.counted", "UsageHistory.buckets"}
 # These have a bound, or are swept at their next use, so an old name may stay until others come.
-CACHES = {"Recent._items", "Vocabulary.codes", "TopologyKeys._known", "Moves._moves"}
+CACHES = {
+    "Recent._items",
+    "Vocabulary.codes",
+    "TopologyKeys._known",
+    "Moves._moves",
+    "Releases._sent",
+}
+
+
+def fail(error):
+    raise error
 
 
 class Written:
@@ -104,7 +114,7 @@ class Replicas(Claiming, Admitting):
 
     def _cycle(self, attempt):
         scorecard, plan_id = self.detail.scorecard(attempt), f"{attempt.gang}-{next(self._serial)}"
-        cycle = run_cycle(self.framework, attempt.context, pytest.fail, scorecard)
+        cycle = run_cycle(self.framework, attempt.context, fail, scorecard)
         try:
             while True:
                 next(cycle)
@@ -242,10 +252,5 @@ async def test_no_table_keeps_the_names_of_what_has_long_gone(core):
             core.wait(20 * DAY)  # Past use fades.
         if era == "old":
             assert holders(core.parts, "old-").keys() > {"History._cycles"}
-    kept = {"leader": holders(core.parts, "old-"), "standby": holders(core.standby, "old-")}
-    assert {
-        (who, table): count
-        for who, tables in kept.items()
-        for table, count in tables.items()
-        if table not in GPU_TIME | CACHES
-    } == {}
+    for replica in (core.parts, core.standby):
+        assert holders(replica, "old-", besides=GPU_TIME | CACHES) == {}

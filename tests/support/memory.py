@@ -7,14 +7,17 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 _OURS = "muster.", "muster_plugins."
 
 
-def holders(root, text):
+def holders(root, text, besides=()):
     """By "Class.attribute", how many reachable strings have this text in them.
 
     A string counts for the first container on the shortest way to it, and not for a value in that.
+    The tables in `besides` are not looked into.
     """
     found, seen, todo = Counter(), {id(root)}, deque([(root, "", False)])
     while todo:
         value, table, inside = todo.popleft()
+        if table in besides:
+            continue
         if isinstance(value, str):
             found[table] += text in value
         inside = inside or (bool(table) and isinstance(value, dict | list | set | deque))

@@ -34,6 +34,8 @@ async def test_the_commands_follow_the_flag_and_the_chart_grants_its_rights(clus
             each for each in (await examine(reader(), home, home)).checks if each.check == check
         ]
 
+    # An earlier test's scheduler may have published that it makes gangs from owners.
+    await cluster.force_delete_all("ConfigMap", fieldSelector="metadata.name=muster-schedulers")
     await grant(cluster)
     kubeconfig = await cluster.service_account_kubeconfig("muster")
     if not await cluster.get(DEFINITION["kind"], DEFINITION["metadata"]["name"]):

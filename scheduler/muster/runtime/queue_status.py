@@ -57,9 +57,7 @@ class QueueStatusWriter:
         shown_at, pause = None, _PERIOD_SECONDS
         while True:
             await anyio.sleep(pause)
-            pause, views = _PERIOD_SECONDS, self._state.views
-            minute = bool(views.accounts.tree.budgets) and time.time() // MINUTE  # They run down.
-            version = self._state.revision, views.usage_revision, views.accounts.spent, minute
+            pause, version = _PERIOD_SECONDS, self._version()
             if not (self._state.leading and self._queues):
                 shown_at, self._written = None, {}
             elif shown_at != version:
@@ -68,6 +66,11 @@ class QueueStatusWriter:
                 pause = max(pause, (time.process_time() - began) / _MOST_OF_OUR_TIME)
                 if not await self._write_all(changes):
                     shown_at, pause = None, max(pause, _RETRY_SECONDS)
+
+    def _version(self) -> object:
+        views = self._state.views
+        minute = bool(views.accounts.tree.budgets) and time.time() // MINUTE  # They run down.
+        return self._state.revision, views.usage_revision, views.accounts.spent, minute
 
     def _changes(self) -> list[tuple[ShownQueue, QueueStatus]]:
         views = self._state.views

@@ -125,14 +125,14 @@ def _sliced(row: NodeRow, node: NodeUse) -> Iterator[View]:
             "model": gpu.model,
             "fault": "Unhealthy" if not gpu.healthy else "" if gpu.shareable else "NoMPS",
             "free": use.free,
-            "uses": [listed(list(map(str, pods)))] if (pods := row.pods_on(gpu)) else [],
+            "uses": [listed(sorted(map(str, pods)))] if (pods := row.pods_on(gpu)) else [],
         }
 
 
 def _claimable(card: ClaimableCard, node: NodeUse) -> View:
     uses = []
     for use in card.uses:
-        holder = listed(list(map(str, use.pods))) if use.pods else f"claim {use.claim}"
+        holder = listed(sorted(map(str, use.pods))) if use.pods else f"claim {use.claim}"
         uses.append(f"{holder} ({use.profile})" if use.profile else holder)
     free = 0 if node.outage else card.free
     return {"name": card.name, "uuid": card.uuid, "model": card.product, "free": free, "uses": uses}

@@ -9,7 +9,8 @@ _AMBIENT_PREFIXES = ("KUBERNETES_", "OTEL_", "HELM_")
 for name in [name for name in os.environ if name.startswith(_AMBIENT_PREFIXES)]:
     del os.environ[name]
 os.environ["KUBECONFIG"] = os.devnull  # if unset, it would mean ~/.kube/config
-os.environ["GOGC"] = "400"  # Kubernetes' programs then trade memory for CPU.
+# Kubernetes' programs then use more memory and one core each, for less CPU in all.
+os.environ |= {"GOGC": "400", "GOMAXPROCS": "1"}
 
 gc.set_threshold(50_000, 20, 20)  # As `muster` does, since the core leaves few cycles.
 

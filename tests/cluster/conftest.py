@@ -71,9 +71,10 @@ async def proxy(cluster):
 
 
 @pytest.fixture
-async def proxied_client(proxy):
+async def proxied_client(cluster, proxy):
     async with Client(await load_credentials(proxy.kubeconfig), connections=4) as client:
         yield client
+        await cluster.stop_background()  # A task may still be using the client.
 
 
 @pytest.fixture(scope="module")

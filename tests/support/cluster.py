@@ -53,6 +53,12 @@ class Cluster(Api):
         self._tasks.append(asyncio.create_task(coroutine))
         return self._tasks[-1]
 
+    async def stop_background(self):
+        """Returns how each task has ended."""
+        for task in self._tasks:
+            task.cancel()
+        return await asyncio.gather(*self._tasks, return_exceptions=True)
+
     def start_kubelet(self):
         return self.background(run_kubelet(self.credentials))
 
@@ -109,9 +115,7 @@ class Cluster(Api):
         for program in self.programs:
             program.kill()
             print(f"--- log of {program.name} (pid {program.process.pid}) ---\n{program.log}")
-        for task in self._tasks:
-            task.cancel()
-        outcomes = await asyncio.gather(*self._tasks, return_exceptions=True)
+        outcomes = await self.stop_background()
         await self._sweep()
         if crashes := [outcome for outcome in outcomes if isinstance(outcome, Exception)]:
             raise ExceptionGroup("a background task crashed", crashes)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from muster.cli.main import main
-from tests.support.service import MUSTER
+from tests.support.service import MUSTER, NO_SYSTEM_CAS
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "docs" / "examples"
@@ -20,7 +20,7 @@ def muster(*args, stdin="", env=None):
     return subprocess.run(
         [MUSTER, *args],
         input=stdin,
-        env=os.environ | (env or {}),
+        env=os.environ | NO_SYSTEM_CAS | (env or {}),
         capture_output=True,
         text=True,
         timeout=180,

@@ -12,6 +12,8 @@ from muster.sandbox.workspace import LOOPBACK, free_ports
 from tests.support.waiting import eventually
 
 MUSTER = Path(sys.executable).with_name("muster")
+# Every server in a test has a CA of its own, and loading the system's slows each start.
+NO_SYSTEM_CAS = {"SSL_CERT_FILE": os.devnull}
 
 
 class Service:
@@ -21,7 +23,7 @@ class Service:
         self.probe_url = f"http://{probe_listen}"
         addresses = ["--listen", listen, "--probe-listen", probe_listen]
         command = [*muster, "run", "--kubeconfig", kubeconfig, *addresses, *args]
-        self.program = workspace.start("muster", command, os.environ | (env or {}))
+        self.program = workspace.start("muster", command, os.environ | NO_SYSTEM_CAS | (env or {}))
         self.pid = self.program.process.pid
 
     @property

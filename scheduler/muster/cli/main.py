@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -52,6 +53,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a name's letters.
     # Imports and plans make many objects and few cycles, so frequent collections only cost.
     gc.set_threshold(50_000, 20, 20)
+    # Muster multiplies no matrices, and numpy would start a spinning thread on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="muster")
     except InputError as error:

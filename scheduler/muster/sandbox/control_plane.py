@@ -108,7 +108,7 @@ def control_plane(api_server_flags: Sequence[str] = ()) -> Iterator[ControlPlane
 
 def go_environment() -> dict[str, str]:
     """Only Go's own tuning, which keeps out ETCD_* settings and proxies meant for other things."""
-    return {name: os.environ[name] for name in ("GOGC",) if name in os.environ}
+    return {name: os.environ[name] for name in ("GOGC", "GOMAXPROCS") if name in os.environ}
 
 
 def _start(workspace: Workspace, binary: Path, flags: list[str]) -> Program:

@@ -8,6 +8,7 @@ from muster.kube.wire.pods import read_pod
 from muster.kube.wire.provisioning import manifests_for
 from muster.model.provisioning import CLASS_NAME, CONSUMES
 from muster.state import effects, events
+from tests.support.claims import claim, nvidia_classes, sharing
 from tests.support.core import Core
 from tests.support.manifests import gang, node, nodes, pod, queue
 from tests.support.operators import IN_ORDER, job_set, role
@@ -113,6 +114,7 @@ def test_a_gang_asks_for_its_quorum_and_starts_once_the_nodes_have_come():
         (gang("g", [8, 8], labels={"kueue.x-k8s.io/podset": "main"}), {}, "Unschedulable"),
         (gang("g", [8, 8], annotations={CONSUMES: "mine"}), {}, "Unschedulable"),
         ([pod("g-0", 16)], {}, "Unschedulable"),
+        ([*nvidia_classes(), claim("c"), *gang("g", [0, 0], **sharing("c"))], {}, "Unschedulable"),
     ],
 )
 def test_nothing_is_asked_for(pods, options, reason):

@@ -81,10 +81,13 @@ def with_remark(text: str, request: ProvisioningRequest) -> str:
 
 
 def scale_up_for(demand: Demand, provisioning: ProvisioningClass) -> ScaleUp | None:
-    """None if the gang has its quorum, or if its nodes are someone else's to ask for."""
+    """None if the gang has its quorum, or if Muster cannot or must not ask for its nodes."""
     quorum, _ = demand.quorum.split(demand.pods)
     real = [pod for pod in quorum if not pod.expected]
     if not real or any(map(_is_provided_for, real)):
+        return None
+    # A PodTemplate has no claims for an autoscaler to read, so it would buy nodes without devices.
+    if any(pod.shape.device_claims for pod in quorum):
         return None
     sets = pod_sets(quorum)
     parts = [msgspec.json.encode(provisioning, order="deterministic"), *map(identity, sets)]

@@ -26,6 +26,7 @@ from tests.support.operators import (
 SLOW = slow(seconds=60)
 BRIEF = pod("", 1, annotations={"muster.dev/simulated-runtime": "5m"})
 NO_GPU = {"schedulerName": "muster"}
+SPARK_CONF = {"spark.kubernetes.scheduler.name": "muster"}
 MPI = {"Launcher": 1, "Worker": 2}
 
 
@@ -90,6 +91,21 @@ ORDERS = {
     ),
     "a submitter": ([ray_job("r", ray_group("g", 1, SLOW))], {0: "r-g-worker-0 r-head", 60: "r-0"}),
     "executors": ([spark("s", 2)], {0: "s-driver s-exec-1 s-exec-2"}),
+    "a scheduler in sparkConf": (
+        [
+            spark(
+                "s",
+                1,
+                {"schedulerName": ""},
+                sparkConf={"spark.kubernetes.scheduler.name": "muster"},
+            )
+        ],
+        {0: "s-driver s-exec-1"},
+    ),
+    "an overhead that no node has": (
+        [spark("s", 1, {"memory": "10g"}, memoryOverheadFactor="999")],
+        {None: "s-driver"},
+    ),
     "suspended": (
         [
             job_set("j", role("a"), suspend=True),
@@ -135,6 +151,10 @@ LOSSES = {
     ),
     "JobSet that may not restart": (job_set("x", role("a", backoffLimit=0, replicas=2)), ""),
     "LeaderWorkerSet": (lws("x", 1, 3, leader=pod("")), "x-0 x-0-1 x-0-2"),
+    "LeaderWorkerSet that keeps its group": (
+        lws("x", 1, 3, leader=pod(""), group={"restartPolicy": "Default"}),
+        "x-0-1",
+    ),
     "TFJob": (kubeflow_job("TFJob", "x", {"Worker": 1}, pod("", 2)), "x-worker-0"),
     "RayCluster": (
         ray_cluster("x", ray_group("g", 1, numOfHosts=2)),

@@ -53,6 +53,7 @@ from tests.support.owned import (
 )
 
 QUEUE = "muster.dev/queue"
+SPARK_SCHEDULER = "spark.kubernetes.scheduler.name"
 
 
 def pytorch(name="k", workers=2, template=None, **options):
@@ -277,6 +278,40 @@ def test_an_entry_says_what_a_suspended_owner_would_need(made, sets):
     } == sets
 
 
+def spark_driver(role, **options):
+    made = spark("k", 1, role, suspend=True, **options)
+    return entry(cluster(made), made["kind"], "k").pod_sets["driver"][0].pod
+
+
+@pytest.mark.parametrize(
+    ("role", "options", "mebibytes"),
+    [
+        ({"memory": "1g"}, {}, 1024 + 384),
+        ({"memory": "10g"}, {"type": "Scala"}, 11 * 1024),
+        ({"memory": "10g"}, {"type": "Python"}, 14 * 1024),
+        ({"memory": "10g"}, {"type": "R", "memoryOverheadFactor": "0.5"}, 15 * 1024),
+        ({"memory": "10g", "memoryOverhead": "2g"}, {"memoryOverheadFactor": "0.5"}, 12 * 1024),
+    ],
+)
+def test_a_spark_pod_is_priced_with_the_overhead_that_spark_adds(role, options, mebibytes):
+    assert spark_driver(role, **options).requests["memory"] == mebibytes * 2**20
+
+
+@pytest.mark.parametrize(
+    ("role", "options"),
+    [
+        ({"schedulerName": "other"}, {"batchScheduler": "muster"}),
+        ({"schedulerName": "muster"}, {"sparkConf": {SPARK_SCHEDULER: "other"}}),
+        (
+            {"schedulerName": "", "template": {"spec": {"schedulerName": "other"}}},
+            {"sparkConf": {SPARK_SCHEDULER: "muster"}},
+        ),
+    ],
+)
+def test_a_spark_pod_has_the_scheduler_that_its_operator_would_give_it(role, options):
+    assert spark_driver(role, **options).scheduler_name == "muster"
+
+
 def edited(objects, path, value):
     """The objects, with one field of the first one's spec replaced."""
     objects = copy.deepcopy(objects)
@@ -337,6 +372,7 @@ MALFORMED = {
     "a billion hosts": (_ray(numOfHosts=BILLION), "20,000 members"),
     "a range of replicas": (_ray(minReplicas=3, maxReplicas=2), "above maxReplicas"),
     "memory": ([app := spark("s", 1, {"memory": "lots"}), *spark_pods(app, 0)], "'lots'"),
+    "a factor": ([app := spark("s", 1, memoryOverheadFactor="nan"), *spark_pods(app, 0)], "'nan'"),
 }
 
 

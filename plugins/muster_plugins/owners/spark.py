@@ -5,6 +5,7 @@ The running driver asks for executors as it needs them, so the quorum is the dri
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -18,6 +19,7 @@ from muster_plugins.owners.wire import Count, Object, value
 _APPLICATION = "spark-app-selector"
 _SIZE = re.compile(r"([0-9]{1,15})(?:([kmgtp])i?)?(b?)")
 _LEAST_OVERHEAD_MIB = 384
+_LARGEST_OVERHEAD_FACTOR = 1000
 
 
 class _Gpu(Wire, frozen=True):
@@ -49,6 +51,8 @@ class _Spec(Wire, frozen=True):
     driver: _Process = _Process()
     executor: _Process = _Process()
     dynamic_allocation: _DynamicAllocation | None = None
+    type: str = ""
+    memory_overhead_factor: str = ""
     batch_scheduler: str = ""
     spark_conf: dict[str, str] | None = None
 
@@ -79,39 +83,52 @@ def _read(raw: bytes) -> Layout:
     executors, dynamic = spec.executor.instances, spec.dynamic_allocation
     if dynamic and dynamic.enabled:
         executors = max(executors or 0, dynamic.initial_executors, dynamic.min_executors)
-    named = (spec.spark_conf or {}).get("spark.kubernetes.scheduler.name", spec.batch_scheduler)
+    executors = 1 if executors is None else executors
     return _Application(
         roles=(
-            Role("driver", _template(spec.driver, named), 1, 1),
-            Role(
-                "executor",
-                _template(spec.executor, named),
-                0,
-                1 if executors is None else executors,
-            ),
+            Role("driver", _template(spec, spec.driver), 1, 1),
+            Role("executor", _template(spec, spec.executor), 0, executors),
         ),
         has_run=status.execution_attempts > 0,
         finished=status.application_state.state in ("COMPLETED", "FAILED"),
     )
 
 
-def _template(process: _Process, scheduler_name: str) -> bytes:
+def _template(application: _Spec, process: _Process) -> bytes:
     """Enough of the pod that Spark would make to tell whose it is, and to price it."""
     heap = _mebibytes(process.memory)
-    overhead = process.memory_overhead
-    extra = _mebibytes(overhead) if overhead else max(heap // 10, _LEAST_OVERHEAD_MIB)
+    if process.memory_overhead:
+        extra = _mebibytes(process.memory_overhead)
+    else:
+        extra = max(int(heap * _overhead_factor(application)), _LEAST_OVERHEAD_MIB)
     requests = {"cpu": process.core_request or process.cores, "memory": f"{heap + extra}Mi"}
     if process.gpu:
         requests[process.gpu.name] = process.gpu.quantity
     stated = (process.template or {}).get("spec")
     stated = stated if isinstance(stated, dict) else {}
+    # The operator's webhook overrides Spark's setting, which overrides the template.
+    scheduler_name = (
+        application.batch_scheduler
+        or process.scheduler_name
+        or (application.spark_conf or {}).get("spark.kubernetes.scheduler.name")
+        or stated.get("schedulerName")
+    )
     spec = {
-        "schedulerName": process.scheduler_name or stated.get("schedulerName") or scheduler_name,
+        "schedulerName": scheduler_name or "",
         "priorityClassName": process.priority_class_name or stated.get("priorityClassName", ""),
         "containers": [{"name": "spark", "resources": {"requests": requests}}],
     }
     metadata = {"labels": process.labels or {}, "annotations": process.annotations or {}}
     return msgspec.json.encode({"metadata": metadata, "spec": spec})
+
+
+def _overhead_factor(application: _Spec) -> float:
+    if not (stated := application.memory_overhead_factor):
+        return 0.4 if application.type in ("Python", "R") else 0.1
+    with suppress(ValueError):
+        if 0 <= float(stated) <= _LARGEST_OVERHEAD_FACTOR:
+            return float(stated)
+    raise InputError(f"its memoryOverheadFactor {quoted(stated)} is not a number such as 0.1")
 
 
 def _mebibytes(size: str) -> int:

@@ -36,6 +36,11 @@ class _Group(Wire, frozen=True):
     restart_policy: str = "RecreateGroupOnPodRestart"
     sub_group_policy: _SubGroupPolicy | None = None
 
+    @property
+    def is_recreated(self) -> bool:
+        """`Default` is the deprecated name of `None`."""
+        return self.restart_policy not in ("None", "Default")
+
 
 class _Fields(Wire, frozen=True):
     leader_worker_template: _Group
@@ -91,7 +96,7 @@ class LeaderWorkerSet(Operator[_Fields]):
             return
         if made := self.objects.children(leader, "StatefulSet"):
             leaving = any(pod.terminating for pod in self.objects.children(made[0]))
-            if group.restart_policy != "None" and (leaving or self.objects.lost(made[0])):
+            if group.is_recreated and (leaving or self.objects.lost(made[0])):
                 yield from self._delete([leader], "recreated the group, which had lost a pod")
             return
         size = int(leader.annotations.get(_SIZE, group.size))

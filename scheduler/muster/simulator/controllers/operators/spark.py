@@ -1,7 +1,9 @@
 """Plays the Spark operator, and the driver, which creates its executors once it runs."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from muster.model.errors import InputError, quoted
 from muster.model.wire import Wire
@@ -55,11 +57,13 @@ class _RestartPolicy(Wire, frozen=True):
 
 class _Fields(Wire, frozen=True):
     type: str = "Scala"
+    memory_overhead_factor: Annotated[str, Meta(pattern=r"^[0-9]{0,3}([.][0-9]+)?$")] = ""
     driver: _Role = _Role()
     executor: _Role = _Role()
     dynamic_allocation: _DynamicAllocation = _DynamicAllocation()
     restart_policy: _RestartPolicy = _RestartPolicy()
     batch_scheduler: str | None = None
+    spark_conf: dict[str, Any] | None = None
     suspend: bool = False
 
     @property
@@ -67,6 +71,10 @@ class _Fields(Wire, frozen=True):
         dynamic = self.dynamic_allocation
         more = (dynamic.initial_executors, dynamic.min_executors) if dynamic.enabled else ()
         return max((self.executor.instances, *more))
+
+    @property
+    def overhead_factor(self) -> float:
+        return float(self.memory_overhead_factor or (0.4 if self.type in ("Python", "R") else 0.1))
 
 
 class SparkApplication(Operator[_Fields]):
@@ -123,17 +131,17 @@ class SparkApplication(Operator[_Fields]):
         }
         pod = role.template.body(self.owner.labels | role.labels | labels, role.annotations)
         heap = _mib(role.memory)
-        factor = 0.4 if self.spec.type in ("Python", "R") else 0.1
-        overhead = max(int(heap * factor), _LEAST_OVERHEAD_MIB)
+        overhead = max(int(heap * self.spec.overhead_factor), _LEAST_OVERHEAD_MIB)
         memory = heap + (_mib(role.memory_overhead) if role.memory_overhead else overhead)
         resources = {
             "requests": {"cpu": role.core_request or str(role.cores), "memory": f"{memory}Mi"},
             "limits": {role.gpu.name: str(role.gpu.quantity)} if role.gpu else {},
         }
+        configured = (self.spec.spark_conf or {}).get("spark.kubernetes.scheduler.name")
         stated = {
             "containers": [{"name": name, "image": "spark", "resources": resources}],
             "restartPolicy": "Never",
-            "schedulerName": self.spec.batch_scheduler or role.scheduler_name,
+            "schedulerName": self.spec.batch_scheduler or role.scheduler_name or configured,
             "priorityClassName": role.priority_class_name,
             "nodeSelector": role.node_selector,
             "tolerations": role.tolerations,

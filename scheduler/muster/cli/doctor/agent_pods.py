@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 
 from muster.cli.doctor.findings import Finding, Status
-from muster.cli.doctor.objects import DaemonSet, agent_daemon_sets, list_all
+from muster.cli.doctor.objects import PAUSED, DaemonSet, agent_daemon_sets, list_all
 from muster.kube.reading import Reader
 from muster.model.errors import counted, listed
 from muster.model.nodes import Node
@@ -23,7 +23,6 @@ _REMEDIES = {
 _NVIDIAS_PLUGIN = re.compile(r"nvidia-(gpu-)?device-plugin(?!.*(discovery|mps-control))")
 _OPERATOR_SWITCH = "nvidia.com/gpu.deploy.device-plugin"
 _GKE_SWITCH = "gke-no-default-nvidia-gpu-device-plugin"
-_PAUSED = "paused-for-driver-upgrade"
 
 
 class _Event(Wire, frozen=True):
@@ -48,7 +47,7 @@ async def check_agent_pods(reader: Reader, sliced: list[Node]) -> AsyncIterator[
     for agent in await agent_daemon_sets(reader) if sliced else ():
         name, status = agent.metadata.key, agent.status
         for key, value in agent.spec.template.spec.node_selector.items():
-            if nodes := [n.name for n in sliced if n.labels.get(key) not in (value, _PAUSED)]:
+            if nodes := [n.name for n in sliced if n.labels.get(key) not in (value, PAUSED)]:
                 message = f"agent.nodeSelector needs {key}={value}, so no agent runs on"
                 yield Finding(Status.FAILED, f"{message} {listed(nodes)}.", nodes)
         lacks_pods = status.current_number_scheduled < status.desired_number_scheduled

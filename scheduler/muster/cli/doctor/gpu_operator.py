@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncIterator, Iterator
 
 from muster.cli.doctor.findings import Finding, Status
-from muster.cli.doctor.objects import DaemonSet, agent_daemon_sets, list_all
+from muster.cli.doctor.objects import PAUSED, DaemonSet, agent_daemon_sets, list_all
 from muster.kube.reading import Reader
 from muster.model.nodes import Node
 from muster.model.wire import Metadata, Wire
@@ -105,6 +105,6 @@ def _driver_upgrades(agent: DaemonSet, sliced: list[Node]) -> Iterator[tuple[Sta
     if any(_CLIENT in node.labels for node in sliced):
         message = "A driver upgrade does not wait for the agent, which holds the driver open."
         yield Status.WARNING, f'{message} Add {_CLIENT}: "true" to agent.nodeSelector.'
-    elif "paused-for-driver-upgrade" not in str(spec.affinity):
+    elif PAUSED not in str(spec.affinity):
         message = "The agent would block a driver upgrade, since it never leaves its node."
         yield Status.WARNING, f"{message} Upgrade Muster's chart."

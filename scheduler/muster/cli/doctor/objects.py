@@ -11,6 +11,9 @@ from muster.model.wire import Metadata, Wire
 
 T = TypeVar("T")
 
+# What the GPU Operator puts in its labels of a node while it upgrades the driver there.
+PAUSED = "paused-for-driver-upgrade"
+
 _AGENT = {"app.kubernetes.io/name": "muster", "app.kubernetes.io/component": "agent"}
 
 

@@ -121,15 +121,15 @@ async def check_rights(
 
 
 async def _accounts(reader: Reader, schedulers: Schedulers, home: str | None) -> list[_Account]:
-    """The chart's count too, since a Muster that lacks rights never gets as far as publishing."""
+    """Includes the chart's ServiceAccounts, since a Muster that lacks rights never publishes."""
     accounts = {}
     with suppress(ForbiddenError):
         path = f"/api/v1{f'/namespaces/{home}' if home else ''}/serviceaccounts"
         found = await reader.fetch(path, _Objects, "list serviceaccounts", labelSelector=_CHART)
         for each in found.items if found else ():
             namespace, name = each.metadata.namespace, each.metadata.name
-            kin = "system:serviceaccounts"
-            groups = (kin, f"{kin}:{namespace}", "system:authenticated")
+            all_accounts = "system:serviceaccounts"
+            groups = (all_accounts, f"{all_accounts}:{namespace}", "system:authenticated")
             user = f"system:serviceaccount:{namespace}:{name}"
             accounts[namespace, name] = _Account(user, groups, namespace, name)
     for scheduler in schedulers.current:

@@ -16,7 +16,7 @@ from muster.model.wire import Metadata, Wire
 
 _DEFINITION = "podgroups.scheduling.volcano.sh"
 # The description in the chart's copy, which has no other mark of its origin.
-_MUSTERS = "A group of pods that start together or not at all."
+_CHART_DESCRIPTION = "A group of pods that start together or not at all."
 
 
 class _Status(Wire, frozen=True):
@@ -44,7 +44,7 @@ async def check_volcano(
         yield Finding(Status.WARNING, message, single)
 
     definition = await reader.fetch(f"{CRDS_PATH}/{_DEFINITION}", dict[str, Any], "get CRDs")
-    if _MUSTERS in str(definition and definition.get("spec")):
+    if _CHART_DESCRIPTION in str(definition and definition.get("spec")):
         message = (
             f"Volcano is installed, but {_DEFINITION} is Muster's copy. "
             "Apply Volcano's own, or upgrade Volcano's chart with --take-ownership."

@@ -11,6 +11,9 @@ from urllib.request import urlopen
 import psutil
 import pytest
 
+from muster.cli.demo.scenario import DemoCluster
+from muster.model.errors import InputError
+from muster.sandbox.workspace import Workspace
 from tests.support.command import muster
 from tests.support.service import MUSTER
 
@@ -96,3 +99,11 @@ def test_keep_prints_commands_that_work_until_ctrl_c(keeper, tmp_path):
 def test_sigterm_in_mid_demo_cleans_up_too(keeper, tmp_path):
     read_through(keeper, "Muster is running")
     assert_stops(keeper, signal.SIGTERM, tmp_path)
+
+
+async def test_a_service_that_dies_is_quoted():
+    with Workspace() as workspace:
+        service = workspace.start("muster", ["sh", "-c", "echo first; echo last"])
+        service.process.wait()
+        with pytest.raises(InputError, match=r"ends with: last$"):
+            await DemoCluster(None, service, "", None).wait_until(None)

@@ -165,8 +165,8 @@ def _wait(programs: list[Program], ready: Callable[[], bool]) -> None:
     while not ready():
         for program in programs:
             if (code := program.process.poll()) is not None:
-                last_line = program.log.strip().rpartition("\n")[2]
-                raise ControlPlaneError(f"{program.name} exited with code {code}: {last_line}")
+                ending = f"{program.name} exited with code {code}"
+                raise ControlPlaneError(f"{ending}: {program.last_line}")
         if time.monotonic() > deadline:
             raise ControlPlaneError(f"kube-apiserver is not ready after {_START_SECONDS} s")
         time.sleep(_POLL_SECONDS)

@@ -30,6 +30,10 @@ class Program:
     def log(self) -> str:
         return self.log_path.read_text(errors="replace")
 
+    @property
+    def last_line(self) -> str:
+        return self.log.strip().rpartition("\n")[2]
+
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()

@@ -34,8 +34,7 @@ class DemoCluster(Struct, frozen=True):
                 if await check():
                     return
                 await anyio.sleep(0.1)
-        last_line = self.service.log.splitlines()[-1:]
-        raise InputError(f"the demo stalled; Muster's last words: {last_line}")
+        raise InputError(f"the demo stalled, and Muster's log ends with: {self.service.last_line}")
 
     async def wait_for_pods(self, settled: Callable[[Pod], bool]) -> list[Pod]:
         """Waits until `settled` holds for every pod, and returns the pods of that moment."""

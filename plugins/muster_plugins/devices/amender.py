@@ -156,7 +156,7 @@ class DeviceAmender:
         self._without_claim.discard(uid)
 
     def _bound(self, pod: Pod, references: _References, planned: dict[str, Held]) -> Pod:
-        """Its wants are those of a pod that would replace it, which `consolidate` places."""
+        """A bound pod wants what its replacement would, since `consolidate` places that."""
         paid, wants, supply = list[tuple[Held, Sequence[Price]]](), [], self.supply
         unreserved = None
         for reference, key in references:
@@ -178,8 +178,8 @@ class DeviceAmender:
             paid.append((held, share))
             shared = (held.allocation, held.claim, True) if len(payers) > 1 else ()
             wants.append(Want(reference.name, held.spec, *shared))
-        far = any(held.wide for held, _ in paid)
-        details = Wants(tuple(wants), self._classes_of(wants), far, varies=True)
+        cross_node = any(held.wide for held, _ in paid)
+        details = Wants(tuple(wants), self._classes_of(wants), cross_node, varies=True)
         return granted(pod, DeviceNeeds(details, unreserved), paid)
 
     def _unbound(self, pod: Pod, references: _References, user: str) -> Pod:
@@ -204,11 +204,12 @@ class DeviceAmender:
                 allocated |= unused or _is_reserved(claim, pod)
         if self._unreadable:
             obstacle = Cause(Reason.UNSUPPORTED, self._unreadable)
-        far = any(e.wide for e in estimates) or any(w.shared and not w.allocation for w in wants)
+        shares_unallocated = any(w.shared and not w.allocation for w in wants)
+        cross_node = shares_unallocated or any(each.wide for each in estimates)
         varies = bool(shared) or any(each.least != each.most for each in own)
         may_fail = any(each.may_fail for each in estimates)
         needs = DeviceNeeds(
-            Wants(tuple(wants), self._classes_of(wants), far, varies, may_fail),
+            Wants(tuple(wants), self._classes_of(wants), cross_node, varies, may_fail),
             obstacle,
             together(each.most for each in own),
             tuple(shared),
@@ -265,7 +266,7 @@ class DeviceAmender:
         estimate = self._estimates.of(needs, user, namespace)
         if needs.fault is None:
             return estimate, None
-        named = (each.class_name for options in want.spec.requests for each in options)
+        named = (each.class_name for each in want.spec.alternatives)
         if not all(map(self._classes.get, named)):
             reason = Reason.WAITING_FOR_DEVICES
         else:
@@ -273,7 +274,7 @@ class DeviceAmender:
         return estimate, _cause(reason, reference, f"cannot be allocated: {needs.fault.text}")
 
     def _classes_of(self, wants: Sequence[Want]) -> tuple[DeviceClass, ...]:
-        names = {e.class_name: 0 for w in wants for options in w.spec.requests for e in options}
+        names = {e.class_name: 0 for w in wants for e in w.spec.alternatives}
         return tuple(filter(None, map(self._classes.get, names)))
 
 

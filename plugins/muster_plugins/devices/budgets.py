@@ -13,7 +13,7 @@ from muster_plugins.devices.amender import DeviceAmender
 from muster_plugins.devices.entries import Amounts
 from muster_plugins.devices.estimates import together
 from muster_plugins.devices.grants import Held, granted, wants_of
-from muster_plugins.devices.placement import TOO_DEAR
+from muster_plugins.devices.placement import OVER_QUOTA
 
 
 def budget_of(pod: Pod, context: SchedulingContext) -> Amounts:
@@ -38,7 +38,7 @@ def budget_of(pod: Pod, context: SchedulingContext) -> Amounts:
 def name_the_cause(context: SchedulingContext, refusal: Refusal) -> None:
     """A gang that its budget keeps off a free node waits for quota, and not for more nodes."""
     old, outcome = refusal.cause, context.outcome
-    if outcome and old.reason is Reason.UNSCHEDULABLE and TOO_DEAR in old.message:
+    if outcome and old.reason is Reason.UNSCHEDULABLE and OVER_QUOTA in old.message:
         new = structs.replace(refusal, cause=structs.replace(old, reason=Reason.WAITING_FOR_QUOTA))
         context.outcome = new if outcome is refusal else structs.replace(outcome, rest=new)
 

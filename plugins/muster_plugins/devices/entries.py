@@ -171,6 +171,11 @@ class ClaimSpec(Struct, frozen=True, cache_hash=True):
     config: tuple[Config, ...] = ()
     problem: str = ""
 
+    @property
+    def alternatives(self) -> list[Request]:
+        """Those of all its requests."""
+        return [each for options in self.requests for each in options]
+
 
 class Result(Struct, frozen=True, gc=False):
     request: str

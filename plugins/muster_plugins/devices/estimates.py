@@ -101,7 +101,7 @@ class _Survey:
         return low, high
 
 
-class _Ration:
+class _SurveyBudget:
     """Bounds the surveys that one namespace keeps in use, and how fast it starts new ones."""
 
     def __init__(self) -> None:
@@ -129,22 +129,22 @@ class Estimates:
         self._supply = supply
         self._surveys: dict[object, _Survey] = {}
         self._of_user: dict[str, list[_Survey]] = {}
-        self._rations: dict[str, _Ration] = {}  # By namespace.
+        self._budgets: dict[str, _SurveyBudget] = {}  # By namespace.
         self._prune_at = _MOST_UNUSED
 
     def of(self, needs: Needs, user: str, namespace: str) -> Estimate:
         """`user` is told of changes until it is forgotten."""
         key = needs.specs, *needs.classes.values()
-        if ration := self._rations.get(namespace):
-            ration.credit()
+        if budget := self._budgets.get(namespace):
+            budget.credit()
         if (survey := self._surveys.get(key)) is None:
-            ration = ration or _Ration()
-            size = sum(len(options) for spec in needs.specs for options in spec.requests) or 1
-            if not ration.allows(size):
+            budget = budget or _SurveyBudget()
+            size = sum(len(spec.alternatives) for spec in needs.specs) or 1
+            if not budget.allows(size):
                 return self._by_classes(needs, user)
             survey = self._keep(key, _Survey(needs, self._supply))
-            ration.spend(survey, size)
-            self._rations[namespace] = ration
+            budget.spend(survey, size)
+            self._budgets[namespace] = budget
         return self._read(survey, user)
 
     def forget(self, user: str) -> None:
@@ -193,7 +193,7 @@ class Estimates:
     def _keep(self, key: object, survey: _Survey) -> _Survey:
         if len(self._surveys) >= self._prune_at:
             self._surveys = {key: each for key, each in self._surveys.items() if each.users}
-            self._rations = {name: each for name, each in self._rations.items() if each.in_use()}
+            self._budgets = {name: each for name, each in self._budgets.items() if each.in_use()}
             self._prune_at = len(self._surveys) + _MOST_UNUSED
         self._surveys[key] = survey
         return survey

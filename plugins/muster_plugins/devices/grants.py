@@ -22,10 +22,12 @@ class Want(Struct, frozen=True):
 
 
 class Wants(Struct, frozen=True, cache_hash=True):
+    """All claims of a pod: the `details` of its `DeviceNeeds`."""
+
     claims: tuple[Want, ...] = ()
     classes: tuple[DeviceClass, ...] = ()
-    far: bool = False  # Pods on other nodes can decide whether a node will do.
-    varies: bool = False  # They can come to more than the pod's requests have.
+    cross_node: bool = False  # Pods on other nodes can decide whether a node will do.
+    varies: bool = False  # The claims can cost more than the pod's requests say.
     may_fail: bool = False  # A selector fails on some device.
 
     def needs(self, claims: Iterable[Want]) -> Needs:
@@ -33,7 +35,7 @@ class Wants(Struct, frozen=True, cache_hash=True):
 
 
 class Held(Struct, frozen=True, cache_hash=True):
-    """The `details` of a grant."""
+    """One claim with its devices: the `details` of a `Grant`."""
 
     claim: str
     spec: ClaimSpec

@@ -97,9 +97,9 @@ class Needs:
                 least = sum(min(each.count or 1 for each in options) for options in spec.requests)
                 if least > MOST_RESULTS:
                     raise InputError(f"it needs {least} devices, and a claim holds {MOST_RESULTS}")
-                requests += sum(map(len, spec.requests)) + len(spec.constraints)
+                requests += len(spec.alternatives) + len(spec.constraints)
                 limits.DEVICE_REQUESTS.check(requests)
-                for request in _requests(spec):
+                for request in spec.alternatives:
                     for label, expression in self._expressions(request):
                         if expression not in self._selectors:
                             limits.SELECTOR_TEXT.check(characters := characters + len(expression))
@@ -215,7 +215,7 @@ class Needs:
 def needs_of(specs: Iterable[ClaimSpec], classes: Callable[[str], DeviceClass | None]) -> Needs:
     """Ask again when a class changes. The answer is the same object for as long as none has."""
     specs = tuple(specs)
-    names = dict.fromkeys(request.class_name for spec in specs for request in _requests(spec))
+    names = dict.fromkeys(request.class_name for spec in specs for request in spec.alternatives)
     return _known.needs(specs, tuple(found for name in names if (found := classes(name))))
 
 
@@ -240,10 +240,6 @@ class _Known(threading.local):
 
 
 _known = _Known()
-
-
-def _requests(spec: ClaimSpec) -> list[Request]:
-    return [each for options in spec.requests for each in options]
 
 
 def _obstacle(request: Request, device: Device) -> str:

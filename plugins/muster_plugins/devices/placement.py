@@ -23,7 +23,7 @@ from muster_plugins.devices.needs import Shortage
 from muster_plugins.devices.prices import Price, amounts_of
 from muster_plugins.devices.supply import Supply, reach_of
 
-TOO_DEAR = "node(s) would give it devices that its queue has no quota for"
+OVER_QUOTA = "node(s) would give it devices that its queue has no quota for"
 
 
 class Elsewhere(NamedTuple):
@@ -54,7 +54,7 @@ class Placer:
     def elsewhere(self, draft: Snapshot) -> Elsewhere:
         epoch = self._index.wide_epoch
         if not (self._latest and self._latest[0] is draft.stamps and self._latest[1] == epoch):
-            found = frozenset().union(*draft.nodes.group_rows(_seen_from_afar).values())
+            found = frozenset().union(*draft.nodes.group_rows(_cross_node_claims).values())
             wide = ((held.claim, held.allocation) for held, _ in found if held.wide)
             taken = self._index.on_no_row(self._supply.wide).plus(wide)
             claims = {held.claim: held.allocation for held, firm in found if firm}
@@ -98,8 +98,8 @@ class Placer:
     def choose(self, pod: Pod, row: NodeRow, draft: Snapshot | None) -> Pod | None:
         if (wants := wants_of(pod)) is None:
             return None
-        looks_far = wants.far or any(each.shared and not each.paid for each in wants.claims)
-        elsewhere = self.elsewhere(draft) if draft is not None and looks_far else None
+        cross_node = wants.cross_node or any(each.shared and not each.paid for each in wants.claims)
+        elsewhere = self.elsewhere(draft) if draft is not None and cross_node else None
         taken, index = self._taken(row, elsewhere), self._index
         if (choices := self._choices(wants, row, elsewhere, taken)) is None:
             return None
@@ -141,7 +141,7 @@ class Placer:
         choices = self._choices(wants, row, elsewhere, self._taken(row, elsewhere)) or []
         paid = dict(_paid(choices))
         if any(paid.get(name, 0) > most for name, most in budget):
-            return Refused(TOO_DEAR)
+            return Refused(OVER_QUOTA)
         short = (name for name, amount in paid.items() if amount > max(row.free(name), 0))
         return next((Refused(f"Insufficient {name}") for name in short), None)
 
@@ -166,12 +166,15 @@ def _of_others(key: str, row: NodeRow, elsewhere: Elsewhere | None) -> Allocatio
     """The devices that a claim has been given for another of its pods."""
     if elsewhere:
         return elsewhere.claims.get(key)
-    found = (held for held, firm in _seen_from_afar(row) if firm and held.claim == key)
+    found = (held for held, firm in _cross_node_claims(row) if firm and held.claim == key)
     return next((each.allocation for each in found), None)
 
 
-def _seen_from_afar(row: NodeRow) -> frozenset[tuple[Held, bool]]:
-    """Each with whether it is to be written. What a waiting gang holds may never be."""
+def _cross_node_claims(row: NodeRow) -> frozenset[tuple[Held, bool]]:
+    """The row's claims that matter on other nodes, each with whether it is sure to be written.
+
+    A claim that a waiting gang only holds may never be.
+    """
     return frozenset(
         (held, pod.uid not in row.holds or row.holds[pod.uid].kind is HoldKind.BINDING)
         for pod in row.pods

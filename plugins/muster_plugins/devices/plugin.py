@@ -127,7 +127,7 @@ class Devices(Plugin):
         return Depends(Scope.ROW, (wants, self._budget(pod, wants)))
 
     def _cluster_depends(self, pod: Pod) -> Depends | None:
-        if pod.shape.devices is None or not ((wants := wants_of(pod)) and wants.far):
+        if pod.shape.devices is None or not ((wants := wants_of(pod)) and wants.cross_node):
             return None
         return Depends(Scope.CLUSTER, wants, epoch=self._amender.index.wide_epoch)
 

@@ -11,7 +11,7 @@ from muster_plugins.devices.entries import Allocation, NodeSelection, ResourceCl
 
 def allocation_status(claim: ResourceClaim, allocation: Allocation) -> dict[str, Any]:
     """The value of the claim's `status.allocation`."""
-    requests = {each.name: each for alternatives in claim.spec.requests for each in alternatives}
+    requests = {each.name: each for each in claim.spec.alternatives}
     results = []
     for position, result in enumerate(allocation.results):
         driver, pool, device = result.device

@@ -1,4 +1,7 @@
-"""Owns the pools, what each of their devices costs, and which of them each node reaches."""
+"""Owns the pools, what each of their devices costs, and which of them each node reaches.
+
+A pool is `wide` if several nodes may reach it, and so is a claim with a device of such a pool.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -58,7 +61,7 @@ class Supply:
     def __init__(self, catalog: Catalog, prices: PriceList) -> None:
         self.prices = prices
         self.nodes: dict[str, NodeDevices | None] = {}
-        self.wide: set[PoolId] = set()  # The pools that several nodes may reach.
+        self.wide: set[PoolId] = set()
         self._catalog = catalog
         self._slices: dict[PoolId, dict[str, ResourceSlice]] = defaultdict(dict)
         self._pools: dict[PoolId, Pool] = {}

@@ -140,7 +140,7 @@ class Writes:
 
     def _changed_class(self, held: Held, pod: Pod) -> Cause | None:
         """A planned pod still has the classes by which its devices were chosen."""
-        named = {each.class_name for options in held.spec.requests for each in options}
+        named = {each.class_name for each in held.spec.alternatives}
         for each in (wants_of(pod) or Wants()).classes:
             if each.key in named and self._catalog.of(DeviceClass).get(each.key) != each:
                 return _failed(f"DeviceClass {each.key} was changed or deleted meanwhile.")

@@ -34,7 +34,7 @@ _INVENTORY_VERSION = 1
 _INSPECTION_SECONDS = 2.0
 # Nothing announces that the kubelet has restarted, or that NVIDIA's device plugin has started.
 _POLL_SECONDS = 0.5
-_LAST_WORD_SECONDS = 10
+_FINAL_WRITE_SECONDS = 10
 _CONNECTIONS = 6
 
 
@@ -123,7 +123,7 @@ class _Agent:
             cards = await self._deliverable_cards()
         except NoDriverError as error:
             # The last pod's inventory would go on showing cards, and no cause.
-            with suppress(KubeError), anyio.move_on_after(_LAST_WORD_SECONDS):
+            with suppress(KubeError), anyio.move_on_after(_FINAL_WRITE_SECONDS):
                 await self._write(Inventory((), _INVENTORY_VERSION, str(error)))
             raise
         except HardwareError as error:

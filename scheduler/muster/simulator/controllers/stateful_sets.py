@@ -23,7 +23,7 @@ class StatefulSetFields(Wire, frozen=True):
     replicas: Count = 1
     ordinals: _Ordinals = _Ordinals()
     pod_management_policy: Literal["OrderedReady", "Parallel"] = "OrderedReady"
-    volume_claim_templates: tuple[_ClaimTemplate, ...] = ()
+    volume_claim_templates: tuple[_ClaimTemplate, ...] = ()  # Named only to be validated.
 
     @property
     def numbers(self) -> range:

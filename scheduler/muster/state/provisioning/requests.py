@@ -53,6 +53,7 @@ class Provisioning:
         return self._awaiting(purpose) is not None
 
     def recall(self) -> None:
+        """A new leader adopts the stored requests."""
         for key in self._catalog.of(ProvisioningRequest):
             self.note_request(key, None)
 
@@ -117,7 +118,7 @@ class Provisioning:
         if gang in self._to_cite:
             self._to_cite.remove(gang)
             self._cite(gang, scale_up)
-        self._tell(gang, scale_up.note if scale_up else None)
+        self._set_note(gang, scale_up.note if scale_up else None)
         return scale_up.due if scale_up else math.inf
 
     @property
@@ -157,9 +158,8 @@ class Provisioning:
             scale_up.fail(with_remark(ending, request), now)
         elif before and not scale_up.failure:
             scale_up.fail(f"ProvisioningRequest {before} was deleted", now)
-        if (
-            now >= scale_up.due
-        ):  # Until now a request that has ended has stayed, for people to read.
+        # A request that has ended stays until the next is due, for people to read.
+        if now >= scale_up.due:
             request, scale_up.failure, scale_up.due = None, "", math.inf
             if scale_up.wanted.pod_sets:
                 scale_up.due = now + _ANSWER_SECONDS
@@ -194,7 +194,7 @@ class Provisioning:
                 class_name = scale_up.wanted.provisioning.class_name if scale_up and name else None
                 self._emit(CiteRequest(pod, {CONSUMES: name, CLASS_NAME: class_name}))
 
-    def _tell(self, gang: Gang, note: Cause | None) -> None:
+    def _set_note(self, gang: Gang, note: Cause | None) -> None:
         old = self._notes.pop(gang, None)
         if note:
             self._notes[gang] = note

@@ -18,6 +18,8 @@ _LEASE_PATH = "/apis/coordination.k8s.io/v1/namespaces/default/leases/muster"
 _HOST, _RACK = "kubernetes.io/hostname", "example.com/rack"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _RACKS = 50
+# The API server takes only one spread constraint for each key.
+_SPREAD_KEYS = [f"example.com/domain-{number}" for number in range(100)]
 _PROBES_PER_SECOND = 10
 _CHANGES, _CHANGES_PER_SECOND = 100, 20
 
@@ -77,7 +79,7 @@ def _affinity_terms():
 
 def _spread_terms():
     for number in range(20):
-        terms = (_term(_HOST, app=f"a{number}-{each}") for each in range(100))
+        terms = (_term(key, app=f"a{number}-{at}") for at, key in enumerate(_SPREAD_KEYS))
         spread = [each | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"} for each in terms]
         yield pod(f"noise-{number}", 1, topologySpreadConstraints=spread)
 
@@ -166,11 +168,15 @@ async def beside_noise(plane, nodes, noise):
     return Latency.of(sent_at, bindings)
 
 
+def _node(number):
+    name = f"n{number}"
+    return node(name, labels={_RACK: f"r{number % _RACKS}"} | dict.fromkeys(_SPREAD_KEYS, name))
+
+
 async def _create_cluster(client, nodes):
     for name in ("noisy", "running"):
         await post(client, "/api/v1/namespaces", {"metadata": {"name": name}})
-    racked = (node(f"n{each}", labels={_RACK: f"r{each % _RACKS}"}) for each in range(nodes))
-    await create_all(client, "/api/v1/nodes", racked)
+    await create_all(client, "/api/v1/nodes", map(_node, range(nodes)))
     running = (
         pod(f"run-{each}", 2, labels={"app": f"run-{each}"}, nodeName=f"n{each % nodes}")
         for each in range(2 * nodes)

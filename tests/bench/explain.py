@@ -33,9 +33,9 @@ async def explain_last(plane, nodes, gangs):
         output, usage = measure(
             MUSTER, "explain", name, "--kubeconfig", plane.kubeconfig, "-o", "json"
         )
-    answer = json.loads(output)
+    answer, cpu_seconds = json.loads(output), usage.ru_utime + usage.ru_stime
     if late := [note for note in answer["notes"] if "--timeout" in note]:
-        raise RaceError(f"muster explain ran out of time: {late[0]}")
+        raise RaceError(f"muster explain ran out of time, with {cpu_seconds:.1f} s of CPU: {late[0]}")
     if not (answer["planned"] and answer["place"]):
         raise RaceError(f"muster explain made no plan: {answer['notes']}")
-    return Answer(usage.ru_utime + usage.ru_stime)
+    return Answer(cpu_seconds)

@@ -30,7 +30,6 @@ from muster_plugins.pod_selection import (
     NO_HOLDS,
     WAITING_HOLDS,
     PodFilter,
-    has_label,
     in_domain,
     matching_pods,
 )
@@ -71,11 +70,13 @@ def _refusals(pod: Pod, nodes: Nodes) -> dict[str, Mask]:
     labelled = _labelled(everywhere, constraints)
     skewed = np.zeros(len(everywhere), np.bool_)
     for constraint, eligible in _eligible(pod, constraints, everywhere, labelled):
+        count = partial(_domain_counts, pod, constraint, everywhere, eligible)
+        if constraint.max_skew > 0 and not count(ALL_HOLDS).any():
+            continue  # The first pod skews no domain by more than one.
         groups = everywhere.label(constraint.topology_key)
         domains = np.full(len(groups.code_of), -1)
         domains[groups.codes[eligible]] = eligible.nonzero()[0]
         domains = domains[domains >= 0]  # A node of each.
-        count = partial(_domain_counts, pod, constraint, everywhere, eligible)
         for repelling, certain in ((ALL_HOLDS, BINDING_HOLDS), (WAITING_HOLDS, NO_HOLDS)):
             skew = count(repelling) + _counts_itself(pod, constraint)
             if len(domains) >= constraint.min_domains:
@@ -104,10 +105,14 @@ def _least_elsewhere(counts: Counts, domains: Counts) -> Counts:
 
 
 def _labelled(nodes: Nodes, constraints: list[SpreadConstraint]) -> Mask:
-    mask = np.ones(len(nodes), np.bool_)
-    for key in {each.topology_key for each in constraints}:
-        mask &= has_label(nodes, key)
-    return mask
+    """The nodes that have every constraint's key."""
+    keys, table = frozenset(each.topology_key for each in constraints), nodes.snapshot.table
+
+    def compute(rows: Counts) -> Mask:
+        some = Nodes(nodes.snapshot, rows)
+        return np.array([row.node.labels.keys() >= keys for row in some], np.bool_)
+
+    return table.selections[keys].read(table.node_stamps, compute)[nodes.rows]
 
 
 def _eligible(

@@ -150,6 +150,29 @@ async def test_a_namespaces_writes_do_not_wait_behind_anothers():
     assert sum(kind != "events" for _, kind in paths) == 2 * 101
 
 
+async def test_large_pods_get_their_conditions_one_at_a_time_and_hold_up_no_others(monkeypatch):
+    monkeypatch.setattr(lanes, "_SLOW_SECONDS", 3600)
+    large = [pod(f"large{n}", 9, annotations={"padding": "x" * 40_000}) for n in range(5)]
+    core, answered = Core(*nodes(1, 8), *large, pod("small", 9)), anyio.Event()
+
+    async def hold_up_large(_):
+        if "/large" in client.requests[-1][0]:
+            await answered.wait()
+
+    def patched():
+        return [path.split("/")[-2][:5] for path, _ in client.requests if path.endswith("/status")]
+
+    writer = status_writer(core, client := FakeClient(hold_up_large))
+    for effect in core.emitted(ReportPod):
+        writer.put(effect)
+    async with running(writer.lane.run, writer.large_pods.run):
+        await eventually(lambda: writer.lane.idle)
+        assert sorted(patched()) == ["large", "small"]
+        answered.set()
+        await eventually(lambda: writer.large_pods.idle)
+    assert patched().count("large") == 5
+
+
 async def test_status_yields_to_a_backlog_of_binds_but_not_to_binds_that_overlap(monkeypatch):
     monkeypatch.setattr(lanes, "_SLOW_SECONDS", 3600)
     monkeypatch.setattr(lanes, "_YIELD_SECONDS", 3600)

@@ -9,7 +9,7 @@ from muster.model.selectors import LabelSelector, NodeTerm
 ANY_ADDRESS = "0.0.0.0"
 
 
-class Toleration(Struct, frozen=True):
+class Toleration(Struct, frozen=True, gc=False):
     key: str = ""
     operator: str = ""
     value: str = ""
@@ -23,7 +23,7 @@ class Toleration(Struct, frozen=True):
         return self.operator == "Exists"
 
 
-class HostPort(Struct, frozen=True):
+class HostPort(Struct, frozen=True, gc=False):
     number: int
     protocol: str
     address: str

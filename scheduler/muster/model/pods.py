@@ -64,6 +64,7 @@ class Pod(Struct, frozen=True):
     placement: Placement | None = None
     bound_at: str = ""  # As the API server wrote it, in which form times sort as text.
     problem: Cause | None = None  # Why this pod cannot be placed as it is written.
+    large: bool = False  # It waits, and is so large that each write to it taxes the API server.
     # The reason, message and time of a PodScheduled condition that is False.
     unscheduled: tuple[str, str, str] | None = None
     # The ResourceClaim that was made from each of its templates, or None where none is needed.

@@ -16,7 +16,7 @@ def integer(text: str | None) -> int | None:
     return int(text)
 
 
-class Requirement(Struct, frozen=True):
+class Requirement(Struct, frozen=True, gc=False):
     """One expression of a selector. A malformed one accepts nothing."""
 
     key: str
@@ -57,7 +57,7 @@ class LabelSelector(Struct, frozen=True, cache_hash=True):
         return all(each.accepts(labels.get(each.key)) for each in self.requirements)
 
 
-class NodeTerm(Struct, frozen=True, cache_hash=True, rename="camel"):
+class NodeTerm(Struct, frozen=True, cache_hash=True, rename="camel", gc=False):
     """Requirements on a node's labels and name that must all hold. With none, it matches none."""
 
     match_expressions: tuple[Requirement, ...] = ()

@@ -133,7 +133,7 @@ class _Service:
         evicting = evictor.Evictor(state, inbox, evict_client, status.post_event)
         requests = provisioner.Provisioner(state, inbox, request_client)
         self._urgent = binds, evicting.lane
-        self._lanes = (binds, evicting.lane, status.lane, requests.lane)
+        self._lanes = (binds, evicting.lane, status.lane, status.large_pods, requests.lane)
         lease_name = _lease_name(settings)
         self._tenant_status = tenant_status.TenantStatusWriter(
             tenant_client, lease_name, binds, lambda: state.leading

@@ -47,6 +47,8 @@ class StatusWriter:
         self, state: State, client: Client, served: Mapping[kinds.Kind, Served], binds: Lane
     ) -> None:
         self.lane = Lane(WIDTH, yields=self._binds_have_a_backlog)
+        # A patch costs the API server as much as the whole pod, and a few at once slow the binds.
+        self.large_pods = Lane(1, yields=self._binds_have_a_backlog)
         self._state = state
         self._client = client
         self._served = served
@@ -55,11 +57,13 @@ class StatusWriter:
         self._replaced: dict[str, str] = {}  # By UID, the version that our last condition replaced.
 
     def put(self, update: Update) -> None:
+        lane = self.lane
         match update:
             case ReportPod(uid):
                 if (pod := self._state.views.pods.get(uid)) is None:
                     return
                 namespace, target = pod.namespace, uid
+                lane = self.large_pods if pod.large else lane
             case AnnotatePod(pod):
                 namespace, target = pod.namespace, pod.uid
             case ReportProgress(group):
@@ -68,7 +72,7 @@ class StatusWriter:
                 namespace, target = job.key.partition("/")[0], job.uid
         key = type(update), target
         if key not in self._newest:
-            self.lane.put(namespace, partial(self._update, namespace, key), *_TIMING[type(update)])
+            lane.put(namespace, partial(self._update, lane, namespace, key), *_TIMING[type(update)])
         self._newest[key] = update
 
     def post_event(self, event: KubeEvent) -> None:
@@ -76,9 +80,10 @@ class StatusWriter:
 
     def clear(self) -> None:
         self.lane.clear()
+        self.large_pods.clear()
         self._newest.clear()
 
-    async def _update(self, namespace: str, key: Hashable, failures: int = 0) -> None:
+    async def _update(self, lane: Lane, namespace: str, key: Hashable, failures: int = 0) -> None:
         if (update := self._newest.get(key)) is None:
             return
         priority, delay = _TIMING[type(update)]
@@ -87,8 +92,8 @@ class StatusWriter:
         elif self._newest.get(key, update) is update:
             self._newest.pop(key, None)
             return
-        again = partial(self._update, namespace, key, failures + 1 if error else 0)
-        self.lane.put(namespace, again, priority, delay)
+        again = partial(self._update, lane, namespace, key, failures + 1 if error else 0)
+        lane.put(namespace, again, priority, delay)
 
     async def _post(self, event: KubeEvent, failures: int = 0) -> None:
         if error := await self._try(event):

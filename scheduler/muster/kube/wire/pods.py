@@ -28,6 +28,7 @@ from muster.model.wire import Metadata, Quantities, Raw, Wire, seconds_of
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _MIRROR = "kubernetes.io/config.mirror"
 _SYSTEM_PRIORITY = 2_000_000_000
+_LARGE_BYTES = 32 * 2**10
 # Only the message tells a kubelet's rejection, whatever its reason, from a later eviction.
 _REJECTED = "Pod was rejected: "
 # The reasons that mean a rejection under any message.
@@ -148,6 +149,7 @@ def read_pod(raw: Raw) -> Pod:
         placement=Placement.parse(record) if record else None,
         bound_at=(record and scheduled and scheduled.last_transition_time) or "",
         problem=problem,
+        large=len(raw) > _LARGE_BYTES and not spec.node_name,
         unscheduled=(scheduled.reason, scheduled.message, scheduled.last_transition_time or "")
         if scheduled and scheduled.status == "False"
         else None,

@@ -35,7 +35,9 @@ async def explain_last(plane, nodes, gangs):
         )
     answer, cpu_seconds = json.loads(output), usage.ru_utime + usage.ru_stime
     if late := [note for note in answer["notes"] if "--timeout" in note]:
-        raise RaceError(f"muster explain ran out of time, with {cpu_seconds:.1f} s of CPU: {late[0]}")
+        raise RaceError(
+            f"muster explain ran out of time, with {cpu_seconds:.1f} s of CPU: {late[0]}"
+        )
     if not (answer["planned"] and answer["place"]):
         raise RaceError(f"muster explain made no plan: {answer['notes']}")
     return Answer(cpu_seconds)

@@ -27,7 +27,7 @@ from muster.model.resources import whole_gpus
 from muster_plugins.model_quota import ModelQuota
 
 _AHEAD = "That counts what is kept for those ahead of it."
-_TOO_DEAR = "node(s) had only cards on which the pod would exceed its queue's limit"
+_OVER_LIMIT = "node(s) had only cards on which the pod would exceed its queue's limit"
 
 
 class Quota(Plugin):
@@ -79,7 +79,7 @@ class Quota(Plugin):
         return next((demand.card_gb for demand in demands if demand.gang == key), (0, math.inf))
 
     def _card_costs_too_much(self, pod: Pod, row: NodeRow, gpu: GPU) -> str | None:
-        return _TOO_DEAR if gpu.memory_gb < self._card_gb(pod)[0] else None
+        return _OVER_LIMIT if gpu.memory_gb < self._card_gb(pod)[0] else None
 
     def _whole_card_depends(self, pod: Pod) -> Depends | None:
         largest = self._card_gb(pod)[1]
@@ -90,7 +90,7 @@ class Quota(Plugin):
         )
 
     def _cards_cost_too_much(self, pod: Pod, nodes: Nodes) -> dict[str, Mask]:
-        return {_TOO_DEAR: nodes.group(_smallest_card).map(int) > self._card_gb(pod)[1]}
+        return {_OVER_LIMIT: nodes.group(_smallest_card).map(int) > self._card_gb(pod)[1]}
 
 
 def _could_free(unit: QueueUnit, ceiling: Ceiling, accounts: Accounts) -> bool:

@@ -1,4 +1,4 @@
-"""One tenant submits what is dear to plan, while another's small pods arrive steadily."""
+"""One tenant submits what is costly to plan, while another's small pods arrive steadily."""
 
 from itertools import count, takewhile
 

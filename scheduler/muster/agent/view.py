@@ -15,7 +15,7 @@ from muster.kube.client import Client, KubeError
 from muster.kube.watch import Change, Updated, Watch
 from muster.kube.wire.inventory import Card, wanted_sizes
 from muster.kube.wire.nesting import at_any_depth
-from muster.model.wire import Metadata, Wire, object_key
+from muster.model.wire import Metadata, PartialObject, Wire, object_key
 
 log = structlog.get_logger()
 
@@ -25,10 +25,6 @@ _RETRY_SECONDS = 0.1
 _LIST_SECONDS = 10
 
 _T = TypeVar("_T")
-
-
-class _Node(Wire, frozen=True):
-    metadata: Metadata
 
 
 class _Pods(Wire, frozen=True):
@@ -109,7 +105,7 @@ class NodeView:
 
     async def _on_node(self, changes: list[Change]) -> None:
         if isinstance(last := changes[-1], Updated):
-            self.node = msgspec.json.decode(last.raw, type=_Node).metadata
+            self.node = msgspec.json.decode(last.raw, type=PartialObject).metadata
         else:
             self.node = None
         self.changed.set()

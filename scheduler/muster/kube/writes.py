@@ -17,7 +17,7 @@ from muster.model.catalog import Job
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangKey, PodGroup
 from muster.model.pods import Pod
-from muster.model.wire import Metadata, Wire, timestamp
+from muster.model.wire import PartialObject, timestamp
 from muster.state.effects import BindPod, DeletePod
 
 _LONGEST_MESSAGE_BYTES = 1024
@@ -59,10 +59,6 @@ class KubeEvent(msgspec.Struct, frozen=True):
         return cls(
             api_version, "PodGroup", namespace, name, group.uid, "Normal", reason, message, at
         )
-
-
-class _Written(Wire, frozen=True):
-    metadata: Metadata
 
 
 async def bind(client: Client, effect: BindPod) -> None:
@@ -184,7 +180,9 @@ async def report(client: Client, group: PodGroup, wanted: Report, served: Served
     if wanted.annotations:
         metadata = {"resourceVersion": version, "annotations": wanted.annotations}
         written = await merge(client, path, {"metadata": metadata})
-        version = msgspec.json.decode(shallow(written), type=_Written).metadata.resource_version
+        version = msgspec.json.decode(
+            shallow(written), type=PartialObject
+        ).metadata.resource_version
     if changes:
         patch = {"metadata": {"resourceVersion": version}, "status": changes}
         await merge(client, f"{path}/status" if served.has_status else path, patch)

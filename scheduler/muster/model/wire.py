@@ -40,6 +40,12 @@ class Metadata(Wire, frozen=True):
         return seconds_of(self.creation_timestamp) or 0.0
 
 
+class PartialObject(Wire, frozen=True):
+    """Any API object, of which only the metadata is read."""
+
+    metadata: Metadata
+
+
 class Selector(Wire, frozen=True):
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Requirement, ...] = ()

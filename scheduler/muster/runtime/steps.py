@@ -15,7 +15,7 @@ from muster.framework.guard import PluginError
 from muster.kube.client import MERGE_PATCH, Client, KubeError
 from muster.kube.discovery import api_path
 from muster.kube.wire.nesting import shallow
-from muster.model.wire import Metadata, Wire
+from muster.model.wire import PartialObject
 from muster.state.effects import BindPod, Effect, RunStep
 from muster.state.events import StepFinished
 from muster.state.state import State
@@ -26,10 +26,6 @@ _UNDO_WRITERS = 2
 _UNDO_PAUSES_SECONDS = (0, 1, 4)  # One before each try.
 
 _Versions = dict[tuple[str, str, str], str]  # Of the objects that a step has patched.
-
-
-class _Patched(Wire, frozen=True):
-    metadata: Metadata
 
 
 @dataclass
@@ -136,7 +132,7 @@ async def send_patches(client: Client, patches: list[Patch], versions: _Versions
             body = {**body, "metadata": metadata | {"resourceVersion": versions[patch.target]}}
         stored = await client.request("PATCH", _path(patch), body, content_type=MERGE_PATCH)
         try:
-            patched = msgspec.json.decode(shallow(stored), type=_Patched)
+            patched = msgspec.json.decode(shallow(stored), type=PartialObject)
         except ValueError as error:
             raise KubeError(f"the answer is not an object: {error}") from error
         versions[patch.target] = patched.metadata.resource_version

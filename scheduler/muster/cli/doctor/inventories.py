@@ -11,7 +11,7 @@ from muster.kube.wire.inventory import INVENTORY
 from muster.kube.wire.nodes import read_node
 from muster.model.errors import InputError, counted, listed
 from muster.model.nodes import Node
-from muster.model.wire import Metadata, Raw, Wire
+from muster.model.wire import PartialObject, Raw
 
 
 class NodeReport(NamedTuple):
@@ -19,12 +19,8 @@ class NodeReport(NamedTuple):
     has_agent: bool  # The node has an inventory. Otherwise its cards are read from its labels.
 
 
-class _Object(Wire, frozen=True):
-    metadata: Metadata
-
-
 def read_node_report(raw: Raw) -> NodeReport:
-    annotations = msgspec.json.decode(raw, type=_Object).metadata.annotations
+    annotations = msgspec.json.decode(raw, type=PartialObject).metadata.annotations
     return NodeReport(read_node(raw), INVENTORY in annotations)
 
 

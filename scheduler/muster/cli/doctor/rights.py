@@ -16,7 +16,7 @@ from muster.kube.wire import gpu_hours, tenant_status, usage
 from muster.kube.wire.publication import CONFIG_MAP
 from muster.kube.wire.queues import read_queue
 from muster.model.errors import InputError, listed
-from muster.model.wire import Metadata, Wire
+from muster.model.wire import PartialObject, Wire
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 _CHART = "app.kubernetes.io/name=muster,app.kubernetes.io/component=scheduler"
@@ -54,12 +54,8 @@ class _Account(NamedTuple):
     config: object = None  # As published.
 
 
-class _Object(Wire, frozen=True):
-    metadata: Metadata
-
-
 class _Objects(Wire, frozen=True):
-    items: list[_Object]
+    items: list[PartialObject]
 
 
 class _Verdict(Wire, frozen=True):

@@ -3,11 +3,7 @@
 import msgspec
 
 from muster.model.catalog import Namespace, PriorityClass
-from muster.model.wire import Metadata, Raw, Wire
-
-
-class _Namespace(Wire, frozen=True):
-    metadata: Metadata
+from muster.model.wire import Metadata, PartialObject, Raw, Wire
 
 
 class _PriorityClass(Wire, frozen=True):
@@ -18,7 +14,7 @@ class _PriorityClass(Wire, frozen=True):
 
 
 def read_namespace(raw: Raw) -> Namespace:
-    metadata = msgspec.json.decode(raw, type=_Namespace).metadata
+    metadata = msgspec.json.decode(raw, type=PartialObject).metadata
     return Namespace(
         metadata.name, metadata.labels | {"kubernetes.io/metadata.name": metadata.name}
     )

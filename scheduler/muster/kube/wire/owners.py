@@ -13,16 +13,12 @@ from muster.model import kueue, limits
 from muster.model.causes import Cause, Reason
 from muster.model.errors import InputError, quoted
 from muster.model.owners import Layout, OwnerObject, PodSet, owner_key
-from muster.model.wire import Metadata, Raw, Wire
-
-
-class _Object(Wire, frozen=True):
-    metadata: Metadata
+from muster.model.wire import Metadata, PartialObject, Raw
 
 
 def read_owner(kind: OwnerKind, read: Callable[[Raw], Layout], raw: Raw) -> OwnerObject:
     """`read` is the kind's own, which raises nothing but `InputError`."""
-    metadata = msgspec.json.decode(raw, type=_Object).metadata
+    metadata = msgspec.json.decode(raw, type=PartialObject).metadata
     settings, problem, what = read_settings(metadata), None, f"its {kind.name} {metadata.name}"
     if cause := settings.problem:
         cause = Cause(cause.reason, f"on {what}, {cause.message}")

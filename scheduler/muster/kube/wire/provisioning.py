@@ -17,7 +17,7 @@ from muster.model.provisioning import (
 )
 from muster.model.resources import CPU, PODS
 from muster.model.selectors import LabelSelector
-from muster.model.wire import Metadata, Raw, Wire
+from muster.model.wire import PartialObject, Raw, Wire
 from muster.state.effects import RequestNodes
 
 _PURPOSE = "muster.dev/provisioning"
@@ -59,10 +59,6 @@ class _Status(Wire, frozen=True):
     conditions: tuple[_Condition, ...] | None = None
 
 
-class _Head(Wire, frozen=True):
-    metadata: Metadata
-
-
 class _Body(Wire, frozen=True):
     spec: _Spec
     status: _Status = _Status()
@@ -70,7 +66,7 @@ class _Body(Wire, frozen=True):
 
 def read_provisioning_request(raw: Raw) -> ProvisioningRequest:
     """Of a request that is not as Muster makes them, only the name is read."""
-    metadata = msgspec.json.decode(raw, type=_Head).metadata
+    metadata = msgspec.json.decode(raw, type=PartialObject).metadata
     try:
         purpose = msgspec.json.decode(metadata.annotations.get(_PURPOSE, ""), type=Purpose)
         body = msgspec.json.decode(raw, type=_Body)

@@ -48,7 +48,7 @@ PERIODIC_RETRY_SECONDS = 15.0
 _LARGE_CLASS = 50
 _RETOLD_PER_SECOND = 10
 # Changes to a gang whose refusal took this much work have it tried again only at a limited rate.
-_DEAR_WORK = 150
+_COSTLY_WORK = 150
 _PAUSE_SECONDS_PER_WORK = 0.001
 _BEST_RANK = attrgetter("best_rank")
 
@@ -161,9 +161,9 @@ class SchedulingQueue:
             self._activate(entry)
 
     def add_changed(self, workload: Workload, now: float) -> None:
-        """Like `add`, but a gang that is dear to refuse and keeps changing stays parked a while."""
+        """Like `add`, but a gang that is slow to refuse and keeps changing stays parked a while."""
         key, old = workload.key, self._entries.get(workload.key)
-        if old and old.work >= _DEAR_WORK and not old.active:
+        if old and old.work >= _COSTLY_WORK and not old.active:
             pause = max(old.work * _PAUSE_SECONDS_PER_WORK, SHORTEST_PAUSE_SECONDS)
             last = self._changed_at.get(key, -math.inf)
             due = last if now < last else max(now, last + min(pause, _LONGEST_BACKOFF_SECONDS))

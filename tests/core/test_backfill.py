@@ -145,3 +145,21 @@ def test_less_is_lent_where_work_ends_long_before_its_declared_time():
     core.delete("Pod", "p4")
     core.add_in_turn(timed("long", 100), timed("short", 10))
     assert ("long" in core.bound, "short" in core.bound) == (False, True)
+
+
+def test_a_waiting_pod_that_is_given_a_deadline_uses_the_gap():
+    core = draining()
+    core.add(pod("late", 1))
+    core.patch("Pod", "late", {"spec": {"activeDeadlineSeconds": 300}})
+    assert "late" in core.bound
+
+
+def test_a_gap_with_no_idle_gpu_goes_to_a_short_job_behind_a_longer_one():
+    cpus = {"requests": {"cpu": 8}}
+    core = Core(node("n", gpus=2, cpu=16), timed("gpu", 110, 2, **cpus), pod("open-ended", **cpus))
+    core.add(pod("big", 2, requests={"cpu": 16}))
+    core.delete("Pod", "open-ended")
+    core.add(timed("long", 130, 0, **cpus), timed("short", 70, 0, **cpus))
+    assert "short" not in core.bound  # The gang's start is unknown until its next review.
+    core.wait(11 * MINUTE)
+    assert "short" in core.bound

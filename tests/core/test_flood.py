@@ -86,3 +86,10 @@ def test_a_few_refusals_do_not_cost_a_tenant_its_turn():
     hopeless = (each for n in range(REFUSALS_PER_TURN - 1) for each in FLOODS["all different"](n))
     core.add(pod("rival", 4, **TEAM), *hopeless, pod("fits", 4, **FLOOD))
     assert set(core.bound) == {"team/running", "flood/fits"}
+
+
+def test_a_tenant_that_has_wasted_a_turn_loses_one_turn_and_not_its_share():
+    core = Core(*nodes(20, 8), pod("running", 1, **TEAM), config={"actions": "allocate"})
+    hopeless = (each for n in range(REFUSALS_PER_TURN) for each in FLOODS["all different"](n))
+    core.add(*hopeless, *(pod(f"p{n}", 1, **each) for n in range(160) for each in (FLOOD, TEAM)))
+    assert sum(name.startswith("flood/") for name in core.bound) == 80

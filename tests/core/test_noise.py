@@ -5,11 +5,13 @@ import json
 import pytest
 
 from muster.cycle.run import run_cycle
+from muster.state.admission import giving_way
 from muster.state.admission.giving_way import DOUBLING_SECONDS, FIRST_ALLOWANCE
 from muster.state.queue.active import WORK_PER_TURN
 from tests.core.test_cost_of_waiting import calls_of
 from tests.support.core import Core
 from tests.support.manifests import gang, node, nodes, pod, queue
+from tests.support.workloads import in_namespace
 
 NOISY = {"metadata": {"namespace": "noisy"}}
 HOST, REQUIRED = "kubernetes.io/hostname", "requiredDuringSchedulingIgnoredDuringExecution"
@@ -185,3 +187,29 @@ def test_terms_cost_no_look_at_the_pods_or_terms_that_they_cannot_match():
         return calls_of(lambda: [*run_cycle(core.framework, context, pytest.fail)])
 
     assert calls(200) < 1.5 * calls(20)
+
+
+@pytest.mark.parametrize("size", [1, 9], ids=["pod", "large gang"])
+def test_a_small_pod_passes_nobody_but_the_gang_that_gave_way(size):
+    pool, team = {"nodeSelector": {"pool": "spare"}}, in_namespace("team")
+    core = Served(*racked(48, 4), node("spare", gpus=size, labels={"pool": "spare"}))
+    core.add(pod("old", size, **pool), pod("share", requests={"cpu": "1m"}, **team))
+    # Neither may pass anyone itself: the pod has waited, and the gang is too large.
+    core.add(*gang("earlier", [1] * size, **pool, **team), run=size == 1)
+    core.arrivals = small(1, **pool)
+    core.add(*endless_search(), run=False)
+    core.add(pod("larger-share", 1, nodeName="n0"), run=False)
+    core.delete("Pod", "old", run=False)
+    while not {"small0", "team/earlier-0"} & core.bound.keys():
+        core.step()
+    assert core.gave_way
+    assert "small0" not in core.bound
+
+
+def test_a_gang_whose_reservation_a_new_config_has_ended_does_not_give_way(monkeypatch):
+    monkeypatch.setattr(giving_way, "FIRST_ALLOWANCE", 1)
+    core = Served(*nodes(200, 8), *(pod(f"old{n}", 4, nodeName=f"n{n + 1}") for n in range(200)))
+    core.add(*gang("large", [8] * 200, **NOISY))
+    core.add(*small(1))
+    core.reload({})
+    assert "small0" not in core.bound

@@ -7,6 +7,7 @@ workload that would take room or quota which the gang needs has to wait for its 
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 from muster.framework import Framework, Plan, Refusal, Tenant
 from muster.model.pods import Pod
@@ -64,7 +65,7 @@ class GivingWay:
         if self._slow:
             self._slow = {g: slow for g, slow in self._slow.items() if self._queue.is_active(g.key)}
             if self._slow and self._passes and (first := self._queue.first()):
-                passer = next(filter(self._may_pass, self._queue.active.in_line()), None)
+                passer = self._next_to_pass()
                 self._passer = None if passer is first else passer
                 self._passes -= self._passer is not None
         return self._passer
@@ -72,6 +73,8 @@ class GivingWay:
     def is_due(self, attempt: Attempt, arrivals: Iterable[Pod], now: float) -> bool:
         """`arrivals` are the pods that the watch has shown since the last call."""
         if attempt.probes or attempt.workload.rank.urgency != Urgency.NORMAL:
+            return False
+        if self._queue.last_was_owed:  # Until it has reserved them again, nothing keeps its nodes.
             return False
         context, stopwatch = attempt.context, self._framework.stopwatch
         if self._is_wanted is None:
@@ -116,12 +119,21 @@ class GivingWay:
         for gang in attempt.gangs if self._slow else ():
             self._slow.pop(gang, None)
 
+    def _next_to_pass(self) -> Workload | None:
+        """The other tenants keep their order, so what is ahead of a small workload goes first."""
+        others = (each for each in self._queue.active.in_line() if not self._is_slow(each.tenant))
+        first = next(others, None)
+        return first if first and any(map(self._may_pass, chain([first], others))) else None
+
+    def _is_slow(self, tenant: Tenant) -> bool:
+        return any(slow.tenant == tenant for slow in self._slow.values())
+
     def _may_pass(self, workload: Workload) -> bool:
         """Small and new workloads only, and none of a tenant that is giving way itself."""
         gang = self._gangs.get(workload.key)
         if gang is None or gang.wait.since or len(gang.members.pending) > _SMALL_GANG:
             return False
-        return all(slow.tenant != workload.tenant for slow in self._slow.values())
+        return not self._is_slow(workload.tenant)
 
     def _will_pass(self, pod: Pod, lead: Pod) -> bool:
         """A guess from the pod alone, since the state cannot take it in while a plan is open."""

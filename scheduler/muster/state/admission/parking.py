@@ -13,7 +13,7 @@ from muster.framework.accounts import Credit
 from muster.model.causes import Cause, Reason
 from muster.model.gangs import GangKey
 from muster.model.gpus import takes_cards
-from muster.model.resources import Resources, total
+from muster.model.resources import Resources, main_resource, total
 from muster.state.admission.attempts import Attempt, backfills_until
 from muster.state.admission.pipeline import ROOM_IN_QUEUE
 from muster.state.cache.holds import WAITING, HoldCache
@@ -62,6 +62,7 @@ class Parking:
         quorate = isinstance(outcome, Plan) and outcome.complete
         first = next(iter(attempt.gangs))
         if quorate and isinstance(outcome, Plan):
+            self._queue.count_start()
             if work > _USUAL_WORK and (wasted := work - _usual_work(attempt, outcome)) > 0:
                 self._queue.count_wasted(attempt.workload.tenant, wasted)
             work = 0.0
@@ -134,10 +135,11 @@ class Parking:
         if end is None:
             return None
         least = shortest = math.floor(2 ** (math.ceil(math.log2(max(end - now, 1))) - 1))
-        too_short = set()
+        shapes = {pod.shape: pod for each in attempt.context.demands for pod in each.pods}
+        wanted, too_short = {main_resource(pod.requests) for pod in shapes.values()}, set()
         for owner, reservation in self._holds.reservations.items():
             start = reservation.likely_start(now) or math.inf
-            if now + shortest <= start < end and self._holds.has_idle_room(owner):
+            if now + shortest <= start < end and self._holds.has_idle_room(owner, wanted):
                 too_short.add((owner, reservation.start))
                 least = max(least, math.floor(start - now) + 1)
         gaps = frozenset(hold.owner for hold in attempt.backfillable)

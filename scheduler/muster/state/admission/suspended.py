@@ -203,6 +203,7 @@ class SuspendedWorkloads:
             unit = with_siblings(workload.unit, [each.workload.unit for each in siblings])
             workload = structs.replace(workload, unit=unit)
         if self._try(first, workload):
+            self.queue.count_start()
             for each in siblings:  # They go in the first one's turn, so nothing comes between.
                 self._try(each, structs.replace(each.workload, rank=workload.rank))
 

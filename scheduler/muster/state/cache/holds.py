@@ -54,11 +54,12 @@ class HoldCache:
         """Whether some of a gang's reserved room has been idle, so it has something to lose."""
         return owner in self._draining
 
-    def has_idle_room(self, owner: GangKey) -> bool:
-        """Whether any of a gang's reserved room is free just now."""
+    def has_idle_room(self, owner: GangKey, resources: Collection[str] = ()) -> bool:
+        """Whether a gang's reserved nodes have any of these free just now, or else of its own."""
         for hold in self.of(owner, HoldKind.RESERVATION):
             row = self._nodes.row(hold.node)
-            if row and row.free_without(row.holds, main_resource(hold.pod.requests)) > 0:
+            names = resources or [main_resource(hold.pod.requests)]
+            if row and any(row.free_without(row.holds, name) > 0 for name in names):
                 return True
         return False
 

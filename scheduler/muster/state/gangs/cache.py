@@ -21,7 +21,7 @@ from muster.state.gangs.status import GangStatus, of_plain_pod, resolve
 from muster.state.gangs.subgroups import in_its_subgroup
 from muster.state.gangs.topologies import TopologyKeys
 
-_ASKED = attrgetter("shape", "labels", "owners", "settings", "leads", "problem")
+_ASKED = attrgetter("shape", "labels", "owners", "settings", "leads", "problem", "deadline_seconds")
 _DIALECT_ORDER = {dialect: at for at, dialect in enumerate(Dialect)}
 
 
@@ -44,6 +44,7 @@ class GangCache:
         self._catalog = catalog
         self._gangs: dict[GangKey, Gang] = {}
         self._by_name: dict[tuple[str, str], list[Gang]] = {}
+        # Good until `refresh`, which follows each change to what `resolve` reads of a gang.
         self._statuses: dict[Gang, GangStatus] = {}
         self._dirty: dict[Gang, None] = {}
         self._activated: set[Gang] = set()

@@ -1,7 +1,8 @@
 """The workloads to try next: sorted by rank within each tenant, and the tenants by their turn.
 
 Planning costs a tenant no share, so by share alone a backlog that fits nowhere would keep its turn
-until all of it had been tried. So a tenant that has wasted a turn's work lets the others pass.
+until all of it had been tried. So a tenant that has wasted a turn's work lets the others pass,
+until a turn's worth of workloads have started.
 
 A workload at the front of its queue keeps its own turn among the queues. The rest of its queue is
 passed over until it has had that turn.
@@ -25,6 +26,7 @@ from muster.state.queue.turn_order import Turn, TurnOrder
 
 WORK_PER_TURN = 512  # In the units of `Stopwatch.work`: about 50 ms.
 REFUSALS_PER_TURN = 64  # However little work each takes.
+_STARTS_PER_TURN = 64
 _LOOK_AHEAD = 16
 
 ByRank: TypeAlias = "SortedKeyList[Workload, tuple[Rank, GangKey]]"
@@ -46,6 +48,8 @@ class ActiveQueue:
         self._aging = aging
         self._workloads: dict[Tenant, ByRank] = {}
         self._wasted: dict[Tenant, float] = {}  # Work since the tenant last had nothing to try.
+        self._starts = 0
+        # A turn is outdated by its tenant's workloads or wasted work, and by `take_moved`.
         self._turns = TurnOrder()
         self._outdated: set[Tenant] = set()
         self._at_front: dict[str, int] = {}  # How many workloads, by queue.
@@ -104,6 +108,14 @@ class ActiveQueue:
         if tenant in self._workloads:
             self._wasted[tenant] = self._wasted.get(tenant, 0) + work
             self._outdated.add(tenant)
+
+    def count_start(self) -> None:
+        """Only starts make up for waste, or two hopeless backlogs would keep the turn."""
+        self._starts += 1
+        if self._starts % _STARTS_PER_TURN == 0:
+            self._outdated.update(self._wasted)
+            left = ((tenant, work - WORK_PER_TURN) for tenant, work in self._wasted.items())
+            self._wasted = {tenant: work for tenant, work in left if work > 0}
 
     def first(self) -> Workload:
         if len(self._workloads) == 1:

@@ -69,6 +69,7 @@ class TenantOrder:
         self._quota = quota
         self._accounts = accounts
         self._emit = emit
+        # Good until a share under their top-level queue or the epoch moves, and for a second.
         self._keys: dict[str, dict[tuple[Tenant, int], SortKey]] = defaultdict(dict)  # By root.
         # What the turns that were worked out, and have not moved since, rest on.
         self._keyed: dict[str, set[Tenant]] = defaultdict(set)  # By queue.

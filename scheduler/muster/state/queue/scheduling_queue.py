@@ -88,6 +88,7 @@ class LastPop(Struct, frozen=True):
     first: Workload  # Another than the popped one, if that has waited far longer.
     turn: Turn | None
     was_woken: bool  # By a change, as the representative of its class.
+    owed_since: float | None  # As in `ActiveQueue.owed_turns`.
 
 
 class SchedulingQueue:
@@ -135,6 +136,11 @@ class SchedulingQueue:
     def next_retry(self) -> float:
         return next(iter(self._parked_at.values()), math.inf) + PERIODIC_RETRY_SECONDS
 
+    @property
+    def last_was_owed(self) -> bool:
+        """Whether the workload that was popped last had a reservation, until a new config came."""
+        return self.last_pop is not None and self.last_pop.owed_since is not None
+
     def get(self, key: GangKey) -> Workload | None:
         return entry.workload if (entry := self._entries.get(key)) else None
 
@@ -177,10 +183,15 @@ class SchedulingQueue:
     def put_back(self, workload: Workload, queued_at: float) -> None:
         """Undo a `pop`."""
         self._tried = None
+        if self.last_pop and (since := self.last_pop.owed_since) is not None:
+            self._active.owed_turns[workload.key] = since
         self._activate(self._entries.setdefault(workload.key, _Entry(workload, queued_at)))
 
     def count_wasted(self, tenant: Tenant, work: float) -> None:
         self._active.count_wasted(tenant, work)
+
+    def count_start(self) -> None:
+        self._active.count_start()
 
     def pop(self, out_of_turn: Workload | None = None) -> Popped | None:
         while self._active:
@@ -195,9 +206,9 @@ class SchedulingQueue:
             entry = self._entries[workload.key]
             self._tried = workload.key, entry.parked_in
             turn = self._active.last_turn(workload.tenant)
-            self.last_pop = LastPop(first, turn, entry.parked_in is not None)
+            owed_since = self._active.owed_turns.pop(workload.key, None)
+            self.last_pop = LastPop(first, turn, entry.parked_in is not None, owed_since)
             self.remove(workload.key)
-            self._active.owed_turns.pop(workload.key, None)
             return Popped(workload, entry.since, entry.periodic_at == self._changes)
         return None
 

@@ -9,8 +9,8 @@ from muster.cycle.victims.search import VictimSearch
 from muster.model.wire import timestamp
 from tests.core.test_cost_of_waiting import calls_of, work_off
 from tests.support.core import Core
-from tests.support.manifests import gang, nodes, pod, queue, slice_of, sliced_node
-from tests.support.workloads import in_queue
+from tests.support.manifests import gang, node, nodes, pod, queue, slice_of, sliced_node
+from tests.support.workloads import disruption_budget, in_queue
 
 
 def calls_per_eviction(size, claimant, *, lingers):
@@ -41,6 +41,34 @@ def calls_per_eviction(size, claimant, *, lingers):
 def test_the_cost_of_an_eviction_hardly_depends_on_the_size_of_the_cluster(claimant, lingers):
     small, large = (calls_per_eviction(size, claimant, lingers=lingers) for size in (5, 30))
     assert large <= 1.2 * small
+
+
+def disturb(core, chance, number):
+    """Changes one thing that the victims, their prices or the rights to them depend on."""
+    pick, running = chance.choice, chance.choice(sorted(core.bound))
+    match pick(["budget", "front", "node", "cordon", "PDB", "start", "gang", "wait"]):
+        case "budget":
+            budget = pick([None, {"gpuHours": 0, "period": "Day"}])
+            core.patch("Queue", pick("abc"), {"spec": {"budget": budget}}, run=False)
+        case "front":
+            front = {"namespace": "default", "name": running.partition("-")[0]}
+            core.patch("Queue", pick("abc"), {"spec": {"front": front}}, run=False)
+        case "node":
+            core.delete("Node", pick([n for kind, n in core.objects if kind == "Node"]), run=False)
+            core.add(node(f"new{number}", gpus=pick([1, 4]), cpu=16), run=False)
+        case "cordon":
+            name = pick([n for kind, n in core.objects if kind == "Node"])
+            core.patch("Node", name, {"spec": {"unschedulable": pick([True, None])}}, run=False)
+        case "PDB":
+            core.patch("Pod", running, {"metadata": {"labels": {"app": "kept"}}}, run=False)
+            core.add(disruption_budget(pick([0, 1]), f"b{number}", app="kept"), run=False)
+        case "start":
+            core.patch("Pod", running, {"status": {"startTime": timestamp(core.now)}}, run=False)
+        case "gang":
+            waiting = gang(f"w{number}", [pick([1, 4])] * 2, **in_queue(pick("abc")))
+            core.add(*waiting, run=False)
+        case "wait":
+            core.now += pick([20, 100])
 
 
 def random_world(seed):
@@ -80,6 +108,8 @@ def random_world(seed):
         if chance.random() < 0.3:
             name = pick(sorted(core.bound))
             core.terminate(name, run=False) if n % 2 else core.delete("Pod", name, run=False)
+        if seed % 2 and chance.random() < 0.4:
+            disturb(core, chance, n)
         core.now += pick([0, 0.3, 2])
         work_off(core)
     return core.released, core.bound

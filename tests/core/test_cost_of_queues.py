@@ -117,4 +117,7 @@ def test_a_sliced_row_without_some_pods_is_as_if_they_had_never_come():
         for _ in range(20):
             gone = {each.uid for each in chance.sample(row.pods, chance.randint(0, 4))}
             staying = tuple(each for each in row.pods if each.uid not in gone)
-            assert row.without_pods(gone) == NodeRow.of(row.node, staying, row.holds)
+            anew = NodeRow.of(row.node, staying, row.holds)
+            assert row.without_pods(gone) == anew
+            for name in ("pods", "nvidia.com/gpu", *slice_of(3)):
+                assert row.free_without(gone, name) == anew.free(name)

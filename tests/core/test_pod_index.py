@@ -46,7 +46,7 @@ class World(random.Random):
         name = f"n{self.randrange(16)}"
         row = table.rows[table.index[name]] if name in table.index else None
         if row is None:
-            table.put(NodeRow.of(Node(name, {}), ()))
+            table.put(NodeRow.of(Node(name, {name: 1}, labels={name: "1"}), ()))
         elif self.random() < 0.05:
             table.pop(name)
         elif row.pods and self.random() < 0.3:
@@ -67,6 +67,8 @@ def test_indexes_follow_changes_and_drafts(seed):
     for _ in range(150):
         for _ in range(world.choice([1, 3, 30])):
             world.change(table, terms)
+        assert table.label_keys == table.index.keys()
+        assert table.offers("n0") == ("n0" in table.index)
         snapshot = Snapshot(table, None, table.stamps)
         for _ in range(world.randint(0, 2) if len(snapshot) else 0):
             snapshot = snapshot.with_pod(world.pod(terms), world.randrange(len(snapshot)))

@@ -4,13 +4,18 @@ import random
 
 import pytest
 
+from muster.cycle.actions import allocate
+from muster.cycle.placement import apart as domains
 from muster.cycle.victims import draining
 from muster.framework import Accounts
+from muster.model.gangs import MatchPolicy
 from muster.model.queues import GPU_PARTS
 from muster.model.resources import GPU
+from muster.state.effects import BindPod
 from muster.state.queue.hints import RoomHints
+from tests.core.test_noise import apart
 from tests.support.core import Core
-from tests.support.manifests import gang, nodes, queue, sliced_node
+from tests.support.manifests import gang, node, nodes, pod, queue, sliced_node
 
 QUEUES = ["a", "a1", "a2", "b"]
 
@@ -64,7 +69,62 @@ def test_what_the_ledger_remembers_of_guarantees_is_true(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_sieves_keep_no_gang_from_starting(seed, monkeypatch):
+def test_no_gang_is_kept_from_starting_by_a_sieve_or_by_a_hold_that_is_ignored(seed, monkeypatch):
+    def all_holds(problem, context, held):
+        yield
+        return held
+
     sifted = [core.bound for core in busy_cluster(seed)]
     monkeypatch.setattr(RoomHints, "sieve_for", lambda *_: None)
+    monkeypatch.setattr(allocate, "_in_the_way", all_holds)
     assert sifted == [core.bound for core in busy_cluster(seed)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_counting_domains_refuses_only_gangs_that_the_search_would(seed, monkeypatch):
+    def starts():
+        chance = random.Random(seed)
+        for _ in range(12):
+            racks = ({"rack": chance.choice("abcd")} if n else {} for n in range(seed % 2, 6))
+            core = Core(config={"actions": "allocate"})
+            for n, labels in enumerate(racks):
+                core.add(node(f"n{n}", gpus=chance.choice([2, 4]), labels=labels), run=False)
+            sizes = chance.choices([1, 2, 3], k=chance.randint(3, 5))
+            core.add(*gang("g", sizes, quorum=chance.randint(3, len(sizes)), **apart("rack", "g")))
+            yield bool(core.bound)
+
+    counted = list(starts())
+    monkeypatch.setattr(domains, "_repelling", lambda _: [])
+    assert list(starts()) == counted
+    assert {*counted} == {True, False}
+
+
+class _Resolving(Core):
+    def step(self):
+        more, gangs = super().step(), self.state._caches.gangs
+        for each in gangs:
+            kept = gangs.status(each)
+            gangs.refresh(each)
+            assert gangs.status(each) == kept
+        return more
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_status_that_is_kept_of_a_gang_is_what_it_resolves_to(seed):
+    chance, core = random.Random(seed), _Resolving(*nodes(2, 3))
+    for number in range(80):
+        policy, dice = chance.choice([*MatchPolicy]).value, chance.random()
+        core.answers = chance.random() < 0.7
+        if dice < 0.45 or not core.bound:
+            keys = {"name": policy, "min-available": "2", "match-policy": policy}
+            notes = {f"gang.scheduling.koordinator.sh/{key}": text for key, text in keys.items()}
+            core.add(pod(f"p{number}", 1, annotations=notes))
+        elif dice < 0.6:
+            core.set_phase(
+                chance.choice(["Running", "Succeeded"]), chance.choice(sorted(core.bound))
+            )
+        elif dice < 0.85:
+            core.delete("Pod", chance.choice(sorted(core.bound)))
+        while core.unanswered and chance.random() < 0.5:
+            core.answer(core.unanswered.pop())
+    assert core.emitted(BindPod)

@@ -1,6 +1,8 @@
 """When events wake the actor, and when a watch pauses to gather more."""
 
 import asyncio
+import sys
+from contextlib import suppress
 from types import SimpleNamespace
 
 import anyio
@@ -115,3 +117,26 @@ async def test_only_a_busy_watch_pauses(inbox, clock, batch, apart_seconds, paus
         await inbox.deliver(batch)
 
     assert bool(clock.pauses) == pauses
+
+
+@pytest.mark.parametrize("peeks", [False, True], ids=["take", "peek"])
+async def test_the_watches_thread_may_deliver_between_any_two_instructions(inbox, peeks):
+    delivered = []
+
+    def deliver(frame, *_):
+        frame.f_trace_opcodes = True
+        if len(delivered) < 100:
+            delivered.append(PodDeleted(str(len(delivered))))
+            with suppress(StopIteration):
+                inbox.deliver(delivered[-1:]).send(None)
+        return deliver
+
+    before = sys.gettrace()
+    sys.settrace(deliver)
+    try:
+        first = inbox.peek(0) if peeks else inbox.take()
+    finally:
+        sys.settrace(before)
+
+    assert 0 < len(first) < len(delivered)
+    assert first + (inbox.peek(len(first)) if peeks else inbox.take()) == delivered

@@ -2,9 +2,7 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Sequence
-from itertools import islice
 
 import anyio
 
@@ -24,7 +22,8 @@ _ROUTINE_SECONDS = 0.1
 class Inbox:
     def __init__(self) -> None:
         self.wakeup = Wakeup()
-        self._events: deque[Event] = deque()
+        # Two threads share this, so each step on it must be a single list operation.
+        self._events: list[Event] = []
         self._deferred: list[Event] = []
         self._recent_events, self._recent_until = 0, 0.0
         self._wakes_by = 0.0
@@ -74,11 +73,13 @@ class Inbox:
 
     def peek(self, start: int) -> list[Event]:
         """The events from a position on, which stay where they are."""
-        return list(islice(self._events, start, None))
+        return self._events[start:]
 
     def take(self) -> list[Event]:
         """Every event so far, so that the next plan is made on all that is known."""
-        return [self._events.popleft() for _ in range(len(self._events))]
+        taken = self._events.copy()
+        del self._events[: len(taken)]
+        return taken
 
 
 def _is_routine(event: Event) -> bool:

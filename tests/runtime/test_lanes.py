@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from contextlib import asynccontextmanager
 from functools import partial
 from types import SimpleNamespace
 
@@ -23,38 +22,13 @@ from muster.runtime.metrics import Metrics
 from muster.runtime.recorder import Recorder
 from muster.runtime.status_writer import StatusWriter
 from muster.runtime.traces.tracer import Tracer
+from muster.runtime.wakeup import Wakeup
 from muster.state.effects import AnnotatePod, RecordRetry, ReportPod, ReportProgress, RunStep
 from muster.state.events import BindFailed, RetryDue, StepFinished
 from tests.support.core import Core
 from tests.support.manifests import APIS, member_of, nodes, pod, pod_group, queue
 from tests.support.waiting import eventually
-
-
-@asynccontextmanager
-async def running(*functions):
-    async with anyio.create_task_group() as tasks:
-        for function in functions:
-            tasks.start_soon(function)
-        with anyio.fail_after(60):
-            yield
-        tasks.cancel_scope.cancel()
-
-
-class FakeClient:
-    """Notes each request, and lets `answer` hold it up or fail it."""
-
-    def __init__(self, answer=None):
-        self.requests = []
-        self._answer = answer
-
-    def may_write(self):
-        return True
-
-    async def request(self, method, path, body=None, **options):
-        self.requests.append((path, body))
-        if self._answer:
-            await self._answer(body)
-        return b'{"metadata": {"name": "any"}}'
+from tests.support.workers import FakeClient, running
 
 
 def status_writer(core, client):
@@ -291,6 +265,33 @@ async def test_periodic_retries_take_a_hundredth_of_the_time_whatever_they_cost(
         spent["asleep"], actor.state.next_retry = 0, 1.0
         await eventually(lambda: spent["cpu"] > 100 * cost)
     assert 0.008 < spent["cpu"] / spent["asleep"] < 0.0102
+
+
+async def test_the_cycles_of_the_only_parked_gang_count_as_retries_too(monkeypatch):
+    spent, state = Counter(), SimpleNamespace(next_retry=1.0, has_work=False)
+
+    async def apply(*events):
+        if events:
+            state.next_retry, state.has_work = None, True
+            actor.work_arrived.set()
+
+    async def attempt(_):
+        spent["cpu"] += 5
+        state.next_retry, state.has_work = 1.0, False
+        return SimpleNamespace(periodic=True)
+
+    async def sleep(seconds):
+        spent["asleep"] += seconds
+        await anyio.sleep(0.001)
+
+    monkeypatch.setattr(time, "thread_time", lambda: spent["cpu"])
+    rest = {"lowlevel": anyio.lowlevel, "move_on_after": anyio.move_on_after}
+    monkeypatch.setattr(planner, "anyio", SimpleNamespace(sleep=sleep, **rest))
+    actor = SimpleNamespace(state=state, apply=apply, attempt=attempt, work_arrived=Wakeup())
+    planning = planner.Planner(actor, Lane(1), None)
+    async with running(planning.run, planning.retry_periodically):
+        await eventually(lambda: spent["cpu"] >= 50)
+    assert spent["cpu"] / spent["asleep"] < 0.013
 
 
 def test_a_retry_that_changes_nothing_is_neither_a_cycle_nor_a_missed_hint():

@@ -33,6 +33,7 @@ class Planner:
         self._binds = binds
         self._recorder = recorder
         self._pauses = 0
+        self._may_be_retrying = False  # From a periodic retry until no work is left.
         self._retry_cpu_seconds = 0.0  # Spent on retries, and not yet made up for by a pause.
 
     def pause(self) -> None:
@@ -48,6 +49,7 @@ class Planner:
             if self._pauses or not self._state.has_work:
                 await self._actor.work_arrived.wait()
             await self._plan_burst()
+            self._may_be_retrying &= self._state.has_work
             await anyio.lowlevel.checkpoint()
             # Planning stays just ahead of the binds that are going through, so that a gang that
             # arrives later is not behind a long queue of them. Stuck binds are not waited for.
@@ -65,6 +67,7 @@ class Planner:
             await self._actor.apply()  # So that the cost of other events is not counted below.
             began = time.thread_time()
             await self._actor.apply(RetryDue())
+            self._may_be_retrying = True
             self._retry_cpu_seconds += time.thread_time() - began
             await anyio.sleep(_SHORTEST_RETRY_SECONDS)
             while spent := self._retry_cpu_seconds:
@@ -74,8 +77,9 @@ class Planner:
     async def _plan_burst(self) -> None:
         started, most_calls = clock.now(), self._binds.total + _BURST_BINDS
         while not self._pauses and self._state.has_work:
-            # Reading the CPU clock is a system call, so it is not read while nothing is parked.
-            began = None if self._state.next_retry is None else time.thread_time()
+            # Reading the CPU clock is a system call, so it is read only if a retry may be next.
+            timed = self._may_be_retrying or self._state.next_retry is not None
+            began = time.thread_time() if timed else None
             calls = self._binds.total
             attempt = await self._actor.attempt(self._cycle)
             if attempt and attempt.periodic and began is not None:

@@ -7,8 +7,9 @@ import pytest
 
 from muster.kube.lease import Lease
 from muster.runtime.election import Election
+from tests.support.claims import claim, device_nodes, nvidia_classes, sharing
 from tests.support.manifests import node, pod
-from tests.support.outcomes import bound, waiting
+from tests.support.outcomes import bound, placements, waiting
 from tests.support.proxy import hang
 from tests.support.waiting import eventually
 
@@ -100,21 +101,26 @@ async def test_a_term_that_was_under_way_at_the_look_needs_catching_up(cluster):
     assert parts.asked == [("catch up", "")]
 
 
-async def test_a_standby_with_a_stalled_watch_still_counts_the_last_leaders_binds(cluster, proxy):
-    def is_pod_watch(call):
-        return call.is_watch and call.path == "/api/v1/pods"
+async def test_a_standby_with_stalled_watches_still_counts_the_last_leaders_binds(cluster, proxy):
+    def stall(plural):
+        return proxy.inject(
+            hang, when=lambda call: call.is_watch and call.path.endswith(plural), times=1
+        )
 
-    await cluster.create(node("n1", gpus=1))
+    devices = [*device_nodes(1, 1, first=2), *nvidia_classes(), claim("a"), claim("b")]
+    await cluster.create_all([node("n1", gpus=1), *devices])
     leader = await cluster.start_muster()
-    stalled = proxy.inject(hang, when=is_pod_watch, times=1)
+    stalled = stall("/pods"), stall("/resourceclaims")
     await cluster.start_muster(kubeconfig=proxy.kubeconfig)
-    await eventually(lambda: stalled.hits)
-    await cluster.create_all([pod("first", gpus=1), pod("second", gpus=2)])
-    await bound(cluster, "first")
+    await eventually(lambda: all(each.hits for each in stalled))
+    await cluster.create_all([pod("first", 1), pod("second", 2), pod("a", **sharing("a"))])
+    await bound(cluster, "first", "a")
     await waiting(cluster, "second", "Unschedulable")
 
     assert await leader.terminate() == 0
     assert HANDOVER in (await cluster.get("Lease", "muster"))["metadata"]["annotations"]
 
-    await cluster.create(pod("third", gpus=1))
+    await cluster.create_all([pod("b", **sharing("b")), pod("third", gpus=1)])
     await waiting(cluster, "third", "Unschedulable", "Insufficient nvidia.com/gpu")
+    assert (await placements(cluster)).keys() == {"first", "a"}
+    await waiting(cluster, "b", "Unschedulable")

@@ -272,6 +272,16 @@ async def test_resync_does_not_interrupt_a_delivery(cluster, follow):
     assert mirror.story == ["+a"]
 
 
+async def test_resync_does_not_wait_for_an_optional_kind_that_is_forbidden(proxy, follow):
+    mirror = await follow(optional=True)
+    proxy.inject(answer(403))
+
+    with anyio.fail_after(30):
+        await mirror.watch.resync()
+
+    assert len(lists(proxy)) == 2
+
+
 def full_lists(proxy):
     return [call for call in lists(proxy) if call.query["limit"] != "1"]
 

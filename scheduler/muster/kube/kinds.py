@@ -10,14 +10,14 @@ from muster.framework import Framework, Layout, OwnerKind, WatchedKind
 from muster.framework.guard import PluginError, Stopwatch
 from muster.kube.dialects.adapter import Adapter
 from muster.kube.dialects.membership import ADAPTERS
-from muster.kube.wire.catalog import read_namespace, read_priority_class
+from muster.kube.wire.catalog import read_disruption_budget, read_namespace, read_priority_class
 from muster.kube.wire.jobs import read_job
 from muster.kube.wire.nesting import at_any_depth
 from muster.kube.wire.nodes import read_node
 from muster.kube.wire.owners import read_owner
 from muster.kube.wire.pods import read_pod
 from muster.kube.wire.provisioning import read_provisioning_request
-from muster.kube.wire.queues import QUEUE_API, read_disruption_budget, read_queue
+from muster.kube.wire.queues import QUEUE_API, read_queue
 from muster.kube.wire.quotas import read_resource_quota
 from muster.kube.wire.topologies import read_hyper_node, read_topology
 from muster.model.catalog import (
@@ -57,6 +57,7 @@ class Kind(msgspec.Struct, frozen=True, eq=False):
     needed_by: Callable[[Pod], bool] | None = None  # See `WatchedKind`.
     owns_pods: bool = False  # It is an `OwnerKind`, so only its pods wait if it cannot be read.
     other_versions: tuple[str, ...] = ()  # If `api_version` is not served, the first that is.
+    written_by_steps: bool = False  # So a new leader must see its latest objects before it plans.
 
     @property
     def api_versions(self) -> tuple[str, ...]:
@@ -262,6 +263,7 @@ def _of_plugin(kind: WatchedKind, plugin: str) -> Kind:
         _guarded(plugin, decode),
         namespaced=kind.namespaced,
         rights=kind.rights,
+        written_by_steps=bool(kind.rights),
         custom=kind.optional,
         other_versions=kind.other_versions,
         optional=kind.optional,

@@ -149,7 +149,7 @@ class Watch:
             await anyio.sleep(_CATCH_UP_POLL_SECONDS)
 
     async def resync(self) -> None:
-        """Return once a list that began after this call has been delivered."""
+        """Return once a list that began after this call is delivered, or is done without."""
         async with self._delivering:
             if not self._served:
                 return
@@ -178,7 +178,7 @@ class Watch:
                 await self._note_access(False)
             self._note_refusal(error)
             if self._dispensable:
-                self.synced.set()
+                self._count_as_listed()
         except KubeError as error:
             log.warning("watch interrupted", path=self._path, error=str(error))
         except _GarbledError as error:
@@ -196,7 +196,7 @@ class Watch:
             if not self.synced.is_set():
                 log.warning("going on without an optional kind that RBAC forbids", path=self._path)
             self._heard_at = time.monotonic()
-            self.synced.set()
+            self._count_as_listed()
         elif error.status in _REFUSALS:
             log.error(_REFUSALS[error.status], path=self._path, error=str(error))
         else:
@@ -246,6 +246,9 @@ class Watch:
             await self._note_access(True)
         self._version, self._heard_at = version, time.monotonic()
         self._changed_version = version or ""
+        self._count_as_listed()
+
+    def _count_as_listed(self) -> None:
         self._listed.set()
         self.synced.set()
 

@@ -39,6 +39,7 @@ class Informers:
         self._watches: dict[kinds.Kind, Watch] = {}
         self._discovered: dict[kinds.Kind, anyio.Event] = {}
         self._synced = anyio.Event()
+        self._answered_at = time.monotonic()  # When discovery last had an answer.
         self._least_pod_version = ""
 
     @property
@@ -95,12 +96,20 @@ class Informers:
         """How long the API server has been silent, or 0 if that is no longer than usual."""
         if (unanswered := time.monotonic() - self._answered_at) > _STALE_DISCOVERY_SECONDS:
             return unanswered
-        silent = max(self._watches[kind].silent_seconds for kind in (kinds.POD, kinds.NODE))
+        watches = filter(None, map(self._watches.get, (kinds.POD, kinds.NODE)))
+        silent = max((each.silent_seconds for each in watches), default=0)
         return silent if silent > _STALE_WATCH_SECONDS else 0
 
     async def catch_up(self, pod_version: str) -> None:
-        """A watch can lag, so make sure of every bind up to this version, or with "", up to now."""
-        await self._watches[kinds.POD].catch_up(pod_version)
+        """A watch can lag, so make sure of every bind up to this version, or with "", up to now.
+
+        What pre-bind steps wrote is listed again: only its claim says which devices a pod has.
+        """
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._watches[kinds.POD].catch_up, pod_version)
+            for kind, watch in self._watches.items():
+                if kind.written_by_steps:
+                    tasks.start_soon(watch.resync)
 
     async def _follow_definition(self, kind: kinds.Kind, tasks: TaskGroup) -> None:
         discovered = self._discovered[kind]

@@ -1,4 +1,4 @@
-"""Decodes Queues and PodDisruptionBudgets."""
+"""Decodes Queues, and describes their status."""
 
 import math
 from datetime import datetime
@@ -9,12 +9,11 @@ import msgspec
 from muster.kube.dialects.settings import positive_seconds
 from muster.model import limits
 from muster.model.budgets import Budget, Period
-from muster.model.catalog import DisruptionBudget
 from muster.model.errors import InputError
 from muster.model.provisioning import ProvisioningClass
 from muster.model.queues import GPU_PARTS, Front, Queue, format_quota, is_in_gpu_parts
 from muster.model.resources import LARGEST_AMOUNT, Resources, from_milli
-from muster.model.wire import Metadata, Quantities, Raw, Selector, Wire, read_milli, seconds_of
+from muster.model.wire import Metadata, Quantities, Raw, Wire, read_milli, seconds_of
 
 QUEUE_API = "muster.dev/v1"
 
@@ -77,21 +76,6 @@ class ShownQueue(msgspec.Struct, frozen=True):
     uid: str
     queue: Queue
     status: QueueStatus | None
-
-
-class _DisruptionSpec(Wire, frozen=True):
-    selector: Selector | None = None
-
-
-class _DisruptionStatus(Wire, frozen=True):
-    disruptions_allowed: int = 0
-    disrupted_pods: dict[str, Any] | None = None
-
-
-class _DisruptionBudget(Wire, frozen=True):
-    metadata: Metadata
-    spec: _DisruptionSpec = _DisruptionSpec()
-    status: _DisruptionStatus = _DisruptionStatus()
 
 
 def read_queue(raw: Raw) -> Queue:
@@ -160,14 +144,3 @@ def read_quota(quantities: Quantities) -> dict[str, int]:
         if is_in_gpu_parts(name)
     }
     return dict.fromkeys(milli, 0) | from_milli(milli) | gpus
-
-
-def read_disruption_budget(raw: Raw) -> DisruptionBudget:
-    wire = msgspec.json.decode(raw, type=_DisruptionBudget)
-    selector, status = wire.spec.selector, wire.status
-    return DisruptionBudget(
-        wire.metadata.key,
-        selector.read() if selector else None,
-        status.disruptions_allowed,
-        frozenset(status.disrupted_pods or ()),
-    )

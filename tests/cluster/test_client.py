@@ -200,3 +200,12 @@ async def test_a_fence_stops_the_retry_after_a_401(proxy, proxied_client):
         await proxied_client.request("POST", "/api/v1/namespaces", {"metadata": {"name": "never"}})
 
     assert len(proxy.calls) == 1
+
+
+async def test_a_call_after_the_client_has_closed_fails_like_any_other(cluster):
+    """A term may begin while a standby is being stopped."""
+    async with Client(cluster.credentials, connections=1) as client:
+        pass
+
+    with pytest.raises(UnreachableError, match="not sent"):
+        await client.request("GET", "/api")

@@ -5,8 +5,8 @@ import pytest
 from muster.framework import Framework
 from muster.framework.config import Config
 from muster.kube.client import ApiError
+from muster.kube.patches import send_patches
 from muster.model.steps import ReserveVolume, SelectNode
-from muster.runtime.steps import send_patches
 from tests.support.manifests import gang, nodes
 from tests.support.outcomes import bound, placements, waiting
 from tests.support.storage import (

@@ -172,6 +172,8 @@ class Client:
             headers = {"Content-Type": content_type}
             if credentials.authorization:
                 headers["Authorization"] = credentials.authorization
+            if self._session.closed:
+                raise UnreachableError("not sent, since Muster is stopping")
             response = await self._session.request(
                 method,
                 credentials.server + path,

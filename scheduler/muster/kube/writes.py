@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from muster.kube.client import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client
+from muster.kube.client import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client, KubeError
 from muster.kube.dialects.adapter import Report
 from muster.kube.dialects.membership import ADAPTERS
 from muster.kube.discovery import Served
@@ -15,7 +15,7 @@ from muster.kube.wire.nesting import shallow
 from muster.kube.wire.pods import read_pod
 from muster.model.catalog import Job
 from muster.model.causes import Cause, Reason
-from muster.model.gangs import GangKey, PodGroup
+from muster.model.gangs import PodGroup
 from muster.model.pods import Pod
 from muster.model.wire import PartialObject, timestamp
 from muster.state.effects import BindPod, DeletePod
@@ -176,13 +176,11 @@ async def report(client: Client, group: PodGroup, wanted: Report, served: Served
         for field, value in wanted.status.items()
         if (value or None) != (group.status.get(field) or None)
     }
-    path, version = group_path(group.key, served.api_version), group.resource_version
+    key, version = group.key, group.resource_version
+    path = f"/apis/{served.api_version}/namespaces/{key.namespace}/podgroups/{key.name}"
     if wanted.annotations:
         metadata = {"resourceVersion": version, "annotations": wanted.annotations}
-        written = await merge(client, path, {"metadata": metadata})
-        version = msgspec.json.decode(
-            shallow(written), type=PartialObject
-        ).metadata.resource_version
+        version = version_of(await merge(client, path, {"metadata": metadata}))
     if changes:
         patch = {"metadata": {"resourceVersion": version}, "status": changes}
         await merge(client, f"{path}/status" if served.has_status else path, patch)
@@ -208,14 +206,17 @@ async def _put_condition(
     await client.request("PATCH", f"{_pod_path(pod)}/status", patch, content_type=STRATEGIC_PATCH)
 
 
-async def merge(client: Client, path: str, patch: dict[str, Any]) -> bytes:
+async def merge(client: Client, path: str, patch: Mapping[str, Any]) -> bytes:
     return await client.request("PATCH", path, patch, content_type=MERGE_PATCH)
+
+
+def version_of(answer: bytes) -> str:
+    """That of the object which a write has left."""
+    try:
+        return msgspec.json.decode(shallow(answer), type=PartialObject).metadata.resource_version
+    except ValueError as error:
+        raise KubeError(f"the answer is not an object: {error}") from error
 
 
 def _pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
-
-
-def group_path(key: GangKey, api_version: str = "") -> str:
-    api_version = api_version or ADAPTERS[key.dialect].api_version
-    return f"/apis/{api_version}/namespaces/{key.namespace}/podgroups/{key.name}"

@@ -1,7 +1,6 @@
 """A bounded pool of API calls, in which namespaces take turns.
 
-The binder, the evictor and the status writer each have one. Calls that hang use up only their own
-namespace's share of it.
+Each kind of write has one. Calls that hang use up only their own namespace's share of it.
 """
 
 import asyncio

@@ -1,31 +1,26 @@
 """Carries out a plan's pre-bind steps, and undoes them if the plan ends before any bind."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from http import HTTPStatus
 
 import anyio
-import msgspec
 import structlog
 
 from muster.framework import Patch, Step
 from muster.framework.guard import PluginError
-from muster.kube.client import MERGE_PATCH, Client, KubeError
-from muster.kube.discovery import api_path
-from muster.kube.wire.nesting import shallow
-from muster.model.wire import PartialObject
+from muster.kube.client import Client, KubeError
+from muster.kube.patches import Versions, send_patches
+from muster.runtime.lane import Lane
 from muster.state.effects import BindPod, Effect, RunStep
 from muster.state.events import StepFinished
 from muster.state.state import State
 
 log = structlog.get_logger()
 
-_UNDO_WRITERS = 2
+_UNDO_WIDTH = 2
 _UNDO_PAUSES_SECONDS = (0, 1, 4)  # One before each try.
-
-_Versions = dict[tuple[str, str, str], str]  # Of the objects that a step has patched.
 
 
 @dataclass
@@ -33,9 +28,14 @@ class _Undo:
     step: Step
     patches: Callable[[], list[Patch]]  # By the plugin that wrote, which a new config may lack.
     targets: set[tuple[str, str, str]]
-    versions: _Versions
+    versions: Versions
     ready: anyio.Event = field(default_factory=anyio.Event)  # The step to undo has ended.
     finished: anyio.Event = field(default_factory=anyio.Event)
+
+    @property
+    def namespace(self) -> str:
+        """Empty if it patches only cluster-scoped objects."""
+        return max((key.rpartition("/")[0] for _, _, key in self.targets), default="")
 
 
 class Steps:
@@ -45,8 +45,8 @@ class Steps:
         self._client = client
         self._undos: dict[str, list[_Undo]] = {}  # By plan, until its first bind or its end.
         self._undoing: dict[tuple[str, str, str], _Undo] = {}  # The latest for each object.
-        # The channel holds no more than the steps that were written, which plans bound.
-        self._send, self._due = anyio.create_memory_object_stream[_Undo](math.inf)
+        # Not the lane of the binds, whose slots the steps that wait for an undo could fill.
+        self._lane = Lane(_UNDO_WIDTH)
 
     async def carry_out(self, effect: RunStep) -> StepFinished:
         """Runs in one slot of the binder's pool."""
@@ -69,13 +69,10 @@ class Steps:
         for plan_id in [each for each in self._undos if not self._state.wants_step(each)]:
             for undo in reversed(self._undos.pop(plan_id)):
                 self._undoing |= dict.fromkeys(undo.targets, undo)
-                self._send.send_nowait(undo)
+                self._lane.put(undo.namespace, partial(self._take_back, undo))
 
     async def run(self) -> None:
-        with self._send, self._due:
-            async with anyio.create_task_group() as tasks:
-                for _ in range(_UNDO_WRITERS):
-                    tasks.start_soon(self._undo_in_turn)
+        await self._lane.run()
 
     async def _write_step(self, plan_id: str, step: Step) -> None:
         registry = self._state.framework.steps
@@ -96,14 +93,14 @@ class Steps:
         finally:
             undo.ready.set()
 
-    async def _undo_in_turn(self) -> None:
-        async for undo in self._due:
+    async def _take_back(self, undo: _Undo) -> None:
+        try:
             await undo.ready.wait()
-            try:
-                if undo.versions:
-                    await self._undo(undo)
-            except PluginError as error:
-                log.error("undo failed", exc_info=error)
+            if undo.versions:
+                await self._undo(undo)
+        except PluginError as error:
+            log.error("undo failed", exc_info=error)
+        finally:
             for target in undo.targets:
                 if self._undoing.get(target) is undo:
                     del self._undoing[target]
@@ -122,23 +119,3 @@ class Steps:
                 if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                     return  # Somebody else has changed the object, and now answers for it.
                 log.warning("undo refused", step=type(undo.step).__name__, error=str(error))
-
-
-async def send_patches(client: Client, patches: list[Patch], versions: _Versions) -> None:
-    """Records each new version. A patch that states a version uses the recorded one instead."""
-    for patch in patches:
-        body, metadata = patch.body, patch.body.get("metadata", {})
-        if "resourceVersion" in metadata and patch.target in versions:
-            body = {**body, "metadata": metadata | {"resourceVersion": versions[patch.target]}}
-        stored = await client.request("PATCH", _path(patch), body, content_type=MERGE_PATCH)
-        try:
-            patched = msgspec.json.decode(shallow(stored), type=PartialObject)
-        except ValueError as error:
-            raise KubeError(f"the answer is not an object: {error}") from error
-        versions[patch.target] = patched.metadata.resource_version
-
-
-def _path(patch: Patch) -> str:
-    namespace, _, name = patch.key.rpartition("/")
-    parts = (namespace and f"namespaces/{namespace}", patch.plural, name, patch.subresource)
-    return "/".join((api_path(patch.api_version), *filter(None, parts)))

@@ -48,6 +48,7 @@ class Binder:
         self._post_event = post_event
 
     def put_bind(self, effect: BindPod) -> None:
+        self._recorder.bind_queued(effect)
         self.lane.put(effect.pod.namespace, partial(self._bind, effect))
 
     def put_step(self, effect: RunStep) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from http import HTTPStatus
 
@@ -34,17 +34,10 @@ _MOST_OF_OUR_TIME = 0.005
 
 
 class QueueStatusWriter:
-    def __init__(
-        self,
-        state: State,
-        client: Client,
-        queues: Mapping[str, ShownQueue],
-        may_write: Callable[[], bool],
-    ) -> None:
+    def __init__(self, state: State, client: Client, queues: Mapping[str, ShownQueue]) -> None:
         self._state = state
         self._client = client
         self._queues = queues
-        self._may_write = may_write
         # By UID. This counts above what the watch shows, or two installations would overwrite
         # each other for ever.
         self._written: dict[str, QueueStatus | None] = {}
@@ -118,7 +111,7 @@ class QueueStatusWriter:
         collection = collection_path(kinds.QUEUE, EVERYWHERE)
         failures: dict[str, KubeError] = {}
         for shown, status in changes:
-            if not self._may_write():
+            if not self._client.may_write():
                 return False
             path = f"{collection}/{shown.queue.key}/status"
             patch = [{"op": "add", "path": "/status", "value": status}]

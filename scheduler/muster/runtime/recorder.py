@@ -1,8 +1,9 @@
 """Turns what happens in each cycle into its trace, its metrics and its log line."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import anyio
 import structlog
 from msgspec import structs
 
@@ -26,6 +27,8 @@ log = structlog.get_logger()
 
 _LEASE_LOST = Cause(Reason.ERROR, "This replica lost the Lease.")
 _RELOADED = Cause(Reason.ERROR, "The config changed, so the gang is placed again.", "conflict")
+_DROPPED = Cause(Reason.WAITING_FOR_NODE, "A bind that waited for its turn on a node was given up.")
+_SWEEP_SECONDS = 1.0
 
 
 @dataclass(slots=True)
@@ -38,6 +41,12 @@ class _Unfinished:
     prepares: bool
     figures: dict[str, str]  # By victim, of which the record lists only the first few.
     binds: list[Bind] = field(default_factory=list)
+    queued: int = 0  # Binds that the binder has been given.
+
+    @property
+    def failure(self) -> Cause | None:
+        error = next(filter(None, (each.error for each in self.binds)), None)
+        return Cause(Reason.ERROR, error) if error else None
 
 
 class Recorder:
@@ -164,6 +173,10 @@ class Recorder:
         else:
             self._finish(record, "held", told)
 
+    def bind_queued(self, effect: BindPod) -> None:
+        if unfinished := self._unfinished.get(effect.plan_id):
+            unfinished.queued += 1
+
     def bind_ended(self, effect: BindPod, start_ns: int, error: str | None) -> None:
         end_ns = clock.now_ns()
         self._metrics.bind_ended((end_ns - start_ns) / 1e9, failed=error is not None)
@@ -177,12 +190,22 @@ class Recorder:
                 Bind(pod.name, effect.node, start_ns, end_ns, error, pod.namespace, pod.uid)
             )
             if len(unfinished.binds) == unfinished.expected:
-                failure = next(filter(None, (each.error for each in unfinished.binds)), None)
-                self._end(effect.plan_id, Cause(Reason.ERROR, failure) if failure else None)
+                self._end(effect.plan_id, unfinished.failure)
 
     def plan_abandoned(self, plan_id: str, cause: Cause) -> None:
         if plan_id in self._unfinished:
             self._end(plan_id, cause)
+
+    async def run(self, is_open: Callable[[str], bool]) -> None:
+        while True:
+            await anyio.sleep(_SWEEP_SECONDS)
+            self.end_dropped_plans(is_open)
+
+    def end_dropped_plans(self, is_open: Callable[[str], bool]) -> None:
+        """No effect tells of a plan that ends by giving up a bind which waited for its turn."""
+        for plan_id, unfinished in list(self._unfinished.items()):
+            if len(unfinished.binds) >= unfinished.queued and not is_open(plan_id):
+                self._end(plan_id, unfinished.failure or _DROPPED)
 
     def leadership_lost(self, *, reloading: bool = False) -> None:
         for plan_id in list(self._unfinished):

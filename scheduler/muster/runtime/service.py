@@ -121,7 +121,7 @@ class _Service:
         self._state = state = State(framework, settings.scheduler_names)
         self._main, inbox = MainLoop(), Inbox()
         self._metrics = Metrics(state)
-        recorder = Recorder(tracer, self._metrics, framework.stopwatch)
+        self._recorder = recorder = Recorder(tracer, self._metrics, framework.stopwatch)
         self._informers = informers.Informers(self._watch_client, inbox.deliver)
 
         binds = Lane(binder.WIDTH)
@@ -144,9 +144,7 @@ class _Service:
         )
         self._pending = PendingLists(self._actor, self._tenant_status, binds, settings.forecast)
         self._planner = Planner(self._actor, binds, recorder)
-        self._queue_status = QueueStatusWriter(
-            state, client, self._informers.queues, client.may_write
-        )
+        self._queue_status = QueueStatusWriter(state, client, self._informers.queues)
 
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         namespace, name = credentials.namespace, lease_name
@@ -245,6 +243,7 @@ class _Service:
                 tasks.start_soon(self._planner.retry_periodically)
                 tasks.start_soon(self._main.beat, self._actor.wait_until_free)
                 tasks.start_soon(self._publisher.run, lambda: self._state.leading)
+                tasks.start_soon(self._recorder.run, self._state.wants_step)
                 tasks.start_soon(garbage.sweep)
                 tasks.start_soon(self._tenant_status.run)
                 tasks.start_soon(self._evictions.run)

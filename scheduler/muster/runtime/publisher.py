@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from muster.framework.config import Config
 from muster.kube import config_maps
 from muster.kube.client import Client, KubeError
-from muster.kube.wire.config_maps import ConfigMap, config_map_path
 from muster.kube.wire.publication import (
     CONFIG_MAP,
     HEARTBEAT_SECONDS,
@@ -30,7 +29,6 @@ log = structlog.get_logger()
 _REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 _RESTORE_SECONDS = 60  # In case someone has deleted it. An unchanged one is not stored again.
 _TIMEOUT_SECONDS = 2
-_READ_SECONDS = 10
 
 
 class _User(Wire, frozen=True):
@@ -47,12 +45,11 @@ class _Review(Wire, frozen=True):
 
 
 async def published_config(client: Client, namespace: str, name: str) -> object:
-    path = config_map_path(namespace, CONFIG_MAP)
-    body = await client.request("GET", path, timeout_seconds=_READ_SECONDS)
-    try:
-        return read_publication(msgspec.json.decode(body, type=ConfigMap).data[name]).config
-    except (msgspec.DecodeError, KeyError) as error:
-        raise InputError(f"{name} has published no config") from error
+    with suppress(msgspec.DecodeError):
+        stored = await config_maps.read(client, namespace, CONFIG_MAP)
+        if stored and name in stored.data:
+            return read_publication(stored.data[name]).config
+    raise InputError(f"{name} has published no config")
 
 
 class Publisher:

@@ -129,7 +129,7 @@ class StatusWriter:
                 )
                 self.post_event(event)
             return False
-        await anyio.sleep((error.retry_after_seconds) or _FAILURE_PAUSE_SECONDS)
+        await anyio.sleep(error.retry_after_seconds or _FAILURE_PAUSE_SECONDS)
         return True
 
     async def _write(self, write: Update | KubeEvent) -> None:

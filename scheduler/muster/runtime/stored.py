@@ -11,8 +11,9 @@ import msgspec
 import structlog
 
 from muster.kube import config_maps
-from muster.kube.client import MERGE_PATCH, Client, KubeError
+from muster.kube.client import Client, KubeError
 from muster.kube.wire.config_maps import ConfigMap, config_map_path
+from muster.kube.writes import merge
 from muster.model.errors import InputError
 from muster.model.wire import NewerVersionError
 from muster.runtime.actor import Actor
@@ -84,8 +85,7 @@ class StoredDocument(ABC):
         kept = {_UNREADABLE_KEY: self._known} if self._unreadable else {}
         version = {"resourceVersion": stored.metadata.resource_version}
         patch = {"metadata": version, "data": {self.key: text, **kept}}
-        path = config_map_path(self._namespace, self._name)
-        await self._client.request("PATCH", path, patch, content_type=MERGE_PATCH)
+        await merge(self._client, config_map_path(self._namespace, self._name), patch)
         self._known, self._unreadable = text, False
         self._warned.clear()
         return True

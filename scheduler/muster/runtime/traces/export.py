@@ -81,9 +81,7 @@ class Export:
                     batch += (spans := self._spans.build(backlog.popleft()))
                     size += len(spans) + len(spans[0].events)
             if batch:
-                self._exporter.export(
-                    batch
-                )  # The exporter retries, and logs what it could not send.
+                self._exporter.export(batch)  # It retries, and logs what it could not send.
         except Exception:
             log.exception("could not export traces")
         return size

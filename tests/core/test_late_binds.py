@@ -164,18 +164,19 @@ def test_a_lowered_limit_or_a_shrunk_node_costs_an_earlier_leaders_pods_nothing(
     assert core.released == []
 
 
-def test_a_leader_vouches_for_its_binds_only_once_the_watch_has_shown_them():
-    core = Core(node("n1", gpus=1))
+@pytest.mark.parametrize("where", ["n1", "another-node"])
+def test_a_leader_vouches_for_its_binds_only_once_the_watch_has_shown_them(where):
+    core = Core(node("n1", gpus=1), node("another-node", gpus=0))
     core.answers = False
     core.add(pod("p", gpus=1))
     (bind,) = core.unanswered
     assert not core.state.has_seen_own_writes
 
-    core.state.apply(events.BindSucceeded(bind.plan_id, bind.pod.uid, "n1"), core.now)
+    core.state.apply(events.BindSucceeded(bind.plan_id, bind.pod.uid, where), core.now)
     core.run()
     assert not core.state.has_seen_own_writes
 
-    core.patch("Pod", "p", {"spec": {"nodeName": "n1"}})
+    core.patch("Pod", "p", {"spec": {"nodeName": where}})
     assert core.state.has_seen_own_writes
 
     core.state.apply(events.LeadershipLost(), core.now)

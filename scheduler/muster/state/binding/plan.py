@@ -69,7 +69,7 @@ class BindingPlan(Struct, eq=False):
         """The pod as the watch will show it, with no version. Another may have bound it first."""
         planned = self.unbound[pod.uid]
         if node != planned.node:
-            return structs.replace(pod, node=node)
+            return structs.replace(pod, node=node, resource_version="")
         return structs.replace(
             pod,
             node=node,

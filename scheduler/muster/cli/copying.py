@@ -10,7 +10,8 @@ from muster.framework import Framework
 from muster.framework.config import Config
 from muster.kube import kinds
 from muster.kube.reading import Reader, kind_named
-from muster.kube.schedulers import Scheduler, stored_gpu_hours, stored_history
+from muster.kube.schedulers import Scheduler
+from muster.kube.stored_usage import stored_gpu_hours, stored_history
 from muster.model.errors import InputError
 from muster.model.pods import Pod
 from muster.model.queues import Queue

@@ -8,8 +8,7 @@ from msgspec import Struct
 
 from muster.framework.config import Config
 from muster.kube.reading import EVERYWHERE, ForbiddenError, Reader, checked_namespace
-from muster.kube.wire import gpu_hours, usage
-from muster.kube.wire.config_maps import ConfigMap, config_map_path
+from muster.kube.wire.config_maps import ConfigMap
 from muster.kube.wire.publication import (
     CONFIG_MAP,
     HEARTBEAT_SECONDS,
@@ -18,9 +17,7 @@ from muster.kube.wire.publication import (
 )
 from muster.model.errors import InputError
 from muster.model.maintenance import Maintenance
-from muster.model.usage import UsageHistory
 from muster.model.wire import Wire, seconds_of
-from muster.state.events import HistoryLoaded
 
 _RENEWAL_SECONDS = 4  # Twice the time between a leader's renewals.
 _MAX_SKEW_SECONDS = 600
@@ -125,30 +122,6 @@ async def find_schedulers(
                 tasks.start_soon(read_record, each.metadata.namespace, name, text)
     found.sort(key=lambda each: (not each.running, each.running is False, str(each)))
     return Schedulers(found, "; ".join(sorted(unreadable)))
-
-
-async def stored_history(reader: Reader, scheduler: Scheduler) -> list[HistoryLoaded]:
-    name = usage.config_map_of(scheduler.name)
-    path = config_map_path(scheduler.namespace, name)
-    try:
-        stored = await reader.fetch(path, ConfigMap, f"get the ConfigMap {name}")
-        text = stored.data.get(usage.KEY) if stored else None
-        return [HistoryLoaded(*usage.read_history(text))] if text else []
-    except InputError as error:
-        reader.gaps.append(f"fair shares leave out the usage history: {error}")
-        return []
-
-
-async def stored_gpu_hours(reader: Reader, namespace: str, lease_name: str) -> UsageHistory | None:
-    name = gpu_hours.config_map_of(lease_name)
-    what = f"the ConfigMap {name} in {namespace}"
-    path = config_map_path(namespace, name)
-    stored = await reader.fetch(path, ConfigMap, f"get {what}")
-    text = stored.data.get(gpu_hours.KEY) if stored else None
-    try:
-        return None if text is None else gpu_hours.read_gpu_hours(text)
-    except InputError as error:
-        raise InputError(f"cannot read {what}: {error}") from error
 
 
 async def _liveness(

@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from muster.cli.terminal import print_table, short_duration
 from muster.kube.reading import ForbiddenError, Reader, checked_namespace
-from muster.kube.schedulers import find_schedulers, stored_gpu_hours
+from muster.kube.schedulers import find_schedulers
+from muster.kube.stored_usage import stored_gpu_hours
 from muster.model.durations import parse_duration
 from muster.model.errors import InputError, listed, quoted
 from muster.model.usage import DAY, HOUR, OTHER, Usage, UsageHistory, summed

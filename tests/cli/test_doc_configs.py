@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from muster.framework.config import Config
-from tests.support.command import EXAMPLES, ROOT, install, muster
+from tests.support.command import EXAMPLES, ROOT, install, on_the_path
 from tests.support.manifests import nodes, pod, queue
 
 KEYS = {"actions", "tiers", "plugins", "configurations", "coordinator", "maintenance"}
@@ -48,8 +48,9 @@ def switched_off(config):
 
 
 @pytest.fixture(scope="module")
-def env(tmp_path_factory):
-    return {"PYTHONPATH": str(install(EXAMPLES / "plugin", tmp_path_factory.mktemp("site")))}
+def site(tmp_path_factory):
+    with on_the_path(install(EXAMPLES / "plugin", tmp_path_factory.mktemp("site"))) as site:
+        yield site
 
 
 def test_the_pages_that_show_a_config_are_found():
@@ -65,12 +66,12 @@ def test_a_config_drops_no_plugin_that_it_does_not_name(config):
 
 
 @pytest.mark.parametrize("config", CONFIGS)
-def test_two_equal_teams_get_equal_shares(config, env, tmp_path):
+def test_two_equal_teams_get_equal_shares(config, site, muster, tmp_path):
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
     pods = [pod(f"{t}{n}", 1, labels={"muster.dev/queue": t}) for t in "ab" for n in range(8)]
     manifests = yaml.safe_dump_all([*nodes(1, 8), queue("a"), queue("b"), *pods])
     flags = "-f", "-", "-o", "json", "--config", tmp_path / "config.yaml"
-    result = muster("simulate", *flags, stdin=manifests, env=env)
+    result = muster("simulate", *flags, stdin=manifests.encode())
     assert result.returncode == 0, result.stderr
     if not switched_off(config) & {"fairshare", "victims"}:
         assert "muster: " not in result.stderr

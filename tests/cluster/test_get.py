@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from muster.kube import kinds, reading
-from tests.support.command import complaint, muster
+from tests.support.command import complaint, in_this_process
 from tests.support.gangs import definition
 from tests.support.manifests import (
     APIS,
@@ -26,10 +26,10 @@ RBAC = "rbac.authorization.k8s.io"
 
 
 @pytest.fixture
-def get(cluster):
+def get(cluster, monkeypatch, capsys):
     async def run(*args, kubeconfig=cluster.kubeconfig):
-        command = partial(muster, "get", *args, "--kubeconfig", kubeconfig)
-        return await anyio.to_thread.run_sync(command)
+        command = ("get", *args, "--kubeconfig", kubeconfig)
+        return await anyio.to_thread.run_sync(in_this_process, monkeypatch, capsys, command)
 
     return run
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.compat import scene
 from tests.compat.record import flags_in
-from tests.support.command import muster
+from tests.support.command import in_this_process, muster
 from tests.support.manifests import node, pod
 from tests.support.outcomes import bound
 from tests.support.service import MUSTER
@@ -36,10 +36,9 @@ def assert_covers(now, then):
 
 
 @pytest.mark.parametrize("command", INTERFACE["flags"])
-def test_every_flag_is_still_there(command):
-    assert set(INTERFACE["flags"][command]) <= set(
-        flags_in(muster(*command.split(), "--help").stdout)
-    )
+def test_every_flag_is_still_there(command, monkeypatch, capsys):
+    shown = in_this_process(monkeypatch, capsys, [*command.split(), "--help"])
+    assert set(INTERFACE["flags"][command]) <= set(flags_in(shown.stdout))
 
 
 @pytest.mark.parametrize("path", INTERFACE["imports"])

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.compat.scene import serve_definitions
-from tests.support.command import install, muster
+from tests.support.command import in_this_process, install, on_the_path
 from tests.support.gangs import kind_of
 from tests.support.manifests import (
     gang,
@@ -202,14 +202,15 @@ STORIES = {
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    return install(PACKAGE, tmp_path_factory.mktemp("site"))
+    with on_the_path(install(PACKAGE, tmp_path_factory.mktemp("site"))) as site:
+        yield site
 
 
 @pytest.mark.parametrize("story", STORIES)
-def test_it_has_its_effect_in_a_simulation(site, story):
+def test_it_has_its_effect_in_a_simulation(site, story, monkeypatch, capsys):
     manifests, outcomes = STORIES[story]
     arguments = "simulate", "-f-", "-ojson", *CONFIG
-    result = muster(*arguments, stdin=json.dumps(manifests), env={"PYTHONPATH": str(site)})
+    result = in_this_process(monkeypatch, capsys, arguments, json.dumps(manifests))
     assert result.returncode == 0, result.stderr
     pods = {each["name"]: each for each in json.loads(result.stdout)["pods"]}
     for name, expected in outcomes.items():

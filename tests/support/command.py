@@ -4,11 +4,15 @@ import io
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from muster.cli.main import main
+from muster.framework import plugin
 from tests.support.service import MUSTER, NO_SYSTEM_CAS
 
 ROOT = Path(__file__).parents[2]
@@ -51,3 +55,16 @@ def install(project, target):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*pip, *offline, "--target", target, project], check=True, timeout=180)
     return target
+
+
+@contextmanager
+def on_the_path(site):
+    """This process finds the entry points in a folder from `install`, and then forgets them."""
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        mock.patch.dict(plugin._plugins._registered),
+        mock.patch.dict(plugin._actions._registered),
+    ):
+        patch.syspath_prepend(site)
+        patch.setattr(plugin, "_installed", cache(plugin._installed.__wrapped__))
+        yield site

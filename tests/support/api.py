@@ -25,6 +25,10 @@ _BUILT_IN = {
 }
 _API_OF = {kind: api for api, kinds in _BUILT_IN.items() for kind in kinds}
 
+# Every API server serves these alike, so one test's discovery spares the others theirs.
+_ALWAYS_SERVED = {"v1", "resource.k8s.io/v1", *_BUILT_IN}
+_built_in_resources = {}
+
 ALL_NAMESPACES = "*"
 
 
@@ -34,7 +38,7 @@ class Api:
     def __init__(self, client, namespace):
         self.client = client
         self.namespace = namespace
-        self._resources = {}
+        self._resources = dict(_built_in_resources)
 
     async def call(self, method, path, body=None, **options):
         return msgspec.json.decode(await self.client.request(method, path, body, **options))
@@ -105,6 +109,8 @@ class Api:
         for resource in answer["resources"]:
             if "/" not in resource["name"]:
                 self._resources[api, resource["kind"]] = resource
+                if api in _ALWAYS_SERVED:
+                    _built_in_resources[api, resource["kind"]] = resource
         assert (api, kind) in self._resources, f"{api} does not serve {kind}"
 
     async def _unless_missing(self, method, path, body=None, **options):

@@ -1,7 +1,9 @@
 """A scheduler that a module's tests share, and what a user can see of its gangs."""
 
+import copy
 import json
 import secrets
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -16,10 +18,15 @@ _DEFINITIONS = Path(__file__).parents[2] / "charts/muster/podgroups"
 _PROBE = "probe"
 
 
+@cache
+def _definitions():
+    documents = (yaml.safe_load(path.read_text()) for path in _DEFINITIONS.glob("*.yaml"))
+    return {each["spec"]["group"]: each for each in documents}
+
+
 def definition(dialect):
     """The chart's CustomResourceDefinition of a dialect's PodGroup."""
-    documents = (yaml.safe_load(path.read_text()) for path in _DEFINITIONS.glob("*.yaml"))
-    return next(each for each in documents if APIS[dialect].startswith(f"{each['spec']['group']}/"))
+    return copy.deepcopy(_definitions()[APIS[dialect].partition("/")[0]])
 
 
 def kind_of(dialect):

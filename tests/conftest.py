@@ -16,5 +16,7 @@ gc.set_threshold(50_000, 20, 20)  # As `muster` does, since the core leaves few 
 
 
 def pytest_collection_modifyitems(items):
-    """The longest file that never waits goes first, so that no worker is left alone with it."""
-    items.sort(key=lambda item: item.path.name != "test_properties.py")
+    """The longest files that never wait go first, so that no worker is left alone with one."""
+    first = {"test_properties.py": 0, "test_sharing_properties.py": 1}
+    items.sort(key=lambda item: first.get(item.path.name, len(first)))
+    gc.freeze()  # Some tests run the collector, which need not search every module and test.

@@ -57,7 +57,8 @@ $(BIN)/pip:
 
 $(RELEASED)/bin/muster: | $(BIN)/pip
 	@echo "Installing the released commit into $(RELEASED)"
-	$(PYTHON) -m venv $(RELEASED)
+	@# The benchmarks compare the two, so both must have the same interpreter.
+	$(BIN)/python -m venv $(RELEASED)
 	git archive --prefix=source/ $(RELEASE) | tar -x -C $(RELEASED)
 	$(RELEASED)/bin/python -m pip install --quiet \
 		--constraint $(RELEASED)/source/requirements.lock $(RELEASED)/source

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from muster.cycle.placement.problem import Layout, PlacementProblem, PodSet, Shortfall
+from muster.cycle.placement.pod_sets import PodSet
+from muster.cycle.placement.problem import Layout, PlacementProblem, Shortfall
 from muster.cycle.work import Resumable
 from muster.framework import Counts, HoldKind, NodeRow, Nodes, Pod, Scope, Snapshot
 from muster.model.profiles import memory_of, requested_profiles

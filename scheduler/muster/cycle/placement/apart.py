@@ -5,7 +5,8 @@ from itertools import islice
 
 import numpy as np
 
-from muster.cycle.placement.problem import PlacementProblem, PodSet
+from muster.cycle.placement.pod_sets import PodSet
+from muster.cycle.placement.problem import PlacementProblem
 from muster.framework import Mask, Nodes, Scope, Snapshot
 from muster.model.constraints import PodTerm
 

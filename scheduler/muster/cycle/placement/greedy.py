@@ -5,7 +5,8 @@ from itertools import accumulate
 
 from msgspec import structs
 
-from muster.cycle.placement.problem import Layout, PlacementProblem, PodSet
+from muster.cycle.placement.pod_sets import PodSet
+from muster.cycle.placement.problem import Layout, PlacementProblem
 from muster.cycle.work import Resumable, Work
 from muster.framework import Mask, Nodes, Scope, Snapshot
 

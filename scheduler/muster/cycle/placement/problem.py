@@ -1,6 +1,5 @@
-"""An attempt, restated for placement: sets of interchangeable members, and the quorum to meet."""
+"""An attempt, restated for placement: its pod sets, the quorum to meet, and the nodes on offer."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property, partial
@@ -9,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from msgspec import Struct, structs
 
+from muster.cycle.placement.pod_sets import PodSet, by_template, hardest_first, interchangeable
 from muster.cycle.placement.scorecard import Look, confiners, scorecard_of
 from muster.cycle.placement.tree import Members, Subtree, TreeBuilder
 from muster.cycle.work import Resumable, Work
@@ -23,61 +23,18 @@ from muster.framework import (
     Snapshot,
     Subset,
 )
-from muster.framework.columns import Counts, Rows
+from muster.framework.columns import Rows
 from muster.framework.evaluator import PodEvaluator
 from muster.framework.snapshot import Nodes
 from muster.model.causes import Cause
 from muster.model.gangs import GangKey
 from muster.model.gpus import Cards
-from muster.model.nodes import HOSTNAME
 from muster.model.pods import Pod
 from muster.model.quorum import Group, Path, Tally
-from muster.model.resources import Resources, times, total
+from muster.model.resources import times, total
 
 # For each gang that a plugin restricts, the subset of the nodes in which it is being tried.
 Subsets: TypeAlias = Mapping[GangKey, Subset]
-
-_UNLIMITED = 2**31
-
-
-class PodSet(Struct, frozen=True, eq=False):
-    """Members of one gang that ask for the same, pass the same predicates and count alike.
-
-    A pod set is always placed from the front. Every quorum needs its leaders, so those that are
-    otherwise like the rest stand in front. Only among sub-groups do they have their own pod sets.
-    """
-
-    demand: Demand
-    requests: Resources
-    members: list[PodEvaluator]
-    template: int  # Equal for one gang's pod sets that differ only in the group that they are in.
-
-    @property
-    def evaluator(self) -> PodEvaluator:
-        return self.members[0]
-
-    def room(self, draft: Snapshot, feasible: Mask) -> int:
-        """How many such pods the feasible nodes have resources for."""
-        return int(self.copies(Nodes(draft, feasible.nonzero()[0])).sum())
-
-    def copies(self, nodes: Nodes, room: Callable[[NodeRow, str], int] = NodeRow.free) -> Counts:
-        """How many such pods each node has resources for."""
-        copies = np.full(len(nodes), _UNLIMITED)
-        for name, amount in self.requests.items():
-            np.minimum(copies, nodes.room(room, name) // amount, out=copies)
-        copies[copies < 0] = 0
-        return copies
-
-    def most_per_node(self, nodes: Nodes) -> Counts | int:
-        """Members that want the same host port, or that repel each other, never share a node."""
-        pod = self.evaluator.pod
-        if pod.shape.host_ports:
-            return 1
-        for term in pod.shape.anti_affinity:
-            applies = term.topology_key == HOSTNAME and pod.namespace in term.namespaces
-            if applies and term.selector and term.selector.matches(pod.labels):
-                return np.where(nodes.label(HOSTNAME).among([None]), _UNLIMITED, 1)
-        return _UNLIMITED
 
 
 class Span(NamedTuple):
@@ -116,6 +73,7 @@ class PlacementProblem:
         self.subsets: Subsets = {}
         self.among: Mask | None = None
         self.pod_sets: list[PodSet] = []
+        self.templates: dict[int, PodSet] = {}  # One pod set of each.
         self.sizes: tuple[int, ...] = ()
         self.scope = Scope.NODE  # How far the members' predicates look.
         self.reach = Scope.NODE  # The same, without those that only keep a sum within a bound.
@@ -169,22 +127,20 @@ class PlacementProblem:
 
     def sort_members(self) -> Resumable[None]:
         """Run the pre-predicates, and form pod sets: the hardest to place come first."""
-        demands, gangs = self._context.demands, self._gangs
+        demands, snapshot, gangs = self._context.demands, self._context.snapshot, self._gangs
         nested = any(demand.quorum.by_subgroup for demand in demands)
         for at, demand in enumerate(demands):
-            for alike in (yield from self._interchangeable(demand, leaders_apart=nested)):
+            templates = yield from interchangeable(
+                self._framework, demand, self.work, self.rejected.append, leaders_apart=nested
+            )
+            for alike in templates:
                 template = len(gangs)
                 for members in alike:
                     gangs[PodSet(demand, members[0].pod.requests, members, template)] = str(at)
         self.pod_sets = list(gangs)
         if len(gangs) > 1:
-            difficulty = {}
-            for template, pod_set in self.templates.items():
-                difficulty[template] = self._difficulty(pod_set)
-                yield from self.work.spend(1)
-            order = yield from self._choosiest_first(sorted(difficulty, key=difficulty.__getitem__))
-            rank = {template: at for at, template in enumerate(order)}
-            self.pod_sets.sort(key=lambda each: rank[each.template])
+            self.pod_sets = yield from hardest_first(self.pod_sets, snapshot, self.work)
+        self.templates = by_template(self.pod_sets)
         self.sizes = tuple([len(each.members) for each in self.pod_sets])
         for pod_set in self.pod_sets:
             self.scope = max(self.scope, pod_set.evaluator.scope)
@@ -206,11 +162,6 @@ class PlacementProblem:
 
     def start(self, snapshot: Snapshot) -> Layout:
         return Layout(snapshot, (0,) * len(self.pod_sets))
-
-    @property
-    def templates(self) -> dict[int, PodSet]:
-        """One pod set of each template."""
-        return {each.template: each for each in self.pod_sets}
 
     def alike(self, template: int) -> list[PodEvaluator]:
         return [m for each in self.pod_sets if each.template == template for m in each.members]
@@ -364,47 +315,6 @@ class PlacementProblem:
     def _look_in(self, pod: Pod, draft: Snapshot) -> Look:
         return self._look(pod, self._offered(pod, draft))
 
-    def _interchangeable(
-        self, demand: Demand, *, leaders_apart: bool
-    ) -> Resumable[list[list[list[PodEvaluator]]]]:
-        """For each of a gang's templates, the members of each pod set."""
-        framework, quorum = self._framework, demand.quorum
-        # By what they ask for, and then by their group in the quorum. Leaders are under None.
-        kinds: dict[Hashable, dict[Path | None, list[PodEvaluator]]] = {}
-        last: PodEvaluator | None = None
-        for pod in demand.pods:
-            yield from self.work.spend(load=0.2)
-            if cause := pod.problem or framework.pre_predicate(pod):
-                self.rejected.append((pod, cause))
-                continue
-            if last and framework.by_template and _are_replicas(pod, last.pod):
-                last = last.for_replica(pod)
-            else:
-                last = framework.judge(pod)
-                groups = kinds.setdefault((pod.shape.requests, last.signature), defaultdict(list))
-            in_front = pod.uid in quorum.leaders and not leaders_apart
-            groups[None if in_front else quorum.path(pod)].append(last)
-        result = []
-        for groups in kinds.values():
-            leaders = groups.pop(None, [])
-            first, *others = groups.values() or [[]]
-            result.append([leaders + first, *others])
-        return result
-
-    def _choosiest_first(self, order: list[int]) -> Resumable[list[int]]:
-        """Templates with claims swap places, since a member keeps the devices that it has got."""
-        evaluators = {template: each.evaluator for template, each in self.templates.items()}
-        claiming = [each for each in order if evaluators[each].pod.shape.device_claims]
-        if len(claiming) < 2:
-            return order
-        keys = {}
-        for template in claiming:
-            evaluator = evaluators[template]
-            keys[template] = evaluator.relaxes, evaluator.candidate_devices(self._context.snapshot)
-            yield from self.work.spend(1)
-        swapped = dict(zip(claiming, sorted(claiming, key=keys.__getitem__), strict=True))
-        return [swapped.get(each, each) for each in order]
-
     def _tree_builder(self) -> TreeBuilder:
         kinds, templates, pod_sets = dict[Hashable, int](), dict[int, int](), []
         for at, each in enumerate(self.pod_sets):
@@ -429,20 +339,6 @@ class PlacementProblem:
                 return True
             group = group.groups[name]
         return False
-
-    def _difficulty(self, pod_set: PodSet) -> tuple[bool, float, list[int]]:
-        """Pod sets that others can open nodes for go last. Then the fewer places, the earlier."""
-        snapshot, evaluator = self._context.snapshot, pod_set.evaluator
-        nodes = Nodes(snapshot, evaluator.feasible(snapshot).nonzero()[0])
-        shares = [nodes.free(name) / amount for name, amount in pod_set.requests.items()]
-        places = float(np.minimum.reduce(shares).sum())
-        return evaluator.relaxes, places, [-amount for _, amount in evaluator.pod.shape.requests]
-
-
-def _are_replicas(pod: Pod, other: Pod) -> bool:
-    alike = pod.shape is other.shape and not pod.shape.claims
-    alike = alike and pod.run_seconds == other.run_seconds
-    return alike and pod.labels == other.labels and pod.annotations == other.annotations
 
 
 def _spans(at: int, pod_set: PodSet) -> Iterator[tuple[Span, Path]]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from muster.cycle.placement.greedy import first_fit
-from muster.cycle.placement.problem import PlacementProblem, PodSet, Subsets
+from muster.cycle.placement.pod_sets import PodSet
+from muster.cycle.placement.problem import PlacementProblem, Subsets
 from muster.cycle.work import Resumable
 from muster.framework import Counts, Demand, Framework, Nodes, Room, Scope, Snapshot, Subset
 

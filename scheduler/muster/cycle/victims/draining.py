@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from muster.cycle.placement.problem import PlacementProblem, PodSet
+from muster.cycle.placement.pod_sets import PodSet
+from muster.cycle.placement.problem import PlacementProblem
 from muster.cycle.placement.subsets import has_subsets
 from muster.cycle.victims.allowances import EvictionAllowance, QuotaDebt
 from muster.cycle.victims.search import VictimSearch

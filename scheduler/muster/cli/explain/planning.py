@@ -65,7 +65,7 @@ def plan(
         sooner = structs.replace(copy, seconds_left=lambda: copy.seconds_left() - spare)
         with _noting_timeout(answer):
             _suggest(answer, suggest(sooner, goal, rehearsal), [])
-        _forecast(answer, rehearsal, goal, copy)
+        _forecast(answer, rehearsal, goal, copy.now)
 
 
 @contextmanager
@@ -180,15 +180,14 @@ def _suggest_with_rename(
     answer.planned = True
 
 
-def _forecast(answer: Explanation, rehearsal: Rehearsal, goal: Goal, copy: ClusterCopy) -> None:
-    spare = copy.seconds_left() / 2  # Reading the cluster took time too.
-    ended = rehearsal.play_until(lambda: rehearsal.has_met(goal) or copy.seconds_left() < spare)
-    if ended and not rehearsal.has_met(goal):
-        least = f" The wait is at least {short_duration(rehearsal.elapsed)}."
-        answer.notes.append(f"{_NO_START}{least if rehearsal.elapsed >= 1 else ''} See --timeout.")
-    elif ended:
+def _forecast(answer: Explanation, rehearsal: Rehearsal, goal: Goal, now: float) -> None:
+    with suppress(OutOfTimeError):
+        if not rehearsal.play_until(lambda: rehearsal.has_met(goal)):
+            return
+    if rehearsal.has_met(goal):
         seconds = max(round(rehearsal.elapsed), 1)
         evicts = rehearsal.evicted_for(goal.uids)
-        answer.expected_start = Start(
-            seconds, timestamp(round(copy.now + rehearsal.elapsed)), evicts
-        )
+        answer.expected_start = Start(seconds, timestamp(round(now + rehearsal.elapsed)), evicts)
+    else:
+        least = f" The wait is at least {short_duration(rehearsal.elapsed)}."
+        answer.notes.append(f"{_NO_START}{least if rehearsal.elapsed >= 1 else ''} See --timeout.")

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 from msgspec import structs
 
-from muster.cycle.explain.shortage import NEVER, diagnose, is_short_of_resources, lacks_resources
+from muster.cycle.explain.shortage import NEVER, Lack
 from muster.cycle.explain.subgroups import LACKS_MEMBERS, shortfall, subsets_at, too_small_domains
 from muster.cycle.explain.windows import closure
 from muster.cycle.placement.apart import never_apart
@@ -65,13 +65,13 @@ def explain(
         need = _gang_message(short, problem.subsets.get(short.demand.gang), gave_up, miss)
         message = f"{need} For the next, {member.pod.name}: {message}"
         topic += ["gave up" if gave_up else "quorum", "/".join(short.path)]
-    shortage = None if gave_up else (yield from diagnose(problem, layout, blocked, short))
+    lack = Lack(problem, layout, blocked, short)
+    shortage = None if gave_up else (yield from lack.diagnose())
     # With no nodes at all, no other gang would fare better.
-    may_pass = gave_up or not len(snapshot) or lacks_resources(problem, layout, blocked, short)
+    may_pass = gave_up or not len(snapshot) or lack.is_passing
     if miss and not (shortage and shortage.topic == NEVER):
-        is_full = is_short_of_resources(problem, layout, blocked, short)
         never = too_small_domains(problem, snapshot, miss)
-        shortage, may_pass = never or shortage, may_pass or is_full
+        shortage, may_pass = never or shortage, may_pass or lack.of_resources
     problem.subsets = subsets
     reason = Reason.UNSCHEDULABLE
     if closed := (yield from closure(framework, problem, snapshot, blocked)):

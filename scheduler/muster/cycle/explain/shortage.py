@@ -20,48 +20,45 @@ class Shortage(NamedTuple):
     message: str
 
 
-def diagnose(
-    problem: PlacementProblem, layout: Layout, blocked: int, short: Shortfall | None
-) -> Resumable[Shortage | None]:
-    """None if the nodes are simply full, or something other than resources refuses them."""
-    pod_set, draft = problem.pod_sets[blocked], layout.draft
-    nodes, missing = _wanted(problem, layout, blocked, short)
-    if not len(nodes):
-        return None
-    never = (yield from _never_fits(problem, draft, short)) if short else None
-    if never or pod_set.copies(nodes).sum() >= missing:
-        return never
-    if pod_set.copies(nodes, free_but_for_holds).sum() >= missing:
-        return _held(pod_set, nodes)
-    split = _split_over_domains(problem, layout, blocked, short, missing)
-    return split or _fragmented(pod_set, nodes, missing)
+class Lack:
+    """How many more members of a pod set a layout needs, and the room on the nodes open to them."""
 
+    def __init__(
+        self, problem: PlacementProblem, layout: Layout, blocked: int, short: Shortfall | None
+    ) -> None:
+        self._problem, self._layout, self._blocked, self._short = problem, layout, blocked, short
+        self._pod_set = pod_set = problem.pod_sets[blocked]
+        draft, placed = layout.draft, layout.counts[blocked]
+        nodes = Nodes(draft, problem.feasible(pod_set.evaluator, draft, Scope.NODE).nonzero()[0])
+        self._nodes, self._copies = nodes, pod_set.copies(nodes)
+        self._missing = min(
+            short.minimum - short.placed if short else 1, len(pod_set.members) - placed
+        )
+        self._places_if_empty = int(pod_set.copies(nodes, NodeRow.capacity).sum())
+        self.of_resources = bool(self._copies.sum() < self._missing)
+        # The nodes have the resources, but other pods use them.
+        self.is_passing = self.of_resources and self._places_if_empty >= placed + self._missing
 
-def lacks_resources(
-    problem: PlacementProblem, layout: Layout, blocked: int, short: Shortfall | None
-) -> bool:
-    """Whether the missing members lack resources that their nodes have, but other pods use."""
-    pod_set, (nodes, missing) = problem.pod_sets[blocked], _wanted(problem, layout, blocked, short)
-    if pod_set.copies(nodes).sum() >= missing:
-        return False
-    return bool(pod_set.copies(nodes, NodeRow.capacity).sum() >= layout.counts[blocked] + missing)
+    def diagnose(self) -> Resumable[Shortage | None]:
+        """None if the nodes are simply full, or something other than resources refuses them."""
+        problem, layout, blocked, short = self._problem, self._layout, self._blocked, self._short
+        pod_set, nodes, missing = self._pod_set, self._nodes, self._missing
+        if not len(nodes):
+            return None
+        never = None
+        if short and not self._could_make_up(short):
+            never = yield from _never_fits(problem, layout.draft, short)
+        if never or not self.of_resources:
+            return never
+        if (unheld := pod_set.copies(nodes, free_but_for_holds)).sum() >= missing:
+            return _held(pod_set, nodes.snapshot.row(nodes.rows[(unheld - self._copies).argmax()]))
+        split = _split_over_domains(problem, layout, blocked, short, missing)
+        return split or _fragmented(pod_set, nodes, missing)
 
-
-def is_short_of_resources(
-    problem: PlacementProblem, layout: Layout, blocked: int, short: Shortfall | None
-) -> bool:
-    nodes, missing = _wanted(problem, layout, blocked, short)
-    return bool(problem.pod_sets[blocked].copies(nodes).sum() < missing)
-
-
-def _wanted(
-    problem: PlacementProblem, layout: Layout, blocked: int, short: Shortfall | None
-) -> tuple[Nodes, int]:
-    """The nodes that are open to the blocked members, and how many more of those are needed."""
-    pod_set, draft = problem.pod_sets[blocked], layout.draft
-    missing = short.minimum - short.placed if short else 1
-    nodes = Nodes(draft, problem.feasible(pod_set.evaluator, draft, Scope.NODE).nonzero()[0])
-    return nodes, min(missing, len(pod_set.members) - layout.counts[blocked])
+    def _could_make_up(self, short: Shortfall) -> bool:
+        """Whether these members alone would meet the minimum, on empty nodes."""
+        most = min(self._places_if_empty, len(self._pod_set.members))
+        return self._blocked in short.pod_sets and most >= short.minimum
 
 
 def _never_fits(
@@ -90,9 +87,7 @@ def free_but_for_holds(row: NodeRow, resource: str) -> int:
     return row.free_without(held, resource)
 
 
-def _held(pod_set: PodSet, nodes: Nodes) -> Shortage:
-    gain = pod_set.copies(nodes, free_but_for_holds) - pod_set.copies(nodes)
-    row = nodes.snapshot.row(int(nodes.rows[gain.argmax()]))
+def _held(pod_set: PodSet, row: NodeRow) -> Shortage:
     hold = next(each for each in row.holds.values() if each.kind is not HoldKind.BINDING)
     moved = "the replacement of a pod that was moved"
     whom = moved if hold.kind is HoldKind.MOVE else _name(hold.pod, pod_set.evaluator.pod)

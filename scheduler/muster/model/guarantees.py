@@ -130,6 +130,8 @@ class Levels:
     def parting(self, ours: str, theirs: str) -> Claim:
         """Queues are compared where their branches part, as above that nobody gains or loses."""
         own, other = self.of(ours), self.of(theirs)
+        if own[-1] is not other[-1]:  # They part at the top.
+            return Claim(own[-1], other)
         taker = [level for level in own if level not in other][-1]
         return Claim(taker, tuple([level for level in other if level not in own]))
 

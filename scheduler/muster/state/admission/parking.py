@@ -69,7 +69,7 @@ class Parking:
         if first.is_plain_pod and first.plan and refusal is None:  # Nothing is left to wait.
             first.end_cycle(now, refused=False, unfit=False)
             return
-        if isinstance(outcome, Plan) and outcome.reservation and self._has_gained_rights(attempt):
+        if isinstance(outcome, Plan) and self._has_gained_rights(attempt, outcome):
             self._gangs.activate(first)
         runtime = self._runtime_class(attempt) if refusal else None
         shortage = refusal and self._shortage(attempt, refusal, quorate, runtime)
@@ -113,8 +113,11 @@ class Parking:
         if shown := self._shown_to_autoscalers.pop(gang.key, None):
             self._quota.note_freed(shown[0])
 
-    def _has_gained_rights(self, attempt: Attempt) -> bool:
+    def _has_gained_rights(self, attempt: Attempt, plan: Plan) -> bool:
         """The first reservation to have a place free may displace more than it could before."""
+        old, new = attempt.context.reservation, plan.reservation
+        if new is None or (old and old.since == new.since):
+            return False
         keys = {gang.key for gang in attempt.gangs}
         before = {hold.owner for hold in attempt.displaceable}
         now = self._displacement.displaceable_by(attempt.workload, keys)

@@ -182,7 +182,8 @@ class RoomHints:
             rooms = list(filter(None, map(self._room_on, {*shortage.partial, *roomy})))
             places = [room.places(shortage.requests, room.soft) for room in rooms]
             if sum(places) >= shortage.members:  # Only then does it matter whose the holds are.
-                places = [self._places(room, workload, shortage) for room in rooms]
+                rooms = list(compress(rooms, places))
+                places = self._places(rooms, workload, shortage)
             if sum(places) >= shortage.members:
                 return True
             shortage.partial = [room.row.node.name for room in compress(rooms, places)]
@@ -218,10 +219,20 @@ class RoomHints:
             room = self._room[node_name] = _Room(row)
         return room if row else None
 
-    def _places(self, room: _Room, workload: Workload, shortage: Shortage) -> int:
-        holds = room.row.holds
-        usable = [uid for uid in room.soft if self._may_use(holds[uid], workload, shortage)]
-        return room.places(shortage.requests, frozenset(usable))
+    def _places(self, rooms: list[_Room], workload: Workload, shortage: Shortage) -> list[int]:
+        """One gang's holds of one kind may all be used, or none may, so one is asked about."""
+        may_use: dict[tuple[GangKey, HoldKind], bool] = {}
+        places = []
+        for room in rooms:
+            usable = []
+            for uid in room.soft:
+                hold = room.row.holds[uid]
+                if (key := (hold.owner, hold.kind)) not in may_use:
+                    may_use[key] = self._may_use(hold, workload, shortage)
+                if may_use[key]:
+                    usable.append(uid)
+            places.append(room.places(shortage.requests, frozenset(usable)))
+        return places
 
     def _may_use(self, hold: Hold, workload: Workload, shortage: Shortage) -> bool:
         if hold.owner in shortage.gang_group or self._displacement.lets_start(hold, workload):

@@ -15,7 +15,7 @@ from muster.cycle.actions.evict import evict_overstayers, may_evict
 from muster.cycle.placement.apart import never_apart
 from muster.cycle.placement.problem import PlacementProblem
 from muster.cycle.placement.windows import last_start
-from muster.cycle.victims.draining import NEVER, Drained, free_once_drained, soonest
+from muster.cycle.victims.draining import NEVER, Drained, displaced_on, free_once_drained, soonest
 from muster.cycle.work import Resumable
 from muster.framework import (
     Action,
@@ -100,14 +100,14 @@ class Reserve(Action):
             context.amend(awaits_reservation=True, crowded_pool=pool.tobytes() if crowded else None)
             return
 
-        snapshot = context.snapshot.without(context.displaceable)
-        if drained := (yield from soonest(framework, problem, snapshot, pool & ~taken)):
+        if drained := (yield from soonest(framework, problem, pool & ~taken)):
+            snapshot = displaced_on(context, (at for _, at in drained.placed))
             places, idle = self._within_idle_cap(drained, snapshot, pool, context)
             if places:
                 self._hold(context, drained, places, idle, last_start(framework, snapshot, places))
             else:
                 context.amend(awaits_reservation=bool(taken.any()))
-        elif taken.any() and (yield from soonest(framework, problem, snapshot, pool)):
+        elif taken.any() and (yield from soonest(framework, problem, pool)):
             context.amend(awaits_reservation=True)
         else:
             context.amend(reserve_after=context.now + _PAUSE_SECONDS)

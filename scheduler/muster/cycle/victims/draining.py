@@ -1,6 +1,6 @@
 """Finds the places for a gang that come free first, as the pods in them end of their own accord."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from muster.cycle.placement.subsets import has_subsets
 from muster.cycle.victims.allowances import EvictionAllowance, QuotaDebt
 from muster.cycle.victims.search import VictimSearch
 from muster.cycle.work import Resumable
-from muster.framework import Framework, Mask, NodeRow, Nodes, Scope, Snapshot
+from muster.framework import Framework, HoldKind, Mask, NodeRow, Nodes, SchedulingContext, Scope, Snapshot
 from muster.framework.accounts import Charge
 from muster.framework.columns import Rows
 from muster.framework.victims import Price, Victim
@@ -37,12 +37,15 @@ class _Wait(NamedTuple):
 
 
 def soonest(
-    framework: Framework, problem: PlacementProblem, snapshot: Snapshot, pool: Mask
+    framework: Framework, problem: PlacementProblem, pool: Mask
 ) -> Resumable[Drained | None]:
     """Look at the most promising nodes first, and at all of them only if those will not do."""
-    nodes, biggest, now = snapshot.nodes, problem.pod_sets[0].requests, framework.context.now
+    context, biggest, now = framework.context, problem.pod_sets[0].requests, framework.context.now
+    # Reservations may cover half the nodes, so the ranking looks past them and needs no draft.
+    nodes = context.snapshot.without(_unreserved(context)).nodes
     ends = nodes.measure(_last_end)
-    room = np.minimum.reduce([nodes.free(name) / amount for name, amount in biggest.items()])
+    shares = [nodes.room(_free_if_unreserved, name) / amount for name, amount in biggest.items()]
+    room = np.minimum.reduce(shares)
     ends = np.where(room >= 1, 0, np.where(ends < now, NEVER, ends))
     ranked = np.lexsort((-room.clip(0, 1), ends))
     ranked = ranked[pool[ranked]]
@@ -51,11 +54,21 @@ def soonest(
     shortlists = few < len(ranked) and not (problem.tree and problem.tree.needs_domains)
     for rows in [ranked[:few], ranked] if shortlists and not in_subsets else [ranked]:
         found = None
-        if not in_subsets and _takes_a_node_each(problem, Nodes(snapshot, rows)):
-            found = yield from _node_by_node(problem, snapshot, rows, now)
-        if found := found or (yield from _searched(framework, problem, snapshot, rows)):
+        if not in_subsets and _takes_a_node_each(problem, Nodes(context.snapshot, rows)):
+            found = yield from _node_by_node(problem, displaced_on(context, rows), rows, now)
+        if not found:
+            snapshot = context.snapshot.without(context.displaceable)
+            found = yield from _searched(framework, problem, snapshot, rows)
+        if found:
             return found
     return None
+
+
+def displaced_on(context: SchedulingContext, rows: Iterable[int]) -> Snapshot:
+    """A draft in which these rows lack the holds that the gang may displace."""
+    snapshot = context.snapshot
+    names = {snapshot.row(at).node.name for at in rows} if context.displaceable else ()
+    return snapshot.without([each for each in context.displaceable if each[1] in names])
 
 
 def free_once_drained(row: NodeRow, resource: str) -> int:
@@ -161,6 +174,25 @@ def _end_of(pod: Pod, now: float) -> float:
     return ends if ends is not None and ends >= now else NEVER
 
 
+def _unreserved(context: SchedulingContext) -> list[tuple[Pod, str]]:
+    """The displaceable holds that are no reservations."""
+    table = context.snapshot.table
+    return [
+        (pod, node)
+        for pod, node in context.displaceable
+        if table.rows[table.index[node]].holds[pod.uid].kind is not HoldKind.RESERVATION
+    ]
+
+
+def _reserved(row: NodeRow) -> list[str]:
+    return [uid for uid, hold in row.holds.items() if hold.kind is HoldKind.RESERVATION]
+
+
+def _free_if_unreserved(row: NodeRow, resource: str) -> int:
+    return row.free_without(_reserved(row), resource) if row.holds else row.free(resource)
+
+
 def _last_end(row: NodeRow) -> int:
-    ours = filter(_will_end, row.pods)
+    reserved = _reserved(row)
+    ours = (pod for pod in row.pods if _will_end(pod) and pod.uid not in reserved)
     return max((int(pod.deleted_at or pod.ends or NEVER) for pod in ours), default=NEVER)

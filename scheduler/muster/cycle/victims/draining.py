@@ -143,16 +143,13 @@ def _wait_on(row: NodeRow, at: int, pod_set: PodSet, now: float) -> _Wait | None
     def suffice(uids: set[str]) -> bool:
         return all(row.free_without(uids, name) >= amount for name, amount in lacking)
 
-    in_order = sorted(_waited_for(row, [pod_set.demand.gang]), key=lambda pod: _end_of(pod, now))
-    gone: set[str] = set()
-    for number, pod in enumerate(in_order):
-        gone.add(pod.uid)
-        if suffice(gone):
-            for earlier in reversed(in_order[:number]):
-                if suffice(fewer := gone - {earlier.uid}):
-                    gone = fewer
-            return _Wait(_end_of(pod, now), len(gone), at, gone)
-    return None
+    ends = {pod.uid: _end_of(pod, now) for pod in _waited_for(row, [pod_set.demand.gang])}
+    if not suffice(gone := set(ends)):
+        return None
+    for uid in reversed(sorted(ends, key=ends.__getitem__)):  # Of equal ends, the last pod stays.
+        if len(gone) > 1 and suffice(fewer := gone - {uid}):
+            gone = fewer
+    return _Wait(max(map(ends.__getitem__, gone)), len(gone), at, gone)
 
 
 def _waited_for(row: NodeRow, own: Container[GangKey]) -> list[Pod]:

@@ -54,6 +54,7 @@ class PodEvaluator:
         self._call = stopwatch.call
         self._load = _load_of(pod.shape)
         self._columns: dict[Hook, Column] = {}  # A key can be long, so it is looked up only once.
+        self._suiting: Mask | None = None  # An evaluator lasts one cycle, in which no Node changes.
         stopwatch.load += self._load
         self._predicates = stopwatch.call_each(hooks.predicates, _if_it_applies, pod)
         self._scorers = stopwatch.call_each(hooks.scorers, _if_it_applies, pod)
@@ -99,6 +100,8 @@ class PodEvaluator:
         self, snapshot: Snapshot, within: Scope = Scope.CLUSTER, seen: Breakdown | None = None
     ) -> Mask:
         """The nodes that pass every predicate, or just those that look no further than `within`."""
+        if within is Scope.NODE and self._suiting is not None:
+            return self._suiting
         if self.watched and within is Scope.CLUSTER and not seen:
             seen = self.seen = Breakdown(snapshot.stamps, len(self._scorers))
         mask = np.ones(len(snapshot), np.bool_)
@@ -110,6 +113,8 @@ class PodEvaluator:
                 mask &= self._cached(hook, depends, snapshot, _passes)
             if seen:
                 seen.passed += mask
+        if within is Scope.NODE:
+            mask.flags.writeable, self._suiting = False, mask
         return mask
 
     def passes(self, snapshot: Snapshot, at: int, within: Scope = Scope.CLUSTER) -> bool:
@@ -225,6 +230,8 @@ class PodEvaluator:
 
     def node_refusers(self, snapshot: Snapshot) -> set[str]:
         """The plugins that refuse some node whatever runs on it. A node counts for the first."""
+        if self.feasible(snapshot, Scope.NODE).all():
+            return set()
         plugins, left = set(), np.ones(len(snapshot), np.bool_)
         for hook, depends in self._predicates:
             if depends and depends.scope is Scope.NODE:

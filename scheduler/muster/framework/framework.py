@@ -77,6 +77,7 @@ class Framework(Hooks):
         self.actions: dict[str, Action] = {}
         self._context: SchedulingContext | None = None
         self._draft: Snapshot | None = None
+        self._checked: Refusal | None = None
         self._results = Recent(Column, _CACHED_RESULTS)
         self._numberings = Recent(Numbering, _CACHED_NUMBERINGS)
         self._domain_fns: list[tuple[str, DomainFn]] = []
@@ -283,7 +284,11 @@ class Framework(Hooks):
 
     def check_outcome(self) -> None:
         """Raises if the cycle's outcome holds anything that the state could not act on."""
-        check_outcome(self.context.outcome, self.steps)
+        outcome = self.context.outcome
+        if outcome is not self._checked:
+            check_outcome(outcome, self.steps)
+            # A refusal is frozen, but a plan's bind contexts are not.
+            self._checked = outcome if isinstance(outcome, Refusal) else None
 
     def simulate_creation(self, pod: dict[str, Any]) -> list[dict[str, Any]]:
         """The manifests that controllers would create for a pod."""
@@ -344,7 +349,7 @@ class Framework(Hooks):
         self._clear_cycle()
 
     def _clear_cycle(self) -> None:
-        self._context = self._draft = None
+        self._context = self._draft = self._checked = None
         self.cycle_state, self.action_state = {}, {}
         self.pre_predicate_failed_fns = set()
         self.predicate_failed_fns = set()

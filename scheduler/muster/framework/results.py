@@ -67,7 +67,7 @@ def _check_refusal(refusal: Refusal) -> None:
     _expect("a refusal's wake_on", refusal.wake_on, Change)
     hash(refusal.signature)
     for number in (refusal.found, refusal.retry_at, refusal.evict_after, refusal.reserve_after):
-        if not isinstance(number, Real) or math.isnan(number):
+        if not isinstance(number, (float, int, Real)) or math.isnan(number):
             raise TypeError(f"a refusal's counts and times must be numbers, not {number!r}")
 
 

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 from msgspec import Struct, structs
 
@@ -31,6 +32,8 @@ from muster.state.views import key_of_job
 _QUIET_SECONDS = 3 * 3600
 # A Job may ask for two thousand million completions, and a replaced pod may be evicted again.
 MOST_LATER_PODS = 100_000
+
+_runtime_seconds = lru_cache(maxsize=1024)(positive_seconds)  # A gang's members state the same.
 
 
 class Fate(Struct, rename="camel"):
@@ -359,13 +362,13 @@ def _entry_type(event: events.Event) -> type | None:
 def simulated_runtime(pod: Pod) -> float | None:
     if (text := pod.annotations.get(SIMULATED_RUNTIME)) and not pod.problem:
         with suppress(InputError):
-            return positive_seconds(text)
+            return _runtime_seconds(text)
     return None
 
 
 def _checked(pod: Pod) -> Pod:
     try:
-        positive_seconds(pod.annotations.get(SIMULATED_RUNTIME, "1s"))
+        _runtime_seconds(pod.annotations.get(SIMULATED_RUNTIME, "1s"))
     except InputError as error:
         return structs.replace(pod, problem=invalid(SIMULATED_RUNTIME, error))
     return pod

@@ -79,4 +79,5 @@ def _expect(what: str, value: object, expected: type | tuple[type, ...]) -> None
 def _expect_each(what: str, values: Iterable[object], expected: type) -> None:
     _expect(what, values, _SEQUENCE)
     for value in values:
-        _expect(what, value, expected)
+        if not isinstance(value, expected):
+            _expect(what, value, expected)

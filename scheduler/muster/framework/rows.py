@@ -69,7 +69,10 @@ class NodeRow(Struct, frozen=True):
         """What would be free once these pods had left."""
         if self.cards is not None and takes_cards(resource):
             return self.without_pods(uids).free(resource)
-        staying = sum([pod.requests.get(resource, 0) for pod in self.pods if pod.uid not in uids])
+        staying = 0
+        for pod in self.pods:
+            if pod.uid not in uids:
+                staying += pod.requests.get(resource, 0)
         return self.node.allocatable.get(resource, 0) - min(staying, LARGEST_AMOUNT)
 
     def has_room(self, requests: Resources) -> bool:
@@ -120,7 +123,7 @@ class NodeRow(Struct, frozen=True):
         return NodeRow(self.node, pods, self.requested, self.cards, holds)
 
     def without_pods(self, uids: Container[str]) -> "NodeRow":
-        pods = tuple(pod for pod in self.pods if pod.uid not in uids)
+        pods = tuple([pod for pod in self.pods if pod.uid not in uids])
         holds = {uid: hold for uid, hold in self.holds.items() if uid not in uids}
         requested = total([pod.requests for pod in pods])
         return NodeRow(self.node, pods, requested, self._cards_without(uids), holds)

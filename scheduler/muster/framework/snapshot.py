@@ -6,7 +6,7 @@ on the same table. Keeping an earlier draft is a checkpoint, and dropping one is
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -60,6 +60,10 @@ class Snapshot(Struct, frozen=True, eq=False):
 
     def row(self, at: int) -> NodeRow:
         return self.overlay.get(at) or self.table.rows[at]
+
+    def rows_at(self, rows: Rows) -> list[NodeRow]:
+        changed, table = self.overlay.get, self.table.rows
+        return [changed(at) or table[at] for at in rows.tolist()]
 
     def locate(self, node_name: str) -> int | None:
         return self.table.index.get(node_name)
@@ -135,7 +139,7 @@ class Nodes:
     def __init__(self, snapshot: Snapshot, rows: Rows) -> None:
         self.snapshot = snapshot
         self.rows = rows
-        self._few = list(map(snapshot.row, rows.tolist())) if len(rows) <= FEW_ROWS else None
+        self._few = snapshot.rows_at(rows) if len(rows) <= FEW_ROWS else None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -175,9 +179,9 @@ class Nodes:
             return np.array([fn(row, *arguments) for row in self._few], np.int64)
 
         def compute(rows: Rows) -> Counts:
-            row = self.snapshot.row
             self.snapshot.table.rows_read += len(rows)
-            return np.array([fn(row(at), *arguments) for at in rows.tolist()], np.int64)
+            values = map(fn, self.snapshot.rows_at(rows), *map(repeat, arguments))
+            return np.fromiter(values, np.int64, len(rows))
 
         column = self.snapshot.table.columns[fn, arguments]
         stamps = self.snapshot.table.node_stamps if fn is NodeRow.capacity else self.snapshot.stamps
@@ -200,7 +204,7 @@ class Nodes:
 
         def compute(rows: Rows) -> Counts:
             self.snapshot.table.rows_read += len(rows)
-            values = map(fn, Nodes(self.snapshot, rows))
+            values = map(fn, self.snapshot.rows_at(rows))
             return np.array([codes.setdefault(value, len(codes)) for value in values], np.int64)
 
         return Groups(vocabulary.column.read(stamps, compute)[self.rows], codes)

@@ -28,7 +28,7 @@ class Aging:
 
     def goes_before(self, tenant: Tenant, rank: Rank, younger: Workload) -> bool:
         """Whether a tenant's gang of this rank goes first, though fair share favours the other."""
-        if not (self.is_far_older(rank, younger.rank) and self.can_delay(younger)):
+        if not (self.can_delay(younger) and self.is_far_older(rank, younger.rank)):
             return False
         own, other = self._share(tenant, younger.tenant), self._share(younger.tenant, tenant)
         return own <= _MOST_TIMES_THE_SHARE * other

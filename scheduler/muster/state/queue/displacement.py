@@ -1,7 +1,7 @@
 """Decides which holds of waiting gangs another gang may displace, or backfill."""
 
 from collections.abc import Collection, Container, Iterable
-from operator import le
+from operator import attrgetter, le
 
 from muster.framework import Hold, HoldKind
 from muster.model.gangs import GangKey
@@ -40,7 +40,7 @@ class Displacement:
                     holds += table.values()
                 elif covered and kind is HoldKind.RESERVATION:
                     holds += (each for each in table.values() if each.node in covered)
-        return sorted(holds, key=lambda hold: hold.rank, reverse=True)
+        return sorted(holds, key=attrgetter("rank"), reverse=True)
 
     def outranked(self, workload: Workload, displaceable: Iterable[Hold]) -> set[GangKey]:
         """The owners of those of these holds that also give way to the gang's own reservation."""
@@ -145,6 +145,7 @@ class Displacement:
 
 def _lead_in_urgency(workload: Workload, hold: Hold) -> int:
     """Above zero if the gang is more urgent than the hold's owner, and below zero if less."""
-    if hold.pod.queue == workload.tenant.queue:
-        return hold.rank.urgency - workload.rank.urgency
+    lead = hold.rank.urgency - workload.rank.urgency
+    if not lead or hold.pod.queue == workload.tenant.queue:
+        return lead
     return between_queues(hold.rank).urgency - between_queues(workload.rank).urgency

@@ -9,6 +9,9 @@ from functools import partial
 import pytest
 from msgspec import structs
 
+from muster.cli.explain.planning import plan
+from muster.cli.explain.report import Explanation, Phase
+from muster.cli.explain.target import Target
 from muster.framework.config import Config
 from muster.simulator import simulation
 from muster.simulator.advice.position import place_of
@@ -303,6 +306,25 @@ def test_planning_stops_when_time_is_up():
                 counts.add(each.changes[0].values["count"])
             assert clock() >= 0
     assert (min(counts), max(counts)) == ("3", "6")
+
+
+def test_the_start_is_worked_out_in_all_the_time_that_is_left():
+    ends = (pod(f"r{n}", 1, annotations={"muster.dev/max-runtime": "1h"}) for n in range(30))
+    cluster, _ = copy_of([*nodes(1, 1), *ends, pod("train", 1, priority=-1)])
+    target = Target("Pod", "default", "train", [e for e in cluster.pods if e.name == "train"])
+
+    def explained(steps):
+        """With a clock on which each look takes a second. Also gives how many were left."""
+        clock = partial(next, itertools.count(steps, -1))
+        answer = Explanation("Pod", "default", "train", Phase.WAITING)
+        plan(answer, target, [], structs.replace(cluster, seconds_left=clock), None)
+        return answer, clock()
+
+    needed = 100_000 - explained(100_000)[1]
+    (in_time, _), (late, _) = explained(needed), explained(needed - 20)
+    assert in_time.expected_start.in_seconds == 30 * 3600
+    assert late.expected_start is None
+    assert "There was no time to work out when it will start. The wait is at" in late.notes[-1]
 
 
 def world(seed):

@@ -7,7 +7,8 @@ import pytest
 from muster.cycle.actions import allocate
 from muster.cycle.placement import apart as domains
 from muster.cycle.victims import draining
-from muster.framework import Accounts
+from muster.framework import Accounts, Scope
+from muster.framework.evaluator import PodEvaluator
 from muster.model.gangs import MatchPolicy
 from muster.model.queues import GPU_PARTS
 from muster.model.resources import GPU
@@ -128,3 +129,45 @@ def test_the_status_that_is_kept_of_a_gang_is_what_it_resolves_to(seed):
         while core.unanswered and chance.random() < 0.5:
             core.answer(core.unanswered.pop())
     assert core.emitted(BindPod)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nodes_are_reserved_as_on_a_draft_without_any_displaceable_hold(seed, monkeypatch):
+    def history():
+        chance, held = random.Random(seed), []
+        core = Core(*nodes(24, 2), config={"actions": "allocate, reserve"})
+        for number, gpus in enumerate([1, 2] * 16 + [2] * 8):
+            settings = {"max-runtime": f"{chance.randint(5, 200)}m"}
+            sizes = [gpus] * (1 if number < 32 else chance.randint(1, 4))
+            core.add(*gang(f"g{number}", sizes, settings=settings, priority=number))
+            held.append({hold.pod.name: hold.node for hold in core.state.views.holds()})
+        return held
+
+    def whole_draft(context, _):
+        displaced.extend(context.displaceable)
+        return context.snapshot.without(context.displaceable)
+
+    held, displaced = history(), []
+    monkeypatch.setattr(draining, "displaced_on", whole_draft)
+    monkeypatch.setattr(draining, "_unreserved", lambda context: context.displaceable)
+    monkeypatch.setattr(draining, "_reserved", lambda row: [])
+    assert held == history()
+    assert displaced
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_nodes_that_suit_a_pod_stay_the_same_through_its_cycle(seed, monkeypatch):
+    feasible, chance, answers = PodEvaluator.feasible, random.Random(seed), []
+
+    def checked(self, snapshot, within=Scope.CLUSTER, seen=None):
+        mask = feasible(self, snapshot, within, seen)
+        if within is Scope.NODE:
+            answers.append((mask.tolist(), [not row.node.cordoned for row in snapshot.nodes]))
+        return mask
+
+    monkeypatch.setattr(PodEvaluator, "feasible", checked)
+    for core in busy_cluster(seed):
+        cordon = {"spec": {"unschedulable": chance.random() < 0.3}}
+        core.patch("Node", f"n{chance.randint(1, 4)}", cordon)
+    assert not all(all(suiting) for suiting, _ in answers)
+    assert [each for each in answers if each[0] != each[1]] == []

@@ -11,7 +11,16 @@ from muster.cycle.placement.subsets import has_subsets
 from muster.cycle.victims.allowances import EvictionAllowance, QuotaDebt
 from muster.cycle.victims.search import VictimSearch
 from muster.cycle.work import Resumable
-from muster.framework import Framework, HoldKind, Mask, NodeRow, Nodes, SchedulingContext, Scope, Snapshot
+from muster.framework import (
+    Framework,
+    HoldKind,
+    Mask,
+    NodeRow,
+    Nodes,
+    SchedulingContext,
+    Scope,
+    Snapshot,
+)
 from muster.framework.accounts import Charge
 from muster.framework.columns import Rows
 from muster.framework.victims import Price, Victim
@@ -146,7 +155,7 @@ def _wait_on(row: NodeRow, at: int, pod_set: PodSet, now: float) -> _Wait | None
     ends = {pod.uid: _end_of(pod, now) for pod in _waited_for(row, [pod_set.demand.gang])}
     if not suffice(gone := set(ends)):
         return None
-    for uid in reversed(sorted(ends, key=ends.__getitem__)):  # Of equal ends, the last pod stays.
+    for uid in sorted(ends, key=ends.__getitem__)[::-1]:
         if len(gone) > 1 and suffice(fewer := gone - {uid}):
             gone = fewer
     return _Wait(max(map(ends.__getitem__, gone)), len(gone), at, gone)

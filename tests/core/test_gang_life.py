@@ -78,6 +78,38 @@ def test_a_gang_that_stays_half_bound_is_released(restarts):
     assert sorted(core.bound) == ["next-0", "next-1"]
 
 
+@pytest.mark.parametrize("was_half_bound", [False, True])
+@pytest.mark.parametrize("spare_fails", [False, True])
+@pytest.mark.parametrize("loss", ["deleted", "terminating", "failed"])
+def test_a_gang_that_reaches_its_quorum_and_at_once_loses_a_member_has_started(
+    was_half_bound, spare_fails, loss
+):
+    core = Core(*nodes(4, 1))
+    core.answers = False
+    core.add(*gang("g", [1] * (3 + spare_fails), quorum=3, settings={"wait-time": "60s"}))
+    if was_half_bound:
+        core.unbindable = {"g-2", "g-3"}
+        while core.unanswered:
+            core.answer(core.unanswered.pop())
+        core.wait(1)
+    core.unbindable = {"g-3"}
+    while core.unanswered:
+        core.answer(core.unanswered.pop(), run=False)
+    assert sorted(core.bound) == ["g-0", "g-1", "g-2"]
+
+    if loss == "deleted":
+        core.delete("Pod", "g-0")
+    elif loss == "terminating":
+        core.terminate("g-0")
+    else:
+        core.set_phase("Failed", "g-0")
+    core.answers = True
+    while core.unanswered:
+        core.answer(core.unanswered.pop())
+    core.wait(120)
+    assert core.released == []
+
+
 def test_a_gang_none_of_whose_binds_work_holds_nothing():
     core = Core(*nodes(2, 1))
     core.unbindable |= {"g-0", "g-1"}

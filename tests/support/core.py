@@ -116,7 +116,7 @@ class Core:
     def wait(self, seconds):
         end = self.now + seconds
         while (deadline := self.state.next_deadline) is not None and deadline <= end:
-            self.now = deadline
+            self.now = max(self.now, deadline)
             self.run()
         self.now = end
         self.run()

@@ -162,6 +162,10 @@ class Gang:
         pause = doubled(_FIRST_EVICTION_PAUSE_SECONDS, wasted, _LONGEST_PAUSE_SECONDS)
         self._update_wait(evict_after=now + pause, wasted_evictions=wasted + 1)
 
+    def note_member_lost(self, pod: Pod) -> None:
+        if isinstance(self.phase, Binding) and not self.started:
+            self.phase.lost.append(pod)
+
     def fail_first_plan(self) -> None:
         self._update(failed=True)
 

@@ -8,7 +8,7 @@ from muster.model.pods import Pod
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
 from muster.state.gangs.groups import GangGroups
-from muster.state.gangs.members import Stage, stage_of
+from muster.state.gangs.members import LOST, stage_of
 from muster.state.gangs.phases import Binding, Damaged, HalfBound, Pending, PhaseEvent, Running
 
 
@@ -40,7 +40,7 @@ class Health:
         `known` saves walking one gang group again for each of its gangs.
         """
         members, status = gang.members, self._gangs.status(gang)
-        lost = (p for p in members.all.values() if stage_of(p) in (Stage.FAILED, Stage.TERMINATING))
+        lost = (p for p in members.all.values() if stage_of(p) in LOST)
         if not members.pending or (
             members.bound and (not status.quorum or status.is_quorate(lost))
         ):
@@ -72,13 +72,14 @@ class Health:
             has_quorum = status.quorate and status.counted > 0
             once = gang.started and status.spec.match_policy is MatchPolicy.ONCE_SATISFIED
             lives = status.counted > 0 or once
-        since = health.since if isinstance(health, HalfBound | Damaged) else None
+        had_quorum = isinstance(phase, Binding) and phase.lost and status.is_quorate(phase.lost)
+        since = health.since if isinstance(health, HalfBound | Damaged) and not had_quorum else None
         since = now if since is None else since
 
         if has_quorum:
             if not isinstance(phase, Running):
                 gang.move(PhaseEvent.QUORUM_MET)
-        elif not gang.started and (plan := self._half_bound_by(gang, records)):
+        elif not (gang.started or had_quorum) and (plan := self._half_bound_by(gang, records)):
             if not isinstance(phase, HalfBound):
                 gang.move(PhaseEvent.FIRST_PLAN_FAILED, first_plan=plan, since=since)
         elif lives:

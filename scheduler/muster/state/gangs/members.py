@@ -41,6 +41,9 @@ class Stage(IntEnum):
 LIVE = (Stage.GATED, Stage.PENDING, Stage.BOUND)
 
 
+LOST = Stage.FAILED, Stage.TERMINATING
+
+
 def stage_of(pod: Pod) -> Stage:
     if not pod.node:
         if pod.terminating or pod.finished:

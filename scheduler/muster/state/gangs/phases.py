@@ -17,6 +17,7 @@ from typing import Any
 from msgspec import Struct
 
 from muster.model.causes import Cause
+from muster.model.pods import Pod
 
 
 class Wait(Struct, frozen=True):
@@ -60,6 +61,8 @@ class Binding(Phase, frozen=True, kw_only=True):
     plan: str
     before: Phase
     failed: bool = False  # A member that the gang needs in order to start will not be bound.
+    # Bound members that were lost meanwhile. If they make up the quorum, the gang has started.
+    lost: list[Pod] = []
 
 
 class HalfBound(Phase, frozen=True, kw_only=True):

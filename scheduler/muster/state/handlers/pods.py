@@ -24,7 +24,7 @@ from muster.state.cache.nodes import NodeCache
 from muster.state.cache.pods import PodCache
 from muster.state.gangs.cache import GangCache
 from muster.state.gangs.gang import Gang
-from muster.state.gangs.members import Stage, stage_of
+from muster.state.gangs.members import LOST, Stage, stage_of
 from muster.state.gangs.owners import OwnerIndex
 from muster.state.gangs.scheduling_groups import SchedulingGroups
 from muster.state.leadership import Leadership
@@ -139,6 +139,9 @@ class PodHandler:
     def _put_member(
         self, gang: Gang, old: Pod | None, new: Pod | None, now: float, *, as_planned: bool
     ) -> None:
+        was_bound = gang.plan and old and old.uid in gang.members.bound
+        if old and was_bound and (new is None or stage_of(new) in LOST):
+            gang.note_member_lost(old)
         if self._gangs.put_member(gang, old, new) and not as_planned:
             self._plans.note_gang_changed(gang, now)
 

@@ -70,13 +70,13 @@ def test_what_the_ledger_remembers_of_guarantees_is_true(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_no_gang_is_kept_from_starting_by_a_sieve_or_by_a_hold_that_is_ignored(seed, monkeypatch):
+def test_no_gang_is_kept_from_starting_by_a_shared_hint_or_by_an_ignored_hold(seed, monkeypatch):
     def all_holds(problem, context, held):
         yield
         return held
 
     sifted = [core.bound for core in busy_cluster(seed)]
-    monkeypatch.setattr(RoomHints, "sieve_for", lambda *_: None)
+    monkeypatch.setattr(RoomHints, "shared_hint_for", lambda *_: None)
     monkeypatch.setattr(allocate, "_in_the_way", all_holds)
     assert sifted == [core.bound for core in busy_cluster(seed)]
 

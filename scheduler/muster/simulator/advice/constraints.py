@@ -28,7 +28,7 @@ _DROPPABLE: dict[str, tuple[str, str, Any]] = {
 
 
 def is_open_to(pod: Pod, node: Node) -> bool:
-    """A first sieve, by labels and taints. Whether the pod can go there is for a plan to show."""
+    """A first filter, by labels and taints. Whether the pod can go there is for a plan to show."""
     shape, terms = pod.shape, pod.shape.required_nodes
     attracted = terms is None or any(
         LabelSelector(term.match_expressions).matches(node.labels) for term in terms

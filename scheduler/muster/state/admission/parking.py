@@ -97,12 +97,14 @@ class Parking:
             workload = structs.replace(
                 admitted.workload, unit=structs.replace(admitted.workload.unit, credits=())
             )
-            hint = sieve = None
+            hint = shared_hint = None
             if refusal and shortage and own.cause is refusal.cause and not why:
                 hint = self._hints.for_shortage(workload, copy(shortage))
                 hint = self._hints.or_scattered(hint, shortage, refusal.scattered)
-                sieve = None if refusal.scattered else self._hints.sieve_for(workload, shortage)
-            self._queue.park(workload, own, now, hint, work, sieve)
+                shared_hint = (
+                    None if refusal.scattered else self._hints.shared_hint_for(workload, shortage)
+                )
+            self._queue.park(workload, own, now, hint, work, shared_hint)
 
     def review(self, gang: Gang) -> None:
         cause = gang.wait.cause

@@ -18,7 +18,7 @@ from muster.state.admission.attempts import Attempt
 from muster.state.binding import records
 from muster.state.binding.evictions import Evictions, causes_of
 from muster.state.binding.plan import BindingPlan
-from muster.state.binding.turns import Turns
+from muster.state.binding.turns import BindTurns
 from muster.state.cache.amendments import Amendments
 from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
@@ -73,7 +73,7 @@ class BindingPlans:
         self._amendments = amendments
         self._emit = emit
         self._timers: Timers[str] = Timers()
-        self.turns = Turns(pods, nodes, gangs, self.by_id, emit)
+        self.turns = BindTurns(pods, nodes, gangs, self.by_id, emit)
         # What has changed for the plans that are being prepared: anything, or only these.
         self._ask_again = False
         self._changed_nodes: set[str] = set()

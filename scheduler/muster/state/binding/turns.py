@@ -17,7 +17,7 @@ from muster.state.effects import Emit, ReportPod
 from muster.state.gangs.cache import GangCache
 
 
-class Turns:
+class BindTurns:
     def __init__(
         self,
         pods: PodCache,

@@ -19,12 +19,12 @@ from muster.state.cache.holds import HoldCache
 from muster.state.cache.nodes import NodeCache
 from muster.state.queue.displacement import Displacement
 from muster.state.queue.order import Workload
-from muster.state.queue.scheduling_queue import Hint, Sieve
+from muster.state.queue.scheduling_queue import Hint, SharedHint
 from muster.state.quota.ledger import QuotaLedger
 
 Requests: TypeAlias = tuple[tuple[str, int], ...]
 
-_MOST_SIEVES = 1024
+_MOST_SHARED_HINTS = 1024
 
 
 def freed_quota(quota: QuotaLedger) -> Hint:
@@ -76,7 +76,7 @@ class Shortage:
 
 
 class _Outline(NamedTuple):
-    """All that a sieve knows of the classes that share it."""
+    """All that a shared hint knows of its classes."""
 
     tenant: Tenant
     priority: int
@@ -117,8 +117,10 @@ class RoomHints:
         # Tenants share these answers. Until more room is freed, they can only be too hopeful.
         self._roomy: dict[Hashable, list[str]] = {}
         self._roomy_at = 0
-        # The queue knows by their identity which classes share a sieve.
-        self._sieve = lru_cache(_MOST_SIEVES)(lambda outline: partial(self._may_help_any, outline))
+        # The queue knows by their identity which classes share a hint.
+        self._shared_hint = lru_cache(_MOST_SHARED_HINTS)(
+            lambda outline: partial(self._may_help_any, outline)
+        )
 
     def for_shortage(self, workload: Workload, shortage: Shortage) -> Hint:
         shortage.nodes_revision = self._nodes.freed.revision
@@ -139,13 +141,13 @@ class RoomHints:
             or (shortage.awaits_reservation and self._may_reserve(first.tenant, pool))
         )
 
-    def sieve_for(self, workload: Workload, shortage: Shortage) -> Sieve | None:
+    def shared_hint_for(self, workload: Workload, shortage: Shortage) -> SharedHint | None:
         """One object for all the classes of a tenant that differ only in their amounts."""
         if shortage.own_nodes:
             return None
         unit, awaits = workload.unit, (shortage.awaits_reservation, shortage.crowded_pool)
         names, least = frozenset(unit.resources), _least(shortage.requests)
-        return self._sieve(_Outline(workload.tenant, unit.priority, names, least, *awaits))
+        return self._shared_hint(_Outline(workload.tenant, unit.priority, names, least, *awaits))
 
     def or_scattered(self, hint: Hint, shortage: Shortage, more: tuple[str, int] | None) -> Hint:
         """Moves can bring together room that comes free in pieces too small for any member."""

@@ -5,9 +5,9 @@ retries the best-ranked of each class, its representative. The next follows only
 the queue, or comes back with another cause, which the others then need to be told.
 
 Freed room is the commonest change, so a class may also have a hint that says whether the room is of
-any use to it. A tenant's hints are asked in order of rank, as its turns come, but not once their
-sieve says that the room is used up. Hints are for speed. The periodic retry, which takes every
-parked workload in turn, makes sure that none waits for ever.
+any use to it. A tenant's hints are asked in order of rank, as its turns come, but not once a
+coarser hint that they share says that the room is used up. Hints are for speed. The periodic retry,
+which takes every parked workload in turn, makes sure that none waits for ever.
 """
 
 import math
@@ -38,7 +38,7 @@ from muster.state.timers import Timers
 Hint: TypeAlias = Callable[[Workload], bool]
 # A rougher hint that many classes share, about the nodes that have been freed since a revision.
 # It says no only if none of those classes could be helped.
-Sieve: TypeAlias = Callable[[int], bool]
+SharedHint: TypeAlias = Callable[[int], bool]
 
 # No value that a tenant writes can make a timed retry come sooner than this.
 SHORTEST_PAUSE_SECONDS = 1.0
@@ -61,7 +61,7 @@ class _Class:
     wake_on: Change
     since: float
     hint: Hint | None = None
-    sieve: Sieve | None = None
+    shared_hint: SharedHint | None = None
     refused_at: int = 0  # How many changes there had been when a member was last refused.
     parked: ByRank = field(default_factory=by_rank)
     best_rank: Rank | None = None  # Of its parked members, while the class is asleep.
@@ -104,9 +104,9 @@ class SchedulingQueue:
         self._entries: dict[GangKey, _Entry] = {}
         self._classes: dict[Hashable, _Class] = {}
         # By what wakes them.
-        self._asleep: dict[Change, dict[Tenant, dict[_Class, Sieve | None]]] = {}
-        # Whose hints may have a new answer. A class has its sieve here if only room was freed.
-        self._unasked: dict[Tenant, dict[_Class, Sieve | None]] = {}
+        self._asleep: dict[Change, dict[Tenant, dict[_Class, SharedHint | None]]] = {}
+        # Whose hints may have a new answer, each with its shared hint if only room was freed.
+        self._unasked: dict[Tenant, dict[_Class, SharedHint | None]] = {}
         self._freed = self._asked_up_to = 0  # Revisions of the log of freed nodes.
         self._changes = 0
         self._last_other_change: dict[Change, int] = {}  # For each `wake_on`, but for freed room.
@@ -219,7 +219,7 @@ class SchedulingQueue:
         now: float,
         hint: Hint | None = None,
         work: float = 0.0,
-        sieve: Sieve | None = None,
+        shared_hint: SharedHint | None = None,
     ) -> None:
         """`work` is that of the cycle that refused it."""
         key, retry_at = workload.key, max(refusal.retry_at, now + SHORTEST_PAUSE_SECONDS)
@@ -249,7 +249,7 @@ class SchedulingQueue:
         group.parked.add(workload)
         # A better-ranked member that is awake may be allowed what this one was not.
         if group.representative is None or workload.rank <= group.representative.rank:
-            group.hint, group.sieve, group.refused_at = hint, sieve, self._changes
+            group.hint, group.shared_hint, group.refused_at = hint, shared_hint, self._changes
             self._put_to_sleep(group)
 
     def remove(self, key: GangKey) -> None:
@@ -385,7 +385,9 @@ class SchedulingQueue:
             group.parked.add(workload)
         group.representative = None
         group.best_rank = group.parked[0].rank
-        self._asleep.setdefault(group.wake_on, {}).setdefault(group.tenant, {})[group] = group.sieve
+        self._asleep.setdefault(group.wake_on, {}).setdefault(group.tenant, {})[group] = (
+            group.shared_hint
+        )
 
     def _activate(self, entry: _Entry) -> None:
         entry.active = True

@@ -187,9 +187,9 @@ class Client:
             )
             if response.status < HTTPStatus.MULTIPLE_CHOICES:
                 return response
-            error = _api_error(response, await response.read())
-            if refused or error.status != HTTPStatus.UNAUTHORIZED:
-                raise error
+            body = await response.read()
+            if refused or response.status != HTTPStatus.UNAUTHORIZED:
+                raise _api_error(response, body)  # In a variable, it would make a reference cycle.
             refused = True
 
     def _unreachable(self, error: Exception) -> UnreachableError:

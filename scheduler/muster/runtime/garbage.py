@@ -5,7 +5,7 @@ import time
 
 import anyio
 
-_SHORTEST_PERIOD_SECONDS = 5.0
+_PERIOD_SECONDS = 5.0
 _SHARE_OF_TIME = 0.001
 
 
@@ -23,10 +23,16 @@ def collect_all() -> None:
 
 
 async def sweep() -> None:
-    """A failed request leaves a cycle with large buffers, but too few objects to reach a count."""
-    pause_seconds = 0.0
+    """A failed request leaves a cycle with large buffers, but too few objects to reach a count.
+
+    Young objects are looked at often. A full collection takes as long as the cluster is large.
+    """
+    next_full = 0.0
     while True:
-        await anyio.sleep(max(_SHORTEST_PERIOD_SECONDS, pause_seconds / _SHARE_OF_TIME))
-        began = time.thread_time()
-        gc.collect()
-        pause_seconds = time.thread_time() - began
+        await anyio.sleep(_PERIOD_SECONDS)
+        if time.monotonic() < next_full:
+            gc.collect(1)
+        else:
+            began = time.thread_time()
+            gc.collect()
+            next_full = time.monotonic() + (time.thread_time() - began) / _SHARE_OF_TIME

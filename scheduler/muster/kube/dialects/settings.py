@@ -236,7 +236,7 @@ _READERS: dict[str, tuple[str, Callable[[str, _Context], Any]]] = {
 _OTHERS_KEYS = frozenset({*_READERS, *_UNSUPPORTED_KEYS, _SLICE_LAYERS, _KAI_TOPOLOGY})
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def _read(
     namespace: str, stated: tuple[tuple[str, str], ...], labelled: tuple[str, ...]
 ) -> GangSpec:

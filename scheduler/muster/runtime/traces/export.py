@@ -84,6 +84,7 @@ class Export:
                 self._exporter.export(batch)  # It retries, and logs what it could not send.
         except Exception:
             log.exception("could not export traces")
+        batch.clear()  # A failed request leaves a reference cycle that holds this list.
         return size
 
 

@@ -14,7 +14,7 @@ from muster_plugins.packing.usable import Estimator, NodeState
 # A small cost for each free GPU breaks ties towards the fuller node or card. That leaves whole
 # nodes for big pods that have not been seen yet.
 _TIE_BREAK = 1e-6
-_REMEMBERED_RATINGS = 20_000
+_MOST_RATINGS, _RATINGS_PER_NODE = 20_000, 32
 # Up to this many nodes, looking at each is cheaper than grouping the whole cluster.
 _FEW_NODES = 8
 
@@ -42,6 +42,8 @@ class KeepUsable(Strategy):
             self.epoch += 1
 
     def rate_nodes(self, request: Request, nodes: Nodes) -> Scores:
+        if len(self._ratings) > min(_RATINGS_PER_NODE * len(nodes.snapshot), _MOST_RATINGS):
+            self._ratings.clear()
         state_of = self._estimator.state_of
         if len(nodes) <= _FEW_NODES:
             return np.array(self._rate(request, [state_of(row) for row in nodes]))
@@ -63,8 +65,6 @@ class KeepUsable(Strategy):
         )
 
     def _rate(self, request: Request, states: list[NodeState]) -> list[float]:
-        if len(self._ratings) > _REMEMBERED_RATINGS:
-            self._ratings.clear()
         if unknown := [state for state in states if (request, state) not in self._ratings]:
             self._estimate(request, unknown)
         return [self._ratings[request, state] for state in states]

@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter
 from opentelemetry.sdk.trace.sampling import Decision, TraceIdRatioBased
 
+from muster.runtime.traces.packed import PackedCycle
 from muster.runtime.traces.record import CycleRecord
 from muster.runtime.traces.settings import ExportSettings
 from muster.runtime.traces.spans import SpanBuilder
@@ -35,15 +36,15 @@ class Export:
         self._sampler = None if ratio is None else TraceIdRatioBased(ratio)
         # One for each rank. A deque needs no lock between the thread that appends and the one
         # that pops, and a full one drops its oldest entry.
-        self._backlogs = [deque[CycleRecord](maxlen=CYCLES_PER_BACKLOG) for _ in range(3)]
+        self._backlogs = [deque[PackedCycle](maxlen=CYCLES_PER_BACKLOG) for _ in range(3)]
         self._closing = threading.Event()
         # A daemon, so that a request to a silent collector cannot keep the process alive.
         self._thread = threading.Thread(target=self._run, name="trace-export", daemon=True)
         self._thread.start()
 
-    def offer(self, cycle: CycleRecord) -> None:
+    def offer(self, cycle: CycleRecord, packed: PackedCycle) -> None:
         if self._is_sampled(cycle):
-            self._backlogs[_rank(cycle)].append(cycle)
+            self._backlogs[_rank(cycle)].append(packed)
 
     def close(self) -> None:
         self._closing.set()
@@ -78,7 +79,7 @@ class Export:
         try:
             for backlog in self._backlogs:
                 while backlog and size < SPANS_PER_BATCH:
-                    batch += (spans := self._spans.build(backlog.popleft()))
+                    batch += (spans := self._spans.build(backlog.popleft().unpacked()))
                     size += len(spans) + len(spans[0].events)
             if batch:
                 self._exporter.export(batch)  # It retries, and logs what it could not send.

@@ -8,6 +8,7 @@ import structlog
 
 from muster.runtime.traces.export import Export
 from muster.runtime.traces.history import History
+from muster.runtime.traces.packed import pack
 from muster.runtime.traces.record import CycleRecord
 from muster.runtime.traces.settings import read_settings
 
@@ -26,9 +27,10 @@ class Tracer:
         return self._random.randbytes(16).hex()
 
     def record(self, cycle: CycleRecord) -> None:
-        self._history.add(cycle)
+        packed = pack(cycle)
+        self._history.add(cycle, packed)
         if self._export is not None:
-            self._export.offer(cycle)
+            self._export.offer(cycle, packed)
 
     def recent(self, gang: str) -> list[CycleRecord]:
         """The last few cycles of the gang `namespace/name`, oldest first."""

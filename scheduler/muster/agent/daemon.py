@@ -49,11 +49,15 @@ def run_until_signalled(work: Callable[[], Coroutine[None, None, None]]) -> None
     configure_logging()
     try:
         anyio.run(supervise)
-    except* InputError as errors:
-        first: BaseException = errors
-        while isinstance(first, BaseExceptionGroup):
-            first = first.exceptions[0]
-        raise first from None
+    except ExceptionGroup as errors:  # Before Python 3.11.4, `except*` would wrap the error again.
+        first, others = errors.split(InputError)
+        if first is None or others:
+            raise
+        raise _innermost(first) from None
+
+
+def _innermost(error: BaseException) -> BaseException:
+    return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 async def serve(

@@ -92,14 +92,7 @@ ORDERS = {
     "a submitter": ([ray_job("r", ray_group("g", 1, SLOW))], {0: "r-g-worker-0 r-head", 60: "r-0"}),
     "executors": ([spark("s", 2)], {0: "s-driver s-exec-1 s-exec-2"}),
     "a scheduler in sparkConf": (
-        [
-            spark(
-                "s",
-                1,
-                {"schedulerName": ""},
-                sparkConf={"spark.kubernetes.scheduler.name": "muster"},
-            )
-        ],
+        [spark("s", 1, {"schedulerName": ""}, sparkConf=SPARK_CONF)],
         {0: "s-driver s-exec-1"},
     ),
     "an overhead that no node has": (
